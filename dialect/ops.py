@@ -88,7 +88,9 @@ _op("like", "value:tensor model:tensor -> out:tensor",
     "The same values, with the axis order of the model, whose values are not used.")
 _op("reduce", "value:tensor -> out:value", "Combines along axes, in any order.",
     attributes="kind:string axes:integers")
-_op("matmul", "a:tensor b:tensor -> out:tensor", "Products of matrices with equal leading sizes.")
+_op("matmul", "a:tensor b:tensor -> out:tensor",
+    "Products of matrices with equal leading sizes. For each axis that the factors have more than "
+    "the result, one more is summed over: the last ones of `a`, and those before the last of `b`.")
 _op("gather", "source:tensor indices:tensor* -> out:tensor",
     "Looks up in-range indices, one tensor per source axis.")
 _op("compress", "values:tensor mask:tensor count:size -> out:tensor",

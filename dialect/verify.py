@@ -139,15 +139,21 @@ def _view(op: Op, operands: list[Type], results: list[Type]) -> None:
     _need(len(operands) - 1 == wanted, f"needs {wanted} numbers")
 
 
-@_rule("hold", "write", "copy", "matmul", "gemm", "in_order")
+@_rule("hold", "write", "copy", "in_order")
 def _uniform(op: Op, operands: list[Type], results: list[Type]) -> None:
     _same_elements(*operands, *results)
     _same_rank(*operands, *results)
-    if op.name in ("ash.matmul", "ash.gemm"):
-        _need(operands[0].rank >= 2, "needs matrices")
-        _need(operands[0].dtype.kind == "f", "needs floats")
     if op.name == "ash.in_order":
         _need(attribute(op, "order") in ("C", "F"), "needs the order C or F")
+
+
+@_rule("matmul", "gemm")
+def _product(op: Op, operands: list[Type], results: list[Type]) -> None:
+    out, a, b = *results, *operands
+    _same_elements(out, a, b)
+    _same_rank(a, b)
+    _need(a.rank >= out.rank >= 2, "needs matrices")
+    _need(a.dtype.kind == "f", "needs floats")
 
 
 @_rule("like")

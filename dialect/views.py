@@ -31,6 +31,12 @@ class View(NamedTuple):
         return cls(numbers[:rank], numbers[rank:first_step], list(terms))
 
 
+def summed_axes(product: Op) -> int:
+    """How many axes an `ash.matmul` or an `ash.gemm` sums over."""
+    result = (*product.results, *product.operands)[0]
+    return type_of(product.operands[-1]).rank - type_of(result).rank + 1
+
+
 class Shapes:
     """The sizes of tensors, as SSA values."""
 
@@ -67,7 +73,7 @@ class Shapes:
             axes = attribute(op, "axes")
             return [size for axis, size in enumerate(sources[0]) if axis not in axes]
         if name == "ash.matmul":
-            return [*sources[0][:-1], sources[1][-1]]
+            return [*sources[0][: rank - 1], sources[1][-1]]
         return sources[0]
 
 

@@ -211,6 +211,8 @@ def gather(source: Tensor, indices: Sequence[Tensor]) -> Tensor:
     return Tensor(current().value("ash.gather", operands, result), shape)
 
 
-def matmul(a: Tensor, b: Tensor) -> Tensor:
-    product = current().value("ash.matmul", [a.ir, b.ir], a.ir.type)
-    return Tensor(product, (*a.shape[:-1], b.shape[-1]))
+def matmul(a: Tensor, b: Tensor, depth: int = 1) -> Tensor:
+    """`[..., m, *k] @ [..., *k, n]`, where k stands for `depth` axes."""
+    shape = (*a.shape[:-depth], b.shape[-1])
+    result = types.value_type(a.dtype, len(shape))
+    return Tensor(current().value("ash.matmul", [a.ir, b.ir], result), shape)

@@ -10,7 +10,7 @@ from mlir import ir
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, attribute
 from anyshape.dialect.types import type_of
-from anyshape.dialect.views import View
+from anyshape.dialect.views import View, summed_axes
 from anyshape.passes.cpu.machine import WORD
 from anyshape.passes.cpu.routine import Ref, Routine, view_words
 from anyshape.runtime.errors import UnsupportedError
@@ -167,7 +167,10 @@ def _copy(routine: Routine, op: Op) -> None:
 def _gemm(routine: Routine, op: Op) -> None:
     if _first(routine, op).dtype.itemsize < 4:
         raise UnsupportedError("for a CPU, cast the factors of an f16 `ash.matmul` to f32")
-    routine.runtime("matmul", routine.call, routine.site(), *_views(routine, op))
+    itemsize, rank, *views = _views(routine, op)
+    depth = summed_axes(op)
+    name, ranks = ("matmul", [rank]) if depth == 1 else ("contract", [rank, depth])
+    routine.runtime(name, routine.call, routine.site(), itemsize, *ranks, *views)
 
 
 @_lowering

@@ -20,6 +20,7 @@ _TABLE = {
     **{"layout": False, "reshape": False, "overlaps": True, "copy": False, "arrange": False},
     **{"launch": True, "matmul": False},
     **{"restride": True, "queue": False, "capacity": True, "fetch": False},
+    **{"contract": False},
 }
 _TRIPS_PER_POLL = 1 << 12
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 import numpy as np
 from mlir import ir
 
@@ -9,7 +11,7 @@ from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, body, functions, made_by, walk
 from anyshape.dialect.builder import Builder, to_attribute
 from anyshape.dialect.types import is_ref, type_of
-from anyshape.dialect.views import View
+from anyshape.dialect.views import Shapes, View, summed_axes
 from anyshape.passes.graph.aliases import WRITERS, Aliases
 
 WRITES_ARGUMENTS = "ash.writes_arguments"
@@ -24,9 +26,25 @@ def prepare_gpu(module: ir.Module) -> None:
         given = {aliases.group(value) for value in body(function).arguments if is_ref(value)}
         writes = any(aliases.group(op.operands[0]) in given for op in ops if op.name in WRITERS)
         module.operation.attributes[WRITES_ARGUMENTS] = to_attribute(writes)
+        shapes = Shapes()
         for op in ops:
+            if op.name == "ash.matmul" and summed_axes(op) > 1:
+                _sum_over_one_axis(op, shapes)
             if op.name == "ash.cast" and type_of(op.result).dtype == _HALF:
                 _keep_halves(op)
+
+
+def _sum_over_one_axis(product: Op, shapes: Shapes) -> None:
+    """The GPU's tiles walk one summed axis, so each factor is stored with those axes merged."""
+    builder, kind, depth = Builder.before(product), type_of(product.result), summed_axes(product)
+    for number, first in enumerate((kind.rank - 1, kind.rank - 2)):
+        factor = product.operands[number]
+        sizes: list[Value | int] = list(shapes(factor))
+        sizes[first : first + depth] = [reduce(builder.multiply, sizes[first : first + depth])]
+        merged = list(map(builder.size, sizes))
+        held = builder.hold(builder.value("ash.in_order", [factor], factor.type, order="C"))
+        ref = builder.value("ash.reshape", [held, *merged], types.ref(kind.dtype, kind.rank))
+        product.operands[number] = builder.read(ref, merged)
 
 
 def _keep_halves(narrowing: Op) -> None:

@@ -16,7 +16,7 @@
 
 #include <stdint.h>
 
-#define ASH_ABI_VERSION 1
+#define ASH_ABI_VERSION 2
 #define ASH_MAX_RANK 32
 #define ASH_MAX_SIZE ((int64_t)1 << 48) /* of one axis, and of a whole array in elements */
 #define ASH_MAX_CHUNKS 256
@@ -110,7 +110,7 @@ typedef struct ash_runtime {
     void (*matmul)(ash_call *call, ash_word site, ash_word itemsize, ash_word rank,
                    const ash_word *out, const ash_word *a, const ash_word *b);
 
-    /* The rest serves programs for a GPU. There a view's address is one of the device, and is
+    /* The next four serve programs for a GPU. There a view's address is one of the device, and is
      * aligned to its item size, as are its strides; `allocate` aligns to 256 bytes. Such a program
      * never uses `reshape`, `copy`, `launch` or `matmul`. All its work goes in order to one stream.
      */
@@ -129,6 +129,13 @@ typedef struct ash_runtime {
 
     /* Waits for the queued work, and copies up to 16 bytes from the device. */
     void (*fetch)(ash_call *call, void *target, ash_word address, ash_word bytes);
+
+    /* Since version 2. These serve programs for a CPU. */
+
+    /* As `matmul`, but it sums over `depth` axes: the last ones of `a`, and those before the last
+     * of `b`. `rank` is that of `out`. */
+    void (*contract)(ash_call *call, ash_word site, ash_word itemsize, ash_word rank,
+                     ash_word depth, const ash_word *out, const ash_word *a, const ash_word *b);
 } ash_runtime;
 
 #define ASH_BLOCK_THREADS 256

@@ -59,6 +59,7 @@ static const ash_runtime table = {
     .arrange = ash_arrange,
     .launch = ash_launch,
     .matmul = ash_matmul,
+    .contract = ash_contract,
 };
 
 ash_status ash_execute(ash_run *run, ash_main entry, const ash_word *arguments, ash_word *results,

@@ -109,4 +109,8 @@ void ash_copy(ash_call *call, ash_word itemsize, ash_word rank, const ash_word *
 void ash_matmul(ash_call *call, ash_word site, ash_word itemsize, ash_word rank,
                 const ash_word *out, const ash_word *a, const ash_word *b);
 
+/* contract.c */
+void ash_contract(ash_call *call, ash_word site, ash_word itemsize, ash_word rank, ash_word depth,
+                  const ash_word *out, const ash_word *a, const ash_word *b);
+
 #endif
