@@ -1,0 +1,43 @@
+"""The layers of neural networks, for symbolic sizes. Both importers are written over these.
+
+They are called while tracing. An operand is a traced array or an `ndarray`, a size is an `int` or
+a traced one, and the result is a traced array. Images are `[batch, channels, *spatial]`.
+"""
+
+from anyshape.frontend.models.layers.activations import attention, gelu, log_softmax, softmax
+from anyshape.frontend.models.layers.convolution import convolution, transposed_convolution
+from anyshape.frontend.models.layers.normalization import (
+    batch_norm,
+    fold_batch_norm,
+    group_norm,
+    layer_norm,
+    moments,
+    rms_norm,
+)
+from anyshape.frontend.models.layers.pooling import (
+    adaptive_pool,
+    average_pool,
+    max_pool,
+    max_pool_indices,
+)
+from anyshape.frontend.models.layers.windows import Sliding
+
+__all__ = [
+    "Sliding",
+    "adaptive_pool",
+    "attention",
+    "average_pool",
+    "batch_norm",
+    "convolution",
+    "fold_batch_norm",
+    "gelu",
+    "group_norm",
+    "layer_norm",
+    "log_softmax",
+    "max_pool",
+    "max_pool_indices",
+    "moments",
+    "rms_norm",
+    "softmax",
+    "transposed_convolution",
+]

@@ -1,0 +1,62 @@
+"""Softmax, GELU and attention."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from anyshape.frontend import memory, tensors
+from anyshape.frontend.library.operands import array, shape_of
+from anyshape.frontend.library.shortcuts import primitive
+from anyshape.frontend.models.layers.normalization import widened
+
+
+def _below_top(values: Any, axis: int, floor: Any = -np.inf) -> Any:
+    return values - np.max(values, axis, keepdims=True, initial=floor)
+
+
+def softmax(x: Any, axis: int, safe: bool = False) -> Any:
+    """With `safe`, a row that is all minus infinity gives zeros, not NaN."""
+    values = widened(x)
+    terms = np.exp(_below_top(values, axis, np.finfo(values.dtype).min if safe else -np.inf))
+    total = np.sum(terms, axis, keepdims=True)
+    factor = 1 / (np.maximum(total, 1) if safe else total)  # any other row has a term of 1
+    return (terms * factor).astype(x.dtype, copy=False)
+
+
+def log_softmax(x: Any, axis: int) -> Any:
+    shifted = _below_top(widened(x), axis)
+    result = shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+    return result.astype(x.dtype, copy=False)
+
+
+def gelu(x: Any, approximate: bool = False) -> Any:
+    values = widened(x)
+    if approximate:
+        curve = np.tanh(math.sqrt(2 / math.pi) * (values + 0.044715 * (values * values * values)))
+    else:
+        curve = primitive("erf", values * math.sqrt(0.5))
+    return (0.5 * values * (1 + curve)).astype(x.dtype, copy=False)
+
+
+def attention(
+    query: Any, key: Any, value: Any, mask: Any = None, causal: bool = False, scale: Any = None
+) -> Any:
+    """Scaled dot-product attention over `[..., positions, features]`.
+
+    A boolean mask is true where a key counts, and any other is added to the scores. With `causal`,
+    query `i` sees keys up to `i`. A query that sees no key gives zeros.
+    """
+    scores = np.matmul(widened(query), np.swapaxes(widened(key), -1, -2))
+    scores = scores * (array(query).shape[-1] ** -0.5 if scale is None else scale)
+    if causal:
+        rows, columns = (memory.hold(tensors.iota(shape_of(scores)[-2:], axis)) for axis in (0, 1))
+        scores = np.where(np.less_equal(columns, rows), scores, -np.inf)
+    if mask is not None:
+        scores = scores + (
+            np.where(array(mask), 0, -np.inf) if mask.dtype == bool else mask
+        ).astype(scores.dtype, copy=False)
+    result = np.matmul(softmax(scores, -1, safe=True), widened(value))
+    return result.astype(query.dtype, copy=False)

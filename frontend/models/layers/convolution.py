@@ -1,0 +1,170 @@
+"""Convolutions, as products of a view of the image's windows with the weights."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from anyshape.dialect import dims
+from anyshape.frontend import memory, numbers, tensors
+from anyshape.frontend.emitter import current
+from anyshape.frontend.library import shaping
+from anyshape.frontend.library.operands import require_equal, shape_of, tensor
+from anyshape.frontend.library.products import working
+from anyshape.frontend.library.registry import unsupported
+from anyshape.frontend.models.layers import windows
+from anyshape.frontend.models.layers.windows import Sliding, permuted
+from anyshape.frontend.tensors import Tensor, Window
+from anyshape.frontend.values import Array, integer, known_size
+
+
+def convolution(x: Any, weight: Any, bias: Any, sliding: Sliding, groups: int = 1) -> Array:
+    """`weight` is `[outputs, channels / groups, *kernel]`, and `bias` may be None."""
+    given, shape = tensor(x), shape_of(weight)
+    if given.dtype.kind != "f":
+        unsupported(f"a convolution of {given.dtype}", "convert its operands to floats")
+    image = windows.channels_last(given.cast(working(given.dtype)))
+    message = (
+        "weights of shape ",
+        shape,
+        f" in {groups} groups do not suit the input ",
+        given.shape,
+    )
+    fits = len(shape) == len(given.shape) and groups > 0
+    current().require(fits and dims.eq(dims.mod(shape[0], groups), 0), ValueError, *message)
+    require_equal([shape[1] * groups], image.shape[-1:], *message)
+    axes = sliding.axes(image.shape[1:-1], shape[2:])
+    source, kernel = windows.padded(image, axes, 0), _outputs_last(weight, image.dtype)
+    if groups > 1 and shape[:2] == (groups, 1):
+        lines = permuted(kernel, [*range(len(axes)), len(axes) + 1])
+        result = windows.folded("add", axes, source, lines)
+    elif groups > 1:
+        result = _grouped_product(windows.windows(source, axes), kernel, groups)
+    else:
+        result = _product(windows.windows(source, axes), kernel, len(axes) + 1)
+    if bias is not None:
+        require_equal(shape_of(bias), shape[:1], "a bias must have one value for each output")
+        result = tensors.apply("add", result, tensor(bias, result.dtype))
+    return memory.hold(windows.channels_first(result.cast(given.dtype)))
+
+
+def _outputs_last(weight: Any, dtype: np.dtype[Any]) -> Tensor:
+    """`[*kernel, channels, outputs]`. Constant weights are rearranged now."""
+    order = [*range(2, weight.ndim), 1, 0]
+    if isinstance(weight, np.ndarray):
+        arranged = np.ascontiguousarray(weight.transpose(order), dtype)
+        arranged.flags.writeable = False
+        return tensor(arranged)
+    return permuted(tensor(weight, dtype), order)
+
+
+def _product(every: Tensor, kernel: Tensor, depth: int) -> Tensor:
+    leading = every.shape[: -depth - 1]
+    return tensors.matmul(every, tensors.stretch(kernel, (*leading, *kernel.shape)), depth=depth)
+
+
+def _in_groups(values: Tensor, groups: int, extra: int = 0) -> Tensor:
+    """Splits the last axis, and puts the groups first, before `extra` axes of size 1."""
+    last, each = len(values.shape) - 1, dims.floordiv(values.shape[-1], groups)
+    terms = [(axis, axis + 1 + extra, 1) for axis in range(last + 1)]
+    shape = (groups, *[1] * extra, *values.shape[:-1], each)
+    return values.seen_through(Window(shape, [0] * (last + 1), [*terms, (last, 0, each)]))
+
+
+def _grouped_product(every: Tensor, kernel: Tensor, groups: int) -> Tensor:
+    depth = len(kernel.shape) - 1
+    left, right = _in_groups(every, groups), _in_groups(kernel, groups, extra=depth - 1)
+    right = tensors.stretch(right, (*left.shape[:depth], *right.shape[depth:]))
+    apart = tensors.matmul(left, right, depth=depth)
+    beside = tensors.in_order(permuted(apart, [*range(1, depth + 1), 0, depth + 1]))
+    shape = (*beside.shape[:-2], kernel.shape[-1])
+    return memory.read(shaping.reshaped(memory.hold(beside), shape))
+
+
+def transposed_convolution(
+    x: Any,
+    weight: Any,
+    bias: Any,
+    sliding: Sliding,
+    groups: int = 1,
+    output_padding: Sequence[int] = (),
+) -> Array:
+    """`weight` is `[channels, outputs / groups, *kernel]`. The pads are cut from the result.
+
+    The outputs at each phase of the stride are a plain convolution with some of the taps. One
+    convolution gives all phases as channels, so no zeros are put between the inputs.
+    """
+    rank = x.ndim - 2
+    if weight.ndim != x.ndim or rank < 1:
+        raise ValueError("the weights of a transposed convolution do not suit its input")
+    strides = list(sliding.strides) or [1] * rank
+    spread = _dilated(weight, list(sliding.dilations) or [1] * rank)
+    spans = [known_size(size, "the size of a kernel") for size in shape_of(spread)[2:]]
+    taps = [-(-span // stride) for span, stride in zip(spans, strides, strict=True)]
+    lengths, starts, before, after = [], [], [], []
+    for axis, size in enumerate(shape_of(x)[2:]):
+        first, last, extra = (
+            numbers.size_of(each[axis]) if len(each) else 0
+            for each in (sliding.before, sliding.after, output_padding)
+        )
+        stride = strides[axis]
+        length = (size - 1) * stride + spans[axis] + extra - first - last
+        message = ("a transposed convolution of ", size, " inputs would have ", length, " outputs")
+        current().require(dims.all_of(dims.le(1, size), dims.le(1, length)), ValueError, *message)
+        # A negative pad asks for outputs that no input reaches.
+        early = dims.maximum(-dims.floordiv(first, stride), 0)
+        late = -dims.floordiv((taps[axis] * stride) - (spans[axis] + extra - last), stride)
+        lengths.append(length)
+        starts.append(first + early * stride)
+        before.append(integer(taps[axis] - 1 + early))
+        after.append(integer(taps[axis] - 1 + dims.maximum(late, 0)))
+    kernel = _by_phase(spread, taps, strides, groups)
+    phases = convolution(x, kernel, None, Sliding(before=before, after=after), groups)
+    whole = _interleaved(windows.channels_last(memory.read(phases)), strides)
+    shape = (whole.shape[0], *lengths, whole.shape[-1])
+    terms = Window.of_axes(shape, range(rank + 2)).terms
+    result = whole.seen_through(Window(shape, [0, *starts, 0], terms))
+    if bias is not None:
+        require_equal(shape_of(bias), shape[-1:], "a bias must have one value for each output")
+        result = tensors.apply("add", result, tensor(bias, result.dtype))
+    return memory.hold(windows.channels_first(result))
+
+
+def _dilated(weight: Any, dilations: Sequence[int]) -> Any:
+    for axis, dilation in enumerate(dilations, 2):
+        if dilation > 1:
+            widths = [(0, (dilation - 1) * (k == axis + 1)) for k in range(weight.ndim + 1)]
+            shape, taps = weight.shape, weight.shape[axis]
+            gaps = np.pad(np.expand_dims(weight, axis + 1), widths)
+            merged = gaps.reshape((*shape[:axis], taps * dilation, *shape[axis + 1 :]))
+            weight = merged[(*[slice(None)] * axis, slice((taps - 1) * dilation + 1))]
+    return weight
+
+
+def _by_phase(weight: Any, taps: Sequence[int], strides: Sequence[int], groups: int) -> Any:
+    """The weights of a plain convolution whose outputs are `[groups, outputs, *phases]`."""
+    channels, outputs, *spans = weight.shape
+    rows = list(zip(taps, strides, spans, strict=True))
+    whole = np.pad(weight, [(0, 0), (0, 0), *((0, n * stride - span) for n, stride, span in rows)])
+    split = [size for n, stride, _ in rows for size in (n, stride)]
+    parts = whole.reshape((groups, channels // groups, outputs, *split))
+    tap_axes, phase_axes = (tuple(range(first, parts.ndim, 2)) for first in (3, 4))
+    arranged = np.transpose(np.flip(parts, tap_axes), (0, 2, *phase_axes, 1, *tap_axes))
+    return arranged.reshape((groups * outputs * int(np.prod(strides)), channels // groups, *taps))
+
+
+def _interleaved(phases: Tensor, strides: Sequence[int]) -> Tensor:
+    """From `[batch, *places, outputs * phases]` to `[batch, *(places * phases), outputs]`."""
+    rank, (batch, *places, channels) = len(strides), phases.shape
+    outputs = dims.floordiv(channels, dims.product(strides))
+    split = [size for pair in zip(places, strides, strict=True) for size in pair]
+    terms = [(0, 0, 1), (rank + 1, 2 * rank + 1, dims.product(strides))]
+    for axis in range(rank):
+        step = dims.product(strides[axis + 1 :])
+        terms += [(axis + 1, 2 * axis + 1, 1), (rank + 1, 2 * axis + 2, step)]
+    apart = phases.seen_through(Window((batch, *split, outputs), [0] * (rank + 2), terms))
+    lengths = (size * stride for size, stride in zip(places, strides, strict=True))
+    merged = shaping.reshaped(memory.hold(tensors.in_order(apart)), (batch, *lengths, outputs))
+    return memory.read(merged)
