@@ -18,6 +18,7 @@ if _importing.find_spec("anyshape.runtime") is None:
 from anyshape.client import Client
 from anyshape.compiling import compile, explain
 from anyshape.jitting import JitFunction, jit
+from anyshape.models import compile_model
 from anyshape.report import Report
 from anyshape.runtime.artifact import VERSION as __version__
 from anyshape.runtime.device_array import DeviceArray, release_device_memory, to_device
@@ -47,6 +48,7 @@ __all__ = [
     "__version__",
     "allocation_stats",
     "compile",
+    "compile_model",
     "explain",
     "jit",
     "load",

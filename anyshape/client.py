@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from anyshape import tracing
+from anyshape import models, tracing
 from anyshape.compiling import make_executable
 from anyshape.runtime.executable import Executable
 from anyshape.service.builds import Options
@@ -48,6 +48,18 @@ class Client:
         """As `anyshape.compile`, but it always asks the server. `"cpu"` is still this machine."""
         options = Options.of(target, disable)
         return make_executable(tracing.trace(function, specs), options, self._connection.build)
+
+    def compile_model(
+        self,
+        model: object,
+        target: str = "cpu",
+        *,
+        inputs: models.Inputs = None,
+        disable: Iterable[str] = (),
+    ) -> Executable:
+        """As `anyshape.compile_model`. The server gets the graph, and none of the weights."""
+        options = Options.of(target, disable)
+        return make_executable(models.trace_model(model, inputs), options, self._connection.build)
 
     def capabilities(self) -> GetCapabilitiesResponse:
         """The server's `version`, `targets`, `optional_passes` and `limits`."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from anyshape import tracing
 from anyshape.passes.product import Product
 from anyshape.report import Report, make_report
 from anyshape.runtime.artifact import Artifact, Site
+from anyshape.runtime.errors import SpecError
 from anyshape.runtime.executable import Executable
 from anyshape.service import builds
 from anyshape.service.builds import Options
@@ -32,15 +33,27 @@ def compile(
 
 
 def explain(
-    function: Callable[..., object],
+    function: object,
     /,
     *specs: object,
     target: str = "cpu",
     disable: Iterable[str] = (),
+    inputs: Mapping[str, object] | None = None,
 ) -> Report:
-    """What `compile` makes of `function`: its kernels, guards, shared regions and stages."""
+    """What is made of a function or a model: its kernels, guards, shared regions and stages."""
+    from anyshape import models  # which imports this module
+
     options = Options.of(target, disable)
-    program = tracing.trace(function, specs, with_locations=True)
+    if models.is_model(function):
+        if specs:
+            raise SpecError(
+                "a model declares its own specs; override them with inputs={name: spec}"
+            )
+        program = models.trace_model(function, inputs, with_locations=True)
+    elif inputs is not None:
+        raise SpecError("`inputs` is for models; give a function its specs by position")
+    else:
+        program = tracing.trace(tracing.plain_function(function), specs, with_locations=True)
     return make_report(program, options.target, builds.build(program.text, options, stages=True))
 
 

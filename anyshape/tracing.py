@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import linecache
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -44,11 +44,15 @@ class Program:
     bindings: tuple[tuple[object, object, object], ...]
     check: Callable[[], object] | None
     text_with_locations: str = ""  # only if it was asked for
+    listings: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of a model's nodes
 
     def line_of(self, origin: int) -> SourceLine:
         source = self.sources[origin]
         if source is None:
             return SourceLine("", 0, "")
+        file, line = source
+        if 0 < line <= len(self.listings.get(file, ())):
+            return SourceLine(file, line, self.listings[file][line - 1])
         return SourceLine(*source, linecache.getline(*source).strip())
 
 
@@ -62,10 +66,12 @@ def trace(
     return _record(lambda: frontend.trace(plain, specs), with_locations)
 
 
-def trace_parameters(function: Callable[..., object], parameters: Sequence[Parameter]) -> Program:
+def trace_parameters(
+    function: Callable[..., object], parameters: Sequence[Parameter], with_locations: bool = False
+) -> Program:
     with importing_compiler():
         import anyshape.frontend.trace as frontend
-    return _record(lambda: frontend.trace_parameters(function, parameters), with_locations=False)
+    return _record(lambda: frontend.trace_parameters(function, parameters), with_locations)
 
 
 def is_tracing() -> bool:
@@ -73,7 +79,7 @@ def is_tracing() -> bool:
     return getattr(_thread, "is_tracing", False)
 
 
-def plain_function(function: Callable[..., object]) -> Callable[..., object]:
+def plain_function(function: object) -> Callable[..., object]:
     """The function without its `jit` wrapper, if it has one."""
     if isinstance(function, staticmethod | classmethod):
         raise SpecError(f"put @{type(function).__name__} above @anyshape.jit, not below it")

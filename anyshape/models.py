@@ -1,0 +1,82 @@
+"""`compile_model`: hands a model to the importer of its format, and traces what comes back."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from anyshape import compiling, tracing
+from anyshape.frontend.models.files import model_file
+from anyshape.frontend.models.imported import ImportedModel
+from anyshape.runtime.constants import describe
+from anyshape.runtime.errors import Error, SpecError
+from anyshape.runtime.executable import Executable
+from anyshape.service.builds import Options
+from anyshape.service.dependencies import importing_compiler
+from anyshape.tracing import Program
+
+Inputs = Mapping[str, object] | None
+
+# By the name of the extra, which is also that of the package that it needs.
+_IMPORTERS = {"onnx": "onnx_import", "torch": "torch_export"}
+_EXTRAS = {".onnx": "onnx", ".pt2": "torch"}
+_CLASSES = {"onnx": ("onnx", "ModelProto"), "torch": ("torch.export", "ExportedProgram")}
+
+
+def compile_model(
+    model: object, target: str = "cpu", *, inputs: Inputs = None, disable: Iterable[str] = ()
+) -> Executable:
+    """Compile a model once, for every batch size and sequence length.
+
+    `model` is the path of an `.onnx` or `.pt2` file or of a folder with one, an `onnx.ModelProto`
+    or a `torch.export.ExportedProgram`. `inputs={name: spec}` overrides the shapes it declares.
+    """
+    options = Options.of(target, disable)
+    return compiling.make_executable(trace_model(model, inputs), options)
+
+
+def trace_model(model: object, inputs: Inputs = None, with_locations: bool = False) -> Program:
+    imported = import_model(model, inputs)
+    program = tracing.trace_parameters(imported.function, imported.parameters, with_locations)
+    signature = replace(program.signature, name=imported.name)
+    return replace(program, signature=signature, listings=imported.listings)
+
+
+def is_model(thing: object) -> bool:
+    return isinstance(thing, str | os.PathLike) or _extra_of_object(thing) is not None
+
+
+def import_model(model: object, inputs: Inputs = None) -> ImportedModel:
+    if inputs is not None and not isinstance(inputs, Mapping):
+        raise SpecError(f"`inputs` maps the names of inputs to specs, but is {describe(inputs)}")
+    if isinstance(model, str | os.PathLike):
+        model = path = model_file(Path(model))
+        extra = _EXTRAS[path.suffix.lower()]
+    elif (extra := _extra_of_object(model) or "") == "":
+        raise SpecError(
+            f"a {type(model).__name__} is not a model. Give the path of an .onnx or .pt2 file, an "
+            "onnx.ModelProto, or what torch.export.export returns"
+        )
+    with importing_compiler():
+        try:
+            importer = importlib.import_module(f"anyshape.frontend.models.{_IMPORTERS[extra]}")
+            imported: ImportedModel = importer.import_model(model, inputs)
+        except ModuleNotFoundError as error:
+            if (error.name or "").partition(".")[0] != extra:
+                raise
+            raise Error(
+                f"compiling this model needs `{extra}`: pip install 'anyshape[{extra}]'"
+            ) from None
+    return imported
+
+
+def _extra_of_object(thing: object) -> str | None:
+    for extra, (module, name) in _CLASSES.items():
+        # Whoever holds such an object has imported its module.
+        if isinstance(thing, getattr(sys.modules.get(module), name, ())):
+            return extra
+    return None
