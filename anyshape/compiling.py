@@ -10,6 +10,7 @@ from anyshape.report import Report, make_report
 from anyshape.runtime.artifact import Artifact, Site
 from anyshape.runtime.errors import SpecError
 from anyshape.runtime.executable import Executable
+from anyshape.runtime.profile import Kernel
 from anyshape.service import builds
 from anyshape.service.builds import Options
 from anyshape.service.routing import build_or_fetch
@@ -67,5 +68,8 @@ def make_executable(
         Site(failure.error, failure.message, *program.line_of(failure.origin))
         for failure in product.failures
     )
-    artifact = Artifact(program.signature, options.target, product.library, sites, program.weights)
+    kernels = tuple(Kernel(each.text, program.lines_of(each.origins)) for each in product.kernels)
+    artifact = Artifact(
+        program.signature, options.target, product.library, sites, program.weights, kernels=kernels
+    )
     return Executable(artifact, cache_hit)

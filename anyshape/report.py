@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from anyshape.passes.product import Place, Product
+from anyshape.runtime.profile import Kernel, SourceLine, listed
 from anyshape.runtime.signature import Signature
 from anyshape.runtime.targets import Target
-from anyshape.tracing import Program, SourceLine
+from anyshape.tracing import Program
 
 
 @dataclass(frozen=True)
@@ -24,14 +23,6 @@ class Guard:
     check: str
     file: str
     line: int
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """One fused pass over memory."""
-
-    text: str
-    lines: list[SourceLine]
 
 
 @dataclass(frozen=True)
@@ -59,21 +50,18 @@ class Report:
         lines = [str(self.signature), f"{self.code_bytes:,} bytes of code for {self.target}"]
         lines += ["", f"Kernels: {len(self.kernels)}"]
         for number, kernel in enumerate(self.kernels, start=1):
-            lines += [f"  {number}. {kernel.text}", *_listed(kernel.lines)]
+            lines += [f"  {number}. {kernel.text}", *listed(kernel.lines, 7)]
         lines += ["", f"Guards: {len(self.guards)}"]
         for guard in self.guards:
             where = SourceLine(guard.file, guard.line, guard.text)
-            lines += [f"  {guard.place}: {guard.check}", *_listed([where])]
+            lines += [f"  {guard.place}: {guard.check}", *listed([where], 7)]
         lines += ["", f"Shared regions: {len(self.regions)}"]
         for region in self.regions:
-            lines += [f"  {region.name}, used {region.uses} times", *_listed(region.lines)]
+            lines += [f"  {region.name}, used {region.uses} times", *listed(region.lines, 7)]
         return "\n".join([*lines, "", f"Stages: {', '.join(self.stages)}"])
 
 
 def make_report(program: Program, target: Target, product: Product) -> Report:
-    def lines_of(origins: Iterable[int]) -> list[SourceLine]:
-        return sorted({line for line in map(program.line_of, origins) if line.file})
-
     guards = []
     for check in product.guards:
         file, line, text = program.line_of(check.origin)
@@ -82,13 +70,8 @@ def make_report(program: Program, target: Target, product: Product) -> Report:
         program.signature,
         target,
         guards,
-        [Region(each.name, each.uses, lines_of(each.origins)) for each in product.regions],
-        [Kernel(each.text, lines_of(each.origins)) for each in product.kernels],
+        [Region(each.name, each.uses, program.lines_of(each.origins)) for each in product.regions],
+        [Kernel(each.text, program.lines_of(each.origins)) for each in product.kernels],
         product.code_bytes,
         product.stages | {"traced": program.text_with_locations},
     )
-
-
-def _listed(lines: Iterable[SourceLine]) -> list[str]:
-    known = (line for line in lines if line.file)
-    return [f"       {line._replace(file=os.path.basename(line.file))}" for line in known]

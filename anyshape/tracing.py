@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import linecache
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MethodType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 from anyshape.runtime.constants import describe
 from anyshape.runtime.errors import SpecError
+from anyshape.runtime.profile import SourceLine
 from anyshape.runtime.signature import Parameter, Signature
 from anyshape.service.dependencies import importing_compiler
 
@@ -20,17 +21,6 @@ if TYPE_CHECKING:
     from anyshape.frontend.trace import Trace
 
 _thread = threading.local()
-
-
-class SourceLine(NamedTuple):
-    """A line of the user's program. `text` is empty if its file cannot be read."""
-
-    file: str
-    line: int
-    text: str
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.text}" if self.text else f"{self.file}:{self.line}"
 
 
 @dataclass(frozen=True)
@@ -54,6 +44,10 @@ class Program:
         if 0 < line <= len(self.listings.get(file, ())):
             return SourceLine(file, line, self.listings[file][line - 1])
         return SourceLine(*source, linecache.getline(*source).strip())
+
+    def lines_of(self, origins: Iterable[int]) -> list[SourceLine]:
+        distinct = {self.sources[origin]: origin for origin in origins}.values()
+        return sorted(line for line in map(self.line_of, distinct) if line.file)
 
 
 def trace(

@@ -175,6 +175,7 @@ _op("spare", "-> out:size", "The address of bytes that nothing else uses.",
     attributes="bytes:integer")
 _op("poll", "", "Ends the call if it has been cancelled. Cheap enough for every trip.",
     Effect.CONTROL)
+_op("mark", "", "Tells a profile which kernel runs next.", Effect.WRITE, "number:integer")
 _op("simd", "count:size", "Runs for `count` points, `lanes` at a time. With `dense`, it has "
     "a second, faster body for unit strides.", attributes="lanes:integer dense:integer",
     regions="body")

@@ -8,17 +8,18 @@ from collections.abc import Callable
 from mlir import ir
 
 from anyshape.dialect.access import Op, attribute, blocks_of, body, functions, ops_of, walk
+from anyshape.dialect.builder import to_attribute
 from anyshape.dialect.canonical import origin_of
 from anyshape.dialect.elementwise import ELEMENTWISE
-from anyshape.passes.kernels.anatomy import KERNELS
+from anyshape.passes.kernels.anatomy import TIMED
 from anyshape.passes.product import Check, Kernel, Place, Product, Region
 from anyshape.passes.structure import LOOPS
 
-_WORK = (*KERNELS, "ash.gemm", "ash.copy", "ash.store", "func.call", *LOOPS)
+_WORK = (*TIMED, "ash.copy", "ash.store", "func.call", *LOOPS)
 
 
 def describe(module: ir.Module, product: Product) -> None:
-    """Takes the module when its kernels are formed and not yet mapped to a target."""
+    """Takes the module when its kernels are formed and not yet mapped, and numbers them."""
     named = {attribute(function, "sym_name"): function for function in functions(module)}
     surveyor = _Surveyor(named, product)
     surveyor.block(body(named["main"]), "entry", lambda origin: origin)
@@ -40,7 +41,7 @@ class _Surveyor:
             if name in ("ash.guard", "ash.check"):
                 self._check(op, place, resolve)
                 continue
-            if name in (*KERNELS, "ash.gemm"):
+            if name in TIMED:
                 self._kernel(op, resolve)
             elif name == "func.call":
                 self._call(op, place, resolve)
@@ -66,6 +67,7 @@ class _Surveyor:
     def _kernel(self, op: Op, resolve: Callable[[int], int]) -> None:
         ops = walk(op)
         if op not in self._kernels:
+            op.attributes["number"] = to_attribute(len(self._kernels))
             self._kernels[op] = Kernel(_summary(ops), [])
             self._product.kernels.append(self._kernels[op])
         known = self._kernels[op].origins
@@ -82,9 +84,12 @@ def _without_fields(guard: Op) -> str:
 
 def _summary(ops: list[Op]) -> str:
     names = {"ash.gemm": "matmul", "scf.for": "loop", "scf.while": "loop with an early exit"}
-    words = []
+    words, combining = [], set()
     for op in ops:
+        if op in combining:
+            continue
         if op.name == "ash.fold":
+            combining.update(ops_of(body(op, 1)))
             words.append(f"{attribute(op, 'kind')}.reduce")
         elif op.name in names or (op.name in ELEMENTWISE and op.name != "ash.cast"):
             words.append(names.get(op.name) or ELEMENTWISE[op.name].name)

@@ -13,6 +13,10 @@ _Place: TypeAlias = tuple[bool, int, int]  # whether it is simulated, a device o
 class Program:
     def __init__(self, library: object, plan: Plan, gpu: str = "", /) -> None: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+    def _profile(
+        self, timings: memoryview, args: tuple[Any, ...], kwargs: dict[str, Any], /
+    ) -> Any:
+        """Calls, and adds nanoseconds and runs to a pair of words for each kernel and one more."""
 
 class Dispatcher:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...

@@ -22,6 +22,7 @@ from anyshape.runtime.archive import ArchiveReader, write_archive
 from anyshape.runtime.constants import describe, is_storable
 from anyshape.runtime.errors import ArtifactError, SpecError
 from anyshape.runtime.failures import Site
+from anyshape.runtime.profile import Kernel, SourceLine
 from anyshape.runtime.signature import DTYPES, Group, Signature, Static, Tree, dtype_name
 from anyshape.runtime.targets import Target
 
@@ -38,7 +39,7 @@ _LIBRARY = "library.so"
 
 @dataclass(frozen=True, eq=False)
 class Artifact:
-    """The last three fields are the versions of whatever built it."""
+    """The versions are those of whatever built it."""
 
     signature: Signature
     target: Target
@@ -48,6 +49,7 @@ class Artifact:
     format_version: int = FORMAT_VERSION
     abi_version: int = ABI_VERSION
     anyshape_version: str = VERSION
+    kernels: tuple[Kernel, ...] = field(default=(), repr=False)
 
     def to_bytes(self) -> bytes:
         stream = io.BytesIO()
@@ -105,6 +107,7 @@ class Artifact:
             "signature": self.signature.to_json(),
             "sites": [dataclasses.asdict(site) for site in self.sites],
             "weights": weights,
+            "kernels": [[kernel.text, kernel.lines] for kernel in self.kernels],
         }
         write_archive(stream, manifest, members)
 
@@ -127,6 +130,10 @@ class Artifact:
                 manifest["format_version"],
                 manifest["abi_version"],
                 manifest["anyshape_version"],
+                tuple(
+                    Kernel(text, [SourceLine(*line) for line in lines])
+                    for text, lines in manifest.get("kernels", ())
+                ),
             )
         except (ArtifactError, MemoryError):
             raise

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from anyshape.runtime import _native
 from anyshape.runtime._native import MISSING, allocation_stats, thread_count
@@ -14,6 +17,7 @@ from anyshape.runtime.errors import Error, SpecError
 from anyshape.runtime.failures import make_exception
 from anyshape.runtime.library import open_library
 from anyshape.runtime.plan import make_plan
+from anyshape.runtime.profile import Kernel, KernelTime, Profile
 from anyshape.runtime.signature import Signature
 from anyshape.runtime.targets import can_run, check_target
 
@@ -46,6 +50,21 @@ class Executable(_native.Program):
     def save(self, path: PathLike) -> None:
         """Write an `.ash` file, which `anyshape.load` reads with only NumPy installed."""
         self.artifact.save(path)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Call it once, and give the time of each kernel with its source lines."""
+        kernels = [*self.artifact.kernels, Kernel("copies", [])]
+        if self.artifact.abi_version < 2:
+            kernels = [Kernel("all kernels (compile it again to tell them apart)", [])]
+        timings = np.zeros((len(kernels), 2), np.int64)
+        start = time.perf_counter()
+        result = self._profile(timings.data, args, kwargs)
+        seconds = time.perf_counter() - start
+        timed = [
+            KernelTime(kernel.text, kernel.lines, nanoseconds / 1e9, runs)
+            for kernel, (nanoseconds, runs) in zip(kernels, timings.tolist(), strict=True)
+        ]
+        return Profile(timed if timed[-1].runs else timed[:-1], seconds, result)
 
     def __repr__(self) -> str:
         return f"<anyshape.Executable {self.signature} for {self.artifact.target.name}>"

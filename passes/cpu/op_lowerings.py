@@ -228,6 +228,11 @@ def _any(routine: Routine, op: Op) -> list[Value]:
 
 
 @_lowering
+def _mark(routine: Routine, op: Op) -> None:
+    routine.store_words(routine.plus(routine.call, WORD), [routine.word(attribute(op, "number"))])
+
+
+@_lowering
 def _poll(routine: Routine, op: Op) -> None:
     routine.poll()
 

@@ -29,7 +29,7 @@ from anyshape.dialect.types import is_ref, type_of
 from anyshape.passes.cpu import costs
 from anyshape.passes.cpu.costs import ACCESSES
 from anyshape.passes.cpu.nests import Nest, address_of
-from anyshape.passes.kernels.anatomy import INNER_LOOPS, KERNELS, inner_loops
+from anyshape.passes.kernels.anatomy import INNER_LOOPS, KERNELS, TIMED, inner_loops, mark
 from anyshape.passes.structure import LOOPS
 from anyshape.runtime.targets import Target
 
@@ -46,6 +46,8 @@ def thread_kernels(module: ir.Module, target: Target) -> None:
 
 def _map_block(block: ir.Block, target: Target) -> None:
     for op in ops_of(block):
+        if op.name in TIMED:
+            mark(op)
         if op.name in KERNELS:
             replace(op, _Kernel(op, target).launch())
         elif op.name in ACCESSES:

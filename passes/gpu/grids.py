@@ -23,7 +23,7 @@ from anyshape.passes.gpu.products import matrix_product
 from anyshape.passes.gpu.residence import host_ops
 from anyshape.passes.gpu.walking import Walker
 from anyshape.passes.gpu.words import Word
-from anyshape.passes.kernels.anatomy import inner_loops
+from anyshape.passes.kernels.anatomy import TIMED, inner_loops, mark
 from anyshape.passes.structure import LOOPS
 
 
@@ -37,6 +37,8 @@ def map_grids(module: ir.Module) -> None:
 
 def _map(op: Op, builder: Builder) -> None:
     name = op.name
+    if name in TIMED:
+        mark(op)
     if name == "ash.kernel":
         _kernel(op, builder)
         op.erase()

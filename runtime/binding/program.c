@@ -88,6 +88,22 @@ static PyObject *program_call(PyObject *object, PyObject *args, PyObject *kwargs
     return result;
 }
 
+static PyObject *program_profile(PyObject *self, PyObject *given) {
+    Py_buffer timings;
+    PyObject *args, *kwargs;
+    if (!PyArg_ParseTuple(given, "w*O!O!", &timings, &PyTuple_Type, &args, &PyDict_Type, &kwargs))
+        return NULL;
+    ash_profile profile = {.timings = timings.buf};
+    profile.kernels = timings.len / sizeof *profile.timings - 1;
+    ash_next_profile = profile.kernels < 0 ? NULL : &profile;
+    PyObject *result = program_call(self, args, PyDict_Size(kwargs) ? kwargs : NULL);
+    ash_next_profile = NULL;
+    PyBuffer_Release(&timings);
+    return result;
+}
+
+static PyMethodDef program_methods[] = {{"_profile", program_profile, METH_VARARGS, NULL}, {0}};
+
 static int program_init(PyObject *object, PyObject *args, PyObject *kwargs) {
     (void)kwargs;
     program *self = (program *)object;
@@ -148,6 +164,7 @@ PyType_Spec program_spec = {
     .slots = (PyType_Slot[]){{Py_tp_new, PyType_GenericNew},
                              {Py_tp_init, program_init},
                              {Py_tp_call, program_call},
+                             {Py_tp_methods, program_methods},
                              {Py_tp_traverse, program_traverse},
                              {Py_tp_clear, program_clear},
                              {Py_tp_dealloc, program_dealloc},

@@ -24,9 +24,10 @@
 
 typedef int64_t ash_word;
 
-/* Both structs go on privately: generated code reads only the fields named here.
+/* Both structs go on privately: generated code uses only the fields named here.
  *   ash_buffer: word 0 is the address of its memory, word 1 is 1 if it may be written.
- *   ash_call:   word 0 is the address of the ash_runtime table. */
+ *   ash_call:   word 0 is the address of the ash_runtime table. Since version 2, the code keeps
+ *               in word 1 the number of the kernel that it is about to run, for profiles. */
 typedef struct ash_buffer ash_buffer;
 typedef struct ash_call ash_call;
 

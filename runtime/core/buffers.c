@@ -8,7 +8,7 @@
 #define LARGE_BYTES (256 << 10) /* from here on, a buffer is a mapping of its own */
 
 _Static_assert(offsetof(ash_buffer, data) == 0 && offsetof(ash_buffer, writable) == 8, "abi.h");
-_Static_assert(offsetof(ash_call, table) == 0, "abi.h");
+_Static_assert(offsetof(ash_call, table) == 0 && offsetof(ash_call, kernel) == 8, "abi.h");
 
 static ash_buffer *new_small(size_t bytes) {
     size_t capacity = round_up(bytes ? bytes : 1, CACHE_LINE);

@@ -79,6 +79,8 @@ ash_status ash_execute(ash_run *run, ash_main entry, const ash_word *arguments, 
     run->status = ASH_OK;
     run->site = NO_SITE;
     run->value_count = 0;
+    run->profile = ash_next_profile;
+    if (run->profile) ash_start_profile(run);
     if (_setjmp(run->root.exit) == 0) entry(&run->root, arguments, results);
     return run->status;
 }

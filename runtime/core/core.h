@@ -38,6 +38,7 @@ struct ash_buffer {
 /* One thread's handle on a call. */
 struct ash_call {
     const ash_runtime *table;
+    ash_word kernel;
     struct ash_run *run;
     bool is_calling_thread;
     ash_word unpolled_cost;
@@ -47,6 +48,18 @@ struct ash_call {
 typedef struct {
     int64_t live_buffers, live_bytes, total_buffers, total_bytes, peak_bytes;
 } ash_usage;
+
+/* There is a timing for each kernel, and one more for the work that belongs to none. */
+typedef struct {
+    ash_word kernels;
+    struct {
+        int64_t nanoseconds, runs;
+    } *timings;
+    ash_runtime table;
+} ash_profile;
+
+/* If it is set, this thread's next call adds its times there. */
+extern _Thread_local ash_profile *ash_next_profile;
 
 /* The whole state of a call. */
 typedef struct ash_run {
@@ -60,6 +73,7 @@ typedef struct ash_run {
     ash_buffer *spares[ASH_SPARE_BUFFERS];
     int spare_count;
     ash_usage usage;
+    ash_profile *profile;
 
     ash_status status;
     ash_word site, value_count, values[ASH_MAX_ERROR_VALUES];

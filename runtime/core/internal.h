@@ -109,6 +109,11 @@ void ash_copy(ash_call *call, ash_word itemsize, ash_word rank, const ash_word *
 void ash_matmul(ash_call *call, ash_word site, ash_word itemsize, ash_word rank,
                 const ash_word *out, const ash_word *a, const ash_word *b);
 
+/* profile.c */
+#define NO_KERNEL (-1)
+void ash_start_profile(ash_run *run);
+void ash_record_time(ash_call *call, ash_word kernel, int64_t start);
+
 /* contract.c */
 void ash_contract(ash_call *call, ash_word site, ash_word itemsize, ash_word rank, ash_word depth,
                   const ash_word *out, const ash_word *a, const ash_word *b);

@@ -37,10 +37,15 @@ static void queue(ash_call *call, ash_word number, ash_word blocks, const ash_wo
     size_t bytes = count * sizeof *parameters;
     void *extra[] = {DRIVER_LAUNCH_PARAM_BUFFER_POINTER, (void *)parameters,
                      DRIVER_LAUNCH_PARAM_BUFFER_SIZE, &bytes, DRIVER_LAUNCH_PARAM_END};
+    if (call->run->profile) require(call, ash_wait(gpu->stream));
+    int64_t start = call->run->profile ? nanoseconds(CLOCK_MONOTONIC) : 0;
     cu_result result =
         driver->launch(gpu->residence->kernels[number], blocks, 1, 1, ASH_BLOCK_THREADS, 1, 1, 0,
                        gpu->stream.handle, NULL, count ? extra : NULL);
     require(call, ash_check(driver, result, "launch a kernel"));
+    if (!call->run->profile) return;
+    require(call, ash_wait(gpu->stream));
+    ash_record_time(call, call->kernel, start);
 }
 
 static ash_word capacity(ash_call *call) { return gpu_of(call)->stream.device->capacity; }

@@ -1,0 +1,59 @@
+/* The table of a profiled call, whose entries time the work that they hand on. */
+#include "internal.h"
+
+_Thread_local ash_profile *ash_next_profile;
+
+void ash_record_time(ash_call *call, ash_word kernel, int64_t start) {
+    ash_profile *profile = call->run->profile;
+    if (kernel < 0 || kernel >= profile->kernels) kernel = profile->kernels;
+    profile->timings[kernel].nanoseconds += nanoseconds(CLOCK_MONOTONIC) - start;
+    profile->timings[kernel].runs++;
+}
+
+#define TIMED(kernel, statement)                                                                   \
+    int64_t start = nanoseconds(CLOCK_MONOTONIC);                                                  \
+    statement;                                                                                     \
+    ash_record_time(call, kernel, start)
+
+static ash_word launch(ash_call *call, ash_task task, const void *frame, ash_word rank,
+                       ash_word operands, const ash_word *nest, ash_word cost, ash_word lanes,
+                       ash_word flags, ash_word *partials) {
+    TIMED(call->kernel, ash_word chunks = ash_launch(call, task, frame, rank, operands, nest, cost,
+                                                     lanes, flags, partials));
+    return chunks;
+}
+
+static void matmul(ash_call *call, ash_word site, ash_word itemsize, ash_word rank,
+                   const ash_word *out, const ash_word *a, const ash_word *b) {
+    TIMED(call->kernel, ash_matmul(call, site, itemsize, rank, out, a, b));
+}
+
+static void contract(ash_call *call, ash_word site, ash_word itemsize, ash_word rank,
+                     ash_word depth, const ash_word *out, const ash_word *a, const ash_word *b) {
+    TIMED(call->kernel, ash_contract(call, site, itemsize, rank, depth, out, a, b));
+}
+
+static void copy(ash_call *call, ash_word itemsize, ash_word rank, const ash_word *target,
+                 const ash_word *source) {
+    TIMED(NO_KERNEL, ash_copy(call, itemsize, rank, target, source));
+}
+
+static void reshape(ash_call *call, ash_word site, ash_word itemsize, ash_word source_rank,
+                    const ash_word *source, ash_word result_rank, ash_word *result) {
+    int64_t start = nanoseconds(CLOCK_MONOTONIC);
+    ash_reshape(call, site, itemsize, source_rank, source, result_rank, result);
+    if (result[0] != source[0]) ash_record_time(call, NO_KERNEL, start);
+}
+
+void ash_start_profile(ash_run *run) {
+    ash_runtime *table = &run->profile->table;
+    *table = *run->root.table;
+    table->launch = launch;
+    table->matmul = matmul;
+    table->contract = contract;
+    table->copy = copy;
+    table->reshape = reshape;
+    run->root.table = table;
+    run->root.kernel = NO_KERNEL;
+    ash_next_profile = NULL; /* a signal handler may call another program */
+}
