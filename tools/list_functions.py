@@ -42,7 +42,7 @@ def _arguments(entry: registry.Entry, skipped: int = 0) -> str:
 
 def _public_name(function: Any) -> str:
     name = function.__name__
-    for module in (np, np.linalg, np.fft, np.lib.stride_tricks):
+    for module in (np, np.linalg, np.fft, np.polynomial.polynomial, np.lib.stride_tricks):
         if getattr(module, name, None) is function:
             return f"{module.__name__.replace('numpy', 'np')}.{name}"
     raise LookupError(f"{function!r} is in none of NumPy's public modules")

@@ -12,7 +12,13 @@ from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.library import layout, operands, operators, shaping, subscripts, ufuncs
 from anyshape.frontend.library.flat import Flat
-from anyshape.frontend.library.registry import ATTRIBUTES, implements, list_routine, unsupported
+from anyshape.frontend.library.registry import (
+    ATTRIBUTES,
+    Entry,
+    implements,
+    list_routine,
+    unsupported,
+)
 from anyshape.frontend.tensors import Tensor
 from anyshape.frontend.values import (
     Array,
@@ -110,7 +116,15 @@ def view(a: Any, dtype: Any = None) -> Any:
     source = operands.array(a)
     if dtype == source.dtype:
         return shaping.rearranged(source, range(source.ndim))
-    copy = memory.hold(_retyped(memory.read(source), dtype))
+    if dtype.kind != "b" and (
+        dtype.itemsize != a.dtype.itemsize or "c" in a.dtype.kind + dtype.kind
+    ):
+        from anyshape.frontend.library.routines.retyping import resplit  # which few programs need
+
+        values = operands.tensor(Entry(".view()", resplit, interpreted=True)(source, dtype))
+    else:
+        values = _retyped(memory.read(source), dtype)
+    copy = memory.hold(values)
     memory.record("retyped", source.memory, copy.memory)
     return copy
 
@@ -194,10 +208,8 @@ def set_shape(array: Array, shape: Any) -> None:
     view = shaping.reshape(array, shape)
     if not isinstance(view, Array):
         unsupported("assigning to the shape of a read-only view", "write a = a.reshape(...)")
-    if not array.contiguous:
-        shared = emitter.condition(emitter.value("ash.overlaps", [array.ir, view.ir], types.FLAG))
-        allowed = dims.any_of(shared, *(dims.eq(size, 0) for size in array.sizes))
-        emitter.require(allowed, AttributeError, "Incompatible shape for in-place modification.")
+    message = "Incompatible shape for in-place modification."
+    shaping.require_view(array, view, AttributeError, message)
     memory.record("written", array.memory)
     array.ir, array.sizes, array.contiguous = view.ir, view.sizes, view.contiguous
 
@@ -211,6 +223,8 @@ class Flags(Symbolic):
         array, name = self._array, name.lower()
         if name in ("c_contiguous", "contiguous", "c", "f_contiguous", "fortran", "f"):
             return boolean(layout.is_contiguous(array, name[0].upper()))
+        if name == "fnc":
+            return boolean(layout.is_fortran(array))
         if name in ("writeable", "w"):
             if not array.writeable or array.memory.is_own:
                 return array.writeable

@@ -12,7 +12,7 @@ from anyshape.dialect.types import DTYPES, F64, I64, DType
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch
-from anyshape.frontend.library import operands, shaping, ufuncs
+from anyshape.frontend.library import operands, ordering, shaping, ufuncs
 from anyshape.frontend.library.formulas import select, with_number
 from anyshape.frontend.library.layout import is_contiguous, new_in_order
 from anyshape.frontend.library.operands import flag, given_dtype, tensor
@@ -46,7 +46,7 @@ def _new_like(model: Any, value: Any, dtype: Any, order: Any, shape: Any) -> Arr
     if constant(order, "`order`") in ("K", None):
         if len(values.shape) != source.ndim or source.contiguous or source.ndim < 2:
             return memory.hold(tensors.in_order(values))
-        values = tensors.like(values, memory.read(source))
+        values = tensors.like(values, ordering.resized(memory.read(source), values.shape))
     return new_in_order(values, order, source)
 
 
@@ -295,8 +295,13 @@ def linspace(
 
 
 @implements(np.eye, creates=True)
-def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Array:
-    return _banded("equal", N, M, k, dtype)
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None, order: Any = "C") -> Array:
+    matrix = _banded("equal", N, M, k, dtype)
+    return (
+        matrix
+        if order == "C"
+        else _new(tuple(map(integer, matrix.sizes)), matrix, matrix.dtype, order)
+    )
 
 
 @implements(np.identity, creates=True)

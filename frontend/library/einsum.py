@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import string
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -12,8 +13,11 @@ from anyshape.frontend import memory, tensors
 from anyshape.frontend.library import operands, shaping
 from anyshape.frontend.library.operands import deliver, given_dtype, require_equal, tensor
 from anyshape.frontend.library.products import grouped, matrix_product, working
-from anyshape.frontend.library.registry import implements, unsupported
+from anyshape.frontend.library.registry import implements
 from anyshape.frontend.tensors import Shape, Tensor, Window, apply
+from anyshape.frontend.values import constant
+
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
 class _Term(NamedTuple):
@@ -33,10 +37,17 @@ class _Term(NamedTuple):
 
 @implements(np.einsum)
 def einsum(
-    subscripts: Any, /, *arrays: Any, out: Any = None, dtype: Any = None, optimize: Any = False
+    subscripts: Any,
+    /,
+    *arrays: Any,
+    out: Any = None,
+    dtype: Any = None,
+    order: Any = "K",
+    casting: Any = "safe",
+    optimize: Any = False,
 ) -> Any:
     if not isinstance(subscripts, str):
-        unsupported("`np.einsum` without a string of subscripts")
+        subscripts, arrays = _from_sublists((subscripts, *arrays))
     values = list(map(tensor, arrays))
     inputs, output = _labels(subscripts, [len(each.shape) for each in values])
     is_view = len(values) == 1 and inputs[0] and set(output) == set(inputs[0])
@@ -44,12 +55,26 @@ def einsum(
         return _relabelled(arrays[0], inputs[0], output)
     targets = [] if out is None else [tensor(out)]
     dtype = given_dtype(dtype, operands.common_dtype([*values, *targets]))
-    if not all(np.can_cast(each.dtype, dtype) for each in values):
-        raise TypeError(f"einsum: an operand cannot be cast safely to {dtype}")
+    if not all(np.can_cast(each.dtype, dtype, casting) for each in values):
+        raise TypeError(f"einsum: an operand cannot be cast to {dtype} by the rule {casting!r}")
     terms = _stretched([each.cast(dtype).cast(working(dtype)) for each in values], inputs)
     while len(terms) > 1:
         terms = _contract_one_pair(terms, output)
-    return deliver(terms[0].summed(output).aligned(output).cast(dtype), out, "safe")
+    result = terms[0].summed(output).aligned(output).cast(dtype)
+    return deliver(tensors.in_order(result, order) if order in ("C", "F") else result, out, casting)
+
+
+def _from_sublists(given: Sequence[Any]) -> tuple[str, tuple[Any, ...]]:
+    """The subscripts and the operands of `einsum(a, [0, 1], b, [1], [0])`."""
+
+    def letters(sublist: Any) -> str:
+        labels = constant(sublist, "a subscript")
+        if not all(each is ... or 0 <= each < len(_LETTERS) for each in labels):
+            raise ValueError(f"subscript is not within the valid range [0, {len(_LETTERS)})")
+        return "".join("..." if each is ... else _LETTERS[each] for each in labels)
+
+    output = f"->{letters(given[-1])}" if len(given) % 2 else ""
+    return ",".join(map(letters, given[1::2])) + output, tuple(given[: len(given) // 2 * 2 : 2])
 
 
 def _stretched(values: Sequence[Tensor], inputs: Sequence[Sequence[str]]) -> list[_Term]:

@@ -9,7 +9,7 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.library import operands, shaping
+from anyshape.frontend.library import operands, ordering, shaping
 from anyshape.frontend.library.lists import GrowingList
 from anyshape.frontend.library.operands import deliver, given_dtype, one_axis, tensor
 from anyshape.frontend.library.registry import Entry, implements, unsupported
@@ -37,6 +37,14 @@ def _converted(parts: list[Tensor], dtype: Any, casting: Any) -> list[Tensor]:
         if not np.can_cast(part.dtype, dtype, casting):
             raise TypeError(f"Cannot cast from {part.dtype} to {dtype} by the rule {casting!r}")
     return [part.cast(dtype) for part in parts]
+
+
+def _may_be_out_of_order(given: list[Any]) -> bool:
+    return any(isinstance(part, (Array, np.ndarray)) and not _is_dense(part) for part in given)
+
+
+def _is_dense(part: Array | np.ndarray[Any, Any]) -> bool:
+    return part.contiguous if isinstance(part, Array) else part.flags.c_contiguous
 
 
 @implements(np.concatenate)
@@ -68,7 +76,7 @@ def concatenate(
             raise ValueError("all the input arrays must have same number of dimensions")
         others = ([n for k, n in enumerate(shape) if k != along] for shape in (first, part.shape))
         operands.require_equal(next(others), next(others), *message)
-    joined = operands.joined(parts, along)
+    joined = operands.joined(parts, along, _may_be_out_of_order(given))
     return joined if out is None else deliver(memory.read(joined), out, casting)
 
 
@@ -83,7 +91,16 @@ def stack(
         order = list(range(1, len(whole.shape)))
         order.insert(one_axis(axis, len(whole.shape)), 0)
         moved = whole.seen_through(Window.of_axes(whole.shape, order))
-        return deliver(tensors.in_order(moved), out, casting)
-    parts = _converted(list(map(tensor, _parts(arrays, "stack"))), dtype, casting)
-    stacked = operands.stacked(parts, "stack", one_axis(axis, len(parts[0].shape) + 1))
+        if not isinstance(arrays, Array) or arrays.contiguous:
+            return deliver(tensors.in_order(moved), out, casting)
+        (first,) = operands.rows(ordering.resized(whole, (1, *whole.shape[1:])))
+        layer = first.seen_through(
+            Window.of_axes(first.shape, [k - 1 if k else None for k in order])
+        )
+        votes = ordering.joining_votes([layer], moved.shape, order.index(0))
+        return deliver(ordering.elected(moved, votes), out, casting)
+    given = _parts(arrays, "stack")
+    parts = _converted(list(map(tensor, given)), dtype, casting)
+    along = one_axis(axis, len(parts[0].shape) + 1)
+    stacked = operands.stacked(parts, "stack", along, _may_be_out_of_order(given))
     return stacked if out is None else deliver(memory.read(stacked), out, casting)

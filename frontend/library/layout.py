@@ -9,7 +9,7 @@ from anyshape.dialect.dims import Condition, Size
 from anyshape.frontend import memory, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch
-from anyshape.frontend.tensors import Tensor
+from anyshape.frontend.tensors import Tensor, Window
 from anyshape.frontend.values import Array, constant
 
 
@@ -36,6 +36,29 @@ def is_contiguous(array: Array, order: str = "C") -> Condition:
 def is_fortran(array: Array) -> Condition:
     """What the order "A" asks."""
     return dims.all_of(is_contiguous(array, "F"), dims.negation(is_contiguous(array)))
+
+
+def in_memory_order(array: Array) -> Array:
+    """A view whose axes go from the longest stride to the shortest."""
+    if array.contiguous or array.ndim < 2:
+        return array
+    steps, axes = [dims.maximum(step, -step) for step in strides(array)], range(array.ndim)
+    places = [
+        sum(
+            dims.choose((dims.le if other < axis else dims.lt)(steps[axis], steps[other]), 1, 0)
+            for other in axes
+            if other != axis
+        )
+        for axis in axes
+    ]
+    shape = []
+    for own in axes:
+        size = array.sizes[0]
+        for axis in axes[1:]:
+            size = dims.choose(dims.eq(places[axis], own), array.sizes[axis], size)
+        shape.append(size)
+    terms = [(a, own, dims.choose(dims.eq(places[a], own), 1, 0)) for a in axes for own in axes]
+    return memory.view(array, Window(tuple(shape), [0] * array.ndim, terms))
 
 
 def new_in_order(values: Tensor, order: Any, model: Array | None) -> Array:

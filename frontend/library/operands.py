@@ -13,6 +13,7 @@ from anyshape.dialect.dims import Size
 from anyshape.dialect.types import BOOL, F64, I64, DType
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
+from anyshape.frontend.library import ordering
 from anyshape.frontend.library.registry import unsupported
 from anyshape.frontend.tensors import Shape, Tensor, Window
 from anyshape.frontend.values import (
@@ -185,7 +186,7 @@ def common_dtype(parts: Sequence[Tensor]) -> DType:
     return np.result_type(*{part.dtype: None for part in parts})
 
 
-def stacked(parts: Sequence[Tensor], what: str, axis: int = 0) -> Array:
+def stacked(parts: Sequence[Tensor], what: str, axis: int = 0, keep_order: bool = False) -> Array:
     """Joins tensors of one shape along a new axis."""
     shape, dtype = parts[0].shape, common_dtype(parts)
     for part in parts[1:]:
@@ -198,18 +199,20 @@ def stacked(parts: Sequence[Tensor], what: str, axis: int = 0) -> Array:
             result = tensors.apply("select", here, part.cast(dtype), result)
         return memory.hold(tensors.stretch(result, index.shape))
     axes = [*range(axis), None, *range(axis, len(shape))]
-    return joined([part.seen_through(Window.of_axes(part.shape, axes)) for part in parts], axis)
+    layers = [part.seen_through(Window.of_axes(part.shape, axes)) for part in parts]
+    return joined(layers, axis, keep_order)
 
 
-def joined(parts: Sequence[Tensor], axis: int) -> Array:
-    """Concatenates tensors whose other sizes are known to agree."""
+def joined(parts: Sequence[Tensor], axis: int, keep_order: bool = False) -> Array:
+    """Concatenates tensors whose other sizes are known to agree, in C order or in theirs."""
     dtype, first = common_dtype(parts), parts[0].shape
     offsets: list[Size] = [0]
     for part in parts:
         following = numbers.binary("add", integer(offsets[-1]), integer(part.shape[axis]))
         offsets.append(numbers.size_of(following))
     shape = reserve((*first[:axis], offsets[-1], *first[axis + 1 :]), dtype)
-    target = memory.hold(tensors.in_order(undefined(shape, dtype)))
+    votes = ordering.joining_votes(parts, shape, axis) if keep_order else []
+    target = memory.hold(ordering.elected(undefined(shape, dtype), votes))
     whole = Window.of_axes(shape, range(len(shape)))
     for part, offset in zip(parts, offsets, strict=False):
         starts = [offset if each == axis else 0 for each in range(len(shape))]

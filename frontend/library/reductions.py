@@ -228,14 +228,17 @@ def _register_spread(function: Any, root: bool) -> None:
         keepdims: Any = False,
         *,
         where: Any = True,
+        mean: Any = None,
         correction: Any = None,
     ) -> Any:
         values, ddof = tensor(a), ddof if correction is None else correction
         axes = axes_of(axis, len(values.shape))
         work = given_dtype(dtype, F64 if values.dtype.kind in "biu" else values.dtype)
         count = _population(values, axes, where)
-        centre = _quotient(_combined(np.add, values, axes, work, where=where), count)
-        gaps = ufuncs.of(np.subtract, values, _spread(centre, values, axes))
+        if mean is None:
+            centre = _quotient(_combined(np.add, values, axes, work, where=where), count)
+            mean = _spread(centre, values, axes)
+        gaps = ufuncs.of(np.subtract, values, mean)
         if gaps.dtype.kind == "c":
             squares = apply(
                 "add", *(ufuncs.of(np.square, apply(p, gaps)) for p in ("real", "imag"))

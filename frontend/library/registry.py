@@ -39,6 +39,8 @@ class Entry(Stateless):
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if self.creates and keywords.get("device", "") in (None, "cpu"):
             del keywords["device"]
+        if self.creates and keywords.get("like", "") is None:
+            del keywords["like"]
         if not self.settles:
             return self._call(arguments, keywords)
         settled = tuple(v.settled() if isinstance(v, Indexed) else v for v in arguments)

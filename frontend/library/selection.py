@@ -45,7 +45,20 @@ def clip(
     *,
     min: Any = None,
     max: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
 ) -> Any:
+    if where is not True or dtype is not None or casting != "same_kind":
+        given = [a, *(each for each in (a_min, a_max, min, max) if each is not None)]
+        if dtype is not None and not np.can_cast(operands.promoted(*given), dtype, casting):
+            raise TypeError(f"Cannot cast the input of clip to {dtype} by the rule {casting!r}")
+        a, a_min, a_max, min, max = (
+            v if v is None or dtype is None else memory.hold(tensor(v, np.dtype(dtype)))
+            for v in (a, a_min, a_max, min, max)
+        )
+        limited = clip(a, a_min, a_max, min=min, max=max)
+        return ufuncs.call(np.maximum, limited, limited, out=out, where=where, casting=casting)
     values = tensor(a)
     low = _loosened(min if a_min is None else a_min, values.dtype, "min")
     high = _loosened(max if a_max is None else a_max, values.dtype, "max")

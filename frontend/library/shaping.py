@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from anyshape.dialect.dims import Size
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch, resolving
-from anyshape.frontend.library import operands, subscripts
-from anyshape.frontend.library.layout import is_contiguous
+from anyshape.frontend.library import operands, ordering, subscripts
+from anyshape.frontend.library.layout import in_memory_order, is_contiguous, is_fortran
 from anyshape.frontend.library.operands import array, axes_of, one_axis
 from anyshape.frontend.library.registry import implements, unsupported
 from anyshape.frontend.tensors import Shape, Tensor, Window
@@ -220,26 +220,45 @@ def _writeable_if_copied(source: Array, result: Array) -> Any:
     return branch(is_view, lambda: result, lambda: copy)
 
 
-def _is_fortran_order(order: Any, what: str) -> bool:
-    order = constant(order, "`order`") or "C"
-    if order not in ("C", "F"):
-        unsupported(f"the order {order!r} in `{what}`", "use 'C' or 'F'")
-    return bool(order == "F")
+def _order(order: Any) -> str:
+    letter = constant(order, "`order`") or "C"
+    if not isinstance(letter, str) or letter.upper() not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {letter!r})")
+    return letter.upper()
+
+
+def _in_c_or_f(source: Array, order: str, use: Callable[[str], Any]) -> Any:
+    fortran = is_fortran(source) if order == "A" else order == "F"
+    return branch(fortran, lambda: use("F"), lambda: use("C"))
+
+
+def require_view(source: Array, result: Array, error: type[Exception], message: str) -> None:
+    if not source.contiguous:
+        emitter = current()
+        shared = emitter.value("ash.overlaps", [source.ir, result.ir], types.FLAG)
+        empty = (dims.eq(size, 0) for size in source.sizes)
+        emitter.require(dims.any_of(emitter.condition(shared), *empty), error, message)
 
 
 @implements(np.reshape)
 def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
-    source = array(a)
-    if copy is not None:
-        if not operands.flag(copy, "copy"):
-            unsupported(
-                "`copy=False` in `reshape`", "leave it out: a view is made where one can be"
-            )
-        source = memory.hold(tensors.in_order(memory.read(source), order or "C"))
-    sizes = _resolved(tuple(map(current().facts.simplify, source.sizes)), operands.sizes(shape))
-    if not _is_fortran_order(order, "reshape"):
-        return reshaped(source, sizes)
-    return resolving(transpose, reshaped(transpose(source), sizes[::-1]))
+    given, order = array(a), _order(order)
+    if order == "K":
+        raise ValueError("order 'K' is not permitted for reshaping")
+    sizes = _resolved(tuple(map(current().facts.simplify, given.sizes)), operands.sizes(shape))
+    copies = None if copy is None else operands.flag(copy, "copy")
+
+    def in_order(letter: str) -> Any:
+        source = memory.hold(tensors.in_order(memory.read(given), letter)) if copies else given
+        if letter == "C":
+            return reshaped(source, sizes)
+        return resolving(transpose, reshaped(transpose(source), sizes[::-1]))
+
+    result = _in_c_or_f(given, order, in_order)
+    if copies is False:
+        message = "Unable to avoid creating a copy while reshaping."
+        resolving(lambda found: require_view(given, found, ValueError, message), result)
+    return result
 
 
 @implements(method="reshape")
@@ -247,18 +266,37 @@ def reshape_method(a: Any, *shape: Any, order: Any = "C", copy: Any = None) -> A
     return reshape(a, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
 
-@implements(method="flatten")
-def flatten(a: Any, order: Any = "C") -> Any:
-    source = transpose(array(a)) if _is_fortran_order(order, "flatten") else array(a)
+def _flat_copy(source: Array) -> Any:
     copy = memory.hold(tensors.in_order(memory.read(source)))
     return reshaped(copy, (dims.product(copy.sizes),))
 
 
+@implements(method="flatten")
+def flatten(a: Any, order: Any = "C") -> Any:
+    source, order = array(a), _order(order)
+    if order != "K":
+        return _in_c_or_f(source, order, lambda letter: _flat_copy(_turned(source, letter)))
+    values = memory.read(source)
+    copy = memory.hold(ordering.elected(values, [values]))
+    return reshaped(in_memory_order(copy), (dims.product(copy.sizes),))
+
+
+def _turned(source: Array, letter: str) -> Any:
+    return transpose(source) if letter == "F" else source
+
+
 @implements(np.ravel, method="ravel")
 def ravel(a: Any, order: Any = "C") -> Any:
-    source = transpose(array(a)) if _is_fortran_order(order, "ravel") else array(a)
+    source, order = array(a), _order(order)
     shape = (dims.product(source.sizes),)
-    return branch(is_contiguous(source), lambda: reshaped(source, shape), lambda: flatten(source))
+
+    def in_order(letter: str) -> Any:
+        walked = in_memory_order(source) if letter == "K" else _turned(source, letter)
+        return branch(
+            is_contiguous(walked), lambda: reshaped(walked, shape), lambda: flatten(source, letter)
+        )
+
+    return in_order("K") if order == "K" else _in_c_or_f(source, order, in_order)
 
 
 def flat_values(a: Any) -> Tensor:
@@ -269,7 +307,9 @@ def flat_values(a: Any) -> Tensor:
 
 
 @implements(np.lib.stride_tricks.sliding_window_view)
-def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
+def sliding_window_view(
+    x: Any, window_shape: Any, axis: Any = None, *, subok: Any = False, writeable: Any = False
+) -> Array:
     source, lengths = array(x), operands.sizes(window_shape)
     listed = range(source.ndim) if axis is None else [axis] if is_integer(axis) else axis
     axes = [one_axis(each, source.ndim) for each in listed]
@@ -284,6 +324,8 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
         sizes[each] = sizes[each] - length + 1
     terms = [(each, own, 1) for own, each in enumerate([*range(source.ndim), *axes])]
     windows = memory.view(source, Window((*sizes, *lengths), [0] * source.ndim, terms))
+    if operands.flag(writeable, "writeable"):
+        unsupported("a sliding window that can be written to", "write to slices of the array")
     windows.writeable = False
     return windows
 

@@ -11,7 +11,7 @@ from anyshape.dialect.dims import Size
 from anyshape.dialect.types import BOOL, I64
 from anyshape.frontend import memory, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.library import operands
+from anyshape.frontend.library import operands, ordering
 from anyshape.frontend.library.formulas import select, with_number
 from anyshape.frontend.library.indexing import window_of
 from anyshape.frontend.tensors import Shape, Tensor, Window, apply
@@ -97,12 +97,26 @@ def _parse(array: Array, key: Any) -> _Key:
     view = memory.view(array, window_of(array.sizes, basic))
     for first, index in arrays:
         if index.dtype == BOOL:
-            sizes = view.sizes[first : first + len(index.shape)]
-            message = ("a boolean index of shape ", index.shape, " does not match ", sizes)
-            current().require(dims.all_of(*map(dims.eq, sizes, index.shape)), IndexError, *message)
+            view = _under_mask(view, first, index.shape)
     adjacent = not advanced or advanced[-1] - advanced[0] < len(advanced)
     copies = any(isinstance(item, (Array, np.ndarray)) for item in items)
     return _Key(view, arrays, place if adjacent else 0, not ellipses and not view.ndim, copies)
+
+
+def _under_mask(view: Array, first: int, shape: Shape) -> Array:
+    """The part that a mask covers: all of it, but NumPy lets an empty axis match any other."""
+    emitter, stop = current(), first + len(shape)
+    sizes = view.sizes[first:stop]
+    same = list(map(dims.eq, sizes, shape))
+    fits = (dims.any_of(equal, dims.eq(size, 0)) for equal, size in zip(same, shape, strict=True))
+    message = ("a boolean index of shape ", shape, " does not match ", sizes)
+    emitter.require(dims.all_of(*fits), IndexError, *message)
+    if emitter.facts.prove(dims.all_of(*same)):
+        return view
+    whole = Window.of_axes(view.sizes, range(view.ndim))
+    return memory.view(
+        view, whole._replace(shape=(*view.sizes[:first], *shape, *view.sizes[stop:]))
+    )
 
 
 def nonzero(mask: Tensor) -> list[Tensor]:
@@ -132,6 +146,7 @@ def in_range(index: Tensor, size: Size, axis: int, shape: Shape) -> Tensor:
 class _Lookup(NamedTuple):
     indices: list[Tensor]  # for each axis of the view. Their first axes are the index arrays'.
     order: list[int]  # of those axes in the result
+    kept: list[int]  # the axes of the view that no array indexes
 
     @property
     def shape(self) -> Shape:
@@ -162,7 +177,22 @@ def _lookup(key: _Key) -> _Lookup:
         for axis in range(len(sizes))
     ]
     others = list(range(len(picked), len(shape)))
-    return _Lookup(indices, [*others[: key.place], *range(len(picked)), *others[key.place :]])
+    return _Lookup(indices, [*others[: key.place], *range(len(picked)), *others[key.place :]], kept)
+
+
+def _votes(key: _Key, lookup: _Lookup) -> list[Tensor]:
+    """The kept axes are innermost, in their order. Without any, the index arrays decide."""
+    shape, picked = lookup.shape, len(lookup.shape) - len(lookup.kept)
+    votes = []
+    if len(lookup.kept) > 1 and not key.view.contiguous:
+        pairs = [(axis, picked + place) for place, axis in enumerate(lookup.kept)]
+        votes.append(ordering.vote(memory.read(key.view), shape, pairs))
+    alone = current().facts.reduce(dims.all_of(*(dims.eq(size, 1) for size in shape[picked:])))
+    for _, index in key.arrays if alone is not False else ():
+        if (rank := len(index.shape)) > 1 and index.dtype != BOOL:
+            pairs = [(axis, picked - rank + axis) for axis in range(rank)]
+            votes.append(ordering.vote(index, shape, pairs, dims.choose(alone, 1, 0)))
+    return votes
 
 
 def get(source: Any, subscript: Any) -> Any:
@@ -174,7 +204,8 @@ def get(source: Any, subscript: Any) -> Any:
     if key.mask is not None and len(key.mask[1].shape) == key.view.ndim:
         return memory.hold(tensors.compress(memory.read(key.view), key.mask[1]))
     lookup = _lookup(key)
-    found = memory.hold(tensors.in_order(tensors.gather(memory.read(key.view), lookup.indices)))
+    values = tensors.gather(memory.read(key.view), lookup.indices)
+    found = memory.hold(ordering.elected(values, _votes(key, lookup)))
     if lookup.order == sorted(lookup.order):
         return found
     return memory.view(found, Window.of_axes(found.sizes, lookup.order))

@@ -3,6 +3,6 @@
 Its modules call each other, so they are imported in one order, which starts here.
 """
 
-from anyshape.frontend.python import calls, iterables
+from anyshape.frontend.python import calls, combinatorics, iterables
 
-__all__ = ["calls", "iterables"]
+__all__ = ["calls", "combinatorics", "iterables"]

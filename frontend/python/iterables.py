@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -29,7 +28,6 @@ from anyshape.frontend.values import (
     Symbolic,
     Text,
     boolean,
-    constant,
     integer,
     is_traced,
     known_size,
@@ -65,11 +63,11 @@ def _range(*bounds: Any) -> Any:
     return Range(integer(start), integer(stop), integer(step))
 
 
-def _is_walkable(value: Any) -> bool:
+def is_walkable(value: Any) -> bool:
     return isinstance(value, (Indexed, Array, np.ndarray, range))
 
 
-def _as_indexed(value: Any) -> Indexed:
+def as_indexed(value: Any) -> Indexed:
     if (walk := indexed(value)) is not None:
         return walk
     listed = value if isinstance(value, (list, tuple)) else list(items(value))
@@ -80,11 +78,11 @@ def _as_indexed(value: Any) -> Indexed:
 @handles(zip, always=True)
 def _zip(*iterables: Any, strict: bool = False) -> Any:
     if not any(isinstance(value, (Symbolic, np.ndarray)) for value in iterables):
-        if not iterables or not all(map(_is_walkable, iterables)):
+        if not iterables or not all(map(is_walkable, iterables)):
             return NATIVE
-    elif not all(_is_walkable(value) or isinstance(value, (list, tuple)) for value in iterables):
+    elif not all(is_walkable(value) or isinstance(value, (list, tuple)) for value in iterables):
         return current().heap.adopt(zip(*map(items, iterables), strict=strict))
-    walks = list(map(_as_indexed, iterables))
+    walks = list(map(as_indexed, iterables))
     lengths = tuple(walk.length for walk in walks)
     if strict:
         same = dims.all_of(*(dims.eq(lengths[0], length) for length in lengths))
@@ -106,9 +104,9 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
             fold(Generator(iterable.push, iterable.pull), step, first)
 
         return Generator(push, lambda: _counted(iterable.pull(), first))
-    if not _is_walkable(iterable):
+    if not is_walkable(iterable):
         return current().heap.adopt(_counted(items(iterable), first))
-    walk = _as_indexed(iterable)
+    walk = as_indexed(iterable)
     return Walk(walk.length, lambda i: (objects.add(first, integer(i)), walk.item(i)), enumerate)
 
 
@@ -120,9 +118,9 @@ def _counted(iterator: Any, first: Any) -> Any:
 def _reversed(sequence: Any, /) -> Any:
     if isinstance(sequence, range):
         return sequence[::-1]
-    if isinstance(sequence, Walk) or not _is_walkable(sequence):
+    if isinstance(sequence, Walk) or not is_walkable(sequence):
         return NATIVE
-    walk = _as_indexed(sequence)
+    walk = as_indexed(sequence)
 
     def item(index: Size) -> Any:
         mirrored = walk.length - 1 - index
@@ -130,38 +128,6 @@ def _reversed(sequence: Any, /) -> Any:
         return walk.item(mirrored)
 
     return Walk(walk.length, item, reversed)
-
-
-@handles(itertools.pairwise)
-def _pairwise(iterable: Any, /) -> Any:
-    if not _is_walkable(iterable):
-        return NATIVE
-    walk = _as_indexed(iterable)
-    count = dims.maximum(walk.length - 1, 0)
-    return Walk(count, lambda i: (walk.item(i), walk.item(i + 1)), itertools.pairwise)
-
-
-@handles(itertools.product, always=True)
-def _product(*iterables: Any, repeat: Any = 1) -> Any:
-    if not iterables or not all(isinstance(each, (range, Range)) for each in iterables):
-        return NATIVE
-    factors = iterables * constant(repeat, "`repeat`")
-
-    def push(visit: Callable[[Any], None], chosen: tuple[Any, ...] = ()) -> None:
-        if len(chosen) == len(factors):
-            visit(chosen)
-        else:
-            iterate(factors[len(chosen)], lambda item, _: push(visit, (*chosen, item)))
-
-    return Generator(push, lambda: itertools.product(*map(items, factors)))
-
-
-@handles(np.ndindex, always=True)
-def _ndindex(*shape: Any) -> Any:
-    sizes = operands.sizes(shape[0] if len(shape) == 1 else shape)
-    allowed = dims.all_of(*(dims.le(0, size) for size in sizes))
-    current().require(allowed, ValueError, "negative dimensions are not allowed")
-    return _product(*(_range(integer(size)) for size in sizes)) if sizes else NATIVE
 
 
 @handles(np.ndenumerate)
@@ -245,8 +211,8 @@ def _fold_from_first(
             objects.identical(total, UNBOUND), lambda: item, lambda: step(usable(total), item)
         )
 
-    if _is_walkable(iterable):
-        walk = _as_indexed(iterable)
+    if is_walkable(iterable):
+        walk = as_indexed(iterable)
         rest = Indexed(walk.length - 1, lambda index: walk.item(index + 1))
         return branch(dims.le(walk.length, 0), empty, lambda: fold(rest, step, walk.item(0)))
     total = fold(iterable, combine, UNBOUND)

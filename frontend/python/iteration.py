@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from contextlib import suppress
 from functools import partial
 from types import GeneratorType
@@ -42,6 +42,8 @@ MAX_UNROLLED = 100_000
 _PLAIN_TRIPS = 1024
 # A longer loop is not unrolled for the sake of a list that could grow at run time instead.
 _SHORT = 32
+# Each unrolled trip with a way out nests the rest, and the passes take 256 levels.
+_EXITING_TRIPS = 256
 # The only way to ask `itertools.count` for its state.
 _COUNTER = re.compile(r"count\((-?\d{1,18})(?:, ([1-9]\d{0,9}))?\)")
 
@@ -98,6 +100,13 @@ class Generator(Symbolic):
     def __iter__(self) -> Iterator[Any]:
         self.once.use()
         return self.pull()
+
+
+class Cycle(itertools.cycle):  # type: ignore[type-arg]
+    """An endless iterator that knows after how many items it repeats."""
+
+    def __init__(self, period: Sized) -> None:
+        self.period = len(period)
 
 
 def indexed(value: Any) -> Indexed | None:
@@ -190,11 +199,34 @@ def iterate(
     elif type(value) is itertools.count and (given := _COUNTER.fullmatch(repr(value))):
         current().heap.use_up(value)
         _count(range(int(given[1]), dims.INT_MAX, int(given[2] or 1)), visit, one_trip, live)
+    elif isinstance(value, Cycle):
+        current().heap.use_up(value)
+        period = list(_limited(itertools.islice(value, value.period)))
+
+        def one_round(_: Any) -> None:
+            for item in period:
+                one_trip(item)
+
+        repeat(lambda: True, lambda: None, one_round, live, continues=False)
     elif (walk := indexed(value)) is None:
-        for item in items(value):
-            one_trip(item)
+        _unroll(value, one_trip)
     else:
         _walk(walk, visit, one_trip, live, unroll)
+
+
+def _unroll(iterable: Any, one_trip: Callable[[Any], None]) -> None:
+    """An iterator may be endless, so one that is left at run time is given up early."""
+    joins = [jumps for jumps in current().undoable if jumps is not current().events]
+    jumps_before = sum(map(len, joins))
+    for count, item in enumerate(items(iterable)):
+        may_jump = sum(map(len, joins)) > jumps_before
+        if count >= _EXITING_TRIPS and may_jump and not isinstance(iterable, Sized):
+            raise Refusal(
+                f"this loop over an iterator has not ended after {count} unrolled trips, "
+                "which it may leave at run time",
+                "loop over a range or itertools.count(), and index an array with `k % len(array)`",
+            )
+        one_trip(item)
 
 
 def _count(steps: range, visit: Visit, one_trip: Callable[[Any], None], live: Live | None) -> None:
@@ -288,7 +320,7 @@ def repeat(
     test: Callable[[], Condition],
     leave: Callable[[], None],
     body: Callable[[Any], None],
-    live: Live,
+    live: Live | None,
     continues: bool,
 ) -> None:
     """Traces a `while` loop. `leave` is traced where the test fails, and has to jump."""

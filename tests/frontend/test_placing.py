@@ -201,7 +201,7 @@ def reshapes_in_a_branch(x):
         (writes_the_source, "copy"),
         (writes_the_view, "copy"),
         (lambda x: x.view(np.int64)[1:], "copy"),
-        (lambda x: x.view(np.int32) + 1, "same width"),
+        (lambda x: x.view(bool) + 1, "same width"),
         (reshapes_an_argument, "reshape"),
         (reshapes_in_a_branch, "reshape"),
     ],

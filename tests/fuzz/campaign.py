@@ -5,11 +5,9 @@ cd tests && python -m fuzz.campaign FIRST COUNT [--shrink]
 
 import argparse
 import collections
-import itertools
 import linecache
 import multiprocessing
 import os
-import re
 import tempfile
 
 from fuzz.generating import PRELUDE, Program
@@ -28,23 +26,7 @@ def check(program, text):
     namespace = {}
     exec(compile(text, file, "exec"), namespace)
     compiled = anyshape.compile(namespace["program"], *program.specs)
-    kept = [not _has_empty_mask_of_wrong_shape(compiled, call) for call in program.calls()]
-
-    def calls():
-        return list(itertools.compress(program.calls(), kept))
-
-    if not any(kept):
-        raise anyshape.UnsupportedError("every call has an empty mask of the wrong shape")
-    assert_behaves_like(compiled, namespace["program"], calls, tolerance=1e-300)
-
-
-def _has_empty_mask_of_wrong_shape(compiled, call):
-    """NumPy lets that through, and we raise: a difference that the manual states."""
-    try:
-        compiled(*call)
-    except Exception as error:
-        return bool(re.match(r"a boolean index of shape \([^)]*\b0\b", str(error)))
-    return False
+    assert_behaves_like(compiled, namespace["program"], program.calls, tolerance=1e-300)
 
 
 def verdict(program, text):

@@ -38,11 +38,8 @@ def test_a_mask_with_no_axes():
     assert_matches(program, "f64[n, m]", "f64[]", calls=calls)
 
 
-def test_an_empty_mask_of_the_wrong_shape_raises():
-    """NumPy gives an empty result. The manual states the difference."""
-    picked = anyshape.compile(lambda a: a[a[3:] > 0], "f64[n]")
-    with pytest.raises(IndexError, match="does not match"):
-        picked(np.ones(2))
+def test_an_empty_mask_of_the_wrong_shape():
+    assert_matches(lambda a: a[a[3:] > 0], "f64[n]", calls=[(np.ones(2),), (np.ones(5),)])
 
 
 def test_a_masked_write_reads_an_overlapping_source_first():

@@ -18,6 +18,21 @@ def along(axis: int, item: Any) -> tuple[Any, ...]:
     return (*[_ALL] * axis, item)
 
 
+def empty_as(model: Any, shape: Any) -> Any:
+    """In Fortran order if only that describes the model, and otherwise in C order."""
+    if model.ndim > 1 and model.flags.fnc:
+        return np.empty(shape, model.dtype, "F")
+    return np.empty(shape, model.dtype)
+
+
+def laid_out_as(values: Any, model: Any) -> Any:
+    if model.ndim < 2:
+        return values
+    result = empty_as(model, values.shape)
+    result[...] = values
+    return result
+
+
 @routine(np.hstack)
 def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     parts = [np.atleast_1d(part) for part in tup]
@@ -128,7 +143,7 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
     elif mode != "raise":
         raise ValueError("clipmode must be one of 'clip', 'raise', or 'wrap'")
     found = a[along(axis, np.asarray(places))]
-    return into(out, np.asarray(found, order="C") if axis else found)
+    return into(out, found.copy() if found.ndim > 1 else found)
 
 
 def _along_axis(shape: Any, indices: Any, axis: int) -> tuple[Any, ...]:
@@ -166,8 +181,10 @@ def argwhere(a: Any) -> Any:
 
 
 @routine(np.unravel_index)
-def unravel_index(indices: Any, shape: Any) -> Any:
+def unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
     sizes = list(shape) if np.ndim(shape) else [shape]
+    if order == "F":
+        return unravel_index(indices, sizes[::-1])[::-1]
     rest = np.asarray(indices).astype(np.intp, casting="same_kind")[()]
     found: tuple[Any, ...] = ()
     if np.any(rest < 0) or (np.size(rest) and 0 in sizes):
@@ -295,11 +312,14 @@ def diag(v: Any, k: Any = 0) -> Any:
 
 
 @routine(np.fill_diagonal)
-def fill_diagonal(a: Any, val: Any) -> None:
+def fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
     if a.ndim < 2:
         raise ValueError("array must be at least 2-d")
     if a.ndim > 2 and a.shape[1:] != a.shape[:-1]:
         raise ValueError("All dimensions of input must be of equal length")
+    if wrap and a.ndim == 2:
+        a.flat[:: a.shape[1] + 1] = val
+        return
     line = np.arange(min(a.shape))
     if not np.ndim(val):
         a[(line,) * a.ndim] = val
@@ -312,4 +332,9 @@ def joined_along(parts: Any, axis: Any, dtype: Any, casting: Any) -> Any:
     if axis is None:
         return np.concatenate([np.reshape(p, -1) for p in parts], dtype=dtype, casting=casting)
     turned = [np.moveaxis(part, axis, 0) for part in parts]
-    return np.moveaxis(np.concatenate(turned, dtype=dtype, casting=casting), 0, axis).copy()
+    joined = np.moveaxis(np.concatenate(turned, dtype=dtype, casting=casting), 0, axis)
+    if not isinstance(parts, np.ndarray):
+        return joined.copy()
+    result = np.empty_like(parts[0], joined.dtype, shape=joined.shape)
+    result[...] = joined
+    return result

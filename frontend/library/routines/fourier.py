@@ -50,7 +50,7 @@ def _stockham(columns: Any) -> Any:
             c, d = x[:, 2] * looked_up(roots, 2 * k), x[:, 3] * looked_up(roots, 3 * k)
             turned = join((b - d).imag, (d - b).real)
             parts = [(a + c) + (b + d), (a - c) + turned, (a + c) - (b + d), (a - c) - turned]
-            line = np.stack(parts).reshape(-1)
+            line = np.array(parts).reshape(-1)
         else:
             r = np.arange(radix)
             twisted = x * looked_up(roots, k * r)[:, :, None]
@@ -111,27 +111,33 @@ def _along_first(a: Any, norm: Any, inverse: bool) -> Any:
     return join(result.real * scale, result.imag * (-scale if inverse else scale))
 
 
-def _restored(result: Any, axis: Any) -> Any:
-    return np.moveaxis(result, 0, axis).copy()
+def _restored(result: Any, a: Any, axis: Any, out: Any) -> Any:
+    values = np.moveaxis(result, 0, axis)
+    if out is None:
+        out = np.empty_like(a, values.dtype, shape=values.shape)
+    elif out.ndim != values.ndim or out.shape[axis] != len(result):
+        raise ValueError("output array has wrong shape.")
+    np.copyto(out, values)
+    return out
 
 
-def _complex(a: Any, n: Any, axis: Any, norm: Any, inverse: bool) -> Any:
+def _complex(a: Any, n: Any, axis: Any, norm: Any, inverse: bool, out: Any) -> Any:
     length = _length(n, np.shape(a)[axis])
-    return _restored(_along_first(_first_axis(a, axis, length), norm, inverse), axis)
+    return _restored(_along_first(_first_axis(a, axis, length), norm, inverse), a, axis, out)
 
 
 @routine(np.fft.fft)
-def fft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
-    return _complex(a, n, axis, norm, False)
+def fft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
+    return _complex(a, n, axis, norm, False, out)
 
 
 @routine(np.fft.ifft)
-def ifft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
-    return _complex(a, n, axis, norm, True)
+def ifft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
+    return _complex(a, n, axis, norm, True, out)
 
 
 @routine(np.fft.rfft)
-def rfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+def rfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
     if np.iscomplexobj(a):
         raise TypeError("rfft needs real numbers")
     length = _length(n, np.shape(a)[axis])
@@ -139,11 +145,11 @@ def rfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
     half.imag[0] = 0
     if length % 2 == 0:
         half.imag[-1] = 0
-    return _restored(half, axis)
+    return _restored(half, a, axis, out)
 
 
 @routine(np.fft.irfft)
-def irfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+def irfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
     length = _length(n, 2 * (np.shape(a)[axis] - 1))
     whole = _first_axis(a, axis, length)
     whole[length // 2 + 1 :] = whole[1 : (length + 1) // 2][::-1].conj()
@@ -151,7 +157,21 @@ def irfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
     if length % 2 == 0:
         whole.imag[length // 2] = 0
     result = _along_first(whole, norm, True).real
-    return _restored(result.astype(np.result_type(np.real(a), 1.0)), axis)
+    return _restored(result.astype(np.result_type(np.real(a), 1.0)), a, axis, out)
+
+
+def _swapped(norm: Any) -> Any:
+    return {None: "forward", "backward": "forward", "forward": "backward"}.get(norm, norm)
+
+
+@routine(np.fft.hfft)
+def hfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+    return irfft(np.conjugate(a), n, axis, _swapped(norm))
+
+
+@routine(np.fft.ihfft)
+def ihfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+    return np.conjugate(rfft(a, n, axis, _swapped(norm)))
 
 
 def _plan(a: Any, s: Any, axes: Any) -> list[tuple[Any, int]]:
@@ -166,52 +186,52 @@ def _plan(a: Any, s: Any, axes: Any) -> list[tuple[Any, int]]:
     return [(np.shape(a)[k] if n == -1 else n, k) for n, k in zip(s, numbers, strict=True)]
 
 
-def _each(a: Any, plan: list[tuple[Any, int]], norm: Any, inverse: bool) -> Any:
+def _each(a: Any, plan: list[tuple[Any, int]], norm: Any, inverse: bool, out: Any) -> Any:
     for n, axis in plan[::-1]:
-        a = _complex(a, n, axis, norm, inverse)
+        a = _complex(a, n, axis, norm, inverse, out)
     return a
 
 
 @routine(np.fft.fftn)
-def fftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
-    return _each(a, _plan(a, s, axes), norm, False)
+def fftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any = None) -> Any:
+    return _each(a, _plan(a, s, axes), norm, False, out)
 
 
 @routine(np.fft.ifftn)
-def ifftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
-    return _each(a, _plan(a, s, axes), norm, True)
+def ifftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any = None) -> Any:
+    return _each(a, _plan(a, s, axes), norm, True, out)
 
 
 @routine(np.fft.rfftn)
-def rfftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
+def rfftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any = None) -> Any:
     *others, last = _plan(a, s, axes)
-    return _each(rfft(a, *last, norm), others, norm, False)
+    return _each(rfft(a, *last, norm, out), others, norm, False, out)
 
 
 @routine(np.fft.irfftn)
-def irfftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
+def irfftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any = None) -> Any:
     *others, last = _plan(a, s, axes)
-    return irfft(_each(a, others, norm, True), *last, norm)
+    return irfft(_each(a, others, norm, True, None), *last, norm, out)
 
 
 @routine(np.fft.fft2)
-def fft2(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None) -> Any:
-    return fftn(a, s, axes, norm)
+def fft2(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: Any = None) -> Any:
+    return fftn(a, s, axes, norm, out)
 
 
 @routine(np.fft.ifft2)
-def ifft2(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None) -> Any:
-    return ifftn(a, s, axes, norm)
+def ifft2(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: Any = None) -> Any:
+    return ifftn(a, s, axes, norm, out)
 
 
 @routine(np.fft.rfft2)
-def rfft2(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None) -> Any:
-    return rfftn(a, s, axes, norm)
+def rfft2(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: Any = None) -> Any:
+    return rfftn(a, s, axes, norm, out)
 
 
 @routine(np.fft.irfft2)
-def irfft2(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None) -> Any:
-    return irfftn(a, s, axes, norm)
+def irfft2(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: Any = None) -> Any:
+    return irfftn(a, s, axes, norm, out)
 
 
 def _bin_width(n: Any, d: Any) -> Any:

@@ -10,7 +10,6 @@ from anyshape.frontend.library.operands import axes_of, one_axis
 from anyshape.frontend.library.registry import routine, unsupported
 from anyshape.frontend.library.shortcuts import primitive
 from anyshape.frontend.values import constant
-from anyshape.runtime.errors import UnsupportedError
 
 
 def _inexact(x: Any) -> Any:
@@ -88,15 +87,34 @@ def trace(
     return np.diagonal(a, offset, axis1, axis2).sum(-1, dtype, out)
 
 
-@routine(np.cross, np.linalg.cross)
-def cross(a: Any, b: Any, *, axis: Any = -1) -> Any:
-    a, b = np.moveaxis(a, axis, 0), np.moveaxis(b, axis, 0)
-    if min(len(a), len(b)) == 2 and max(len(a), len(b)) <= 3:
-        raise UnsupportedError("for vectors of length 2, write a[0] * b[1] - a[1] * b[0]")
-    if len(a) != 3 or len(b) != 3:
-        raise ValueError("a cross product needs vectors of length 3")
-    parts = [a[j] * b[k] - a[k] * b[j] for j, k in ((1, 2), (2, 0), (0, 1))]
-    return np.moveaxis(np.stack(parts, -1), -1, axis)
+@routine(np.cross)
+def cross(
+    a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None
+) -> Any:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = np.moveaxis(a, axisa, 0), np.moveaxis(b, axisb, 0)
+    if len(a) not in (2, 3) or len(b) not in (2, 3):
+        raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
+    if len(a) == 2 and len(b) == 2:
+        return np.array(a[0] * b[1] - a[1] * b[0], order="C")
+    result = np.empty((*np.broadcast_shapes(a.shape[1:], b.shape[1:]), 3), np.result_type(a, b))
+    # A missing component is left out, since 0 times an infinity would be NaN.
+    if len(a) == 2:
+        result[..., 0], result[..., 1] = a[1] * b[2], -(a[0] * b[2])
+    elif len(b) == 2:
+        result[..., 0], result[..., 1] = -(a[2] * b[1]), a[2] * b[0]
+    else:
+        result[..., 0], result[..., 1] = a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2]
+    result[..., 2] = a[0] * b[1] - a[1] * b[0]
+    return np.moveaxis(result, -1, axisc)
+
+
+@routine(np.linalg.cross)
+def cross_in_space(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
+    if np.shape(x1)[axis] != 3 or np.shape(x2)[axis] != 3:
+        raise ValueError("Both input arrays must be (arrays of) 3-dimensional vectors")
+    return cross(x1, x2, axis=axis)
 
 
 @routine(np.ptp)
@@ -209,9 +227,17 @@ def polyval(p: Any, x: Any) -> Any:
 
 @routine(np.logspace, creates=True)
 def logspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0, dtype: Any = None
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: Any = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: Any = 0,
 ) -> Any:
-    return np.asarray(np.power(base, np.linspace(start, stop, num, endpoint)), dtype)
+    if np.ndim(base):
+        unsupported("`np.logspace` with an array of bases", "write base ** np.linspace(...)")
+    return np.asarray(np.power(base, np.linspace(start, stop, num, endpoint, axis=axis)), dtype)
 
 
 def _part_of(part: Any, number: Any) -> Any:

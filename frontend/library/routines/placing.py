@@ -10,7 +10,7 @@ import numpy as np
 
 from anyshape.frontend.library.operands import one_axis
 from anyshape.frontend.library.registry import if_present, routine, unsupported
-from anyshape.frontend.library.routines.arranging import along
+from anyshape.frontend.library.routines.arranging import along, empty_as, laid_out_as
 from anyshape.frontend.library.routines.scans import as_indices, into
 
 
@@ -99,6 +99,17 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
         np.copyto(a, chosen, casting, np.reshape(mask, a.shape).astype(bool))
 
 
+@routine(np.place)
+def place(arr: Any, mask: Any, vals: Any) -> None:
+    if np.size(mask) != arr.size:
+        raise ValueError("place: mask and data must be the same size")
+    places = np.flatnonzero(mask)
+    if len(places) and not np.size(vals):
+        raise ValueError("Cannot insert from an empty array!")
+    casting: Any = "safe" if isinstance(vals, np.ndarray) else "unsafe"
+    flat_put(arr, places, np.asarray(vals).astype(arr.dtype, casting=casting).reshape(-1))
+
+
 @routine(np.compress)
 def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
     if np.ndim(condition) != 1:
@@ -128,7 +139,9 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
 
 
 @routine(np.ravel_multi_index)
-def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise") -> Any:
+def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: Any = "C") -> Any:
+    if order == "F":
+        return ravel_multi_index(multi_index[::-1], dims[::-1], mode)
     total: Any = np.intp(0)
     for index, size in zip(multi_index, tuple(dims), strict=True):
         places = np.asarray(index).astype(np.intp, casting="same_kind")
@@ -150,14 +163,18 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     if not isinstance(obj, slice) and np.asarray(obj).dtype == bool and np.shape(obj) != kept.shape:
         raise ValueError("a boolean `obj` must have the length of the axis")
     kept[list(obj) if isinstance(obj, tuple) else obj] = False
-    return np.compress(kept, a, axis)
+    if isinstance(obj, slice) or (np.size(obj) == 1 and np.asarray(obj).dtype != bool):
+        return laid_out_as(a[along(axis, kept)], a)
+    return a[along(axis, kept)]
 
 
 @routine(np.insert)
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     a, axis = _line_or_axis(arr, axis)
-    if isinstance(obj, slice) or np.asarray(obj).dtype == bool:
-        unsupported("`np.insert` at a slice or a mask", "give the positions as integers")
+    if isinstance(obj, slice):
+        obj = np.arange(a.shape[axis])[obj]
+    elif np.asarray(obj).dtype == bool:
+        unsupported("`np.insert` at a mask", "give the positions, from np.flatnonzero")
     length, places = a.shape[axis], as_indices(obj)
     if places.ndim > 1:
         raise ValueError("the positions must be one dimensional or scalar")
@@ -170,7 +187,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
         places = places[0] + np.arange(added.shape[axis])
     else:
         places[np.argsort(places)] += np.arange(len(places))
-    result = np.empty((*a.shape[:axis], length + len(places), *a.shape[axis + 1 :]), a.dtype)
+    result = empty_as(a, (*a.shape[:axis], length + len(places), *a.shape[axis + 1 :]))
     is_old = np.ones(result.shape[axis], bool)
     is_old[places] = False
     result[along(axis, places)] = added

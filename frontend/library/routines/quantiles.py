@@ -6,11 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.library.registry import routine, unsupported
+from anyshape.frontend.library.registry import routine
 from anyshape.frontend.library.routines.scans import into
 from anyshape.frontend.library.routines.sorting import merged_last, with_axes_kept
 
 _METHODS = ("linear", "lower", "higher", "midpoint", "nearest")
+# Hyndman and Fan's other definitions. The continuous ones have their two plotting positions.
+_STEPWISE = ("inverted_cdf", "closest_observation")
+_CONTINUOUS = {
+    "averaged_inverted_cdf": (0, 1),
+    "interpolated_inverted_cdf": (0, 1),
+    "hazen": (0.5, 0.5),
+    "weibull": (0, 0),
+    "median_unbiased": (1 / 3, 1 / 3),
+    "normal_unbiased": (3 / 8, 3 / 8),
+}
 
 
 def _counts(lines: Any, skips_nan: bool) -> Any:
@@ -48,12 +58,16 @@ def _median(a: Any, axis: Any, keepdims: Any, skips_nan: bool) -> Any:
 
 
 @routine(np.median)
-def median(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+def median(
+    a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False
+) -> Any:
     return into(out, _median(a, axis, keepdims, False))
 
 
 @routine(np.nanmedian)
-def nanmedian(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+def nanmedian(
+    a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False
+) -> Any:
     return into(out, _median(a, axis, keepdims, True))
 
 
@@ -63,9 +77,26 @@ def _between(low: Any, high: Any, share: Any) -> Any:
     return np.where(share < 0.5, low + gap * share, high - gap * (1 - share))
 
 
+def _places(last: Any, shares: Any, method: str) -> Any:
+    """Where each quantile lies among the sorted elements."""
+    if method in _METHODS:
+        return last * shares
+    reach = (last + 1) * shares
+    if method == "inverted_cdf":
+        places = np.ceil(reach - 1)
+    elif method == "closest_observation":
+        places = np.rint(reach) - 1
+    elif method == "averaged_inverted_cdf":
+        places = np.where(reach % 1 == 0, reach - 0.5, np.floor(reach))
+    else:
+        alpha, beta = _CONTINUOUS[method]
+        places = reach + (alpha + shares * (1 - alpha - beta)) - 1
+    return np.clip(places, 0, last)
+
+
 def _quantile(a: Any, q: Any, axis: Any, method: Any, keepdims: Any, skips_nan: bool) -> Any:
-    if method not in _METHODS:
-        unsupported(f"the method {method!r} for quantiles", f"use one of {', '.join(_METHODS)}")
+    if method not in (*_METHODS, *_STEPWISE, *_CONTINUOUS):
+        raise ValueError(f"{method!r} is not a valid method")
     a, shares = np.asarray(a), np.reshape(q, -1)
     if a.dtype.kind == "c":
         raise TypeError("a must be an array of real numbers")
@@ -77,13 +108,15 @@ def _quantile(a: Any, q: Any, axis: Any, method: Any, keepdims: Any, skips_nan: 
     if not lines.shape[-1]:
         raise IndexError("cannot take a quantile of no elements")
     last = np.maximum(_counts(lines, skips_nan) - 1, 0)
-    places = last.astype(shares.dtype if shares.dtype.kind == "f" else np.intp) * shares
+    places = _places(
+        last.astype(shares.dtype if shares.dtype.kind == "f" else np.intp), shares, method
+    )
     rounding = {"higher": np.ceil, "nearest": np.rint}.get(method, np.floor)
     ranks = np.minimum(rounding(places).astype(np.intp), last)
     result, above = _ranked(lines, ranks, np.minimum(ranks + 1, last))
-    if method == "midpoint" or (method == "linear" and shares.dtype.kind == "f"):
+    if method == "midpoint" or (method in ("linear", *_CONTINUOUS) and places.dtype.kind == "f"):
         share = places - ranks.astype(places.dtype)
-        share = share if method == "linear" else np.where(share > 0, 0.5, share * 0.0)
+        share = np.where(share > 0, 0.5, share * 0.0) if method == "midpoint" else share
         if type(q) in (int, float) and a.dtype.kind == "f":
             share = share.astype(a.dtype)
         result = _between(result, above, share)
@@ -99,7 +132,7 @@ def _register(function: Any, whole: int, skips_nan: bool) -> None:
         q: Any,
         axis: Any = None,
         out: Any = None,
-        *,
+        overwrite_input: Any = False,
         method: Any = "linear",
         keepdims: Any = False,
     ) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend.library.operands import axes_of, one_axis
-from anyshape.frontend.library.registry import routine
+from anyshape.frontend.library.registry import routine, unsupported
 
 
 def _slope(f: Any, spacing: Any, edge_order: Any, out: Any) -> None:
@@ -88,6 +88,20 @@ def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
     for k in range(1, result.shape[1]):
         powers[:, k] = powers[:, k - 1] * x
     return result
+
+
+@routine(np.polynomial.polynomial.polyval)
+def polyval_from_lowest(x: Any, c: Any) -> Any:
+    coefficients = np.atleast_1d(c)
+    if coefficients.ndim > 1:
+        unsupported("`polyval` of several polynomials at once", "call it for each")
+    if not len(coefficients):
+        raise IndexError("a polynomial needs a coefficient")
+    x, coefficients = np.asarray(x) if np.ndim(x) else x, coefficients + 0.0
+    total = coefficients[-1] + x * 0
+    for coefficient in coefficients[-2::-1]:
+        total = coefficient + total * x
+    return total
 
 
 @routine(np.polyder)

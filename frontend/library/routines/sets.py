@@ -70,7 +70,14 @@ def unique_all(x: Any) -> Any:
 
 
 @routine(np.isin)
-def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False) -> Any:
+def isin(
+    element: Any,
+    test_elements: Any,
+    assume_unique: Any = False,
+    invert: Any = False,
+    *,
+    kind: Any = None,
+) -> Any:
     element, table = np.asarray(element), np.sort(test_elements, axis=None)
     if not len(table):
         return np.full(element.shape, bool(invert))
@@ -84,9 +91,25 @@ def union1d(ar1: Any, ar2: Any) -> Any:
 
 
 @routine(np.intersect1d)
-def intersect1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
+def intersect1d(ar1: Any, ar2: Any, assume_unique: Any = False, return_indices: Any = False) -> Any:
     values = unique(ar1)
-    return values[isin(values, ar2)].astype(np.result_type(values, np.asarray(ar2)))
+    common = values[isin(values, ar2)].astype(np.result_type(values, np.asarray(ar2)))
+    if not return_indices:
+        return common
+    return common, _first_places(ar1, common), _first_places(ar2, common)
+
+
+def _first_places(values: Any, wanted: Any) -> Any:
+    distinct, places = unique(values, return_index=True)
+    return places[np.searchsorted(distinct, wanted)]
+
+
+@routine(np.setxor1d)
+def setxor1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
+    values, counts = unique(
+        np.append(unique(ar1), unique(ar2)), False, False, True, equal_nan=False
+    )
+    return values[counts == 1]
 
 
 @routine(np.setdiff1d)

@@ -25,8 +25,8 @@ def _real(x: Any) -> Any:
 
 
 @foreign("scipy.special")
-def erf(x: Any, /) -> Any:
-    return primitive("erf", _real(x))
+def erf(x: Any, /, out: Any = None) -> Any:
+    return np.positive(primitive("erf", _real(x)), out)
 
 
 @foreign("scipy.special")
@@ -41,8 +41,8 @@ def ndtr(x: Any, /) -> Any:
 
 
 @foreign("scipy.special")
-def expit(x: Any, /) -> Any:
-    return 1 / (1 + np.exp(-_real(x)))
+def expit(x: Any, /, out: Any = None) -> Any:
+    return np.divide(1, 1 + np.exp(-_real(x)), out)
 
 
 @foreign("scipy.special")
@@ -64,7 +64,9 @@ def _top(a: Any, axis: Any) -> Any:
 
 
 @foreign("scipy.special")
-def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -> Any:
+def logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: Any = False
+) -> Any:
     a = np.atleast_1d(a)
     dtype = np.result_type(a, 1.0) if b is None else np.result_type(a, b, 1.0)
     if dtype.kind == "c":
@@ -77,9 +79,19 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) ->
     # The greatest terms stay apart, so that rounding does not lose the others.
     lead = np.where(a == top, terms, 0).sum(axis, keepdims=True)
     rest = np.where(a == top, 0, terms).sum(axis, keepdims=True)
-    result = np.log1p((lead - 1) + rest) if b is None else np.log(lead + rest)
-    result = result + top
-    return result if keepdims else result.squeeze(axis)[()]
+    total = np.abs(lead + rest) if return_sign else lead + rest
+    result = (np.log1p((lead - 1) + rest) if b is None else np.log(total)) + top
+    parts = [
+        each if keepdims else each.squeeze(axis)[()] for each in (result, np.sign(lead + rest))
+    ]
+    return tuple(parts) if return_sign else parts[0]
+
+
+@foreign("scipy.special")
+def xlogy(x: Any, y: Any, /) -> Any:
+    dtype = np.result_type(_real(x), _real(y))
+    x, y = np.asarray(x, dtype), np.asarray(y, dtype)
+    return np.where((x == 0) & ~np.isnan(y), 0, x * np.log(y))[()]
 
 
 @foreign("scipy.special")

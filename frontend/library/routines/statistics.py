@@ -12,6 +12,34 @@ from anyshape.frontend.library.routines.scans import into
 from anyshape.frontend.library.shortcuts import looked_up
 from anyshape.runtime.errors import UnsupportedError
 
+_ESTIMATORS = ("auto", "fd", "rice", "scott", "sqrt", "sturges")
+
+
+def _estimated_width(a: Any, estimator: str) -> Any:
+    spread = a.max() - a.min() if a.dtype.kind == "f" else float(int(a.max()) - int(a.min()))
+    if estimator == "auto":
+        robust = max(_estimated_width(a, "fd"), _estimated_width(a, "sqrt") / 2)
+        return min(robust, _estimated_width(a, "sturges"))
+    if estimator == "fd":
+        upper, lower = np.percentile(a, [75, 25])
+        return 2.0 * (upper - lower) * a.size ** (-1.0 / 3.0)
+    if estimator == "scott":
+        return (24.0 * np.pi**0.5 / a.size) ** (1.0 / 3.0) * np.std(a)
+    if estimator == "rice":
+        return spread / (2.0 * a.size ** (1.0 / 3))
+    return spread / (np.sqrt(a.size) if estimator == "sqrt" else np.log2(a.size) + 1.0)
+
+
+def _estimated_count(a: Any, estimator: str, limits: Any) -> int:
+    if estimator not in _ESTIMATORS:
+        unsupported(f"the estimator {estimator!r}", f"use one of {', '.join(_ESTIMATORS)}")
+    low, high = _even_edges(a, 1, limits)
+    a = a if limits is None else a[(a >= low) & (a <= high)]
+    width = _estimated_width(a, estimator) if a.size else 0.0
+    if not width:
+        return 1
+    return int(np.ceil((high - low) / (max(width, 1.0) if a.dtype.kind in "iu" else width)))
+
 
 def _even_edges(a: Any, bins: Any, limits: Any) -> Any:
     if operator.index(bins) < 1:
@@ -29,7 +57,7 @@ def _even_edges(a: Any, bins: Any, limits: Any) -> Any:
 
 def _edges(a: Any, bins: Any, limits: Any) -> Any:
     if isinstance(bins, str):
-        unsupported(f"the estimator {bins!r} for the number of bins", "give a number or the edges")
+        bins = _estimated_count(a, bins, limits)
     if np.ndim(bins) > 1:
         raise ValueError("`bins` must be 1d, when an array")
     edges = np.asarray(bins) if np.ndim(bins) else _even_edges(a, bins, limits)
@@ -79,6 +107,8 @@ def histogram(
 ) -> Any:
     if weights is not None and np.shape(weights) != np.shape(a):
         raise ValueError("weights should have the same shape as a.")
+    if weights is not None and isinstance(bins, str):
+        raise TypeError("the number of bins cannot be estimated for weighted data")
     values, weights = _numbers(a), None if weights is None else np.asarray(weights)
     edges = _edges(values, bins, range)
     slots = _slots(values, edges, not np.ndim(bins))
@@ -95,6 +125,8 @@ def histogram2d(
     is_pair = isinstance(bins, (tuple, list)) and len(bins) == 2
     if isinstance(bins, np.ndarray) and bins.ndim and len(bins) == 2:
         raise UnsupportedError("give the bins of two axes as a list or a tuple, not as an array")
+    if any(isinstance(each, str) for each in (bins if is_pair else [bins])):
+        raise TypeError("`bins` must be integers or arrays")
     points, edges = np.stack([x, y]), []
     for k in (0, 1):
         limits = None if range is None else range[k]
@@ -221,12 +253,14 @@ def _register_spread(function: Any, plain: Any) -> None:
         keepdims: Any = False,
         *,
         where: Any = True,
+        mean: Any = None,
+        correction: Any = None,
     ) -> Any:
-        a = np.asarray(a)
+        a, ddof = np.asarray(a), ddof if correction is None else correction
         if a.dtype.kind not in "fc":
-            return plain(a, axis, dtype, out, ddof, keepdims, where=where)
+            return plain(a, axis, dtype, out, ddof, keepdims, where=where, mean=mean)
         present = ~np.isnan(a) & where
-        result = plain(a, axis, dtype, None, ddof, keepdims, where=present)
+        result = plain(a, axis, dtype, None, ddof, keepdims, where=present, mean=mean)
         return into(out, np.where(present.sum(axis, keepdims=keepdims) > ddof, result, np.nan)[()])
 
 

@@ -1,0 +1,164 @@
+"""The functions of `itertools`, over sequences whose lengths are known only at run time."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from anyshape.dialect import dims
+from anyshape.dialect.dims import Size
+from anyshape.frontend import numbers
+from anyshape.frontend.emitter import current
+from anyshape.frontend.flow.joins import branch
+from anyshape.frontend.library import operands
+from anyshape.frontend.python import calls, objects
+from anyshape.frontend.python.handlers import NATIVE, handles
+from anyshape.frontend.python.iterables import as_indexed, is_walkable
+from anyshape.frontend.python.iteration import Cycle, Generator, Range, Walk, fold, items, iterate
+from anyshape.frontend.python.scopes import usable
+from anyshape.frontend.values import UNBOUND, Indexed, constant, integer
+
+Consumer = Callable[[Any], None]
+
+
+def _is_sequence(value: Any) -> bool:
+    """Whether it can be walked any number of times."""
+    return is_walkable(value) and not isinstance(value, Walk)
+
+
+@handles(itertools.pairwise)
+def _pairwise(iterable: Any, /) -> Any:
+    if not is_walkable(iterable):
+        return NATIVE
+    walk = as_indexed(iterable)
+    count = dims.maximum(walk.length - 1, 0)
+    return Walk(count, lambda i: (walk.item(i), walk.item(i + 1)), itertools.pairwise)
+
+
+@handles(itertools.product, always=True)
+def _product(*iterables: Any, repeat: Any = 1) -> Any:
+    if not iterables or not all(map(_is_sequence, iterables)):
+        return NATIVE
+    factors = tuple(map(_collected, iterables)) * constant(repeat, "`repeat`")
+
+    def push(visit: Consumer, chosen: tuple[Any, ...] = ()) -> None:
+        if len(chosen) == len(factors):
+            visit(chosen)
+        else:
+            iterate(factors[len(chosen)], lambda item, _: push(visit, (*chosen, item)))
+
+    return Generator(push, lambda: itertools.product(*map(items, factors)))
+
+
+def _collected(sequence: Any) -> Any:
+    """Python takes the items at the start, so a later write to a line of numbers does not show."""
+    if isinstance(sequence, (range, Range)) or getattr(sequence, "ndim", 1) != 1:
+        return sequence
+    return calls.call(np.copy if hasattr(sequence, "ndim") else list, (sequence,), {})
+
+
+@handles(np.ndindex, always=True)
+def _ndindex(*shape: Any) -> Any:
+    sizes = operands.sizes(shape[0] if len(shape) == 1 else shape)
+    allowed = dims.all_of(*(dims.le(0, size) for size in sizes))
+    current().require(allowed, ValueError, "negative dimensions are not allowed")
+    return _product(*(calls.call(range, (integer(n),), {}) for n in sizes)) if sizes else NATIVE
+
+
+def _register_choices(function: Any, gap: int) -> None:
+    @handles(function)
+    def choices(iterable: Any, r: Any) -> Any:
+        if not _is_sequence(iterable) or constant(r, "`r`") < 0:
+            return NATIVE
+        pool = as_indexed(_collected(iterable))
+
+        def push(visit: Consumer, first: Size = 0, chosen: tuple[Any, ...] = ()) -> None:
+            def choose(number: Any, _: Any) -> None:
+                place = numbers.size_of(number)
+                push(visit, place + gap, (*chosen, pool.item(place)))
+
+            if len(chosen) == r:
+                visit(chosen)
+            else:
+                iterate(Range(integer(first), integer(pool.length), 1), choose)
+
+        return Generator(push, lambda: function(items(pool), r))
+
+
+_register_choices(itertools.combinations, 1)
+_register_choices(itertools.combinations_with_replacement, 0)
+
+
+@handles(itertools.chain)
+def _chain(*iterables: Any) -> Generator:
+    def push(visit: Consumer) -> None:
+        for each in iterables:
+            iterate(each, lambda item, _: visit(item))
+
+    return Generator(push, lambda: itertools.chain.from_iterable(map(items, iterables)))
+
+
+@handles(itertools.accumulate)
+def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Generator:
+    def combined(total: Any, item: Any) -> Any:
+        return objects.add(total, item) if func is None else calls.call(func, (total, item), {})
+
+    def push(visit: Consumer) -> None:
+        def step(total: Any, item: Any) -> Any:
+            is_first = objects.identical(total, UNBOUND)
+            total = branch(is_first, lambda: item, lambda: combined(usable(total), item))
+            visit(total)
+            return total
+
+        if initial is not None:
+            visit(initial)
+        fold(iterable, step, UNBOUND if initial is None else initial)
+
+    return Generator(push, lambda: itertools.accumulate(items(iterable), combined, initial=initial))
+
+
+@handles(itertools.islice)
+def _islice(iterable: Any, /, *bounds: Any) -> Any:
+    if not _is_sequence(iterable):
+        return NATIVE
+    part, walk = slice(*bounds), as_indexed(iterable)
+    start, stop, step = (
+        default if given is None else numbers.size_of(given)
+        for given, default in ((part.start, 0), (part.stop, walk.length), (part.step, 1))
+    )
+    allowed = dims.all_of(dims.le(0, start), dims.le(0, stop), dims.lt(0, step))
+    current().require(allowed, ValueError, "islice() takes indices from 0, and a positive step")
+    places = Range(integer(start), integer(dims.minimum(stop, walk.length)), integer(step))
+    return Walk(places.length, lambda i: walk.item(numbers.size_of(places.item(i))), type(iter(())))
+
+
+@handles(itertools.repeat, always=True)
+def _repeat(object: Any, times: Any = None) -> Any:
+    if times is None:
+        return current().heap.adopt(Cycle([object]))
+    if isinstance(times, int):
+        return NATIVE
+    return Walk(dims.maximum(numbers.size_of(times), 0), lambda _: object, itertools.repeat)
+
+
+@handles(itertools.cycle, always=True)
+def _cycle(iterable: Any, /) -> Any:
+    if isinstance(iterable, (tuple, list, range)) and iterable:
+        return current().heap.adopt(Cycle(iterable))
+    return NATIVE
+
+
+@handles(itertools.count)
+def _count(start: Any = 0, step: Any = 1) -> Generator:
+    def push(visit: Consumer) -> None:
+        def advance(number: Any, _: Any) -> Any:
+            visit(number)
+            return objects.add(number, step)
+
+        fold(Indexed(dims.INT_MAX, lambda _: None), advance, start)
+
+    steps = itertools.repeat(step)
+    return Generator(push, lambda: itertools.accumulate(steps, objects.add, initial=start))
