@@ -176,10 +176,11 @@ _op("spare", "-> out:size", "The address of bytes that nothing else uses.",
 _op("poll", "", "Ends the call if it has been cancelled. Cheap enough for every trip.",
     Effect.CONTROL)
 _op("mark", "", "Tells a profile which kernel runs next.", Effect.WRITE, "number:integer")
-_op("simd", "count:size", "Runs for `count` points, `lanes` at a time. With `dense`, it has "
-    "a second, faster body for unit strides.", attributes="lanes:integer dense:integer",
+_op("simd", "count:size", "Runs for `count` points, `lanes` at a time. Unless `dense` is 0, it has "
+    "a faster body of that many lanes for unit strides.", attributes="lanes:integer dense:integer",
     regions="body")
-_op("simd_fold", "identity:scalar count:size -> out:scalar", "A `simd` that combines its yields.",
+_op("simd_fold", "identity:scalar count:size -> out:scalar",
+    "A `simd` that combines its yields. Those of a sum may be narrower than the result.",
     attributes="lanes:integer dense:integer", regions="body combine")
 _op("arrange", "nest:size* -> out:size*", "An equivalent nest that is faster to walk.",
     attributes="rank:integer addresses:integer flags:integer")

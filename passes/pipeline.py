@@ -14,6 +14,7 @@ from anyshape.dialect.context import using_mlir
 from anyshape.dialect.verify import parse, verify
 from anyshape.passes import report, toolchain
 from anyshape.passes.cpu.lower import lower_to_llvm
+from anyshape.passes.cpu.packing import pack_operands
 from anyshape.passes.cpu.threads import thread_kernels
 from anyshape.passes.cpu.vectorize import vectorize
 from anyshape.passes.graph.counting import count_loops
@@ -93,6 +94,7 @@ PIPELINE = (
     Pass("exit-early", _plain(exit_early, simplify)),
     Pass("dedup-regions", _plain(dedup_regions), optional=True),
     _for_gpu("keep-on-device"),
+    Pass("pack-operands", _plain(pack_operands), optional=True, only_for="cpu"),
     Pass("place-buffers", _plain(place_buffers)),
     Pass("thread-kernels", _thread_kernels, only_for="cpu"),
     _for_gpu("map-grids"),

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from mlir import ir
 
-from anyshape.dialect.access import Op, Value, blocks_of, body, ops_of, walk
+from anyshape.dialect.access import Op, Value, blocks_of, body, made_by, ops_of, walk, yielded
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import DType, Form, type_of
-from anyshape.passes.kernels.anatomy import INNER_LOOPS, instructions
+from anyshape.passes.kernels.anatomy import INNER_LOOPS, instructions, is_widened
 
 ACCESSES = ("ash.load", "ash.store", "ash.load_if", "ash.store_if")
+
+LONG_LOOP = 256  # from here on, adding up its lanes is a small part of an inner loop
+WIDE_ROW = 16  # points that are enough for the lanes to go across
 
 _CYCLE = 16  # the runtime counts in sixteenths
 _MOST = 2**30
@@ -23,28 +28,38 @@ def _part_size(dtype: DType) -> int:
     return int(dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize)
 
 
-def lanes_for(loop: Op, vector_bits: int) -> int:
-    """Enough for the narrowest numbers to fill a register, unless the widest would take many."""
+class Width(NamedTuple):
+    """How many lanes a loop takes at a time: `most` at unit strides, and `least` otherwise."""
+
+    least: int
+    most: int
+
+
+def width_of(loop: Op, vector_bits: int) -> Width:
+    """The narrowest numbers fill a register at least, unless the widest would then take many."""
     ops = walk(loop)
+    widenings = {made_by(yielded(body(op)), "ash.cast") for op in ops if is_widened(op)}
     kinds = [type_of(op.operands[0]) for op in ops if op.name in ACCESSES]
     sizes = {_part_size(kind.dtype) for kind in kinds if kind.dtype.kind != "b"}
     for op in ops:
-        kind = type_of(op.result) if op.name in ELEMENTWISE else None
+        kind = type_of(op.result) if op.name in ELEMENTWISE and op not in widenings else None
         if kind is not None and kind.form is Form.SCALAR and kind.dtype.kind != "b":
             size = _part_size(kind.dtype)
             sizes.add(max(size, 4) if kind.dtype.kind == "f" else size)  # f16 computes as f32
     register = vector_bits // 8
-    most = _MOST_REGISTERS_PER_VALUE * register // max(sizes, default=1)
-    lanes = register // min(sizes, default=1)
-    # A chain from trip to trip waits on itself, so two chains take no longer than one.
+    limit = min(_MOST_REGISTERS_PER_VALUE * register // max(sizes, default=1), 64)
+    least = min(register // min(sizes, default=1), limit)
+    # Each instruction waits on the last, so several chains side by side take little longer.
     work = sum(map(instructions, ops))
-    repeats = any(op.name in ("scf.for", "scf.while") for op in ops)
-    if (repeats and work < 8 * _SHORT_CHAIN) or (loop.name == "ash.fold" and work < _SHORT_CHAIN):
-        lanes *= 2
-    # Lanes that go down the columns of a matrix should take several cache lines of each row.
-    if any(op.name in INNER_LOOPS for op in ops[1:]) and work < _SHORT_CHAIN:
-        lanes = most
-    return min(lanes, most, 64)
+    if any(op.name in ("scf.for", "scf.while") for op in ops):
+        chains = 2 if work < 8 * _SHORT_CHAIN else 1
+    elif any(op.name in INNER_LOOPS for op in ops[1:]) or (
+        loop.name == "ash.fold" and work < _SHORT_CHAIN
+    ):
+        chains = 4
+    else:
+        chains = 2
+    return Width(least, min(least * chains, limit))
 
 
 def is_worth_two_bodies(loop: Op) -> bool:

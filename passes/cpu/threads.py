@@ -29,11 +29,22 @@ from anyshape.dialect.types import is_ref, type_of
 from anyshape.passes.cpu import costs
 from anyshape.passes.cpu.costs import ACCESSES
 from anyshape.passes.cpu.nests import Nest, address_of
-from anyshape.passes.kernels.anatomy import INNER_LOOPS, KERNELS, TIMED, inner_loops, mark
+from anyshape.passes.cpu.runs import copy_in_runs, test_of
+from anyshape.passes.kernels.anatomy import (
+    INNER_LOOPS,
+    KERNELS,
+    TIMED,
+    inner_loops,
+    is_widened,
+    leaf_loops,
+    mark,
+)
 from anyshape.passes.structure import LOOPS
 from anyshape.runtime.targets import Target
 
-_RUN = 256  # trips
+_TINY_LOOP = 4
+_SHORT_LOOP = 16  # below this, adding up the lanes costs more than gathering them
+_SUBTOTAL = 64  # terms
 
 # Builds the work at one index, and gives its value if it is part of a fold.
 Work = Callable[[Value], Value | None]
@@ -68,39 +79,6 @@ def add_poll(loop: Op) -> None:
     Builder(ir.InsertionPoint.at_block_begin(blocks_of(loop)[-1]), loop.location).op("ash.poll")
 
 
-def _test_of(loop: Op) -> Op:
-    """The op whose second operand ends a loop inside a kernel, from `fuse` or `exit-early`."""
-    if loop.name == "scf.for":
-        return loop
-    return next(op for op in ops_of(body(loop)) if op.name == "ash.less")
-
-
-def _copy_in_runs(builder: Builder, loop: Op, mapping: dict[Value, Value]) -> list[Value]:
-    """Polls between runs of trips, since a call among them would cost them their registers."""
-    stop = mapping.get(_test_of(loop).operands[1], _test_of(loop).operands[1])
-    operands = [mapping.get(value, value) for value in loop.operands]
-
-    def run(start: Value, state: list[Value]) -> list[Value]:
-        builder.op("ash.poll")
-        left = builder.apply("subtract", stop, start)
-        end = builder.apply("add", start, builder.apply("minimum", left, builder.size(_RUN)))
-        copy = builder.clone(loop, mapping)
-        _test_of(copy).operands[1] = end
-        copy.operands[0] = start
-        for index, value in enumerate(state, len(operands) - len(state)):
-            copy.operands[index] = value
-        return list(copy.results)
-
-    if loop.name == "scf.for":
-        return builder.count([operands[0], stop, builder.size(_RUN)], operands[3:], run)
-
-    def again(state: list[Value]) -> tuple[Value, list[Value]]:
-        number, active, *_ = following = run(state[0], state)
-        return builder.apply("bitwise_and", builder.apply("less", number, stop), active), following
-
-    return builder.repeat(operands, again)
-
-
 def check_as_branch(check: Op) -> None:
     builder = Builder.before(check)
 
@@ -130,6 +108,12 @@ def _access(builder: Builder, op: Op, address: Value, mapping: dict[Value, Value
     ]
 
 
+def _narrowed(term: Value | None) -> Value:
+    """What a widened sum yields, before its cast."""
+    assert term is not None
+    return term.owner.operands[0]
+
+
 class _Kernel:
     def __init__(self, op: Op, target: Target) -> None:
         self._op, self._bits = op, target.vector_bits
@@ -143,13 +127,13 @@ class _Kernel:
 
     def launch(self) -> list[Value]:
         host, ops = self._builder, walk(self._op)
-        lanes = 1 if self._ordered else costs.lanes_for(self._op, self._bits)
+        lanes = 1 if self._ordered else costs.width_of(self._op, self._bits).most
         loops = (op for op in ops if op.name in LOOPS)
         trips = {
-            op: host.apply("subtract", _test_of(op).operands[1], op.operands[0]) for op in loops
+            op: host.apply("subtract", test_of(op).operands[1], op.operands[0]) for op in loops
         }
         cost = costs.cost_of_point(host, body(self._op), lanes, trips)
-        leaves = [op for op in ops[1:] if op.name in INNER_LOOPS and not inner_loops(op)]
+        leaves = leaf_loops(self._op)
         if self._ordered or not leaves:
             return self._launch(cost, lanes, across=not self._ordered)
         across, along = (partial(self._launch, cost, *how) for how in ((lanes, True), (1, False)))
@@ -160,22 +144,30 @@ class _Kernel:
 
     def _prefers_across(self, leaf: Op) -> Value | bool:
         host, nest = self._builder, self._nest
-        length, index = leaf.operands[-1], body(leaf).arguments[-1]
-        enough = max(costs.lanes_for(leaf, self._bits) // 4, 4)
-        if isinstance(fixed := known(length), int) and fixed <= enough:
+        length, index, row = leaf.operands[-1], body(leaf).arguments[-1], nest.row_length
+        if isinstance(fixed := known(length), int) and fixed <= _TINY_LOOP:
             return True
-        short = host.apply("less_equal", length, host.size(enough))
-        prefers = host.apply("bitwise_and", short, host.apply("less", length, nest.row_length))
-        for access in ops_of(body(leaf)):
-            address = nest.addresses.get(access)
-            if address is not None and address.operand is not None and index in address.steps:
-                item = host.size(type_of(access.operands[0]).dtype.itemsize)
-                gapped = host.apply("not_equal", address.steps[index], item)
-                dense = host.apply("equal", nest.step_in_row(address.operand), item)
-                wide = host.apply("less", host.size(1), nest.row_length)
-                turned = host.apply("bitwise_and", host.apply("bitwise_and", gapped, dense), wide)
-                return host.apply("bitwise_or", prefers, turned)
-        return prefers
+        both, either = (partial(host.apply, name) for name in ("bitwise_and", "bitwise_or"))
+
+        def below(a: Value | int, b: Value | int) -> Value:
+            return host.apply("less", host.size(a), host.size(b))
+
+        def is_gapped(access: Op, step: Value) -> Value:
+            sizes = map(host.size, (0, type_of(access.operands[0]).dtype.itemsize))
+            return both(*(host.apply("not_equal", step, size) for size in sizes))
+
+        gaps_along = gaps_across = host.flag(False)
+        for access in filter(nest.addresses.__contains__, ops_of(body(leaf))):
+            address = nest.addresses[access]
+            if index in address.steps:
+                gaps_along = either(gaps_along, is_gapped(access, address.steps[index]))
+            if address.operand is not None:
+                step = nest.step_in_row(address.operand)
+                gaps_across = either(gaps_across, is_gapped(access, step))
+        short = both(below(length, _SHORT_LOOP), below(length, row))
+        roomy = both(below(length, costs.LONG_LOOP), below(costs.WIDE_ROW - 1, row))
+        suits = either(both(gaps_along, below(1, row)), roomy)
+        return either(short, both(suits, host.apply("invert", gaps_across)))
 
     def _launch(self, cost: Value, lanes: int, across: bool) -> list[Value]:
         builder, op, nest = self._builder, self._op, self._nest
@@ -199,6 +191,7 @@ class _Kernel:
     def _block(self, block: list[Value], cell: Value | None) -> Value | None:
         builder, op, (rows, count, *words) = self._builder, self._op, block
         starts, row_steps, steps = words[::3], words[1::3], words[2::3]
+        writes_rows = any(loop.name == "ash.each" for loop in inner_loops(op))
 
         def point(firsts: Sequence[Value], index: Value) -> Value | None:
             self._operands = [
@@ -211,7 +204,7 @@ class _Kernel:
         def line(firsts: Sequence[Value]) -> Value | None:
             work = partial(point, firsts)
             if self._across:
-                return self._simd(op, count, work, dense=not inner_loops(op))
+                return self._simd(op, count, work, dense=not writes_rows)
             return self._sequential(op, count, work)
 
         def row(number: Value) -> Value | None:
@@ -246,7 +239,7 @@ class _Kernel:
                 taken = builder.cast(self._mapped(op.operands[0]), types.I64)
                 self._cursor = builder.apply("add", self._cursor, taken)
             elif op.name in LOOPS:
-                results = _copy_in_runs(builder, op, mapping)
+                results = copy_in_runs(builder, op, mapping)
             elif op.name == "ash.position" and not self._nest.is_used_as_number(op.result):
                 continue
             else:
@@ -273,6 +266,8 @@ class _Kernel:
 
         if innermost and not self._across and not self._ordered:
             return self._simd(loop, size, work, dense=True)
+        if innermost and self._across and is_widened(loop):
+            return self._sum_of_subtotals(loop, size, work)
         return self._sequential(loop, size, work)
 
     def _sequential(self, loop: Op, count: Value, work: Work) -> Value | None:
@@ -290,10 +285,26 @@ class _Kernel:
         self._cursor = final[-1] if cursors else None
         return final[0] if carried else None
 
+    def _sum_of_subtotals(self, loop: Op, count: Value, work: Work) -> Value:
+        """It stays narrow, as NumPy's sum down the columns of a matrix does."""
+        builder, term = self._builder, _narrowed(yielded(body(loop)))
+        zero, step = builder.constant(0, type_of(term).dtype), builder.size(_SUBTOTAL)
+
+        def trip(index: Value, total: list[Value]) -> list[Value]:
+            return [builder.apply("add", *total, _narrowed(work(index)))]
+
+        def run(first: Value, total: list[Value]) -> list[Value]:
+            stop = builder.apply("minimum", builder.apply("add", first, step), count)
+            subtotal = builder.count([first, stop, builder.size(1)], [zero], trip)
+            return [builder.apply("add", *total, *subtotal)]
+
+        [total] = builder.count([builder.size(0), count, step], [zero], run)
+        return builder.cast(total, type_of(loop.result).dtype)
+
     def _simd(self, loop: Op, count: Value, work: Work, dense: bool) -> Value | None:
         builder = self._builder
-        dense = dense and costs.is_worth_two_bodies(loop)
-        settings = {"lanes": costs.lanes_for(loop, self._bits), "dense": dense}
+        least, most = costs.width_of(loop, self._bits)
+        settings = {"lanes": least, "dense": most * (dense and costs.is_worth_two_bodies(loop))}
         if len(loop.results):
             operands = [self._mapped(loop.operands[0]), count]
             simd = builder.op("ash.simd_fold", operands, [loop.result.type], 2, **settings)
@@ -301,7 +312,7 @@ class _Kernel:
         else:
             simd = builder.op("ash.simd", [count], [], 1, **settings)
         with builder.region(simd, 0, [types.SIZE]) as (index,):
-            builder.end(work(index))
+            builder.end(_narrowed(work(index)) if is_widened(loop) else work(index))
         return simd.result if len(loop.results) else None
 
     def _combine(self, fold: Op, a: Value, b: Value) -> Value:

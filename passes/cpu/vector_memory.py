@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from mlir import ir
 
@@ -19,6 +19,18 @@ class Linear(NamedTuple):
 
     first: Value
     step: Value
+
+
+class Scattered(NamedTuple):
+    """In lane k, `first` plus `step * indices[k]` for each term."""
+
+    first: Value
+    terms: list[tuple[Value, Value]]
+
+
+Address: TypeAlias = Linear | Scattered
+
+_MOST_INSERTED = 8  # lanes
 
 
 class Lanes:
@@ -41,10 +53,16 @@ class Lanes:
         ramp = ir.DenseElementsAttr.get([ir.IntegerAttr.get(kind, k) for k in range(count)], wide)
         return self.builder.value("arith.constant", [], wide, value=ramp)
 
-    def spread(self, line: Linear) -> Value:
-        ramp = self.numbers(types.SIZE.mlir, self.count)
-        offsets = self.builder.binary("muli", ramp, self.splat(line.step))
-        return self.builder.binary("addi", self.splat(line.first), offsets)
+    def spread(self, address: Address) -> Value:
+        if isinstance(address, Linear):
+            terms = [(address.step, self.numbers(types.SIZE.mlir, self.count))]
+        else:
+            terms = address.terms
+        total = self.splat(address.first)
+        for step, indices in terms:
+            offsets = self.builder.binary("muli", indices, self.splat(step))
+            total = self.builder.binary("addi", total, offsets)
+        return total
 
     def shuffle(self, a: Value, b: Value, order: Sequence[int]) -> Value:
         kind = self.wide(ir.VectorType(a.type).element_type, len(order))
@@ -56,7 +74,7 @@ class Lanes:
         flags = self.wide(types.FLAG.mlir, count)
         return self.builder.compare("slt", self.numbers(narrow, count), limit, flags)
 
-    def load(self, address: Linear | Value, dtype: DType) -> list[Value]:
+    def load(self, address: Address, dtype: DType) -> list[Value]:
         """Without `active`, a linear address moves by the item size or not at all."""
         builder, element = self.builder, _element(dtype)
         kinds = [self.wide(element)] * len(part_types(dtype))
@@ -77,10 +95,11 @@ class Lanes:
             return self._from_memory(self._one_by_one(address, dtype), dtype)
         dense = builder.compare("eq", address.step, dtype.itemsize)
         other = repeated if self.active is None else strided
+        dense = builder.expect(dense, True) if self.active is None else dense
         parts = builder.branch(dense, kinds, lambda: self._load_dense(address.first, dtype), other)
         return self._from_memory(parts, dtype)
 
-    def store(self, address: Linear | Value, parts: Sequence[Value], dtype: DType) -> None:
+    def store(self, address: Address, parts: Sequence[Value], dtype: DType) -> None:
         """Without `active`, a linear address moves by the item size."""
         builder, stored = self.builder, self._to_memory(parts, dtype)
         if not isinstance(address, Linear) or (
@@ -136,7 +155,7 @@ class Lanes:
         if self.active is None:
             whole = builder.load(address, kind)
         else:
-            operands = [builder.pointer(address), self._dense_mask(parts), self._zeros(kind)]
+            operands = [builder.pointer(address), self._dense_mask(parts), self.zeros(kind)]
             whole = builder.value("llvm.intr.masked.load", operands, kind, alignment=_unaligned())
         if parts == 1:
             return [whole]
@@ -151,30 +170,35 @@ class Lanes:
             builder.store(address, whole)
         else:
             operands = [whole, builder.pointer(address), self._dense_mask(len(parts))]
-            builder.op("llvm.intr.masked.store", operands, alignment=_unaligned())
 
-    def _zeros(self, kind: ir.Type) -> Value:
+            def masked() -> None:
+                builder.op("llvm.intr.masked.store", operands, alignment=_unaligned())
+
+            # On AMD's processors, a masked store takes as long as a dozen plain ones.
+            is_full = builder.compare("eq", self.active, self.count)
+            builder.branch(is_full, [], lambda: builder.store(address, whole), masked)
+
+    def zeros(self, kind: ir.Type) -> Value:
         return self.builder.value("llvm.mlir.zero", [], kind)
 
-    def _pointers(self, address: Linear | Value, dtype: DType) -> tuple[list[Value], Value]:
+    def _pointers(self, address: Address, dtype: DType) -> tuple[list[Value], Value]:
         builder, kind = self.builder, self.wide(parse_type("!llvm.ptr"))
-        places = self._parts(
-            self.spread(address) if isinstance(address, Linear) else address, dtype
-        )
+        places = self._parts(self.spread(address), dtype)
         mask = self.splat(builder.integer(1, types.FLAG.mlir)) if self.mask is None else self.mask
         return [builder.value("llvm.inttoptr", [place], kind) for place in places], mask
 
-    def _gather(self, address: Linear | Value, dtype: DType) -> list[Value]:
+    def _gather(self, address: Address, dtype: DType) -> list[Value]:
         if not self._has_gathers(dtype):
-            return self._one_by_one(address, dtype)
+            inserts = self.count <= _MOST_INSERTED or not isinstance(address, Linear)
+            return (self._inserted if inserts else self._one_by_one)(address, dtype)
         (pointers, mask), kind = self._pointers(address, dtype), self.wide(_element(dtype))
-        name, zeros = "llvm.intr.masked.gather", self._zeros(kind)
+        name, zeros = "llvm.intr.masked.gather", self.zeros(kind)
         return [
             self.builder.value(name, [p, mask, zeros], kind, alignment=_unaligned())
             for p in pointers
         ]
 
-    def _scatter(self, address: Linear | Value, parts: Sequence[Value], dtype: DType) -> None:
+    def _scatter(self, address: Address, parts: Sequence[Value], dtype: DType) -> None:
         builder = self.builder
         if self._has_gathers(dtype):
             pointers, mask = self._pointers(address, dtype)
@@ -194,10 +218,35 @@ class Lanes:
 
         builder.count(self._lane_bounds(), [], trip)
 
-    def _one_by_one(self, address: Linear | Value, dtype: DType) -> list[Value]:
+    def _inserted(self, address: Address, dtype: DType) -> list[Value]:
+        """Faster than AVX2's own gathers. A lane that has no point loads what the first does."""
+        builder, element = self.builder, _element(dtype)
+        parts = [self.zeros(self.wide(element))] * len(part_types(dtype))
+        first = None
+        for lane in map(builder.word, range(self.count)):
+            if isinstance(address, Linear):
+                place = builder.position(*address, lane)
+            else:
+                place = address.first
+                for step, indices in address.terms:
+                    index = builder.value("llvm.extractelement", [indices, lane], types.SIZE)
+                    place = builder.position(place, index, step)
+            if first is None:
+                first = place
+            elif self.active is not None:
+                place = builder.choose(builder.compare("slt", lane, self.active), place, first)
+            parts = [
+                builder.value(
+                    "llvm.insertelement", [part, builder.load(at, element), lane], part.type
+                )
+                for part, at in zip(parts, self._parts(place, dtype), strict=True)
+            ]
+        return parts
+
+    def _one_by_one(self, address: Address, dtype: DType) -> list[Value]:
         """Through the stack: inserting at a run-time lane would go there for every element."""
         builder, kind = self.builder, self.wide(_element(dtype))
-        zeros, size = self._zeros(kind), self.count * _size(dtype)
+        zeros, size = self.zeros(kind), self.count * _size(dtype)
         places = self._locator(address, dtype)
         slots = [self._on_stack(zeros, size) for _ in part_types(dtype)]
 
@@ -222,12 +271,12 @@ class Lanes:
             map(self.builder.word, (0, self.count if self.active is None else self.active, 1))
         )
 
-    def _locator(self, address: Linear | Value, dtype: DType) -> Callable[[Value], list[Value]]:
+    def _locator(self, address: Address, dtype: DType) -> Callable[[Value], list[Value]]:
         """Gives the addresses of a lane's parts."""
         builder = self.builder
         if isinstance(address, Linear):
             return lambda lane: self._parts(builder.position(*address, lane), dtype)
-        table, step = self._on_stack(address, self.count * WORD), builder.word(WORD)
+        table, step = self._on_stack(self.spread(address), self.count * WORD), builder.word(WORD)
         return lambda lane: self._parts(
             builder.load(builder.position(table, lane, step), types.SIZE.mlir), dtype
         )

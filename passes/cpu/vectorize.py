@@ -28,13 +28,14 @@ from anyshape.dialect.access import (
     yielded,
 )
 from anyshape.dialect.types import type_of
-from anyshape.passes.cpu.machine import CONVERSION, Machine, part_types
-from anyshape.passes.cpu.vector_memory import Lanes, Linear
+from anyshape.passes.cpu.machine import CONVERSION, WORD, Machine, part_types
+from anyshape.passes.cpu.vector_memory import Address, Lanes, Linear, Scattered
 from anyshape.passes.structure import LEADING_OPERANDS, STRUCTURED, slots
 from anyshape.runtime.targets import Target
 
 # A long float sum is a tree of subtotals over this many groups, so errors do not pile up.
 _SUBTOTALS = (64 * 64, 64)
+_NARROW_SUBTOTALS = (16,)  # as many terms as NumPy adds in a row; the subtotals are widened
 
 
 def vectorize(module: ir.Module, target: Target) -> None:
@@ -108,20 +109,27 @@ class _Loop:
         self._lanes: int = attribute(op, "lanes")
         self._builder = Machine(ir.InsertionPoint(op), op.location)
         self._builder.on_device = bool(target.gpu)
-        self._identity: list[Value] = []
+        self._is_fold = bool(len(op.results))
+        self._widens = self._is_fold and yielded(body(op)).type != op.result.type
 
     def emit(self) -> list[Value]:
         builder, op = self._builder, self._op
         count, whole = op.operands[-1], builder.word(0)
-        lanes = Lanes(builder, self._target, self._lanes, None)
-        if len(op.results):
-            self._identity = list(map(lanes.splat, builder.split(op.operands[0])))
-        totals = self._identity
-        if attribute(op, "dense"):
-            whole = builder.choose(self._is_dense(), builder.binary("andi", count, -self._lanes), 0)
-            totals = self._sweep(builder.word(0), whole, totals, masked=False)
-        totals = self._sweep(whole, count, totals, masked=True)
+        totals = self._identity(self._lanes)
+        if lanes := attribute(op, "dense"):
+            whole = builder.choose(self._is_dense(), builder.binary("andi", count, -lanes), 0)
+            totals = self._sweep(lanes, builder.word(0), whole, totals, masked=False)
+        totals = self._sweep(self._lanes, whole, count, totals, masked=True)
         return [self._across_lanes(totals)] if totals else []
+
+    def _identity(self, count: int, of_terms: bool = False) -> list[Value]:
+        if not self._is_fold:
+            return []
+        builder, lanes = self._builder, Lanes(self._builder, self._target, count, None)
+        if of_terms and self._widens:
+            kinds = part_types(type_of(yielded(body(self._op))).dtype)
+            return [lanes.zeros(lanes.wide(kind)) for kind in kinds]
+        return list(map(lanes.splat, builder.split(self._op.operands[0])))
 
     def emit_for_one_thread(self) -> list[Value]:
         """A GPU's thread has one group at most. Unless it is whole and aligned, it goes singly."""
@@ -136,10 +144,7 @@ class _Loop:
                 fits = builder.binary("andi", fits, builder.compare("eq", offset, 0))
 
         def together() -> list[Value]:
-            if len(op.results):
-                lanes = Lanes(builder, self._target, self._lanes, None)
-                self._identity = list(map(lanes.splat, builder.split(op.operands[0])))
-            totals = self._trip(None, builder.word(0), self._identity)
+            totals = self._trip(self._lanes, None, builder.word(0), self._identity(self._lanes))
             return [self._across_lanes(totals)] if totals else []
 
         def single(lane: Value, totals: list[Value]) -> list[Value]:
@@ -163,30 +168,41 @@ class _Loop:
         usual = [builder.binary("xori", flag, always) for flag in self._kinds.settled.values()]
         return reduce(partial(builder.binary, "andi"), [*tests.values(), *usual], always)
 
-    def _sweep(self, first: Value, stop: Value, totals: list[Value], masked: bool) -> list[Value]:
-        is_float = bool(totals) and type_of(self._op.result).dtype in (types.F64, types.C128)
-        trip = partial(self._trip, stop if masked else None)
+    def _sweep(
+        self, lanes: int, first: Value, stop: Value, totals: list[Value], masked: bool
+    ) -> list[Value]:
+        builder, trip = self._builder, partial(self._trip, lanes, stop if masked else None)
 
         def level(
             spans: Sequence[int], first: Value, stop: Value, totals: list[Value]
         ) -> list[Value]:
-            builder = self._builder
-            span = builder.word(self._lanes * (spans[0] if spans else 1))
+            if not spans:
+                start = self._identity(lanes, of_terms=True)
+                run = builder.count([first, stop, builder.word(lanes)], start, trip)
+                return self._combine(totals, self._widened(self._halve(run, self._lanes)))
+            span = builder.word(lanes * spans[0])
 
             def part(start: Value, so_far: list[Value]) -> list[Value]:
                 end = builder.binary("minsi", builder.plus(start, span), stop)
-                subtotals = level(spans[1:], start, end, self._identity)
-                return self._combine(self._lanes, so_far, subtotals)
+                if len(spans) == 1:
+                    return level((), start, end, so_far)
+                subtotals = level(spans[1:], start, end, self._identity(self._lanes))
+                return self._combine(so_far, subtotals)
 
-            return builder.count([first, stop, span], totals, part if spans else trip)
+            return builder.count([first, stop, span], totals, part)
 
-        return level(_SUBTOTALS if is_float else (), first, stop, totals)
+        is_float = self._is_fold and type_of(self._op.result).dtype in (types.F64, types.C128)
+        is_sum = is_float and any(op.name == "arith.addf" for op in ops_of(body(self._op, 1)))
+        spans = _NARROW_SUBTOTALS if self._widens else _SUBTOTALS if is_sum else ()
+        return level(spans, first, stop, totals)
 
-    def _trip(self, stop: Value | None, index: Value, totals: list[Value]) -> list[Value]:
+    def _trip(
+        self, count: int, stop: Value | None, index: Value, totals: list[Value]
+    ) -> list[Value]:
         builder, block, active = self._builder, body(self._op), None
         if stop is not None:
-            active = builder.binary("minsi", builder.binary("subi", stop, index), self._lanes)
-        lanes = Lanes(builder, self._target, self._lanes, active)
+            active = builder.binary("minsi", builder.binary("subi", stop, index), count)
+        lanes = Lanes(builder, self._target, count, active)
         widener = _Widener(lanes, self._kinds)
         widener.lines[block.arguments[0]] = Linear(index, builder.word(1))
         widener.copy(ops_of(block)[: -2 if totals else -1])
@@ -194,29 +210,46 @@ class _Loop:
             return []
         values = widener.vectors(yielded(block))
         if lanes.mask is not None:
-            values = list(map(partial(builder.choose, lanes.mask), values, self._identity))
-        return self._combine(self._lanes, totals, values)
+            neutral = self._identity(count, of_terms=True)
+            values = list(map(partial(builder.choose, lanes.mask), values, neutral))
+        return self._combine(totals, values)
 
-    def _combine(self, count: int, a: list[Value], b: list[Value]) -> list[Value]:
+    def _widened(self, parts: list[Value]) -> list[Value]:
+        if not self._widens:
+            return parts
+        kind = ir.VectorType.get([self._lanes], types.scalar(types.F64).mlir)
+        return [self._builder.value("arith.extf", [part], kind) for part in parts]
+
+    def _combine(self, a: list[Value], b: list[Value]) -> list[Value]:
+        if self._widens or not a:
+            return list(map(partial(self._builder.binary, "addf"), a, b))
         block = body(self._op, 1)
-        widener = _Widener(Lanes(self._builder, self._target, count, None), self._kinds)
+        widener = _Widener(Lanes(self._builder, self._target, _count(a), None), self._kinds)
         widener.parts.update(zip(block.arguments, (a, b), strict=True))
         widener.copy(ops_of(block)[:-2])
         return widener.vectors(yielded(block))
 
-    def _across_lanes(self, totals: list[Value]) -> Value:
-        builder, count, dtype = self._builder, self._lanes, type_of(self._op.result).dtype
-        lanes = Lanes(builder, self._target, count, None)
-        while count := count // 2:
+    def _halve(self, totals: list[Value], until: int) -> list[Value]:
+        while totals and (count := _count(totals) // 2) >= until:
+            lanes = Lanes(self._builder, self._target, count, None)
             low, high = (
                 [lanes.shuffle(part, part, range(first, first + count)) for part in totals]
                 for first in (0, count)
             )
-            totals = self._combine(count, low, high)
+            totals = self._combine(low, high)
+        return totals
+
+    def _across_lanes(self, totals: list[Value]) -> Value:
+        builder, dtype = self._builder, type_of(self._op.result).dtype
         kind, zero = part_types(dtype)[0], builder.word(0)
+        last = self._halve(totals, 1)
         return builder.join(
-            [builder.value("llvm.extractelement", [p, zero], kind) for p in totals], dtype
+            [builder.value("llvm.extractelement", [part, zero], kind) for part in last], dtype
         )
+
+
+def _count(parts: list[Value]) -> int:
+    return int(ir.VectorType(parts[0].type).shape[0])
 
 
 class _Widener:
@@ -290,11 +323,28 @@ class _Widener:
         for index, block in enumerate(blocks_of(op)):
             arguments = list(block.arguments)
             with builder.region(copy, index, self._types(arguments)) as new:
-                self._bind(arguments, new)
                 *inner, end = ops_of(block)
+                if inner and inner[0].name == "ash.poll" and not builder.on_device:
+                    new = self._kept_in_memory(new, inner.pop(0))
+                self._bind(arguments, new)
                 self.copy(inner)
                 builder.op(end.name, operands(end))
         self._bind(results, list(copy.results))
+
+    def _kept_in_memory(self, state: list[Value], poll: Op) -> list[Value]:
+        """Vectors that live across a call would be given a home on the stack for the whole loop."""
+        builder, slots = self._builder, {}
+        for value in state:
+            if isinstance(value.type, ir.VectorType) and value.type.element_type != types.FLAG.mlir:
+                slots[value] = builder.value(
+                    "ash.spare", [], types.SIZE, bytes=_count([value]) * WORD
+                )
+                builder.store(slots[value], value)
+        self.copy([poll])
+        loaded = {value: builder.load(slot, value.type) for value, slot in slots.items()}
+        for value in loaded.values():
+            value.owner.attributes["volatile_"] = ir.UnitAttr.get()
+        return [loaded.get(value, value) for value in state]
 
     def _position(self, op: Op) -> None:
         builder, step = self._builder, self._kinds.steps.get(op.result)
@@ -312,8 +362,22 @@ class _Widener:
         else:
             self.lines[op.result] = Linear(total, step)
 
-    def _address(self, value: Value) -> Linear | Value:
-        return self.lines[value] if value in self._kinds.steps else self.vectors(value)[0]
+    def _address(self, value: Value) -> Address:
+        if value in self._kinds.steps:
+            return self.lines[value]
+        position = made_by(value, "ash.position")
+        if position is None or not self._kinds.varying.isdisjoint(position.operands[1::2]):
+            return Scattered(self._builder.word(0), [(self._builder.word(1), *self.vectors(value))])
+        start, *pairs = position.operands
+        terms = [(self._builder.word(1), start)]
+        terms += zip((self.scalars(step)[0] for step in pairs[::2]), pairs[1::2], strict=True)
+        first, varying = self._builder.word(0), []
+        for step, index in terms:
+            if index in self._kinds.varying:
+                varying.append((step, *self.vectors(index)))
+            else:
+                first = self._builder.position(first, step, *self.scalars(index))
+        return Scattered(first, varying)
 
     def _peek(self, op: Op) -> None:
         address, dtype = op.operands[0], type_of(op.result).dtype

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from anyshape.dialect.access import Op, attribute, body, ops_of
+from mlir import ir
+
+from anyshape.dialect.access import Op, Value, attribute, body, ops_of, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import type_of
@@ -14,6 +16,33 @@ INNER_LOOPS = ("ash.each", "ash.fold")
 
 def inner_loops(op: Op) -> list[Op]:
     return [inner for inner in ops_of(body(op)) if inner.name in INNER_LOOPS]
+
+
+def leaf_loops(kernel: Op) -> list[Op]:
+    return [op for op in walk(kernel)[1:] if op.name in INNER_LOOPS and not inner_loops(op)]
+
+
+def sizes_of(loop: Op) -> list[Value]:
+    return list(loop.operands)[len(loop.results) :]
+
+
+def host_kernels(module: ir.Module) -> list[Op]:
+    """The kernels and folds that are inside no other."""
+    found: list[Op] = []
+
+    def visit(op: Op) -> ir.WalkResult:
+        if op.name not in KERNELS:
+            return ir.WalkResult.ADVANCE
+        found.append(op)
+        return ir.WalkResult.SKIP
+
+    module.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found
+
+
+def is_widened(op: Op) -> bool:
+    """Whether it is a sum that yields a cast to wider floats only for the sake of long totals."""
+    return op.name == "ash.fold" and "widened" in op.attributes
 
 
 def mark(kernel: Op) -> None:

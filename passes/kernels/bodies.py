@@ -220,6 +220,8 @@ def _fold(builder: Builder, instance: Instance, sizes: list[Value]) -> Op:
     dtype = _accumulator(kind, type_of(instance.node.op.result).dtype)
     start = builder.constant(identity(kind, dtype), dtype)
     fold = builder.op("ash.fold", [start, *sizes], [start.type], regions=2, kind=kind)
+    if kind == "add" and type_of(instance.node.op.result).dtype.char in "fF":
+        fold.attributes["widened"] = ir.UnitAttr.get()
     with builder.region(fold, 1, [start.type] * 2) as pair:
         builder.end(builder.apply(kind, *pair))
     return fold

@@ -1,0 +1,124 @@
+"""A loop inside a kernel goes in runs of trips, and polls between them.
+
+A call among the trips would cost them their registers. A run is also short enough for its counts
+to take 32 bits, which halves their share of the registers beside `f32` arithmetic.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from anyshape.dialect import types
+from anyshape.dialect.access import (
+    Op,
+    Value,
+    blocks_of,
+    body,
+    home,
+    made_by,
+    ops_of,
+    terminator,
+    uses,
+    walk,
+)
+from anyshape.dialect.builder import Builder
+from anyshape.dialect.elementwise import ELEMENTWISE
+from anyshape.dialect.types import type_of
+
+_RUN = 256  # trips
+_NARROW = np.dtype(np.int32)
+
+
+def test_of(loop: Op) -> Op:
+    """The op whose second operand ends a loop inside a kernel, from `fuse` or `exit-early`."""
+    if loop.name == "scf.for":
+        return loop
+    return next(op for op in ops_of(body(loop)) if op.name == "ash.less")
+
+
+def copy_in_runs(builder: Builder, loop: Op, mapping: dict[Value, Value]) -> list[Value]:
+    stop = mapping.get(test_of(loop).operands[1], test_of(loop).operands[1])
+    operands = [mapping.get(value, value) for value in loop.operands]
+
+    def run(start: Value, state: list[Value]) -> list[Value]:
+        builder.op("ash.poll")
+        left = builder.apply("subtract", stop, start)
+        end = builder.apply("add", start, builder.apply("minimum", left, builder.size(_RUN)))
+        copy = builder.clone(loop, mapping)
+        test_of(copy).operands[1] = end
+        copy.operands[0] = start
+        for index, value in enumerate(state, len(operands) - len(state)):
+            copy.operands[index] = value
+        if loop.name == "scf.for" or not _has_narrow_masks(copy):
+            return list(copy.results)
+        return [_narrowed(builder, copy, slot) for slot in range(len(state))]
+
+    if loop.name == "scf.for":
+        return builder.count([operands[0], stop, builder.size(_RUN)], operands[3:], run)
+
+    def again(state: list[Value]) -> tuple[Value, list[Value]]:
+        number, active, *_ = following = run(state[0], state)
+        return builder.apply("bitwise_and", builder.apply("less", number, stop), active), following
+
+    return builder.repeat(operands, again)
+
+
+def _has_narrow_masks(loop: Op) -> bool:
+    dtypes = {type_of(op.result).dtype for op in walk(loop) if op.name in ELEMENTWISE}
+    return types.F64 not in dtypes and types.C128 not in dtypes
+
+
+class _Count(NamedTuple):
+    """What a masked write assigns: `base` plus a value that the loop does not change."""
+
+    base: Value
+    addend: Value | None
+
+
+def _count_of(value: Value, trips: Op) -> _Count:
+    if add := made_by(value, "ash.add"):
+        for base, addend in (add.operands, reversed(list(add.operands))):
+            if home(addend) not in blocks_of(trips) and len(uses(value)) == 1:
+                return _Count(base, addend)
+    return _Count(value, None)
+
+
+def _narrowed(builder: Builder, loop: Op, slot: int) -> Value:
+    """The result of a slot. If it is `count[mask] = step` or `count[mask] += 1`, the run carries
+    only the last trip that the mask took, or how many it took."""
+    trips, result = body(loop, 1), loop.results[slot]
+    index, old, end = trips.arguments[0], trips.arguments[slot], terminator(trips)
+    select = made_by(end.operands[slot], "ash.select")
+    if select is None or type_of(old).dtype != types.I64 or select.operands[2] != old:
+        return result
+    base, addend = _count_of(select.operands[1], loop)
+    adds = base == old and addend is not None
+    if not (adds or base == index) or len(uses(old)) > 1 + adds or len(uses(select.result)) > 1:
+        return result
+
+    start, initial, inside = loop.operands[0], loop.operands[slot], Builder.before(select)
+    kind = types.scalar(_NARROW).mlir
+    mask, stale = select.operands[0], made_by(select.operands[1], "ash.add") if adds else None
+    for value in (old, body(loop).arguments[slot], result):
+        value.set_type(kind)
+    loop.operands[slot] = Builder.before(loop).constant(0, _NARROW)
+    if adds:
+        end.operands[slot] = inside.apply("add", old, inside.cast(mask, _NARROW))
+    else:
+        taken = inside.apply("add", inside.apply("subtract", index, start), inside.size(1))
+        end.operands[slot] = inside.apply("select", mask, inside.cast(taken, _NARROW), old)
+    for op in filter(None, (select, stale)):
+        op.erase()
+
+    plus = partial(builder.apply, "add")
+    count = builder.cast(result, types.I64)
+    if addend is not None and adds:
+        return plus(initial, builder.apply("multiply", count, addend))
+    last = plus(count, builder.apply("subtract", start, builder.size(1)))
+    untouched = builder.apply("equal", count, builder.size(0))
+    return builder.apply(
+        "select", untouched, initial, last if addend is None else plus(last, addend)
+    )
