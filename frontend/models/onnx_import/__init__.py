@@ -1,0 +1,41 @@
+"""Imports ONNX models: walks the graph, and calls the frontend for each node."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from anyshape.frontend.models.files import ModelFileError
+from anyshape.frontend.models.imported import ImportedModel
+from anyshape.frontend.models.onnx_import import interface, reading
+from anyshape.frontend.models.onnx_import.coverage import refuse_missing_operators
+from anyshape.frontend.models.onnx_import.evaluation import Evaluator
+from anyshape.frontend.models.onnx_import.reading import Reader, external_files
+
+__all__ = ["external_files", "import_model"]
+
+
+def import_model(
+    source: Path | onnx.ModelProto, inputs: Mapping[str, object] | None = None
+) -> ImportedModel:
+    path = source if isinstance(source, Path) else None
+    model = reading.load(source) if isinstance(source, Path) else source
+    if not model.graph.output or not model.opset_import:
+        raise ModelFileError(
+            f"{path or 'the model'} is incomplete or truncated: it has no outputs, or no opset"
+        )
+    reader = Reader(path)
+    reader.check_external_data(model)
+    refuse_missing_operators(model)
+    parameters = interface.parameters_of(model.graph, inputs or {})
+    evaluator = Evaluator(model, reader)
+
+    def run(*arguments: Any) -> dict[str, Any]:
+        given = {each.name: value for each, value in zip(parameters, arguments, strict=True)}
+        return interface.results_of(model.graph, evaluator.run(given))
+
+    name = path.stem if path else model.graph.name or "model"
+    return ImportedModel(name, run, parameters, {evaluator.file: evaluator.listing})

@@ -1,0 +1,75 @@
+"""Calls an operator's code: in NumPy if its inputs are known, and otherwise on traced arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from anyshape.dialect.types import DTYPES
+from anyshape.frontend.flow.joins import resolving
+from anyshape.frontend.models.onnx_import import symbolic
+from anyshape.frontend.models.onnx_import.operators.registry import Node, Operator, refuse
+from anyshape.frontend.models.onnx_import.values import (
+    SIZE_DTYPES,
+    Sizes,
+    is_known,
+    portable,
+    traced,
+)
+from anyshape.frontend.values import Choice, Data, Symbolic
+
+
+def call(
+    operator: Operator, node: Node, inputs: Sequence[Any], attributes: Mapping[str, Any]
+) -> Sequence[Any]:
+    """The outputs. An input whose rank depends on a branch is traced once for each rank."""
+    if any(isinstance(each, Choice) for each in inputs):
+        found: Sequence[Any] = resolving(
+            lambda settled: portable(tuple(call(operator, node, settled, attributes))), inputs, 1
+        )
+        return found
+    has_sizes = any(isinstance(each, Sizes) for each in inputs)
+    if has_sizes and (result := symbolic.computed(operator.name, inputs, attributes)) is not None:
+        return [result]
+    for each in inputs:
+        if is_known(each) and each.dtype not in DTYPES and not operator.widens:
+            refuse(f"an input of dtype {each.dtype}")
+    arguments, keywords, data = operator.bind(node, inputs, attributes)
+
+    def run(replaced: Mapping[int, Any]) -> Sequence[Any]:
+        given = (replaced.get(place, each) for place, each in enumerate(arguments))
+        outputs = operator.code(*given, **keywords)
+        return outputs if isinstance(outputs, list) else [outputs]
+
+    rest = [each for place, each in enumerate(arguments) if place not in data]
+    if operator.folds and not any(map(_is_of_run_time, rest)):
+        if all(is_known(arguments[place]) for place in data):
+            return [_kept(each, inputs) for each in run({})]
+        moving = data if operator.is_variadic else data[:1]
+        if operator.moves and all(is_known(arguments[place]) for place in data[len(moving) :]):
+            sources = [arguments[place] for place in moving]
+            if (results := symbolic.moved(lambda *e: run(dict(enumerate(e))), sources)) is not None:
+                return results
+    return [_kept(each, inputs) for each in run({at: traced(arguments[at]) for at in data})]
+
+
+def _is_of_run_time(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_is_of_run_time, value))
+    return isinstance(value, Symbolic | Sizes)
+
+
+def _kept(result: Any, inputs: Sequence[Any]) -> Any:
+    """In the form that a name holds. What comes from a weight is a weight, even a scalar."""
+    if isinstance(result, Data):
+        return traced(result)
+    if not is_known(result):
+        return result
+    is_learnt = any(isinstance(e, np.ndarray) and e.dtype not in SIZE_DTYPES for e in inputs)
+    if not result.ndim and not is_learnt:
+        return result[()]
+    weight = np.asarray(result)
+    weight.flags.writeable = False
+    return weight

@@ -1,0 +1,15 @@
+"""The operators of ONNX, each written once over NumPy. Importing this fills the registry."""
+
+import importlib
+
+from anyshape.frontend.models.onnx_import.operators.registry import OPERATORS, Operator
+
+__all__ = ["OPERATORS", "Operator"]
+
+_FAMILIES = """
+    control elementwise indexing networks quantization recurrent reductions resampling sequences
+    shapes signals
+"""
+
+for _family in _FAMILIES.split():
+    importlib.import_module(f"{__name__}.{_family}")

@@ -1,0 +1,171 @@
+"""Linear quantization. Products of integers go through `float64`, where their sums are exact."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from anyshape.frontend.library.operands import one_axis
+from anyshape.frontend.models.onnx_import.operators import networks
+from anyshape.frontend.models.onnx_import.operators.networks import Ints
+from anyshape.frontend.models.onnx_import.operators.registry import (
+    AsGiven,
+    dtype_named,
+    operator,
+    refuse,
+)
+from anyshape.frontend.models.onnx_import.operators.shapes import along
+from anyshape.frontend.models.onnx_import.values import is_known, positions, traced
+
+
+def _spread(values: Any, x: Any, axis: int, block_size: int = 0) -> Any:
+    """Lines up a scale or a zero point with the elements of `x` that it is for."""
+    if not values.ndim or not x.ndim:
+        return values.reshape(())
+    if block_size:
+        axis = one_axis(axis, x.ndim)
+        return values[along(axis, positions(x.shape[axis], values) // block_size)]
+    if x.ndim == 1:
+        return values
+    return values[(slice(None), *[None] * (x.ndim - 1 - one_axis(axis, x.ndim)))]
+
+
+def _saturated(steps: Any, zero: Any, dtype: np.dtype[Any]) -> Any:
+    if dtype.kind not in "iu" or dtype.itemsize > 2:
+        refuse(f"quantizing to {dtype}")
+    limits = np.iinfo(dtype)
+    return np.clip(np.rint(steps).astype(np.float32) + zero, limits.min, limits.max).astype(dtype)
+
+
+@operator("QuantizeLinear")
+def quantize(
+    x: Any,
+    scale: Any,
+    zero: Any = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Any:
+    dtype = np.dtype(np.uint8) if zero is None else zero.dtype
+    exact = dtype_named(precision) if precision else scale.dtype
+    steps = x.astype(exact) / _spread(scale, x, axis, block_size).astype(exact)
+    offset = 0 if zero is None else _spread(zero, x, axis, block_size)
+    return _saturated(steps, offset, dtype_named(output_dtype) if output_dtype else dtype)
+
+
+@operator("DequantizeLinear", widens=True)
+def dequantize(
+    x: Any,
+    scale: Any,
+    zero: Any = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Any:
+    steps = x.astype(np.float32)
+    if zero is not None:
+        steps = steps - _spread(zero.astype(np.float32), x, axis, block_size)
+    values = steps * _spread(scale.astype(np.float32), x, axis, block_size)
+    return values.astype(dtype_named(output_dtype) if output_dtype else scale.dtype, copy=False)
+
+
+@operator("DynamicQuantizeLinear")
+def quantize_dynamically(x: Any) -> Any:
+    low, high = np.min(x, initial=0), np.max(x, initial=0)
+    scale = np.where(high == low, 1, (high - low) / 255).astype(x.dtype)
+    zero = _saturated(-low / scale, 0, np.dtype(np.uint8))
+    return [_saturated(x / scale, zero, zero.dtype), scale, zero]
+
+
+def _centred(x: Any, zero: Any, axis: int) -> Any:
+    """Known weights stay known."""
+    if not is_known(x) or not (zero is None or is_known(zero)):
+        x, zero = traced(x), zero if zero is None else traced(zero)
+    values = x.astype(np.float64)
+    if zero is not None:
+        values = values - (zero if zero.ndim > 1 else _spread(zero, x, axis))
+    if isinstance(values, np.ndarray):
+        values.flags.writeable = False
+    return values
+
+
+def _wrapped(sums: Any) -> Any:
+    return sums.astype(np.int64).astype(np.int32)
+
+
+@operator("MatMulInteger", folds=False)
+def integer_matmul(a: Any, b: AsGiven, a_zero: Any = None, b_zero: AsGiven = None) -> Any:
+    return _wrapped(np.matmul(_centred(a, a_zero, -2), _centred(b, b_zero, -1)))
+
+
+@operator("QLinearMatMul", folds=False)
+def quantized_matmul(
+    a: Any,
+    a_scale: Any,
+    a_zero: Any,
+    b: AsGiven,
+    b_scale: Any,
+    b_zero: AsGiven,
+    scale: Any,
+    zero: Any,
+) -> Any:
+    sums = integer_matmul(a, b, a_zero, b_zero)
+    rows = a_scale[:, None] if a_scale.ndim == 1 and sums.ndim > 1 else a_scale
+    return _saturated(sums * (rows * b_scale / scale), zero, zero.dtype)
+
+
+@operator("ConvInteger", folds=False)
+def integer_convolution(
+    x: Any,
+    weight: AsGiven,
+    x_zero: Any = None,
+    weight_zero: AsGiven = None,
+    *,
+    auto_pad: str,
+    dilations: Ints = (),
+    group: int,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Any:
+    centred = _centred(x, x_zero, 1), _centred(weight, weight_zero, 0)
+    sums = networks.convolution(
+        *centred, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides
+    )
+    return _wrapped(sums)
+
+
+@operator("QLinearConv", folds=False)
+def quantized_convolution(
+    x: Any,
+    x_scale: Any,
+    x_zero: Any,
+    weight: AsGiven,
+    weight_scale: Any,
+    weight_zero: AsGiven,
+    scale: Any,
+    zero: Any,
+    bias: Any = None,
+    *,
+    auto_pad: str,
+    dilations: Ints = (),
+    group: int,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Any:
+    sums = integer_convolution(
+        *(x, weight, x_zero, weight_zero),
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        pads=pads,
+        strides=strides,
+    )
+    sums = sums if bias is None else sums + _spread(bias, sums, 1)
+    return _saturated(sums * _spread(x_scale * weight_scale / scale, sums, 1), zero, zero.dtype)

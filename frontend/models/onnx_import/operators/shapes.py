@@ -1,0 +1,277 @@
+"""Operators that make tensors, or give the same elements in another shape."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from anyshape.dialect import dims
+from anyshape.dialect.dims import Size
+from anyshape.frontend import memory, numbers, tensors
+from anyshape.frontend.emitter import current
+from anyshape.frontend.library import operands
+from anyshape.frontend.library.operands import one_axis
+from anyshape.frontend.models.onnx_import import values
+from anyshape.frontend.models.onnx_import.operators.registry import (
+    AsGiven,
+    Integer,
+    Integers,
+    KnownIntegers,
+    Node,
+    dtype_named,
+    one_of,
+    operator,
+    refuse,
+)
+from anyshape.frontend.models.onnx_import.values import filled, is_known, positions, require, traced
+from anyshape.frontend.tensors import Window
+from anyshape.frontend.values import Array, Number, integer
+
+# Anything larger that a few numbers describe is computed where it is used, and not stored.
+_LARGEST_STORED = 1024
+
+
+def _sizes_of(x: Any) -> tuple[Size, ...]:
+    return tuple(x.sizes if isinstance(x, Array) else x.shape)
+
+
+def _is_small(shape: Any) -> bool:
+    return all(isinstance(size, int) for size in shape) and math.prod(shape) <= _LARGEST_STORED
+
+
+def along(axis: int, index: Any) -> tuple[Any, ...]:
+    return (*[slice(None)] * axis, index)
+
+
+@operator("Constant")
+def constant(
+    *,
+    value: Any = None,
+    sparse_value: Any = None,
+    value_float: Any = None,
+    value_floats: Any = None,
+    value_int: Any = None,
+    value_ints: Any = None,
+) -> Any:
+    forms: list[tuple[Any, Any]] = [(value, None), (sparse_value, None)]
+    forms += [(value_int, np.int64), (value_ints, np.int64)]
+    forms += [(value_float, np.float32), (value_floats, np.float32)]
+    (found,) = (np.asarray(given, dtype) for given, dtype in forms if given is not None)
+    return found
+
+
+@operator("Identity", widens=True)
+def identity(x: AsGiven) -> Any:
+    return x
+
+
+@operator("Shape", widens=True)
+def shape_of(x: AsGiven, *, start: int = 0, end: int | None = None) -> Any:
+    sizes = _sizes_of(x)[start:end]
+    return values.sizes_tensor(sizes, (len(sizes),))
+
+
+@operator("Size", widens=True)
+def size_of(x: AsGiven) -> Any:
+    return values.sizes_tensor([dims.product(_sizes_of(x))], ())
+
+
+@operator("ConstantOfShape")
+def constant_of_shape(shape: Integers, *, value: Any = None) -> Any:
+    item = np.float32(0) if value is None else value.reshape(())[()]
+    return np.full(shape, item) if _is_small(shape) else filled(shape, item, item.dtype)
+
+
+@operator("Range")
+def arange(start: AsGiven, limit: AsGiven, delta: AsGiven, *, stash_type: int = 1) -> Any:
+    dtype, given = start.dtype, (start, limit, delta)
+    if dtype.kind == "f":
+        first, last, step = (
+            each.item() if is_known(each) else traced(each).item() for each in given
+        )
+        require(step != 0, "the step of a range is 0")
+        count = -_floor((first - last) / step)
+    else:
+        first, last, step = map(values.one_integer, given)
+        require(step != 0, "the step of a range is 0")
+        count = last - first if values.is_same(step, 1) else -((first - last) // step)
+    count = integer(current().facts.simplify(dims.maximum(numbers.size_of(count), 0)))
+    is_stored = _is_small([count]) and all(map(is_known, given))
+    return (first + positions(count, start if is_stored else None) * step).astype(dtype)
+
+
+def _floor(number: Any) -> Any:
+    if not isinstance(number, Number):
+        return math.floor(number)
+    return numbers.to_int(current().apply("floor", number.ir))
+
+
+@operator("EyeLike", folds=False)
+def eye_like(x: Any, *, dtype: int = 0, k: int = 0) -> Any:
+    rows, columns = x.shape
+    ones = positions(rows)[:, None] + k == positions(columns)
+    return ones.astype(dtype_named(dtype) if dtype else x.dtype)
+
+
+@operator("Reshape", since=5, moves=True)
+def reshape(x: Any, shape: Integers, *, allowzero: int = 0) -> Any:
+    if not allowzero:
+        shape = [*map(_unless_zero, shape, _sizes_of(x)), *shape[x.ndim :]]
+    return reshaped(x, shape)
+
+
+def _unless_zero(asked: Any, old: Size) -> Any:
+    """A 0 stands for the old size of that axis."""
+    facts, size = current().facts, numbers.size_of(asked)
+    plain = facts.reduce(dims.any_of(dims.ne(size, 0), dims.eq(old, size)))
+    if isinstance(size, int) or facts.bounds(size)[0] < 0:
+        return integer(dims.choose(facts.reduce(dims.eq(size, 0)), old, size))
+    # This size is that of some axis. Where it is empty, to copy another is not what was meant.
+    message = ("a computed size of 0 would stand for the old size ", old, "; set allowzero=1")
+    current().require(plain, ValueError, *message)
+    return asked
+
+
+def reshaped(x: Any, shape: Any) -> Any:
+    if is_known(x) and all(isinstance(size, int) for size in shape):
+        return x.reshape(shape)
+    source = values.portable(traced(x))
+    return source.reshape(tuple(shape))
+
+
+@operator("Flatten", moves=True)
+def flatten(x: Any, *, axis: int = 1) -> Any:
+    sizes = _sizes_of(x)
+    if not -x.ndim <= axis <= x.ndim:
+        raise np.exceptions.AxisError(axis, x.ndim)
+    return reshaped(x, [integer(dims.product(part)) for part in (sizes[:axis], sizes[axis:])])
+
+
+@operator("Squeeze", moves=True)
+def squeeze(x: Any, axes: KnownIntegers = None) -> Any:
+    return np.squeeze(x, tuple(axes) if axes else None)
+
+
+@operator("Unsqueeze", moves=True)
+def unsqueeze(x: Any, axes: KnownIntegers) -> Any:
+    return np.expand_dims(x, tuple(axes))
+
+
+@operator("Transpose", moves=True, widens=True)
+def transpose(x: Any, *, perm: Any = None) -> Any:
+    return np.transpose(x, perm)
+
+
+@operator("Expand", moves=True)
+def expand(x: Any, shape: Integers) -> Any:
+    asked = operands.sizes(tuple(shape))
+    allowed = dims.all_of(*(dims.le(0, size) for size in asked))
+    current().require(allowed, ValueError, "cannot expand to the shape ", asked)
+    sizes = tensors.common_shape([_sizes_of(x), asked])
+    if is_known(x) and _is_small(sizes):
+        return np.broadcast_to(x, sizes)  # type: ignore[arg-type]
+    source = traced(x)
+    return memory.view(source, Window.stretching(source.sizes, operands.reserve(sizes, x.dtype)))
+
+
+@operator("Tile", since=6, moves=True)
+def tile(x: Any, repeats: Integers) -> Any:
+    pairs = list(zip(repeats, x.shape, strict=True))
+    spread = expand(x[(None, slice(None)) * x.ndim], [size for pair in pairs for size in pair])
+    return reshaped(spread, [count * size for count, size in pairs])
+
+
+@operator("Concat", since=4, moves=True)
+def concatenate(*parts: Any, axis: int) -> Any:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
+
+
+@operator("Split", since=2, moves=True)
+def split(
+    x: Any, split: Integers = None, *, axis: int = 0, num_outputs: int = 0, node: Node
+) -> Any:
+    axis, count = one_axis(axis, x.ndim), len(node.outputs)
+    if not split:
+        length = x.shape[axis]
+        if node.version < 18:
+            require(length % count == 0, "cannot split ", length, f" into {count} equal parts")
+        each = (length + count - 1) // count
+        split = [*[each] * (count - 1), length - each * (count - 1)]
+    return parts_of(x, axis, split)
+
+
+def parts_of(x: Any, axis: int, lengths: list[Any]) -> list[Any]:
+    message = ("cannot split ", x.shape[axis], " into the sizes ", tuple(lengths))
+    for holds in (*(length >= 0 for length in lengths), sum(lengths) == x.shape[axis]):
+        require(holds, *message)
+    parts, start = [], 0
+    for length in lengths:
+        parts.append(x[along(axis, slice(start, start + length))])
+        start = start + length
+    return parts
+
+
+@operator("DepthToSpace")
+def depth_to_space(x: Any, *, blocksize: int, mode: str = "DCR") -> Any:
+    one_of("mode", mode, "DCR", "CRD")
+    (batch, depth, height, width), block = x.shape, (blocksize, blocksize)
+    channels = depth // blocksize**2
+    inner = (*block, channels) if mode == "DCR" else (channels, *block)
+    order = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
+    blocks = reshaped(x, (batch, *inner, height, width)).transpose(order)
+    return reshaped(blocks, (batch, channels, height * blocksize, width * blocksize))
+
+
+@operator("SpaceToDepth")
+def space_to_depth(x: Any, *, blocksize: int, mode: str = "DCR") -> Any:
+    one_of("mode", mode, "DCR", "CRD")
+    batch, channels, height, width = x.shape
+    rows, columns = height // blocksize, width // blocksize
+    blocks = reshaped(x, (batch, channels, rows, blocksize, columns, blocksize))
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    return reshaped(blocks.transpose(order), (batch, channels * blocksize**2, rows, columns))
+
+
+@operator("Pad", since=2)
+def pad(
+    x: Any,
+    pads: Integers,
+    value: Any = None,
+    axes: KnownIntegers = None,
+    *,
+    mode: str = "constant",
+) -> Any:
+    one_of("mode", mode, "constant", "reflect", "edge", "wrap")
+    listed = operands.axes_of(axes, x.ndim)
+    if len(pads) != 2 * len(listed):
+        raise ValueError(f"{len(listed)} axes need {2 * len(listed)} pads, not {len(pads)}")
+    widths, cuts = [(0, 0)] * x.ndim, {}
+    for axis, before, after in zip(listed, pads, pads[len(listed) :], strict=False):
+        widths[axis] = (_positive_part(before), _positive_part(after))
+        cuts[axis] = (_positive_part(-before), _positive_part(-after))  # a negative pad cuts
+    if mode != "constant":
+        return np.pad(_cut(x, cuts), widths, mode)  # type: ignore[call-overload]
+    filler = 0 if value is None else value if isinstance(value, float) else value.reshape(())
+    return _cut(np.pad(x, widths, constant_values=filler), cuts)
+
+
+def _cut(x: Any, cuts: dict[int, tuple[Any, Any]]) -> Any:
+    for axis, (first, last) in cuts.items():
+        require(first + last <= x.shape[axis], "the pads cut off more than the axis holds")
+        x = x[along(axis, slice(first, x.shape[axis] - last))]
+    return x
+
+
+def _positive_part(number: Any) -> Any:
+    return integer(current().facts.simplify(dims.maximum(numbers.size_of(number), 0)))
+
+
+@operator("Trilu")
+def triangle(x: Any, k: Integer = None, *, upper: int = 1) -> Any:
+    if x.ndim < 2:
+        refuse("an input with fewer than two axes")
+    rows, columns = (positions(size, x) for size in x.shape[-2:])
+    offsets, k = columns - rows[:, None], 0 if k is None else k
+    return np.where(offsets >= k if upper else offsets <= k, x, x.dtype.type(0))

@@ -1,0 +1,149 @@
+"""Reads a model's file, and its tensors as read-only arrays. External data is memory-mapped."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+from onnx import TensorProto, numpy_helper
+
+from anyshape.dialect.types import DTYPES
+from anyshape.frontend.models.files import ModelFileError, refuse_placeholder
+from anyshape.frontend.models.onnx_import.graphs import Nodes, graphs_in
+
+
+def load(path: Path) -> onnx.ModelProto:
+    try:
+        return onnx.ModelProto.FromString(path.read_bytes())
+    except DecodeError:
+        raise ModelFileError(
+            f"{path} is truncated or damaged, or is not an ONNX model: it cannot be parsed"
+        ) from None
+
+
+def external_files(path: Path) -> list[Path]:
+    """The other files that a model's weights lie in."""
+    return Reader(path).check_external_data(load(path))
+
+
+def type_name(code: int) -> str:
+    known = code in TensorProto.DataType.values()
+    return str(TensorProto.DataType.Name(code)).lower() if known else f"type {code}"
+
+
+def numpy_dtype(code: int) -> np.dtype[Any] | None:
+    """The dtype of an element type, if NumPy itself has one."""
+    name = {"float": "float32", "double": "float64"}.get(type_name(code), type_name(code))
+    return next((dtype for dtype in DTYPES if dtype.name == name), None)
+
+
+def _tensors_in(model: onnx.ModelProto) -> Iterator[TensorProto]:
+    owners: list[Nodes] = [model.graph, *model.functions]
+    for owner in owners:
+        for graph in graphs_in(owner):
+            yield from getattr(graph, "initializer", ())
+            for node in graph.node:
+                yield from (each.t for each in node.attribute if each.HasField("t"))
+
+
+class Reader:
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        self._maps: dict[Path, mmap.mmap] = {}
+
+    def check_external_data(self, model: onnx.ModelProto) -> list[Path]:
+        outside = (t for t in _tensors_in(model) if t.data_location == TensorProto.EXTERNAL)
+        return sorted({self._extent(tensor)[0] for tensor in outside})
+
+    def array(self, tensor: TensorProto) -> NDArray[Any]:
+        """`bfloat16` is widened to `float32`, which holds every value exactly."""
+        try:
+            values = self._decoded(tensor)
+        except (ValueError, TypeError, KeyError) as error:
+            raise self._damaged(tensor, f"cannot be read: {error}") from None
+        values.flags.writeable = False
+        return values
+
+    def sparse_array(self, tensor: onnx.SparseTensorProto) -> NDArray[Any]:
+        values, places = self.array(tensor.values), self.array(tensor.indices)
+        dense = np.zeros(tuple(tensor.dims), values.dtype)
+        (dense.reshape(-1) if places.ndim == 1 else dense)[tuple(np.atleast_2d(places.T))] = values
+        dense.flags.writeable = False
+        return dense
+
+    def _decoded(self, tensor: TensorProto) -> NDArray[Any]:
+        shape, dtype = tuple(tensor.dims), numpy_dtype(tensor.data_type)
+        data: bytes | memoryview | None = None
+        if tensor.data_location == TensorProto.EXTERNAL:
+            data = self._mapped(*self._extent(tensor))
+        elif tensor.HasField("raw_data"):
+            data = tensor.raw_data
+        if tensor.data_type == TensorProto.BFLOAT16:
+            halves = (
+                np.array(tensor.int32_data, "u2") if data is None else np.frombuffer(data, "u2")
+            )
+            return np.left_shift(halves, 16, dtype=np.uint32).view(np.float32).reshape(shape)
+        if data is not None and dtype is not None:
+            values = np.frombuffer(data, dtype).reshape(shape)
+            return values if values.flags.aligned else values.copy()
+        if data is not None:
+            tensor = TensorProto(dims=shape, data_type=tensor.data_type, raw_data=bytes(data))
+        return numpy_helper.to_array(tensor)
+
+    def _mapped(self, file: Path, offset: int, length: int) -> memoryview:
+        if file not in self._maps:
+            with file.open("rb") as opened:
+                self._maps[file] = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
+        return memoryview(self._maps[file])[offset : offset + length]
+
+    def _extent(self, tensor: TensorProto) -> tuple[Path, int, int]:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        file = self._file(tensor, entries.get("location", ""))
+        size, dtype = file.stat().st_size, numpy_dtype(tensor.data_type)
+        try:
+            offset = int(entries.get("offset") or 0)
+            whole = size - offset if dtype is None else math.prod(tensor.dims) * dtype.itemsize
+            length = int(entries.get("length") or whole)
+        except ValueError:
+            raise self._damaged(tensor, "has an offset or a length that is no number") from None
+        if min(offset, length) < 0 or offset + length > size:
+            raise self._damaged(
+                tensor,
+                f"needs bytes {offset:,} to {offset + length:,} of the external data file {file}, "
+                f"which is truncated at {size:,}",
+            )
+        return file, offset, length
+
+    def _file(self, tensor: TensorProto, location: str) -> Path:
+        if self.path is None:
+            raise self._damaged(
+                tensor,
+                "is in external data that was not loaded; give the path of the model instead",
+            )
+        file = self.path.parent / location
+        # Hugging Face's cache makes the model and its data links into one folder of blobs.
+        folders = self.path.parent.resolve(), self.path.resolve().parent
+        leaves = os.path.isabs(location) or os.path.normpath(location).split(os.sep)[0] == ".."
+        if leaves or "\0" in location or not _lies_in(Path(os.path.realpath(file)), *folders):
+            raise self._damaged(
+                tensor, f"is in the external data {location!r}, outside the model's folder"
+            )
+        if not file.is_file():
+            raise self._damaged(tensor, f"is in the external data file {file}, which is missing")
+        refuse_placeholder(file)
+        return file
+
+    def _damaged(self, tensor: TensorProto, problem: str) -> ModelFileError:
+        return ModelFileError(f"{self.path or 'the model'}: the tensor {tensor.name!r} {problem}")
+
+
+def _lies_in(file: Path, folder: Path, blobs: Path) -> bool:
+    return file.is_relative_to(folder) or file.parent == blobs

@@ -1,0 +1,144 @@
+"""What a name of the graph holds while it is traced.
+
+|Value|Is|
+|---|---|
+|`np.generic`|A scalar of the architecture, which goes into the code|
+|`np.ndarray`|A known tensor. It becomes a weight, unless an operator needs its values.|
+|`Sizes`|A small tensor of symbolic sizes, or of conditions on them|
+|`Array`|A tensor of run time|
+|`tuple`, `None`|A sequence, and an absent value|
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from anyshape.dialect import dims
+from anyshape.dialect.dims import Condition, Size
+from anyshape.dialect.types import BOOL, I64, DType
+from anyshape.frontend import memory, numbers, tensors
+from anyshape.frontend.emitter import current
+from anyshape.frontend.library import operands, operators, shaping
+from anyshape.frontend.tensors import Tensor
+from anyshape.frontend.values import Array, Number, integer, known_size
+
+MAX_SYMBOLIC = 64  # elements
+SIZE_DTYPES = (BOOL, np.dtype(np.int32), I64)
+
+# Exporters merge small weights that happen to be equal, so each use of one is a weight of its
+# own. Otherwise the code would depend on the values. Large ones are tied by design.
+_LARGEST_UNSHARED = 1 << 16
+
+
+@dataclass(frozen=True)
+class Sizes:
+    items: tuple[Size | Condition, ...]  # in C order
+    shape: tuple[int, ...]
+    dtype: DType
+
+
+def sizes_tensor(items: Sequence[Any], shape: tuple[int, ...], dtype: DType = I64) -> Any:
+    facts = current().facts
+    simple = tuple(map(facts.reduce if dtype == BOOL else facts.simplify, items))
+    if all(isinstance(item, int) for item in simple):
+        return np.array(simple, I64).astype(dtype).reshape(shape)[()]
+    return Sizes(simple, shape, dtype)
+
+
+def is_known(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.generic)
+
+
+def as_sizes(value: Any) -> Sizes | None:
+    if is_known(value) and value.dtype in SIZE_DTYPES and value.size <= MAX_SYMBOLIC:
+        return Sizes(tuple(value.ravel().tolist()), value.shape, value.dtype)
+    return value if isinstance(value, Sizes) else None
+
+
+def traced(value: Any) -> Array:
+    if isinstance(value, np.ndarray):
+        return memory.capture(value.view() if value.size <= _LARGEST_UNSHARED else value)
+    if not isinstance(value, Sizes):
+        if value is None or isinstance(value, tuple):
+            raise TypeError("a tensor is needed, but this is absent or a sequence")
+        return operands.array(value)
+    parts = [Tensor(current().compute(item)).cast(value.dtype) for item in value.items]
+    if not value.shape:
+        return memory.hold(parts[0])
+    found: Array = shaping.reshaped(operands.stacked(parts, "a tensor of sizes"), value.shape)
+    return found
+
+
+def portable(value: Any) -> Any:
+    """In the form that leaves a branch or a loop. Nothing writes to it, whatever its flag says."""
+    if isinstance(value, tuple):
+        return tuple(map(portable, value))
+    if isinstance(value, np.ndarray | np.generic | Sizes):
+        return traced(value)
+    if isinstance(value, Array) and not value.writeable:
+        return Array(value.ir, value.sizes, value.memory)
+    return value
+
+
+def integers(value: Any) -> list[Any]:
+    """The elements, each an `int` or a traced one. Their number has to be known."""
+    if isinstance(value, Sizes):
+        return [integer(item) for item in value.items]  # type: ignore[arg-type]
+    if not isinstance(value, Array):
+        return [int(item) for item in np.ravel(value).tolist()]
+    rows = operands.rows(shaping.flat_values(value))
+    return [numbers.to_int(row.ir) for row in rows]
+
+
+def one_integer(value: Any) -> Any:
+    if isinstance(value, Array):
+        return numbers.to_int(operators.only_element(value, ValueError, "expected one integer"))
+    (found,) = integers(value)
+    return found
+
+
+def truth(value: Any) -> Condition:
+    if isinstance(value, Array):
+        return operators.truth(value)
+    (found,) = value.items if isinstance(value, Sizes) else np.ravel(value).tolist()
+    return found if value.dtype == BOOL else dims.ne(found, 0)  # type: ignore[arg-type,return-value]
+
+
+def known(value: Any, what: str) -> np.ndarray[Any, Any]:
+    if isinstance(value, Sizes):
+        listed = [known_size(numbers.size_of(item), what) for item in integers(value)]
+        return np.array(listed, value.dtype).reshape(value.shape)
+    if isinstance(value, Array):
+        if 0 not in value.sizes:
+            value.needed_as(what)
+        return np.empty(0, value.dtype)
+    return np.asarray(value)
+
+
+def require(holds: Any, *message: Any) -> None:
+    """`holds` is a `bool` or a traced one."""
+    condition = numbers.nonzero(holds.ir) if isinstance(holds, Number) else bool(holds)
+    current().require(condition, ValueError, *message)
+
+
+def is_same(a: Any, b: Any) -> bool:
+    """Whether two sizes are known to be equal."""
+    return current().facts.prove(dims.eq(numbers.size_of(a), numbers.size_of(b))) is True
+
+
+def positions(count: Any, like: Any = None, axis: int = 0, rank: int = 1) -> Any:
+    """`arange(count)` along one of `rank` axes. It is known if `like` is."""
+    if is_known(like):
+        line: Any = np.arange(count)
+    else:
+        line = memory.hold(tensors.iota(operands.reserve((numbers.size_of(count),), I64)))
+    return line[tuple(slice(None) if each == axis else None for each in range(rank))]
+
+
+def filled(shape: Sequence[Any], value: Any, dtype: DType) -> Array:
+    sizes = operands.reserve(operands.sizes(tuple(shape)), dtype)
+    return memory.hold(tensors.in_order(tensors.stretch(operands.tensor(value, dtype), sizes)))
