@@ -20,7 +20,7 @@ from anyshape.frontend.python import calls, objects
 from anyshape.frontend.python.iteration import Generator, items, iterate, unpack
 from anyshape.frontend.python.scopes import Scope, usable
 from anyshape.frontend.python.syntax import Definition, FunctionNode, assigned
-from anyshape.frontend.values import Symbolic, Text, boolean, constant, is_traced
+from anyshape.frontend.values import Symbolic, Text, Unusable, boolean, constant, is_traced
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
@@ -269,7 +269,8 @@ class Evaluator:
             first = self.definition.node.args.posonlyargs + self.definition.node.args.args
             return super(self.scope.load("__class__"), self.scope.load(first[0].arg))
         self.at(node)
-        return calls.call(function, arguments, keywords)
+        result = calls.call(function, arguments, keywords)
+        return usable(result) if isinstance(result, Unusable) else result
 
     def _inner(self, node: Comprehension) -> Evaluator:
         names = frozenset[str]().union(*(assigned(clause.target) for clause in node.generators))

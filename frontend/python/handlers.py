@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from anyshape.frontend.flow.joins import resolving
 from anyshape.frontend.python import calls
+from anyshape.frontend.python.iteration import Generator, items, iterate
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.values import (
     Choice,
@@ -43,6 +44,17 @@ def _per_option(function: Any, handler: Callable[..., Any]) -> Callable[..., Any
     def dispatch(*arguments: Any, **keywords: Any) -> Any:
         if not any(isinstance(value, Choice) for value in arguments):
             return handler(*arguments, **keywords)
-        return resolving(lambda v: calls.call(function, [*map(usable, v)], keywords), arguments, 1)
+
+        def call(options: Any) -> Any:
+            return calls.call(function, [*map(usable, options)], keywords)
+
+        if function not in (zip, enumerate, reversed):
+            return usable(resolving(call, arguments, 1))
+
+        # An iterator cannot leave the branch that made it, so the loop moves into the branch.
+        def push(visit: Callable[[Any], None]) -> None:
+            resolving(lambda v: iterate(call(v), lambda item, _: visit(item)), arguments, 1)
+
+        return Generator(push, lambda: items(resolving(lambda v: (*items(call(v)),), arguments, 1)))
 
     return dispatch

@@ -142,3 +142,14 @@ def test_any_other_endless_iterator_is_refused_early():
 
     with pytest.raises(anyshape.UnsupportedError, match="256 unrolled trips"):
         anyshape.compile(program, int)
+
+
+def test_zip_over_an_array_whose_rank_depends_on_the_path(check_lines):
+    check_lines(
+        """
+        y = np.array([x[:2] * j for j in range(k)]); sum(int(b.sum() > a) for a, b in zip(x, y))
+        y = x if k else x[:, None]; sum(j * r.size for j, r in enumerate(reversed(y)))
+        """,
+        {"x": "f64[n]", "k": int},
+        [(x, k) for x in LINES for k in (0, 3)],
+    )
