@@ -23,6 +23,10 @@ class CallError(SpecError, TypeError):
     """The arguments do not bind to the parameters, which in plain Python is a `TypeError`."""
 
 
+class ConstraintError(SpecError, ValueError):
+    """An argument has a size that its model was not exported for."""
+
+
 class ArtifactError(Error):
     """A file is damaged, too new, or built for another machine."""
 

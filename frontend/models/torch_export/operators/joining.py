@@ -1,0 +1,89 @@
+"""Concatenating, repeating, rolling and padding."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from anyshape.frontend.library.operands import shape_of
+from anyshape.frontend.models.torch_export.graphs import Node
+from anyshape.frontend.models.torch_export.operators.registry import operator, tracing
+from anyshape.frontend.models.torch_export.operators.views import axis_of, flatten, reshape, slice_
+
+
+@operator("cat concat concatenate", folds=True)
+def concatenate(node: Node, tensors: list[Any], dim: int = 0) -> Any:
+    # An empty vector joins anything, which is how a key-value cache starts.
+    parts = [part for part in tensors if part.ndim != 1 or shape_of(part) != (0,)] or tensors
+    return np.concatenate([part.astype(node.result.dtype, copy=False) for part in parts], dim)
+
+
+@operator("stack", folds=True)
+def stack(node: Node, tensors: list[Any], dim: int = 0) -> Any:
+    return np.stack([part.astype(node.result.dtype, copy=False) for part in tensors], dim)
+
+
+operator("hstack", folds=True)(lambda tensors: np.hstack(tensors))
+operator("vstack", folds=True)(lambda tensors: np.vstack(tensors))
+
+
+@operator("repeat tile")
+def repeat(x: Any, repeats: Any = None, dims: Any = None) -> Any:
+    return tracing(np.tile, x, tuple(dims if repeats is None else repeats))
+
+
+@operator("repeat_interleave")
+def repeat_interleave(
+    repeats: Any, x: Any = None, dim: int | None = None, output_size: Any = None
+) -> Any:
+    if x is None:
+        x = tracing(np.arange, repeats.shape[0])
+    if dim is None:
+        x, dim = flatten(x), 0
+    if np.ndim(repeats):
+        return np.repeat(x, repeats, dim)
+    axis, shape = axis_of(x, dim), x.shape
+    count = repeats.item() if hasattr(repeats, "dtype") else repeats
+    apart = (*shape[: axis + 1], count, *shape[axis + 1 :])
+    copies = np.broadcast_to(np.expand_dims(x, axis + 1), apart).copy()
+    return reshape(copies, (*shape[:axis], shape[axis] * count, *shape[axis + 1 :]))
+
+
+@operator("roll")
+def roll(x: Any, shifts: Any, dims: Any = ()) -> Any:
+    return np.roll(x, tuple(shifts), tuple(dims)) if dims else np.roll(x, shifts[0])
+
+
+@operator("pad constant_pad_nd")
+def pad(x: Any, pad: list[Any], mode: str = "constant", value: Any = None) -> Any:
+    """A negative width cuts elements off."""
+    widths = [(0, 0)] * x.ndim
+    for axis, before, after in zip(range(x.ndim)[::-1], pad[::2], pad[1::2], strict=False):
+        widths[axis] = (tracing(max, before, 0), tracing(max, after, 0))
+    if mode == "constant":
+        padded = np.pad(x, widths, constant_values=0 if value is None else value)
+    else:
+        names: Any = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+        padded = np.pad(x, widths, names[mode])
+    for axis, before, after in zip(range(x.ndim)[::-1], pad[::2], pad[1::2], strict=False):
+        first, last = (tracing(max, -width, 0) for width in (before, after))
+        if not all(isinstance(cut, int) and not cut for cut in (first, last)):
+            padded = slice_(padded, axis, first, padded.shape[axis] - last)
+    return padded
+
+
+@operator("reflection_pad1d reflection_pad2d reflection_pad3d")
+def reflection_pad(x: Any, padding: list[Any]) -> Any:
+    return pad(x, padding, "reflect")
+
+
+@operator("replication_pad1d replication_pad2d replication_pad3d")
+def replication_pad(x: Any, padding: list[Any]) -> Any:
+    return pad(x, padding, "replicate")
+
+
+@operator("diff")
+def diff(x: Any, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    parts = [part for part in (prepend, x, append) if part is not None]
+    return np.diff(np.concatenate(parts, dim) if len(parts) > 1 else x, n, dim)

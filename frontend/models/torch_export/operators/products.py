@@ -1,0 +1,77 @@
+"""Matrix products and attention."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from anyshape.frontend.models import layers
+from anyshape.frontend.models.torch_export.operators.activations import dropout
+from anyshape.frontend.models.torch_export.operators.elementwise import scaled
+from anyshape.frontend.models.torch_export.operators.joining import repeat_interleave
+from anyshape.frontend.models.torch_export.operators.registry import operator
+from anyshape.frontend.models.torch_export.operators.views import flatten
+
+operator("matmul", folds=True)(lambda x, other: x @ other)
+operator("mm bmm", folds=True)(lambda x, mat2: x @ mat2)
+operator("mv")(lambda x, vec: x @ vec)
+operator("dot")(lambda x, tensor: x @ tensor)
+operator("outer", folds=True)(lambda x, vec2: x[:, None] * vec2)
+
+
+@operator("linear")
+def linear(x: Any, weight: Any, bias: Any = None) -> Any:
+    product = x @ weight.T
+    return product if bias is None else product + bias
+
+
+@operator("addmm")
+def addmm(x: Any, mat1: Any, mat2: Any, beta: Any = 1, alpha: Any = 1) -> Any:
+    product = scaled(mat1 @ mat2, alpha)
+    ignored = isinstance(beta, int | float) and beta == 0  # even if it holds NaN
+    return product if ignored else product + scaled(x, beta)
+
+
+@operator("baddbmm")
+def baddbmm(x: Any, batch1: Any, batch2: Any, beta: Any = 1, alpha: Any = 1) -> Any:
+    return addmm(x, batch1, batch2, beta, alpha)
+
+
+@operator("addmv")
+def addmv(x: Any, mat: Any, vec: Any, beta: Any = 1, alpha: Any = 1) -> Any:
+    return addmm(x, mat, vec, beta, alpha)
+
+
+@operator("einsum")
+def einsum(equation: str, tensors: list[Any], path: Any = None) -> Any:
+    return np.einsum(equation.replace(" ", ""), *tensors)
+
+
+@operator("tensordot")
+def tensordot(x: Any, other: Any, dims_self: Any, dims_other: Any) -> Any:
+    return np.tensordot(x, other, (dims_self, dims_other))
+
+
+@operator("bilinear")
+def bilinear(input1: Any, input2: Any, weight: Any, bias: Any = None) -> Any:
+    return linear(flatten(input1[..., None] * input2[..., None, :], -2), flatten(weight, 1), bias)
+
+
+@operator("scaled_dot_product_attention")
+def attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: Any = None,
+    enable_gqa: bool = False,
+) -> Any:
+    dropout(None, dropout_p, train=True)
+    if enable_gqa:
+        key, value = (
+            repeat_interleave(query.shape[-3] // each.shape[-3], each, -3) for each in (key, value)
+        )
+    return layers.attention(query, key, value, attn_mask, is_causal, scale)
