@@ -96,7 +96,7 @@ class Reader:
             return values if values.flags.aligned else values.copy()
         if data is not None:
             tensor = TensorProto(dims=shape, data_type=tensor.data_type, raw_data=bytes(data))
-        return numpy_helper.to_array(tensor)
+        return np.asarray(numpy_helper.to_array(tensor))
 
     def _mapped(self, file: Path, offset: int, length: int) -> memoryview:
         if file not in self._maps:

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import TensorProto
 
 from anyshape.dialect import dims
+from anyshape.dialect.types import DTYPES
 from anyshape.frontend.emitter import current
 from anyshape.frontend.library.products import working
 from anyshape.frontend.library.shortcuts import primitive
@@ -145,8 +146,10 @@ def _retyped(x: Any, dtype: Any) -> Any:
     return np.copy(x).view(dtype)
 
 
-@operator("CastLike")
+@operator("CastLike", widens=True)
 def cast_like(x: AsGiven, like: AsGiven, *, saturate: int = 1, round_mode: str = "up") -> Any:
+    if x.dtype.kind == "O" or like.dtype not in DTYPES:
+        refuse(f"a cast from {x.dtype} to {like.dtype}")
     return (x if is_known(x) else traced(x)).astype(like.dtype, copy=False)
 
 
