@@ -90,7 +90,8 @@ class Reader:
             halves = (
                 np.array(tensor.int32_data, "u2") if data is None else np.frombuffer(data, "u2")
             )
-            return np.left_shift(halves, 16, dtype=np.uint32).view(np.float32).reshape(shape)
+            bits: NDArray[Any] = np.left_shift(halves, 16, dtype=np.uint32)
+            return bits.view(np.float32).reshape(shape)
         if data is not None and dtype is not None:
             values = np.frombuffer(data, dtype).reshape(shape)
             return values if values.flags.aligned else values.copy()

@@ -13,6 +13,7 @@ from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.library import operands
 from anyshape.frontend.library.operands import one_axis
+from anyshape.frontend.models import reshaping
 from anyshape.frontend.models.onnx_import import values
 from anyshape.frontend.models.onnx_import.operators.registry import (
     AsGiven,
@@ -137,8 +138,7 @@ def _unless_zero(asked: Any, old: Size) -> Any:
 def reshaped(x: Any, shape: Any) -> Any:
     if is_known(x) and all(isinstance(size, int) for size in shape):
         return x.reshape(shape)
-    source = values.portable(traced(x))
-    return source.reshape(tuple(shape))
+    return reshaping.reshaped(values.portable(traced(x)), shape)
 
 
 @operator("Flatten", moves=True)
