@@ -63,6 +63,7 @@ _ROWS = (
     ("arcsin arccos arctan arcsinh arccosh arctanh", 1, "f", Result.SAME, 40),
     ("erf erfc", 1, "f", Result.SAME, 48),
     ("add multiply maximum minimum", 2, "biufc", Result.SAME, 1),
+    ("least", 2, "c", Result.SAME, 1),  # a `minimum` that may assume that there is no NaN
     ("subtract", 2, "iufc", Result.SAME, 1),
     ("divide", 2, "fc", Result.SAME, 8),
     ("floor_divide remainder fmod", 2, "iuf", Result.SAME, 40),
@@ -86,7 +87,7 @@ ELEMENTWISE: dict[str, Elementwise] = {
 }
 
 REDUCTIONS = frozenset(
-    {"add", "multiply", "maximum", "minimum", "fmax", "fmin"}
+    {"add", "multiply", "maximum", "minimum", "fmax", "fmin", "least"}
     | {"bitwise_and", "bitwise_or", "bitwise_xor"}
 )
 
@@ -107,7 +108,7 @@ def identity(kind: str, dtype: np.dtype[Any]) -> bool | int | float | complex:
     elif dtype.kind in "iu":
         value = np.iinfo(dtype).max if kind == "minimum" else np.iinfo(dtype).min
     else:
-        value = np.inf if kind == "minimum" else -np.inf
+        value = np.inf if kind in ("minimum", "least") else -np.inf
         if dtype.kind == "c":
             value = complex(value, value)
     item: bool | int | float | complex = dtype.type(value).item()

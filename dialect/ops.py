@@ -175,20 +175,31 @@ _op("spare", "-> out:size", "The address of bytes that nothing else uses.",
     attributes="bytes:integer")
 _op("poll", "", "Ends the call if it has been cancelled. Cheap enough for every trip.",
     Effect.CONTROL)
+_op("due", "-> out:bool", "The first half of a `poll`: true now and then.", Effect.CONTROL)
+_op("heed", "", "The second half: asks the runtime.", Effect.CONTROL)
+_op("share", "allowed:bool", "Starts the body of a loop whose trips may then run on several "
+    "threads, if there are at least `least`.", Effect.WRITE, "least:integer")
+_op("trips", "first:size stop:size least:size", "Such a loop. The body takes a range of trips.",
+    regions="body")
 _op("mark", "", "Tells a profile which kernel runs next.", Effect.WRITE, "number:integer")
 _op("simd", "count:size", "Runs for `count` points, `lanes` at a time. Unless `dense` is 0, it has "
-    "a faster body of that many lanes for unit strides.", attributes="lanes:integer dense:integer",
+    "a faster body of that many lanes for unit strides. If it is marked `repeatable`, that body "
+    "may do a point twice.", attributes="lanes:integer dense:integer",
     regions="body")
 _op("simd_fold", "identity:scalar count:size -> out:scalar",
     "A `simd` that combines its yields. Those of a sum may be narrower than the result.",
     attributes="lanes:integer dense:integer", regions="body combine")
 _op("arrange", "nest:size* -> out:size*", "An equivalent nest that is faster to walk.",
     attributes="rank:integer addresses:integer flags:integer")
-_op("launch", "cost:size nest:size*", "Runs the body on blocks of the nest, on several threads.",
-    attributes="rank:integer lanes:integer ordered:integer", regions="body")
+_op("launch", "cost:size nest:size*", "Runs the body on blocks of the nest, on several threads. "
+    "Given the `uses` of its operands, the runtime arranges the nest and may stage them.",
+    attributes="rank:integer lanes:integer flags:integer uses:integers", regions="body")
+_op("compact", "cost:size target:size room:size nest:size*",
+    "A launch whose body stores a value and a flag for each point. It packs the flagged values.",
+    attributes="rank:integer itemsize:integer", regions="body")
 _op("launch_fold", "identity:scalar cost:size nest:size* -> out:scalar",
     "A launch that combines what its blocks yield.",
-    attributes="rank:integer lanes:integer", regions="body combine")
+    attributes="rank:integer lanes:integer uses:integers", regions="body combine")
 
 # The GPU's form of kernels. Addresses are those of the device.
 _op("restride", "source:ref sizes:size* -> out:ref possible:bool",

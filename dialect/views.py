@@ -31,12 +31,6 @@ class View(NamedTuple):
         return cls(numbers[:rank], numbers[rank:first_step], list(terms))
 
 
-def summed_axes(product: Op) -> int:
-    """How many axes an `ash.matmul` or an `ash.gemm` sums over."""
-    result = (*product.results, *product.operands)[0]
-    return type_of(product.operands[-1]).rank - type_of(result).rank + 1
-
-
 class Shapes:
     """The sizes of tensors, as SSA values."""
 

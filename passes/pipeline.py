@@ -13,8 +13,11 @@ from anyshape.dialect.canonical import parse_numbered
 from anyshape.dialect.context import using_mlir
 from anyshape.dialect.verify import parse, verify
 from anyshape.passes import report, toolchain
+from anyshape.passes.cpu.columns import split_columns
+from anyshape.passes.cpu.independence import share_loops
 from anyshape.passes.cpu.lower import lower_to_llvm
 from anyshape.passes.cpu.packing import pack_operands
+from anyshape.passes.cpu.small_kernels import inline_small
 from anyshape.passes.cpu.threads import thread_kernels
 from anyshape.passes.cpu.vectorize import vectorize
 from anyshape.passes.graph.counting import count_loops
@@ -62,7 +65,7 @@ def _for_gpu(name: str) -> Pass:
 
 
 def _fuse(module: ir.Module, target: Target, product: Product) -> None:
-    fuse(module, rows_stay_on_a_thread=not target.gpu)
+    fuse(module, for_cpu=not target.gpu)
     simplify(module)
 
 
@@ -92,8 +95,11 @@ PIPELINE = (
     _for_gpu("prepare-gpu"),
     Pass("fuse", _fuse),
     Pass("exit-early", _plain(exit_early, simplify)),
+    Pass("share-loops", _plain(share_loops), optional=True, only_for="cpu"),
     Pass("dedup-regions", _plain(dedup_regions), optional=True),
     _for_gpu("keep-on-device"),
+    Pass("inline-small", _plain(inline_small, simplify), optional=True, only_for="cpu"),
+    Pass("split-columns", _plain(split_columns, simplify), optional=True, only_for="cpu"),
     Pass("pack-operands", _plain(pack_operands), optional=True, only_for="cpu"),
     Pass("place-buffers", _plain(place_buffers)),
     Pass("thread-kernels", _thread_kernels, only_for="cpu"),

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from anyshape.dialect import dims
+from anyshape.dialect.access import producer
 from anyshape.dialect.elementwise import ELEMENTWISE, REDUCTIONS, identity
-from anyshape.dialect.types import BOOL, F64, I64, DType
+from anyshape.dialect.types import BOOL, F64, I64, DType, type_of
 from anyshape.frontend import memory, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.library import operands, ufuncs
@@ -20,7 +21,8 @@ from anyshape.frontend.library.registry import UFUNC_METHODS, Entry, implements,
 from anyshape.frontend.tensors import Tensor, Window, apply
 from anyshape.frontend.values import is_integer
 
-_F32 = np.dtype(np.float32)
+_F32, _U64 = np.dtype(np.float32), np.dtype(np.uint64)
+_LAST_STEPS = 12
 _LOGICAL = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor"}
 
 
@@ -154,6 +156,37 @@ def _register_extreme(ufunc: np.ufunc, method: str, *functions: Any) -> None:
         return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
 
 
+def _is_from_reduction(values: Tensor) -> bool:
+    """As distances are, give or take a few last steps."""
+    op = producer(values.ir)
+    for _ in range(_LAST_STEPS):
+        if op is None or op.name not in (*ELEMENTWISE, "ash.read", "ash.hold"):
+            break
+        op = producer(max(op.operands, key=lambda value: type_of(value).rank))
+    return op is not None and op.name == "ash.reduce"
+
+
+def _first_extreme(kind: str, values: Tensor, index: Tensor, axes: Sequence[int]) -> Tensor:
+    hit = apply("equal", values, _spread(tensors.reduce(kind, values, axes), values, axes))
+    if values.dtype.kind == "c":
+        hit = apply("bitwise_or", hit, apply("isnan", values))
+    return tensors.reduce("minimum", select(hit, index, index.number(dims.INT_MAX)), axes)
+
+
+def _first_float(kind: str, values: Tensor, index: Tensor, axes: Sequence[int]) -> Tensor:
+    """The least pair of value and index. It is slower, but the values need no memory.
+
+    The index rides in the low bits of a float, whose exponent is lower beside a NaN.
+    """
+    key = (values if kind == "minimum" else apply("negative", values)).cast(F64)
+    missing, bits = apply("isnan", key), index.cast(_U64)
+    exponent = select(missing, bits.number(1 << 52), bits.number(2 << 52))
+    place = apply("from_bits", apply("bitwise_or", bits, exponent))
+    pairs = apply("complex", select(missing, key.number(-np.inf), key), place)
+    found = apply("to_bits", apply("imag", tensors.reduce("least", pairs, axes)))
+    return apply("bitwise_and", found, found.number((1 << 52) - 1)).cast(I64)
+
+
 def _register_search(kind: str, function: Any) -> None:
     @implements(function, method=function.__name__)
     def search(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
@@ -162,15 +195,13 @@ def _register_search(kind: str, function: Any) -> None:
             raise TypeError("'tuple' object cannot be interpreted as an integer")
         axes = _axes(axis, values)
         _require_elements(values, axes, f"attempt to get {function.__name__} of an empty sequence")
-        best = _spread(tensors.reduce(kind, values, axes), values, axes)
-        hit = apply("equal", values, best)
-        if values.dtype.kind in "fc":
-            hit = apply("bitwise_or", hit, apply("isnan", values))
         index = tensors.iota(values.shape, axes[0]) if axes else tensors.constant(0, I64)
         for each in axes[1:]:
             index = apply("multiply", index, tensors.of_size(values.shape[each]))
             index = apply("add", index, tensors.iota(values.shape, each))
-        first = tensors.reduce("minimum", select(hit, index, index.number(dims.INT_MAX)), axes)
+        is_costly = values.dtype.kind == "f" and _is_from_reduction(values)
+        find = _first_float if is_costly else _first_extreme
+        first = find(kind, values, index, axes)
         return deliver(tensors.in_order(_kept(first, len(values.shape), axes, keepdims)), out)
 
 

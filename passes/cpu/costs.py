@@ -6,16 +6,13 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, Value, blocks_of, body, made_by, ops_of, walk, yielded
+from anyshape.dialect.access import Op, Value, blocks_of, body, home, made_by, ops_of, walk, yielded
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import DType, Form, type_of
-from anyshape.passes.kernels.anatomy import INNER_LOOPS, instructions, is_widened
+from anyshape.passes.kernels.anatomy import INNER_LOOPS, instructions, is_widened, sizes_of
 
 ACCESSES = ("ash.load", "ash.store", "ash.load_if", "ash.store_if")
-
-LONG_LOOP = 256  # from here on, adding up its lanes is a small part of an inner loop
-WIDE_ROW = 16  # points that are enough for the lanes to go across
 
 _CYCLE = 16  # the runtime counts in sixteenths
 _MOST = 2**30
@@ -47,7 +44,7 @@ def width_of(loop: Op, vector_bits: int) -> Width:
             size = _part_size(kind.dtype)
             sizes.add(max(size, 4) if kind.dtype.kind == "f" else size)  # f16 computes as f32
     register = vector_bits // 8
-    limit = min(_MOST_REGISTERS_PER_VALUE * register // max(sizes, default=1), 64)
+    limit = min(_MOST_REGISTERS_PER_VALUE * register // max(sizes, default=1), register)
     least = min(register // min(sizes, default=1), limit)
     # Each instruction waits on the last, so several chains side by side take little longer.
     work = sum(map(instructions, ops))
@@ -77,7 +74,8 @@ def cost_of_point(host: Builder, block: ir.Block, lanes: int, trips: dict[Op, Va
         if op.name in INNER_LOOPS or op in trips:
             inner = body(op) if op.name in INNER_LOOPS else blocks_of(op)[-1]
             cost = cost_of_point(host, inner, lanes, trips)
-            for size in [trips[op]] if op in trips else list(op.operands)[len(op.results) :]:
+            for size in [trips[op]] if op in trips else sizes_of(op):
+                size = size.owner.operands[1] if home(size) == block else size  # a band's, at most
                 cost = _capped(host, host.apply("multiply", cost, _capped(host, size)))
             total = host.apply("add", total, cost)
     own = 1 + work * _CYCLE // lanes + moved

@@ -6,7 +6,7 @@ Each launch becomes a task function, which finds what it captured in a frame on 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from mlir import ir
 
@@ -180,25 +180,39 @@ class _Lowerer:
             for value in op.results
         ]
 
+    def _task_of(self, routine: Routine, op: Op, totals: Value | int = 0) -> list[Value]:
+        """Makes a task of the op's body, and gives the call, the task and its frame."""
+        captured = captures(op)
+        words = [w for v in captured for w in (routine.ref(v).words if routine.is_ref(v) else [v])]
+        words += [routine.first_site] if routine.first_site is not None else []
+        words = list(dict.fromkeys(words))
+        passed = [value for value in words if not made_by(value, "arith.constant")]
+        frame = routine.scratch([routine.word(totals)], _SLOT * len(passed))
+        _fill_frame(routine, routine.plus(frame, WORD), passed)
+        task = self._task(routine, op, words, passed, list(filter(routine.is_ref, captured)))
+        symbol = ir.FlatSymbolRefAttr.get(task.name)
+        function = routine.value("func.constant", [], task.type, value=symbol)
+        pointer = routine.value(CONVERSION, [function], types.parse_type("!llvm.ptr"))
+        return [routine.call, routine.value("llvm.ptrtoint", [pointer], types.SIZE), frame]
+
+    def _trips(self, routine: Routine, op: Op) -> None:
+        routine.runtime("share", *self._task_of(routine, op), *op.operands)
+
+    def _compact(self, routine: Routine, op: Op) -> None:
+        cost, target, room, *nest = op.operands
+        task, itemsize = self._task_of(routine, op), attribute(op, "itemsize")
+        routine.runtime("compact", *task, *_nest(routine, op, nest), cost, itemsize, target, room)
+
     def _launch(self, routine: Routine, op: Op) -> list[Value]:
-        folds, rank = op.name == "ash.launch_fold", attribute(op, "rank")
+        folds = op.name == "ash.launch_fold"
         cost, *nest = list(op.operands)[folds:]
         partials = routine.scratch([], _SLOT * _MAX_CHUNKS) if folds else routine.word(0)
         if folds:
             routine.poke(partials, op.operands[0])
-        captured = captures(op)
-        passed = [value for value in captured if not made_by(value, "arith.constant")]
-        frame = routine.scratch([partials], _SLOT * len(passed))
-        _fill_frame(routine, routine.plus(frame, WORD), passed)
-        task = self._task(routine, op, captured, passed)
-        symbol = ir.FlatSymbolRefAttr.get(task.name)
-        function = routine.value("func.constant", [], task.type, value=symbol)
-        pointer = routine.value(CONVERSION, [function], types.parse_type("!llvm.ptr"))
+        uses, task = attribute(op, "uses"), self._task_of(routine, op, partials)
+        settings = (cost, attribute(op, "lanes"), 0 if folds else attribute(op, "flags"), partials)
         [chunks] = routine.runtime(
-            "launch",
-            *(routine.call, routine.value("llvm.ptrtoint", [pointer], types.SIZE), frame),
-            *(rank, (len(nest) - rank) // (1 + rank), routine.scratch(nest), cost),
-            *(attribute(op, "lanes"), 0 if folds else attribute(op, "ordered"), partials),
+            "sweep" if uses else "launch", *task, *_nest(routine, op, nest, uses), *settings
         )
         if not folds:
             return []
@@ -213,7 +227,9 @@ class _Lowerer:
 
     _launch_fold = _launch
 
-    def _task(self, caller: Routine, op: Op, captured: list[Value], passed: list[Value]) -> Routine:
+    def _task(
+        self, caller: Routine, op: Op, captured: list[Value], passed: list[Value], refs: list[Value]
+    ) -> Routine:
         self._tasks += 1
         task = Routine(caller.function, f"task{self._tasks}", [types.SIZE.mlir] * 2)
         (frame, block), folds, work = task.arguments, len(op.results), body(op)
@@ -221,6 +237,12 @@ class _Lowerer:
         for value in captured:
             if constant := made_by(value, "arith.constant"):
                 task.clone(constant, mapping)
+        for ref in refs:
+            task.define(
+                ref, Ref.of(caller.ref(ref).dtype, [mapping[w] for w in caller.ref(ref).words])
+            )
+        task.failures = caller.failures
+        task.first_site = None if caller.first_site is None else mapping[caller.first_site]
         chunk, *words = task.load_words(block, 1 + len(work.arguments))
         for argument, word in zip(work.arguments, words, strict=True):
             argument.replace_all_uses_with(word)
@@ -240,6 +262,15 @@ class _Lowerer:
         task.op("func.return")
         self._ops(task, ops)
         return task
+
+
+def _nest(
+    routine: Routine, op: Op, words: list[Value], uses: Sequence[int] = ()
+) -> list[Value | int]:
+    """Its rank, its number of operands and its address."""
+    rank = attribute(op, "rank")
+    address = routine.scratch([*words, *map(routine.word, uses)])
+    return [rank, (len(words) - rank) // (1 + rank), address]
 
 
 def _fill_frame(routine: Routine, frame: Value, values: list[Value]) -> Value:

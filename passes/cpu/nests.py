@@ -9,7 +9,14 @@ from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, blocks_of, body, made_by, uses, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.ops import OPS
+from anyshape.dialect.types import type_of
 from anyshape.passes.cpu.costs import ACCESSES
+from anyshape.passes.kernels.anatomy import may_overlap, sizes_of
+
+# As in abi.h.
+ORDERED, _SHORT_ROWS, MAY_OVERLAP = 1, 2, 4
+_IN_PLACE = 0x400
+_USES = {"ash.load": 0x100, "ash.store": 0x200}
 
 
 @dataclass
@@ -47,20 +54,22 @@ def address_of(host: Builder, access: Op, inside: set[Value]) -> tuple[Value, di
 
 
 class Nest:
-    def __init__(self, host: Builder, kernel: Op, ordered: bool, short_rows: bool = False) -> None:
-        """With `short_rows`, the last axis stays the densest even if it is short."""
+    def __init__(self, host: Builder, kernel: Op) -> None:
         ops, axes = walk(kernel), list(body(kernel).arguments)
         inside = {result for op in ops[1:] for result in op.results}
         inside.update(value for op in ops for block in blocks_of(op) for value in block.arguments)
         self.rank = len(axes)
         self.addresses: dict[Op, Address] = {}
         self.counters: dict[Value, int] = {}  # the operand for each index that is used as a number
-        self.words = list(kernel.operands)[len(kernel.results) :]
+        self.words = sizes_of(kernel)
+        self.is_banded = "banded" in kernel.attributes
+        self._sizes: dict[Op, list[Value]] = {}  # of the inner loops that have been arranged
+        self.uses: list[int] = []  # of each operand, as the runtime's `sweep` takes them
 
-        operands: dict[tuple[Value, ...], Address] = {}
+        operands: dict[tuple[object, ...], Address] = {}
         accesses = [op for op in ops if op.name in ACCESSES]
         for access in sorted(accesses, key=lambda op: not op.name.startswith("ash.store")):
-            key = (access.operands[0], *indices_of(access))
+            key = (may_overlap(kernel) and access.name, access.operands[0], *indices_of(access))
             if key not in operands:
                 start, steps = address_of(host, access, inside)
                 outer = [steps.pop(axis, None) for axis in axes]
@@ -68,23 +77,52 @@ class Nest:
                 operands[key] = Address(
                     start, self._add(host, start, outer) if moves else None, steps
                 )
-            self.addresses[access] = operands[key]
-        addresses = self.operands
+            address = self.addresses[access] = operands[key]
+            if address.operand is not None:
+                self.uses[address.operand] |= type_of(access.operands[0]).dtype.itemsize
+                self.uses[address.operand] |= 0 if address.steps else _USES.get(access.name, 0)
+        for key, address in operands.items():
+            if key[0] == "ash.load" and ("ash.store", *key[1:]) in operands:
+                self.uses[address.operand or 0] |= _IN_PLACE
         for axis in filter(self.is_used_as_number, axes):
             unit = [host.size(1) if other == axis else None for other in axes]
             self.counters[axis] = self._add(host, host.size(0), unit)
-        if self.rank > 1:
-            kinds = [types.SIZE] * len(self.words)
-            settings = {
-                "rank": self.rank,
-                "addresses": addresses,
-                "flags": ordered + 2 * short_rows,
-            }
-            self.words = list(host.op("ash.arrange", self.words, kinds, 0, **settings).results)
+
+    def arrange(self, host: Builder, ordered: bool, short_rows: bool = False) -> None:
+        """With `short_rows`, the last axis stays the densest even if it is short."""
+        rank, kept = self.rank, list(range(len(self.words)))
+        if self.is_banded:  # the first axis stays outermost, so its size and steps are left out
+            rank -= 1
+            kept = [k for k in kept if k and (k - self.rank) % (1 + self.rank) != 1]
+        if rank > 1:
+            flags = ORDERED * ordered + _SHORT_ROWS * short_rows
+            words = [self.words[k] for k in kept]
+            arranged = _arranged(host, words, rank, self.operands - len(self.counters), flags)
+            for k, word in zip(kept, arranged, strict=True):
+                self.words[k] = word
+
+    def arrange_leaf(self, host: Builder, leaf: Op) -> None:
+        """Sorts and merges the axes of an innermost loop, if they serve only in addresses."""
+        indices = list(body(leaf).arguments)
+        rank, zero = len(indices), host.size(0)
+        if rank < 2 or self.is_banded or any(map(self.is_used_as_number, indices)):
+            return
+        own = (self.addresses[op] for op in walk(leaf) if op in self.addresses)
+        addresses = list({id(address): address for address in own}.values())
+        words = sizes_of(leaf)
+        for address in addresses:
+            words += [zero, *(address.steps.get(index, zero) for index in indices)]
+        words = _arranged(host, words, rank, len(addresses), _SHORT_ROWS)
+        self._sizes[leaf] = words[:rank]
+        for number, address in enumerate(addresses, start=1):
+            address.steps.update(zip(indices, words[number * (1 + rank) :], strict=False))
+
+    def sizes_of(self, loop: Op) -> list[Value]:
+        return self._sizes.get(loop) or sizes_of(loop)
 
     @property
     def operands(self) -> int:
-        return (len(self.words) - self.rank) // (1 + self.rank)
+        return len(self.uses)
 
     @property
     def row_length(self) -> Value:
@@ -95,6 +133,7 @@ class Nest:
 
     def _add(self, host: Builder, start: Value, steps: list[Value | None]) -> int:
         self.words += [start, *(host.size(0) if step is None else step for step in steps)]
+        self.uses.append(0)
         return self.operands - 1
 
     def is_used_as_number(self, index: Value) -> bool:
@@ -105,3 +144,10 @@ class Nest:
             elif user not in self.addresses or number < len(user.operands) - len(indices_of(user)):
                 return True
         return False
+
+
+def _arranged(
+    host: Builder, words: list[Value], rank: int, addresses: int, flags: int
+) -> list[Value]:
+    settings = {"rank": rank, "addresses": addresses, "flags": flags}
+    return list(host.op("ash.arrange", words, [types.SIZE] * len(words), 0, **settings).results)

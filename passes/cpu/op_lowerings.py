@@ -10,7 +10,7 @@ from mlir import ir
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, attribute
 from anyshape.dialect.types import type_of
-from anyshape.dialect.views import View, summed_axes
+from anyshape.dialect.views import View
 from anyshape.passes.cpu.machine import WORD
 from anyshape.passes.cpu.routine import Ref, Routine, view_words
 from anyshape.runtime.errors import UnsupportedError
@@ -168,7 +168,7 @@ def _gemm(routine: Routine, op: Op) -> None:
     if _first(routine, op).dtype.itemsize < 4:
         raise UnsupportedError("for a CPU, cast the factors of an f16 `ash.matmul` to f32")
     itemsize, rank, *views = _views(routine, op)
-    depth = summed_axes(op)
+    depth = len(routine.ref(op.operands[1]).sizes) - len(_first(routine, op).sizes) + 1
     name, ranks = ("matmul", [rank]) if depth == 1 else ("contract", [rank, depth])
     routine.runtime(name, routine.call, routine.site(), itemsize, *ranks, *views)
 
@@ -234,6 +234,16 @@ def _mark(routine: Routine, op: Op) -> None:
 
 @_lowering
 def _poll(routine: Routine, op: Op) -> None:
+    routine.branch(routine.is_poll_due(), [], routine.poll)
+
+
+@_lowering
+def _due(routine: Routine, op: Op) -> list[Value]:
+    return [routine.is_poll_due()]
+
+
+@_lowering
+def _heed(routine: Routine, op: Op) -> None:
     routine.poll()
 
 

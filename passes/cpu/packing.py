@@ -12,12 +12,19 @@ from functools import partial, reduce
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, ancestors, body, captures, made_by, ops_of, walk
+from anyshape.dialect.access import Op, Value, ancestors, body, captures, ops_of, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
 from anyshape.dialect.views import Term, View
-from anyshape.passes.cpu.costs import LONG_LOOP, WIDE_ROW
-from anyshape.passes.kernels.anatomy import KERNELS, host_kernels, leaf_loops, sizes_of
+from anyshape.passes.cpu.directions import LONG_LOOP, WIDE_ROW
+from anyshape.passes.kernels.anatomy import (
+    KERNELS,
+    axes_by_index,
+    host_kernels,
+    is_across,
+    leaf_loops,
+    sizes_of,
+)
 
 _LEAST_READS = 4  # of each element
 _LEAST_WORK = 2048  # reads
@@ -29,20 +36,9 @@ def pack_operands(module: ir.Module) -> bool:
     """Says whether it changed anything."""
     changed = False
     for kernel in host_kernels(module):
-        for leaf in leaf_loops(kernel)[:1]:
+        for leaf in leaf_loops(kernel)[: not is_across(kernel)]:
             changed |= _pack_loads(kernel, leaf)
     return changed
-
-
-def _axes_by_index(load: Op) -> dict[Value, int] | None:
-    """The axis along which each index moves a load, unless one moves it along several."""
-    axes: dict[Value, int] = {}
-    for axis, index in enumerate(list(load.operands)[1:]):
-        position = made_by(index, "ash.position")
-        for each in list(position.operands)[2::2] if position else [index]:
-            if axes.setdefault(each, axis) != axis:
-                return None
-    return axes
 
 
 def _pack_loads(kernel: Op, leaf: Op) -> bool:
@@ -52,7 +48,7 @@ def _pack_loads(kernel: Op, leaf: Op) -> bool:
     written = {op.operands[0] for op in walk(kernel) if op.name.startswith("ash.store")}
     outside, reused, may_cross = set(captures(kernel)), {}, True
     for load in (op for op in ops_of(body(leaf)) if op.name == "ash.load"):
-        axes = _axes_by_index(load)
+        axes = axes_by_index(load)
         if axes is None or not set(axes) <= indices | outside or load.operands[0] in written:
             return False
         if indices - set(axes):

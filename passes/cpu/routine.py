@@ -20,7 +20,7 @@ _TABLE = {
     **{"layout": False, "reshape": False, "overlaps": True, "copy": False, "arrange": False},
     **{"launch": True, "matmul": False},
     **{"restride": True, "queue": False, "capacity": True, "fetch": False},
-    **{"contract": False},
+    **{"contract": False, "sweep": True, "compact": False, "share": False},
 }
 _TRIPS_PER_POLL = 1 << 12
 
@@ -179,15 +179,14 @@ class Routine(Machine):
         )
         self.invoke(name, [self.call, *map(self.word, arguments)], [], CConv=convention)
 
-    def poll(self) -> None:
+    def is_poll_due(self) -> Value:
         left = self.plus(self.value("llvm.load", [self._fuel], types.SIZE), -1)
-
-        def refuel() -> list[Value]:
-            self.support("poll")
-            return [self.word(_TRIPS_PER_POLL)]
-
-        [left] = self.branch(self.compare("eq", left, 0), [types.SIZE], refuel, lambda: [left])
         self.op("llvm.store", [left, self._fuel])
+        return self.compare("eq", left, 0)
+
+    def poll(self) -> None:
+        self.support("poll")
+        self.op("llvm.store", [self.word(_TRIPS_PER_POLL), self._fuel])
 
 
 def _pointer() -> ir.Type:

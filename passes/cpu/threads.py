@@ -1,8 +1,4 @@
-"""`thread-kernels`: each kernel becomes a launch, whose body walks one block of its domain.
-
-The lanes of a kernel with inner loops go *along* those loops, or *across* its own points when
-the loops are short or strided. That is decided at run time.
-"""
+"""`thread-kernels`: each kernel becomes a launch, whose body walks one block of its domain."""
 
 from __future__ import annotations
 
@@ -24,26 +20,28 @@ from anyshape.dialect.access import (
     walk,
     yielded,
 )
-from anyshape.dialect.builder import Builder, known
+from anyshape.dialect.builder import Builder
+from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.passes.cpu import costs
 from anyshape.passes.cpu.costs import ACCESSES
-from anyshape.passes.cpu.nests import Nest, address_of
+from anyshape.passes.cpu.directions import goes_across
+from anyshape.passes.cpu.nests import MAY_OVERLAP, ORDERED, Nest, address_of
 from anyshape.passes.cpu.runs import copy_in_runs, test_of
 from anyshape.passes.kernels.anatomy import (
     INNER_LOOPS,
     KERNELS,
     TIMED,
     inner_loops,
+    is_across,
     is_widened,
     leaf_loops,
     mark,
+    may_overlap,
 )
 from anyshape.passes.structure import LOOPS
 from anyshape.runtime.targets import Target
 
-_TINY_LOOP = 4
-_SHORT_LOOP = 16  # below this, adding up the lanes costs more than gathering them
 _SUBTOTAL = 64  # terms
 
 # Builds the work at one index, and gives its value if it is part of a fold.
@@ -67,12 +65,27 @@ def _map_block(block: ir.Block, target: Target) -> None:
         elif op.name == "ash.undefined" and not is_ref(op.result):
             replace(op, [Builder.before(op).constant(0, type_of(op.result).dtype)])
         elif len(op.regions):
-            if op.name in LOOPS:
+            markers = [inner for inner in ops_of(body(op)) if inner.name == "ash.share"]
+            if op.name in LOOPS and "short" not in op.attributes:
                 add_poll(op)
             for inner in blocks_of(op):
                 _map_block(inner, target)
+            for marker in markers:
+                _share(op, marker)
             if op.name == "ash.check":
                 check_as_branch(op)
+
+
+def _share(loop: Op, marker: Op) -> None:
+    builder = Builder.before(loop)
+    limits = map(builder.size, (attribute(marker, "least"), INT_MAX))
+    least = builder.apply("select", marker.operands[0], *limits)
+    marker.erase()
+    trips = builder.op("ash.trips", [*list(loop.operands)[:2], least], regions=1)
+    with builder.region(trips, 0, [types.SIZE] * 2) as bounds:
+        builder.move(loop)
+        loop.operands[0], loop.operands[1] = bounds
+        builder.end()
 
 
 def add_poll(loop: Op) -> None:
@@ -108,6 +121,13 @@ def _access(builder: Builder, op: Op, address: Value, mapping: dict[Value, Value
     ]
 
 
+def _is_repeatable(loop: Op) -> bool:
+    """Whether doing a point twice does no harm."""
+    accesses = [op for op in walk(loop) if op.name in ACCESSES]
+    stored = {op.operands[0] for op in accesses if op.name.startswith("ash.store")}
+    return stored.isdisjoint(op.operands[0] for op in accesses if op.name.startswith("ash.load"))
+
+
 def _narrowed(term: Value | None) -> Value:
     """What a widened sum yields, before its cast."""
     assert term is not None
@@ -118,8 +138,17 @@ class _Kernel:
     def __init__(self, op: Op, target: Target) -> None:
         self._op, self._bits = op, target.vector_bits
         self._builder = Builder.before(op)
-        self._ordered = op.name == "ash.kernel" and bool(attribute(op, "ordered"))
-        self._nest = Nest(self._builder, op, self._ordered)
+        own = {inner.name: inner for inner in ops_of(body(op))}
+        self._has_cursor = "ash.cursor" in own
+        self._packed = own.get("ash.store_if") if self._has_cursor else None
+        is_ordered = op.name == "ash.kernel" and bool(attribute(op, "ordered"))
+        self._ordered = is_ordered and self._packed is None
+        self._is_flat = not self._ordered and not inner_loops(op)
+        self._nest = Nest(self._builder, op)
+        if not self._is_flat:
+            self._nest.arrange(self._builder, self._ordered)
+            for leaf in leaf_loops(op):
+                self._nest.arrange_leaf(self._builder, leaf)
         self._mapping: dict[Value, Value] = {}
         self._operands: list[Value] = []  # of the nest, at the current point
         self._across = False
@@ -133,58 +162,37 @@ class _Kernel:
             op: host.apply("subtract", test_of(op).operands[1], op.operands[0]) for op in loops
         }
         cost = costs.cost_of_point(host, body(self._op), lanes, trips)
-        leaves = leaf_loops(self._op)
-        if self._ordered or not leaves:
+        if self._ordered or self._is_flat or is_across(self._op):
             return self._launch(cost, lanes, across=not self._ordered)
         across, along = (partial(self._launch, cost, *how) for how in ((lanes, True), (1, False)))
-        choice = self._prefers_across(leaves[0])
+        choice = goes_across(host, self._nest, leaf_loops(self._op)[0])
         if isinstance(choice, bool):
             return across()
         return host.branch(choice, list(self._op.results.types), across, along)
 
-    def _prefers_across(self, leaf: Op) -> Value | bool:
-        host, nest = self._builder, self._nest
-        length, index, row = leaf.operands[-1], body(leaf).arguments[-1], nest.row_length
-        if isinstance(fixed := known(length), int) and fixed <= _TINY_LOOP:
-            return True
-        both, either = (partial(host.apply, name) for name in ("bitwise_and", "bitwise_or"))
-
-        def below(a: Value | int, b: Value | int) -> Value:
-            return host.apply("less", host.size(a), host.size(b))
-
-        def is_gapped(access: Op, step: Value) -> Value:
-            sizes = map(host.size, (0, type_of(access.operands[0]).dtype.itemsize))
-            return both(*(host.apply("not_equal", step, size) for size in sizes))
-
-        gaps_along = gaps_across = host.flag(False)
-        for access in filter(nest.addresses.__contains__, ops_of(body(leaf))):
-            address = nest.addresses[access]
-            if index in address.steps:
-                gaps_along = either(gaps_along, is_gapped(access, address.steps[index]))
-            if address.operand is not None:
-                step = nest.step_in_row(address.operand)
-                gaps_across = either(gaps_across, is_gapped(access, step))
-        short = both(below(length, _SHORT_LOOP), below(length, row))
-        roomy = both(below(length, costs.LONG_LOOP), below(costs.WIDE_ROW - 1, row))
-        suits = either(both(gaps_along, below(1, row)), roomy)
-        return either(short, both(suits, host.apply("invert", gaps_across)))
-
     def _launch(self, cost: Value, lanes: int, across: bool) -> list[Value]:
         builder, op, nest = self._builder, self._op, self._nest
         self._across, self._mapping = across, {}
-        cell = None
-        if any(inner.name == "ash.cursor" for inner in ops_of(body(op))):
-            cell = builder.value("ash.spare", [], types.SIZE, bytes=16)
-            builder.op("ash.poke", [cell, builder.size(0)])
-        settings = {"rank": nest.rank, "lanes": lanes}
-        if op.name == "ash.fold":
-            operands, kinds = [op.operands[0], cost, *nest.words], [op.result.type]
-            launch = builder.op("ash.launch_fold", operands, kinds, 2, **settings)
+        cell, operands = None, nest.operands
+        settings = {"rank": nest.rank, "lanes": lanes, "uses": nest.uses if self._is_flat else []}
+        if self._packed is not None:
+            target = self._packed.operands[0]
+            place = builder.value("ash.address", [target], types.SIZE)
+            room = builder.value("ash.dim", [target], types.SIZE, axis=0)
+            words, itemsize = [cost, place, room, *nest.words], type_of(target).dtype.itemsize
+            launch = builder.op("ash.compact", words, [], 1, rank=nest.rank, itemsize=itemsize)
+            operands += 2
+        elif op.name == "ash.fold":
+            words, kinds = [op.operands[0], cost, *nest.words], [op.result.type]
+            launch = builder.op("ash.launch_fold", words, kinds, 2, **settings)
             self._copy_combiner(op, launch)
         else:
-            settings["ordered"] = self._ordered
-            launch = builder.op("ash.launch", [cost, *nest.words], [], 1, **settings)
-        with builder.region(launch, 0, [types.SIZE] * (2 + 3 * nest.operands)) as block:
+            if self._has_cursor:
+                cell = builder.value("ash.spare", [], types.SIZE, bytes=16)
+                builder.op("ash.poke", [cell, builder.size(0)])
+            flags = ORDERED * self._ordered + MAY_OVERLAP * may_overlap(op)
+            launch = builder.op("ash.launch", [cost, *nest.words], [], 1, flags=flags, **settings)
+        with builder.region(launch, 0, [types.SIZE] * (2 + 3 * operands)) as block:
             builder.end(self._block(block, cell))
         return list(launch.results)
 
@@ -198,7 +206,8 @@ class _Kernel:
                 self._position(f, s, index) for f, s in zip(firsts, steps, strict=True)
             ]
             for axis, operand in self._nest.counters.items():
-                self._mapping[axis] = self._operands[operand]
+                is_band = self._nest.is_banded and axis == body(op).arguments[0]
+                self._mapping[axis] = firsts[operand] if is_band else self._operands[operand]
             return self._body(op)
 
         def line(firsts: Sequence[Value]) -> Value | None:
@@ -233,6 +242,11 @@ class _Kernel:
             elif op.name in INNER_LOOPS:
                 total = self._inner(op, 0)
                 results = [] if total is None else [total]
+            elif op.name == "ash.cursor" and self._packed is not None:
+                stored = map(self._mapped, (self._packed.operands[1], op.operands[0]))
+                for pair in zip(self._operands[-2:], stored, strict=True):
+                    builder.op("ash.poke", pair)
+                break
             elif op.name == "ash.cursor":
                 assert self._cursor is not None
                 results = [self._cursor]
@@ -255,7 +269,7 @@ class _Kernel:
 
     def _inner(self, loop: Op, axis: int) -> Value | None:
         indices = list(body(loop).arguments)
-        size, last = loop.operands[len(loop.results) + axis], axis == len(indices) - 1
+        size, last = self._mapped(self._nest.sizes_of(loop)[axis]), axis == len(indices) - 1
         innermost = last and not inner_loops(loop)
 
         def work(index: Value) -> Value | None:
@@ -286,20 +300,34 @@ class _Kernel:
         return final[0] if carried else None
 
     def _sum_of_subtotals(self, loop: Op, count: Value, work: Work) -> Value:
-        """It stays narrow, as NumPy's sum down the columns of a matrix does."""
-        builder, term = self._builder, _narrowed(yielded(body(loop)))
-        zero, step = builder.constant(0, type_of(term).dtype), builder.size(_SUBTOTAL)
+        """Each subtotal is narrow, and is widened only if there are several."""
+        builder, wide = self._builder, type_of(loop.result).dtype
+        narrow = type_of(_narrowed(yielded(body(loop)))).dtype
+        zero, step = builder.constant(0, narrow), builder.size(_SUBTOTAL)
 
-        def trip(index: Value, total: list[Value]) -> list[Value]:
-            return [builder.apply("add", *total, _narrowed(work(index)))]
+        def trip(index: Value, subtotal: list[Value]) -> list[Value]:
+            return [builder.apply("add", *subtotal, _narrowed(work(index)))]
 
-        def run(first: Value, total: list[Value]) -> list[Value]:
+        def added(total: Value, subtotal: Value) -> Value:
+            return builder.apply("add", total, builder.cast(subtotal, wide))
+
+        def run(first: Value, state: list[Value]) -> list[Value]:
+            is_later = builder.apply("less", builder.size(0), first)
+            total = builder.branch(
+                is_later, [state[0].type], lambda: [added(*state)], lambda: state[:1]
+            )
             stop = builder.apply("minimum", builder.apply("add", first, step), count)
-            subtotal = builder.count([first, stop, builder.size(1)], [zero], trip)
-            return [builder.apply("add", *total, *subtotal)]
+            return total + builder.count([first, stop, builder.size(1)], [zero], trip)
 
-        [total] = builder.count([builder.size(0), count, step], [zero], run)
-        return builder.cast(total, type_of(loop.result).dtype)
+        start = [builder.constant(0, wide), zero]
+        total, last = builder.count([builder.size(0), count, step], start, run)
+        [result] = builder.branch(
+            builder.apply("less", step, count),
+            [zero.type],
+            lambda: [builder.cast(added(total, last), narrow)],
+            lambda: [last],
+        )
+        return builder.cast(result, wide)
 
     def _simd(self, loop: Op, count: Value, work: Work, dense: bool) -> Value | None:
         builder = self._builder
@@ -311,6 +339,8 @@ class _Kernel:
             self._copy_combiner(loop, simd)
         else:
             simd = builder.op("ash.simd", [count], [], 1, **settings)
+            if "in_place" not in self._op.attributes and _is_repeatable(loop):
+                simd.attributes["repeatable"] = ir.UnitAttr.get()
         with builder.region(simd, 0, [types.SIZE]) as (index,):
             builder.end(_narrowed(work(index)) if is_widened(loop) else work(index))
         return simd.result if len(loop.results) else None

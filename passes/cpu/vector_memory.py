@@ -10,7 +10,7 @@ from mlir import ir
 from anyshape.dialect import types
 from anyshape.dialect.access import Value
 from anyshape.dialect.types import DType, parse_type
-from anyshape.passes.cpu.machine import WORD, Machine, part_types, stored_type
+from anyshape.passes.cpu.machine import WORD, Machine, part_types, stored_type, word_value
 from anyshape.runtime.targets import Target
 
 
@@ -68,6 +68,14 @@ class Lanes:
         kind = self.wide(ir.VectorType(a.type).element_type, len(order))
         return self.builder.value("vector.shuffle", [a, b], kind, mask=list(order))
 
+    def joined(self, pieces: list[Value]) -> Value:
+        while len(pieces) > 1:
+            order = range(2 * ir.VectorType(pieces[0].type).shape[0])
+            pieces = [
+                self.shuffle(a, b, order) for a, b in zip(pieces[::2], pieces[1::2], strict=True)
+            ]
+        return pieces[0]
+
     def _first_lanes(self, active: Value, count: int) -> Value:
         narrow = parse_type("i32")
         limit = self.splat(self.builder.value("arith.trunci", [active], narrow), count)
@@ -93,6 +101,8 @@ class Lanes:
 
         if self.active is not None and not self._has_masks(dtype):
             return self._from_memory(self._one_by_one(address, dtype), dtype)
+        if word_value(address.step) == dtype.itemsize:
+            return self._from_memory(self._load_dense(address.first, dtype), dtype)
         dense = builder.compare("eq", address.step, dtype.itemsize)
         other = repeated if self.active is None else strided
         dense = builder.expect(dense, True) if self.active is None else dense

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial, reduce
+from typing import TypeAlias
 
 from mlir import ir
 
@@ -30,12 +31,16 @@ from anyshape.dialect.access import (
 from anyshape.dialect.types import type_of
 from anyshape.passes.cpu.machine import CONVERSION, WORD, Machine, part_types
 from anyshape.passes.cpu.vector_memory import Address, Lanes, Linear, Scattered
-from anyshape.passes.structure import LEADING_OPERANDS, STRUCTURED, slots
+from anyshape.passes.structure import LEADING_OPERANDS, LOOPS, STRUCTURED, slots
 from anyshape.runtime.targets import Target
 
 # A long float sum is a tree of subtotals over this many groups, so errors do not pile up.
 _SUBTOTALS = (64 * 64, 64)
 _NARROW_SUBTOTALS = (16,)  # as many terms as NumPy adds in a row; the subtotals are widened
+_LIGHT_BODY = 60  # ops
+
+# The steps that a dense body takes for granted. None stands for the general body.
+Steps: TypeAlias = dict[Value, int] | None
 
 
 def vectorize(module: ir.Module, target: Target) -> None:
@@ -101,6 +106,15 @@ class _Kinds:
         deciding = (op for op in ops if op.name == "ash.any" and inside.isdisjoint(op.operands))
         self.settled = {op.result: op.operands[0] for op in deciding if _guards_rare_path(op)}
         self.accesses = [op for op in ops if op.name in ("ash.peek", "ash.poke")]
+        self.least_lanes: int = attribute(loop, "lanes")
+        self.length, self.has_loops = len(ops), any(op.name in LOOPS for op in ops)
+        self.units: dict[tuple[Value, int], None] = {}  # each step of an access, with its item size
+        self.stored: dict[Value, int] = {}  # those of the stores
+        for access in self.accesses:
+            if (step := self.steps.get(access.operands[0])) is not None:
+                size = type_of((*access.operands, *access.results)[1]).dtype.itemsize
+                self.units[step, size] = None
+                self.stored |= {step: size} if access.name == "ash.poke" else {}
 
 
 class _Loop:
@@ -117,10 +131,30 @@ class _Loop:
         count, whole = op.operands[-1], builder.word(0)
         totals = self._identity(self._lanes)
         if lanes := attribute(op, "dense"):
-            whole = builder.choose(self._is_dense(), builder.binary("andi", count, -lanes), 0)
-            totals = self._sweep(lanes, builder.word(0), whole, totals, masked=False)
-        totals = self._sweep(self._lanes, whole, count, totals, masked=True)
+            for fixed in self._dense_bodies():
+                if "repeatable" in op.attributes:
+                    whole = self._cover(lanes, whole, count, fixed)
+                    continue
+                stop = builder.binary("andi", count, -lanes)
+                first, whole = whole, builder.choose(self._has_steps(fixed), stop, whole)
+                totals = self._sweep(lanes, first, whole, totals, fixed)
+        totals = self._sweep(self._lanes, whole, count, totals, None)
         return [self._across_lanes(totals)] if totals else []
+
+    def _cover(self, lanes: int, done: Value, count: Value, fixed: dict[Value, int]) -> Value:
+        """Leaves no tail: the last group steps back over points that are already done."""
+        builder = self._builder
+        has_room = builder.compare("sge", builder.binary("subi", count, done), lanes)
+        fits = builder.binary("andi", self._has_steps(fixed), has_room)
+        last = builder.plus(count, -lanes)
+
+        def stretch(first: Value, _: list[Value]) -> list[Value]:
+            start = builder.binary("minsi", first, last)
+            return self._sweep(lanes, start, builder.plus(last, 1), [], fixed)
+
+        whole = builder.binary("andi", count, -lanes)
+        builder.count([builder.word(0), builder.choose(fits, count, 0), whole], [], stretch)
+        return builder.choose(fits, count, done)
 
     def _identity(self, count: int, of_terms: bool = False) -> list[Value]:
         if not self._is_fold:
@@ -134,7 +168,8 @@ class _Loop:
     def emit_for_one_thread(self) -> list[Value]:
         """A GPU's thread has one group at most. Unless it is whole and aligned, it goes singly."""
         builder, op, count = self._builder, self._op, self._op.operands[-1]
-        fits = builder.binary("andi", self._is_dense(), builder.compare("eq", count, self._lanes))
+        is_whole = builder.compare("eq", count, self._lanes)
+        fits = builder.binary("andi", self._has_steps(self._kinds.stored), is_whole)
         for access in self._kinds.accesses:
             position = made_by(access.operands[0], "ash.position")
             if position is not None and position.result in self._kinds.steps:
@@ -144,7 +179,9 @@ class _Loop:
                 fits = builder.binary("andi", fits, builder.compare("eq", offset, 0))
 
         def together() -> list[Value]:
-            totals = self._trip(self._lanes, None, builder.word(0), self._identity(self._lanes))
+            totals = self._trip(
+                self._lanes, {}, count, builder.word(0), self._identity(self._lanes)
+            )
             return [self._across_lanes(totals)] if totals else []
 
         def single(lane: Value, totals: list[Value]) -> list[Value]:
@@ -155,23 +192,29 @@ class _Loop:
         singly = partial(builder.count, bounds, initial, single)
         return builder.branch(fits, list(op.results.types), together, singly)
 
-    def _is_dense(self) -> Value:
-        builder, tests = self._builder, {}
-        for access in self._kinds.accesses:
-            step = self._kinds.steps.get(access.operands[0])
-            reads = access.name == "ash.peek"
-            size = type_of(access.result if reads else access.operands[1]).dtype.itemsize
-            if step is not None and (step, size, reads) not in tests:
-                fits = [builder.compare("eq", step, number) for number in [size, 0][: 1 + reads]]
-                tests[step, size, reads] = reduce(partial(builder.binary, "ori"), fits)
+    def _has_steps(self, fixed: dict[Value, int]) -> Value:
+        """Whether these steps are as given, the others' unit or 0, and no rare path is certain."""
+        builder, tests = self._builder, []
+        for step, size in self._kinds.units:
+            numbers = [size] if step in fixed else [size, 0]
+            fits = [builder.compare("eq", step, number) for number in numbers]
+            tests.append(reduce(partial(builder.binary, "ori"), fits))
         always = builder.integer(1, types.FLAG.mlir)
         usual = [builder.binary("xori", flag, always) for flag in self._kinds.settled.values()]
-        return reduce(partial(builder.binary, "andi"), [*tests.values(), *usual], always)
+        return reduce(partial(builder.binary, "andi"), [*tests, *usual], always)
+
+    def _dense_bodies(self) -> list[dict[Value, int]]:
+        """The steps that each takes for granted. Testing a load for a step of 0 on every trip
+        would be much of the work of a light loop."""
+        kinds = self._kinds
+        is_light = kinds.length < _LIGHT_BODY and not kinds.has_loops
+        repeatable = {step for step, _ in kinds.units} - kinds.stored.keys()
+        return [dict(kinds.units)] * (is_light and len(repeatable) > 1) + [kinds.stored]
 
     def _sweep(
-        self, lanes: int, first: Value, stop: Value, totals: list[Value], masked: bool
+        self, lanes: int, first: Value, stop: Value, totals: list[Value], fixed: Steps
     ) -> list[Value]:
-        builder, trip = self._builder, partial(self._trip, lanes, stop if masked else None)
+        builder, trip = self._builder, partial(self._trip, lanes, fixed, stop)
 
         def level(
             spans: Sequence[int], first: Value, stop: Value, totals: list[Value]
@@ -197,13 +240,14 @@ class _Loop:
         return level(spans, first, stop, totals)
 
     def _trip(
-        self, count: int, stop: Value | None, index: Value, totals: list[Value]
+        self, count: int, fixed: Steps, stop: Value, index: Value, totals: list[Value]
     ) -> list[Value]:
         builder, block, active = self._builder, body(self._op), None
-        if stop is not None:
+        if fixed is None:
             active = builder.binary("minsi", builder.binary("subi", stop, index), count)
         lanes = Lanes(builder, self._target, count, active)
         widener = _Widener(lanes, self._kinds)
+        widener.parts.update((step, [builder.word(size)]) for step, size in (fixed or {}).items())
         widener.lines[block.arguments[0]] = Linear(index, builder.word(1))
         widener.copy(ops_of(block)[: -2 if totals else -1])
         if not totals:
@@ -300,9 +344,25 @@ class _Widener:
                 if name in ("complex.re", "complex.im"):
                     parts = [parts[name == "complex.im"]]
                 elif name not in ("complex.create", CONVERSION):
-                    copy = self._builder.op(name, parts, self._types(results), **attributes(op))
-                    parts = list(copy.results)
+                    parts = self._plain(op, parts)
                 self._bind(results, parts)
+
+    def _plain(self, op: Op, operands: list[Value]) -> list[Value]:
+        """Flags go a register at a time: LLVM would pack wider ones into bytes and back."""
+        lanes, kinds, piece = self._lanes, self._types(op.results), self._kinds.least_lanes
+
+        def emit(operands: list[Value], kinds: list[ir.Type]) -> Op:
+            return self._builder.op(op.name, operands, kinds, **attributes(op))
+
+        has_flags = any(v.type == types.FLAG.mlir for v in (*op.operands, *op.results))
+        if not has_flags or lanes.count <= piece or not isinstance(kinds[0], ir.VectorType):
+            return list(emit(operands, kinds).results)
+        kinds = [lanes.wide(kind.element_type, piece) for kind in kinds]
+        pieces = [
+            emit([lanes.shuffle(v, v, range(at, at + piece)) for v in operands], kinds).results
+            for at in range(0, lanes.count, piece)
+        ]
+        return [lanes.joined(list(column)) for column in zip(*pieces, strict=True)]
 
     def _is_settled(self, flag: Value) -> bool:
         return self._lanes.active is None and flag in self._kinds.settled
@@ -325,26 +385,33 @@ class _Widener:
             with builder.region(copy, index, self._types(arguments)) as new:
                 *inner, end = ops_of(block)
                 if inner and inner[0].name == "ash.poll" and not builder.on_device:
-                    new = self._kept_in_memory(new, inner.pop(0))
+                    new, inner = self._poll(new), inner[1:]
                 self._bind(arguments, new)
                 self.copy(inner)
                 builder.op(end.name, operands(end))
         self._bind(results, list(copy.results))
 
-    def _kept_in_memory(self, state: list[Value], poll: Op) -> list[Value]:
-        """Vectors that live across a call would be given a home on the stack for the whole loop."""
-        builder, slots = self._builder, {}
-        for value in state:
-            if isinstance(value.type, ir.VectorType) and value.type.element_type != types.FLAG.mlir:
-                slots[value] = builder.value(
-                    "ash.spare", [], types.SIZE, bytes=_count([value]) * WORD
-                )
-                builder.store(slots[value], value)
-        self.copy([poll])
-        loaded = {value: builder.load(slot, value.type) for value, slot in slots.items()}
-        for value in loaded.values():
-            value.owner.attributes["volatile_"] = ir.UnitAttr.get()
-        return [loaded.get(value, value) for value in state]
+    def _poll(self, state: list[Value]) -> list[Value]:
+        """Saves vectors itself: LLVM would keep on the stack, all through the loop, any that live
+        across the call."""
+        builder = self._builder
+
+        def heed() -> list[Value]:
+            slots = {}
+            for value in state:
+                kind = value.type
+                if isinstance(kind, ir.VectorType) and kind.element_type != types.FLAG.mlir:
+                    size = _count([value]) * WORD
+                    slots[value] = builder.value("ash.spare", [], types.SIZE, bytes=size)
+                    builder.store(slots[value], value)
+            builder.op("ash.heed")
+            loaded = {value: builder.load(slot, value.type) for value, slot in slots.items()}
+            for value in loaded.values():
+                value.owner.attributes["volatile_"] = ir.UnitAttr.get()
+            return [loaded.get(value, value) for value in state]
+
+        due = builder.value("ash.due", [], types.FLAG)
+        return builder.branch(due, [value.type for value in state], heed, lambda: state)
 
     def _position(self, op: Op) -> None:
         builder, step = self._builder, self._kinds.steps.get(op.result)
@@ -360,7 +427,7 @@ class _Widener:
         if step is None:
             self.parts[op.result] = [total]
         else:
-            self.lines[op.result] = Linear(total, step)
+            self.lines[op.result] = Linear(total, *self.scalars(step))
 
     def _address(self, value: Value) -> Address:
         if value in self._kinds.steps:

@@ -11,7 +11,7 @@ from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, body, functions, made_by, walk
 from anyshape.dialect.builder import Builder, to_attribute
 from anyshape.dialect.types import is_ref, type_of
-from anyshape.dialect.views import Shapes, View, summed_axes
+from anyshape.dialect.views import Shapes, View
 from anyshape.passes.graph.aliases import WRITERS, Aliases
 
 WRITES_ARGUMENTS = "ash.writes_arguments"
@@ -28,7 +28,7 @@ def prepare_gpu(module: ir.Module) -> None:
         module.operation.attributes[WRITES_ARGUMENTS] = to_attribute(writes)
         shapes = Shapes()
         for op in ops:
-            if op.name == "ash.matmul" and summed_axes(op) > 1:
+            if op.name == "ash.matmul" and type_of(op.operands[0]).rank > type_of(op.result).rank:
                 _sum_over_one_axis(op, shapes)
             if op.name == "ash.cast" and type_of(op.result).dtype == _HALF:
                 _keep_halves(op)
@@ -36,7 +36,8 @@ def prepare_gpu(module: ir.Module) -> None:
 
 def _sum_over_one_axis(product: Op, shapes: Shapes) -> None:
     """The GPU's tiles walk one summed axis, so each factor is stored with those axes merged."""
-    builder, kind, depth = Builder.before(product), type_of(product.result), summed_axes(product)
+    builder, kind = Builder.before(product), type_of(product.result)
+    depth = type_of(product.operands[0]).rank - kind.rank + 1
     for number, first in enumerate((kind.rank - 1, kind.rank - 2)):
         factor = product.operands[number]
         sizes: list[Value | int] = list(shapes(factor))

@@ -29,7 +29,8 @@ def sizes_of(builder: Builder, loop: Op) -> list[Word]:
 class Walker:
     def __init__(self, builder: Builder, kernel: Op) -> None:
         ordered = kernel.name == "ash.kernel" and bool(attribute(kernel, "ordered"))
-        nest = Nest(builder, kernel, ordered, short_rows=True)
+        nest = Nest(builder, kernel)
+        nest.arrange(builder, ordered, short_rows=True)
         self.builder, self.kernel, self.nest = builder, kernel, nest
         self.sizes = [Word(builder, size) for size in nest.words[: nest.rank]]
         self.mapping: dict[Value, Value] = {}

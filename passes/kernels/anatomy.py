@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, Value, attribute, body, ops_of, walk
+from anyshape.dialect.access import Op, Value, attribute, body, made_by, ops_of, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import type_of
@@ -40,9 +40,30 @@ def host_kernels(module: ir.Module) -> list[Op]:
     return found
 
 
+def axes_by_index(load: Op) -> dict[Value, int] | None:
+    """The axis along which each index moves a load, unless one moves it along several."""
+    axes: dict[Value, int] = {}
+    for axis, index in enumerate(list(load.operands)[1:]):
+        position = made_by(index, "ash.position")
+        for each in list(position.operands)[2::2] if position else [index]:
+            if axes.setdefault(each, axis) != axis:
+                return None
+    return axes
+
+
+def is_across(kernel: Op) -> bool:
+    """Whether `split-columns` made it, for lanes that go across its points."""
+    return "across" in kernel.attributes or "banded" in kernel.attributes
+
+
 def is_widened(op: Op) -> bool:
     """Whether it is a sum that yields a cast to wider floats only for the sake of long totals."""
     return op.name == "ash.fold" and "widened" in op.attributes
+
+
+def may_overlap(kernel: Op) -> bool:
+    """Whether its one target may overlap what it loads, all of which counts as loaded first."""
+    return "overlaps" in kernel.attributes
 
 
 def mark(kernel: Op) -> None:

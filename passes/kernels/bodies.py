@@ -62,6 +62,16 @@ class Body:
             self._close(root.inner)
         return self._builder(root.inner or root.outer, root.node.op)
 
+    @property
+    def kernel(self) -> Op:
+        return self._open(self._root.outer)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether it has no inner loops, and each load is of one element that the point decides."""
+        simple = self._root.inner is None and not self._folds
+        return simple and all(load.point is not None for load in self.loads)
+
     def finish(self) -> None:
         for loop in (self._root.inner, self._root.outer):
             if loop in self._loops:

@@ -19,14 +19,14 @@ from anyshape.passes.kernels.layouts import Layouts
 from anyshape.passes.kernels.planning import WRAPPERS, Node, Plan, Root
 
 
-def fuse(module: ir.Module, rows_stay_on_a_thread: bool = True) -> None:
+def fuse(module: ir.Module, for_cpu: bool = True) -> None:
     for function in functions(module):
-        _Fuser(Plan(function, may_stash=rows_stay_on_a_thread)).run()
+        _Fuser(Plan(function, may_stash=for_cpu), for_cpu).run()
 
 
 class _Fuser:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, for_cpu: bool) -> None:
+        self._plan, self._for_cpu = plan, for_cpu
         self._layouts = Layouts(plan.shapes)
         self._buffers: dict[Value, Value] = {}
         # The plan refers to the old values, so they stay until the end.
@@ -124,6 +124,10 @@ class _Fuser:
         scalar = body.scalar(value, root.point)
         others = [ref for ref, point in body.loads if (ref, point) != (target, root.point)]
         risks = [ref for ref in dict.fromkeys(others) if may_overlap(base_of(ref))]
+        if len(others) < len(body.loads):
+            body.kernel.attributes["in_place"] = ir.UnitAttr.get()
+        if risks and self._for_cpu and body.is_flat:  # the runtime has better ways round
+            body.kernel.attributes["overlaps"], risks = ir.UnitAttr.get(), []
         with self._detour(host, target, value, risks) as destination:
             _store(body, root, [destination], [scalar])
 

@@ -25,6 +25,7 @@ from anyshape.passes.structure import LOOPS
 # Weights are roughly instructions per element. Up to these, computing again beats memory.
 _CHEAP = 12
 _CHEAP_IN_A_ROW = 80
+_WORTH_KEEPING = 8  # for a tensor that is broadcast, such as a mean
 _LOAD = 2
 _HEAVY = 1000
 # Past this, memory costs little beside the work, while a kernel's compile time soars.
@@ -184,6 +185,10 @@ class Plan:
         root = demands[0].root
         one_kernel = all(other is root for other, _ in demands)
         if node.weight <= _CHEAP:
+            if node.reduces_rows and len(demands) == 1:
+                return False  # it goes where its reduction does
+            if node.weight >= _WORTH_KEEPING and any(map(indices.is_repeated, points)):
+                return True
             return len(node.streams) > 1 and not one_kernel
         if len(demands) > 1:
             one_row = root.inner is not None and one_kernel
@@ -308,6 +313,8 @@ def _own_weight(node: Node) -> int:
 
 def _weight_as_input(node: Node) -> int:
     """A heavy tensor that ends up wanted twice gets memory, so its users see only a load."""
+    if node.weight >= _WORTH_KEEPING and _is_broadcast(node):
+        return _LOAD
     if node.weight <= _CHEAP:
         return node.weight
     shared = node.weight >= _HEAVY or len({user for user, _ in uses(node.op.results[0])}) > 1

@@ -9,6 +9,7 @@ from anyshape.passes.math.rules import define, rule
 from anyshape.passes.math.scalar import (
     Complex,
     Scalar,
+    at_most,
     copysign,
     isfinite,
     isinf,
@@ -113,3 +114,9 @@ def maximum(a: Complex, b: Complex) -> Complex:
 @rule("c")
 def minimum(a: Complex, b: Complex) -> Complex:
     return choose(_has_nan(a) | less_equal(a, b), a, b)
+
+
+@rule("c")
+def least(a: Complex, b: Complex) -> Complex:
+    earlier = (b.re < a.re) | (b.re.eq(a.re) & (b.im < a.im))
+    return Complex(at_most(a.re, b.re), select(earlier, b.im, a.im))

@@ -61,7 +61,7 @@ def units_of(block: ir.Block, in_loop: bool = False) -> list[Unit]:
             for inner in blocks_of(op):
                 found += units_of(inner, in_loop or name in LOOPS)
             previous = None
-        elif name in TERMINATORS:
+        elif name in (*TERMINATORS, "ash.share"):
             previous = None
         else:
             _describe(unit, in_loop)
@@ -78,7 +78,7 @@ def _describe(unit: Unit, in_loop: bool) -> None:
     key: list[Hashable] = []
     for position, op in enumerate(unit.everything):
         name = op.name
-        details = [held for label, held in attributes(op).items() if label != "origins"]
+        details = [pair for pair in attributes(op).items() if pair[0] != "origins"]
         key += (name, *op.results.types, *details)
         for index, value in enumerate(op.operands):
             if value in numbers:

@@ -48,7 +48,8 @@ typedef void (*ash_main)(ash_call *call, const ash_word *arguments, ash_word *re
 typedef void (*ash_task)(ash_call *call, const void *frame, const ash_word *block);
 
 enum { ASH_LAYOUT_UFUNC = 0, ASH_LAYOUT_LIKE = 1 };
-enum { ASH_ORDERED = 1, ASH_SHORT_ROWS = 2 };
+enum { ASH_ORDERED = 1, ASH_SHORT_ROWS = 2, ASH_MAY_OVERLAP = 4 };
+enum { ASH_READS = 0x100, ASH_WRITES = 0x200, ASH_IN_PLACE = 0x400 };
 
 typedef struct ash_runtime {
     /* Ends the call with the error that the artifact lists for `site`. Never returns. */
@@ -137,6 +138,30 @@ typedef struct ash_runtime {
      * of `b`. `rank` is that of `out`. */
     void (*contract)(ash_call *call, ash_word site, ash_word itemsize, ash_word rank,
                      ash_word depth, const ash_word *out, const ash_word *a, const ash_word *b);
+
+    /* As `launch`, for a nest that is not yet arranged and has at least one axis. One more word
+     * for each operand follows it: 0 for a counter, and those come last; otherwise its item size,
+     * plus ASH_READS and ASH_WRITES if the task uses just the one item at each point. The task may
+     * be given copies of such operands.
+     *
+     * With ASH_MAY_OVERLAP, the first operand is the only one written, and the result is as if all
+     * the others had been read before that. One marked ASH_IN_PLACE is that operand itself. */
+    ash_word (*sweep)(ash_call *call, ash_task task, const void *frame, ash_word rank,
+                      ash_word operands, ash_word *nest, ash_word cost, ash_word lanes,
+                      ash_word flags, ash_word *partials);
+
+    /* Fills `target`, which has `room` for items of `itemsize`, with the values whose flags are 1,
+     * in C order. The task stores each point's value and flag at two more operands, which follow
+     * those of the nest. The nest is not yet arranged, and has at least one axis. */
+    void (*compact)(ash_call *call, ash_task task, const void *frame, ash_word rank,
+                    ash_word operands, ash_word *nest, ash_word cost, ash_word itemsize,
+                    ash_word target, ash_word room);
+
+    /* Runs the trips from `first` up to `stop`, on several threads if there are at least `least`
+     * and that pays. The task's block is 0, a first trip and a stop, and it may use the whole
+     * table. If trips fail, the earliest decides the error, but later ones may have run. */
+    void (*share)(ash_call *call, ash_task task, const void *frame, ash_word first, ash_word stop,
+                  ash_word least);
 } ash_runtime;
 
 #define ASH_BLOCK_THREADS 256

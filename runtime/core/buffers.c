@@ -1,5 +1,5 @@
 /* Reference-counted buffers. Each is on its call's list, so one error exit can free them all.
- * Only the calling thread touches them. */
+ * Only the thread of that run touches the list. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -122,13 +122,19 @@ void ash_detach(ash_run *run, ash_buffer *buffer) {
     run->usage.live_bytes -= buffer->bytes;
 }
 
+/* Whether that was the last. The trips of a shared loop all borrow the buffers from before it. */
+static inline bool count_reference(ash_call *call, ash_buffer *buffer, int change) {
+    if (!buffer || !__atomic_load_n(&buffer->references, __ATOMIC_RELAXED)) return false;
+    if (!call->run->parent) return !(buffer->references += change);
+    return !__atomic_add_fetch(&buffer->references, change, __ATOMIC_RELAXED);
+}
+
 void ash_retain(ash_call *call, ash_buffer *buffer) {
-    (void)call;
-    if (buffer && buffer->references) buffer->references++;
+    count_reference(call, buffer, 1);
 }
 
 void ash_release(ash_call *call, ash_buffer *buffer) {
-    if (!buffer || !buffer->references || --buffer->references) return;
+    if (!count_reference(call, buffer, -1)) return;
     ash_detach(call->run, buffer);
     if (buffer->mapped || buffer->dispose)
         ash_free(buffer);

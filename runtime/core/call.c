@@ -28,6 +28,10 @@ void ash_fail_on_shape(ash_call *call, ash_status status, ash_word site, ash_wor
 
 bool ash_should_stop(ash_call *call) {
     ash_run *run = call->run;
+    if (run->parent) {
+        if (*run->failed_item < run->item) return true;
+        run = run->parent;
+    }
     if (atomic_load_explicit(&run->cancelled, memory_order_relaxed)) return true;
     if (!call->is_calling_thread || !run->interrupted) return false;
     int64_t now = nanoseconds(CLOCK_MONOTONIC_COARSE);
@@ -60,25 +64,34 @@ static const ash_runtime table = {
     .launch = ash_launch,
     .matmul = ash_matmul,
     .contract = ash_contract,
+    .sweep = ash_sweep,
+    .compact = ash_compact,
+    .share = ash_share,
 };
 
-ash_status ash_execute(ash_run *run, ash_main entry, const ash_word *arguments, ash_word *results,
-                       bool (*interrupted)(void *context), void *context) {
-    /* Field by field, since clearing the whole struct would show in the cost of a tiny call. */
+/* Field by field, since clearing the whole struct would show in the cost of a tiny call. */
+void ash_start_run(ash_run *run) {
     run->root.table = &table;
     run->root.run = run;
     run->root.is_calling_thread = true;
     run->root.unpolled_cost = 0;
-    run->interrupted = interrupted;
-    run->context = context;
     run->next_interrupt_check = 0;
     atomic_init(&run->cancelled, false);
     run->live = NULL;
     run->spare_count = 0;
     run->usage = (ash_usage){0};
+    run->profile = NULL;
+    run->parent = NULL;
     run->status = ASH_OK;
     run->site = NO_SITE;
     run->value_count = 0;
+}
+
+ash_status ash_execute(ash_run *run, ash_main entry, const ash_word *arguments, ash_word *results,
+                       bool (*interrupted)(void *context), void *context) {
+    ash_start_run(run);
+    run->interrupted = interrupted;
+    run->context = context;
     run->profile = ash_next_profile;
     if (run->profile) ash_start_profile(run);
     if (_setjmp(run->root.exit) == 0) entry(&run->root, arguments, results);

@@ -75,6 +75,12 @@ typedef struct ash_run {
     ash_usage usage;
     ash_profile *profile;
 
+    /* Set in a run that does some trips of its parent's loop: it gives up once an earlier item of
+     * that loop has failed. */
+    struct ash_run *parent;
+    ash_word item;
+    const _Atomic ash_word *failed_item;
+
     ash_status status;
     ash_word site, value_count, values[ASH_MAX_ERROR_VALUES];
 } ash_run;

@@ -48,7 +48,11 @@ static inline int64_t nanoseconds(clockid_t clock) {
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
+/* machine.c */
+extern bool ash_has_avx2;
+
 /* call.c */
+void ash_start_run(ash_run *run);
 _Noreturn void ash_leave(ash_call *call, ash_status status, ash_word site);
 void ash_fail(ash_call *call, ash_word site, const ash_word *values, ash_word count);
 _Noreturn void ash_fail_on_shape(ash_call *call, ash_status status, ash_word site,
@@ -85,11 +89,25 @@ void ash_parallel_for(ash_call *call, ash_work work, const void *context, ash_wo
 #define SHORT_AXIS 8
 void ash_arrange(ash_word rank, ash_word operands, ash_word addresses, ash_word flags,
                  ash_word *nest);
+void ash_lengthen_rows(ash_word rank, ash_word operands, ash_word *nest);
 
 /* launch.c */
 ash_word ash_launch(ash_call *call, ash_task task, const void *frame, ash_word rank,
                     ash_word operands, const ash_word *nest, ash_word cost, ash_word lanes,
                     ash_word flags, ash_word *partials);
+
+/* staging.c */
+ash_word ash_sweep(ash_call *call, ash_task task, const void *frame, ash_word rank,
+                   ash_word operands, ash_word *nest, ash_word cost, ash_word lanes, ash_word flags,
+                   ash_word *partials);
+
+/* compact.c */
+void ash_compact(ash_call *call, ash_task task, const void *frame, ash_word rank, ash_word operands,
+                 ash_word *nest, ash_word cost, ash_word itemsize, ash_word target, ash_word room);
+
+/* trips.c */
+void ash_share(ash_call *call, ash_task task, const void *frame, ash_word first, ash_word stop,
+               ash_word least);
 
 /* views.c */
 void ash_layout(ash_word rule, ash_word rank, ash_word operands, const ash_word *words,

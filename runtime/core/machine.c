@@ -12,6 +12,7 @@
 
 static const char *features[MAX_FEATURES];
 static int feature_count;
+bool ash_has_avx2;
 
 static void add_feature(const char *name, bool is_present) {
     if (is_present) features[feature_count++] = name;
@@ -50,6 +51,7 @@ __attribute__((constructor)) static void find_features(void) {
     add_feature("avx512dq", zmm && (structured & bit_AVX512DQ));
     add_feature("avx512f", zmm && (structured & bit_AVX512F));
     add_feature("avx512vl", zmm && (structured & bit_AVX512VL));
+    ash_has_avx2 = ash_cpu_has("avx2");
 }
 #elif defined(__aarch64__)
 __attribute__((constructor)) static void find_features(void) { add_feature("neon", true); }

@@ -90,6 +90,13 @@ static void merge_axes(nest loops, ash_word first) {
     }
 }
 
+/* A row too short to fill a vector is slower than a long one with gaps. `launch` then cuts the
+ * long rows, so that the short axis is walked in cache. */
+void ash_lengthen_rows(ash_word rank, ash_word operands, ash_word *words) {
+    if (rank > 1 && words[rank - 1] < SHORT_AXIS && words[rank - 2] >= LONG_AXIS)
+        swap_axes((nest){rank, operands, 0, words}, rank - 2, rank - 1);
+}
+
 void ash_arrange(ash_word rank, ash_word operands, ash_word addresses, ash_word flags,
                  ash_word *words) {
     if (rank < 2 || is_empty(rank, words)) return;
@@ -99,10 +106,5 @@ void ash_arrange(ash_word rank, ash_word operands, ash_word addresses, ash_word 
     if (first >= rank - 1) return;
     if (may_reorder) sort_axes(loops, first);
     merge_axes(loops, first);
-
-    /* A row too short to fill a vector is slower than a long one with gaps. `launch` then cuts
-     * the long rows, so that the short axis is walked in cache. */
-    ash_word inner = words[rank - 1], outer = words[rank - 2];
-    if (!flags && inner < SHORT_AXIS && outer >= LONG_AXIS)
-        swap_axes(loops, rank - 2, rank - 1);
+    if (!flags) ash_lengthen_rows(rank, operands, words);
 }

@@ -23,6 +23,21 @@ static ash_word launch(ash_call *call, ash_task task, const void *frame, ash_wor
     return chunks;
 }
 
+static ash_word sweep(ash_call *call, ash_task task, const void *frame, ash_word rank,
+                      ash_word operands, ash_word *nest, ash_word cost, ash_word lanes,
+                      ash_word flags, ash_word *partials) {
+    TIMED(call->kernel, ash_word chunks = ash_sweep(call, task, frame, rank, operands, nest, cost,
+                                                    lanes, flags, partials));
+    return chunks;
+}
+
+static void compact(ash_call *call, ash_task task, const void *frame, ash_word rank,
+                    ash_word operands, ash_word *nest, ash_word cost, ash_word itemsize,
+                    ash_word target, ash_word room) {
+    TIMED(call->kernel,
+          ash_compact(call, task, frame, rank, operands, nest, cost, itemsize, target, room));
+}
+
 static void matmul(ash_call *call, ash_word site, ash_word itemsize, ash_word rank,
                    const ash_word *out, const ash_word *a, const ash_word *b) {
     TIMED(call->kernel, ash_matmul(call, site, itemsize, rank, out, a, b));
@@ -49,6 +64,8 @@ void ash_start_profile(ash_run *run) {
     ash_runtime *table = &run->profile->table;
     *table = *run->root.table;
     table->launch = launch;
+    table->sweep = sweep;
+    table->compact = compact;
     table->matmul = matmul;
     table->contract = contract;
     table->copy = copy;

@@ -34,7 +34,9 @@ def test_nothing_is_read_after_a_write_that_may_change_it():
 )
 def test_a_write_tests_for_overlap_unless_it_replaces_what_it_reads(target, wanted):
     body = f'{READ}%y = "ash.exp"(%x) : (!t) -> !t\n"ash.write"({target}, %y) : (!r, !t) -> ()'
-    assert after("fuse", ARGUMENTS, body, "overlaps alloc store copy") == wanted
+    assert after("fuse", ARGUMENTS, body, "overlaps alloc store copy", target="cuda") == wanted
+    left_to_the_runtime = "overlaps" in run_passes(program(ARGUMENTS, body), "fuse")
+    assert left_to_the_runtime == (target == "%b")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import anyshape
 from anyshape.frontend import memory, tensors
 from anyshape.frontend.library.operands import tensor
 from anyshape.frontend.library.registry import FUNCTIONS, Entry
-from support import assert_same, layouts
+from support import assert_matches, assert_same, layouts
 
 
 def over_three_axes(a, b):
@@ -31,3 +31,13 @@ def test_a_product_sums_over_several_axes(target, monkeypatch):
         weights = random.random((2, 3, c, n), np.float32)
         for image in layouts(random.random((h, w, c), np.float32)):
             assert_same(np.asarray(exe(image, weights)), convolution(image, weights))
+
+
+def test_a_loop_may_carry_both_factors():
+    def square_repeatedly(a, times):
+        for _ in range(times):
+            a = a @ a
+        return a
+
+    calls = [(np.random.default_rng(0).random((5, 5)), times) for times in (0, 1, 3)]
+    assert_matches(square_repeatedly, "f64[n, n]", "int", calls=calls)

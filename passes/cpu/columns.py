@@ -1,0 +1,145 @@
+"""`split-columns`: a long reduction down the columns of an array goes a band of rows at a time.
+
+The threads then share the bands, however few the columns are, and memory is read nearly in order.
+A second kernel combines the bands. The choice is made at run time, from sizes and strides alone.
+"""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+
+from mlir import ir
+
+from anyshape.dialect import types
+from anyshape.dialect.access import Op, Value, attribute, attributes, body, ops_of, uses, walk
+from anyshape.dialect.builder import Builder, known
+from anyshape.dialect.types import type_of
+from anyshape.passes.kernels.anatomy import axes_by_index, host_kernels, inner_loops, sizes_of
+from anyshape.passes.structure import LOOPS
+
+_LEAST_ROWS = 32  # of a band: about as many as the processor can prefetch side by side
+_BAND_POINTS = 8192
+_LEAST_BANDS = 4
+
+
+def split_columns(module: ir.Module) -> bool:
+    """Says whether it changed anything."""
+    changed = False
+    for kernel in host_kernels(module):
+        loops = inner_loops(kernel)
+        if kernel.name != "ash.kernel" or attribute(kernel, "ordered") or len(loops) != 1:
+            continue
+        [fold] = loops
+        if (
+            fold.name != "ash.fold"
+            or inner_loops(fold)
+            or any(op.name in LOOPS for op in walk(kernel))
+        ):
+            continue
+        if all(isinstance(known(size), int) for size in sizes_of(fold)) and _is_short(fold):
+            continue
+        if (down := _step_down(kernel, fold)) is not None:
+            _split(kernel, fold, down)
+            changed = True
+    return changed
+
+
+def _is_short(fold: Op) -> bool:
+    rows = reduce(Builder.before(fold).multiply, sizes_of(fold), known(1))
+    return isinstance(rows, int) and rows < _LEAST_BANDS * _LEAST_ROWS
+
+
+def _step_down(kernel: Op, fold: Op) -> Value | None:
+    """The stride in items that the fold's last index takes, if the fold seems to go down columns.
+
+    One over several axes may do so in either of the usual layouts of images.
+    """
+    *others, index = body(fold).arguments
+    for load in (op for op in ops_of(body(fold)) if op.name == "ash.load"):
+        axes = axes_by_index(load) or {}
+        across = [axes[each] for each in body(kernel).arguments if each in axes]
+        if index in axes and across and (max(across) > axes[index] or others):
+            host, ref = Builder.before(kernel), load.operands[0]
+            stride = host.value("ash.stride", [ref], types.SIZE, axis=axes[index])
+            shift = type_of(ref).dtype.itemsize.bit_length() - 1
+            return host.apply("right_shift", host.apply("absolute", stride), host.size(shift))
+    return None
+
+
+def _split(kernel: Op, fold: Op, down: Value) -> None:
+    host, (length, *others) = Builder.before(kernel), sizes_of(fold)
+
+    def product(sizes: list[Value]) -> Value:
+        return host.apply(
+            "maximum", host.size(reduce(host.multiply, sizes, known(1))), host.size(1)
+        )
+
+    def parts(total: Value, part: Value) -> Value:
+        return host.apply("floor_divide", host.size(host.add(host.add(total, part), -1)), part)
+
+    columns = product(sizes_of(kernel))
+    rows = host.apply("maximum", parts(host.size(_BAND_POINTS), columns), host.size(_LEAST_ROWS))
+    band = parts(rows, product(others))
+    bands = parts(length, band)
+    tests = [(1, down), (1, columns), (_LEAST_BANDS - 1, bands)]
+    tests = [host.apply("less", host.size(low), value) for low, value in tests]
+
+    def in_bands() -> None:
+        sizes = [bands, *sizes_of(kernel)]
+        strides = [reduce(host.multiply, sizes[k + 1 :], known(1)) for k in range(len(sizes))]
+        kind = types.ref(type_of(fold.result).dtype, len(sizes))
+        totals = host.value("ash.alloc", [*sizes, *map(host.size, strides)], kind, zeroed=False)
+        _fold_bands(host, kernel, fold, totals, band)
+        _combine_bands(host, kernel, totals)
+
+    host.branch(
+        reduce(partial(host.apply, "bitwise_and"), tests), [], in_bands, lambda: host.move(kernel)
+    )
+
+
+def _fold_bands(host: Builder, kernel: Op, fold: Op, totals: Value, band: Value) -> None:
+    """The kernel up to its fold, for each band. Its first axis is one that lanes never cross."""
+    sizes = [totals.owner.operands[0], *sizes_of(kernel)]
+    first = host.op("ash.kernel", sizes, regions=1, **attributes(kernel))
+    first.attributes["banded"] = ir.UnitAttr.get()
+    with host.region(first, 0, [types.SIZE] * len(sizes)) as (number, *point):
+        mapping = dict(zip(body(kernel).arguments, point, strict=True))
+        for op in ops_of(body(kernel)):
+            if op == fold:
+                break
+            host.clone(op, mapping)
+        left = host.apply("subtract", fold.operands[1], host.apply("multiply", number, band))
+        length = host.apply("minimum", left, band)
+        copy = host.clone(fold, mapping)
+        copy.operands[1] = length
+        host.op("ash.store", [totals, copy.result, number, *point])
+        host.end()
+
+    index, outside = body(copy).arguments[0], Builder.before(first)
+    inside = Builder(ir.InsertionPoint.at_block_begin(body(copy)), copy.location)
+    users, numbers = uses(index), [outside.size(0), outside.size(1), index, band, number]
+    whole = inside.value("ash.position", numbers, types.SIZE)
+    for user, port in users:
+        if user.name == "ash.position":
+            step = outside.size(outside.multiply(user.operands[port - 1], band))
+            moved = Builder.before(user).value(
+                user.name, [*user.operands, step, number], types.SIZE
+            )
+            user.result.replace_all_uses_with(moved)
+        else:
+            user.operands[port] = whole
+
+
+def _combine_bands(host: Builder, kernel: Op, totals: Value) -> None:
+    """The whole kernel, with a fold over the bands' totals in place of its own."""
+    second = host.clone(kernel, {})
+    second.attributes["across"] = ir.UnitAttr.get()
+    [old] = inner_loops(second)
+    builder, kind = Builder.before(old), old.result.type
+    operands = [old.operands[0], totals.owner.operands[0]]
+    new = builder.op("ash.fold", operands, [kind], regions=2, kind=attribute(old, "kind"))
+    with builder.region(new, 0, [types.SIZE]) as (number,):
+        builder.end(builder.value("ash.load", [totals, number, *body(second).arguments], kind))
+    body(old, 1).append_to(new.regions[1])
+    old.result.replace_all_uses_with(new.result)
+    old.erase()

@@ -1,0 +1,83 @@
+"""`inline-small`: a light kernel over a few points runs as a scalar loop, with no launch.
+
+That pays where the size is a small constant, or where a loop comes to the kernel again and again.
+"""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from mlir import ir
+
+from anyshape.dialect.access import Op, Value, ancestors, attribute, body, ops_of, uses, walk
+from anyshape.dialect.builder import Builder, known
+from anyshape.passes.kernels.anatomy import (
+    host_kernels,
+    instructions,
+    may_overlap,
+    sizes_of,
+)
+from anyshape.passes.structure import LOOPS
+
+_LAUNCH = 160  # instructions that take as long as one
+_LIGHT = 24
+_MOST_POINTS = 32
+
+
+def inline_small(module: ir.Module) -> bool:
+    """Says whether it changed anything."""
+    kernels = list(filter(_is_candidate, host_kernels(module)))
+    for kernel in kernels:
+        _inline(kernel)
+    return bool(kernels)
+
+
+def _work(kernel: Op) -> int:
+    return sum(instructions(op) or op.name in ("ash.load", "ash.store") for op in walk(kernel)) + 1
+
+
+def _is_candidate(kernel: Op) -> bool:
+    if kernel.name == "ash.kernel" and (attribute(kernel, "ordered") or may_overlap(kernel)):
+        return False
+    if any(len(op.regions) for op in ops_of(body(kernel))) or _work(kernel) > _LIGHT:
+        return False
+    sizes = list(map(known, sizes_of(kernel)))
+    if all(isinstance(size, int) for size in sizes):
+        return reduce(lambda a, b: a * b, sizes) <= _limit(kernel)
+    return any(op.name in LOOPS for op in ancestors(kernel))
+
+
+def _limit(kernel: Op) -> int:
+    return min(_LAUNCH // _work(kernel), _MOST_POINTS)
+
+
+def _inline(kernel: Op) -> None:
+    builder, sizes = Builder.before(kernel), sizes_of(kernel)
+    limit, users = builder.size(_limit(kernel)), [uses(result) for result in kernel.results]
+    fits = builder.flag(True)
+    for size in (*sizes, reduce(builder.multiply, sizes)):  # the product alone might wrap around
+        fits = builder.apply(
+            "bitwise_and", fits, builder.apply("less_equal", builder.size(size), limit)
+        )
+
+    def loops(point: list[Value], totals: list[Value]) -> list[Value]:
+        if len(point) == len(sizes):
+            values = builder.inline(body(kernel), point)
+            return builder.inline(body(kernel, 1), totals + values) if totals else []
+        bounds = [builder.size(0), sizes[len(point)], builder.size(1)]
+        loop = builder.loop(bounds, totals, lambda index, state: loops([*point, index], state))
+        loop.attributes["short"] = ir.UnitAttr.get()
+        return list(loop.results)
+
+    def launch() -> list[Value]:
+        builder.move(kernel)
+        return list(kernel.results)
+
+    with builder.at(ir.InsertionPoint.after(kernel)):
+        identity = list(kernel.operands)[: len(kernel.results)]
+        results = builder.branch(
+            fits, list(kernel.results.types), lambda: loops([], identity), launch
+        )
+    for result, places in zip(results, users, strict=True):
+        for user, port in places:
+            user.operands[port] = result

@@ -1,0 +1,245 @@
+"""Programs at the sizes and layouts where the CPU takes another way through a kernel."""
+
+import numpy as np
+import pytest
+
+import anyshape
+from support import assert_matches, fresh_copy, layouts, run_python
+
+RANDOM = np.random.default_rng(8)
+
+
+def floats(*shape, dtype=np.float64):
+    return RANDOM.random(shape).astype(dtype) + 0.5
+
+
+def numbers(*shape, dtype=np.int64):
+    return RANDOM.integers(0, 100, shape).astype(dtype)
+
+
+def in_all_layouts(*calls):
+    return [(first, *rest) for array, *rest in calls for first in layouts(array)]
+
+
+def stage(function, *specs, name):
+    return anyshape.explain(function, *specs).stages[name]
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8", "c16"])
+def test_short_and_gapped_rows_are_staged(dtype):
+    def mix(x, row, column):
+        y = x * row + column[:, None]
+        x[...] = y - x
+        return y, y.sum(), np.ascontiguousarray(y.T), x[:, :1] + 1
+
+    shapes = [(700, 3), (9001, 2), (301, 4), (130, 17), (9, 7), (3, 2500), (70, 131), (1, 64)]
+    calls = [
+        (numbers(n, m, dtype=dtype), numbers(m, dtype=dtype), numbers(n, dtype=dtype))
+        for n, m in shapes
+    ]
+    name = np.dtype(dtype).name
+    specs = (f"{name}[n, m]", f"{name}[m]", f"{name}[n]")
+    assert_matches(mix, *specs, calls=in_all_layouts(*calls))
+
+
+def test_no_point_of_a_write_in_place_is_done_twice():
+    def bump(x, y, z):
+        x += 1
+        y -= z.sum(axis=1, keepdims=True)
+        x *= y
+
+    def twice(x, y, z):
+        bump(x, y, z)
+        z[...] = y + 1
+        y[...] = y + 1
+
+    calls = [tuple(numbers(5, n) for _ in "xyz") for n in (9, 21, 300)]
+    assert_matches(twice, *["i64[n, m]"] * 3, calls=calls)
+
+
+def test_a_stencil_reads_all_that_it_overwrites_first():
+    def relax(u, reach):
+        n = len(u) - 2 * reach
+        u[reach : reach + n, 1:-1] += u[:n, :-2] - u[2 * reach :, 2:]
+
+    shapes = [(5, 4), (40, 50), (300, 211), (2001, 130), (9000, 5), (12, 9000)]
+    calls = [(numbers(*shape), reach) for shape in shapes for reach in (0, 1, 2)]
+    calls += [(numbers(700, 40), 200), (numbers(4000, 40), 100)]
+    assert_matches(relax, "i64[n, m]", "int", calls=in_all_layouts(*calls))
+
+
+def test_any_overlap_of_a_target_with_its_sources():
+    def combine(target, a, b):
+        target[...] = a * 3 + b
+
+    def calls():
+        line, square = np.arange(200_000), np.arange(160_000).reshape(400, 400)
+        views = [
+            (line[None, 1:], line[None, :-1], line[None, 1:]),
+            (line[None, :-5000], line[None, 5000:], line[None, 1:-4999]),
+            (line[None], line[None, ::-1], line[None]),
+            (line[None, :1000], line[None, :2000:2], line[None, 7:1007]),
+            (square, square.T, square),
+            (square, np.broadcast_to(square[7], square.shape), square[::-1]),
+            (square, *(np.broadcast_to(v, square.shape) for v in (square[3], square[:, 3:4]))),
+            (square[:, :37], square[:, :37], square[:, 50:87]),
+        ]
+        return [fresh_copy(call) for call in views]
+
+    assert_matches(combine, *["i64[n, m]"] * 3, calls=calls)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "i8", "c16"])
+def test_packing_by_a_mask_keeps_the_order(dtype):
+    def chosen(x, limit):
+        mask = x.real < limit
+        return x[mask], np.nonzero(mask)
+
+    shapes = [(0, 3), (1, 31), (3, 33), (2000, 3), (40, 700), (301, 1001)]
+    calls = [(numbers(*shape, dtype=dtype), limit) for shape in shapes for limit in (0, 3, 50, 100)]
+    assert_matches(chosen, f"{np.dtype(dtype).name}[n, m]", "int", calls=in_all_layouts(*calls))
+
+
+def test_long_columns_are_reduced_in_bands():
+    def columns(x, weights):
+        shifted = x[1:] * weights[1:, None] - x[0]
+        return x.max(axis=0), shifted.sum(axis=0) / 3, x.std(axis=0), x.argmin(axis=0)
+
+    shapes = [(127, 300), (130, 300), (20_001, 2), (9000, 17), (3, 5), (40_000, 1)]
+    calls = [(floats(n, m, dtype="f4"), floats(n, dtype="f4")) for n, m in shapes]
+    assert_matches(columns, "f32[n, m]", "f32[n]", calls=in_all_layouts(*calls))
+    assert "banded" in stage(columns, "f32[n, m]", "f32[n]", name="split-columns")
+
+
+def test_reductions_over_several_axes():
+    def statistics(x):
+        return x.sum(axis=(0, 2, 3)), x.max(axis=(2, 3)), x.sum(axis=(0, 1))
+
+    last = numbers(9, 30, 31, 5).transpose(0, 3, 1, 2)
+    calls = [(last,), *in_all_layouts((numbers(40, 20, 7, 7),), (numbers(1, 1, 1, 1),))]
+    assert_matches(statistics, "i64[n, c, h, w]", calls=calls)
+
+
+def test_a_long_narrow_sum_stays_accurate():
+    exe = anyshape.compile(lambda x: (x.sum(), x.sum(axis=0), x.T.sum(axis=1)), "f32[n, 2]")
+    tenth = np.float32(0.1)
+    for total, count in zip(exe(np.full((3_000_000, 2), tenth)), (6e6, 3e6, 3e6), strict=True):
+        np.testing.assert_allclose(total, count * float(tenth), rtol=2e-6)
+
+
+def test_reused_operands_are_packed():
+    def nearest(a, b):
+        distances = np.abs(a[:, None] - b).sum(axis=-1)
+        return distances, ((a[:, None] - b[::2]) ** 2).sum(axis=-1).argmin(axis=1)
+
+    shapes = [(1, 1, 0), (70, 3, 2), (3, 70, 5), (67, 45, 33), (20, 20, 300), (0, 20, 3)]
+    calls = [(numbers(n, d, dtype="f4"), numbers(m, d, dtype="f4")) for n, m, d in shapes]
+    calls += [(a, np.asfortranarray(b)) for a, b in calls]
+    assert_matches(nearest, "f32[n, d]", "f32[m, d]", calls=in_all_layouts(*calls))
+
+
+@pytest.mark.parametrize("search", [np.argmin, np.argmax])
+def test_a_search_in_one_pass_finds_the_first_extreme_or_nan(search):
+    values = RANDOM.choice([0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan], (400, 37, 1))
+    values[100:, :, :][np.isnan(values[100:])] = 0
+    values[300:350], values[350:] = np.inf, -np.inf
+    calls = in_all_layouts((values,), (values[:, :3],), (values[:2],))
+    assert_matches(lambda x: search(x.sum(axis=2), axis=1), "f64[n, m, k]", calls=calls)
+
+
+def test_counts_in_a_masked_loop_span_several_runs():
+    def decay(x, steps, start):
+        last, total = np.full(x.shape, -7), np.full(x.shape, start)
+        for step in range(steps):
+            alive = x > 1
+            last[alive] = step + start
+            total[alive] += 1 << 33
+            x[alive] -= 1
+        return last, total
+
+    calls = [(numbers(99, dtype="f4") * 9, steps, 1 << 40) for steps in (0, 1, 256, 257, 2000)]
+    assert_matches(decay, "f32[n]", "int", "int", calls=calls)
+
+
+def row_sums(starts, columns, x):
+    y = np.empty(len(starts) - 1)
+    for row in range(len(y)):
+        y[row] = np.sort(x[columns[starts[row] : starts[row + 1]]]).sum()
+    return y
+
+
+def test_shared_trips_fail_as_the_earliest_does():
+    specs = ("i64[n]", "i64[k]", "f64[m]")
+    starts, columns, x = np.arange(4001) * 7, numbers(28_000), floats(100)
+    exe = assert_matches(row_sums, *specs, calls=[(starts, columns, x), (starts[:1], columns, x)])
+    assert "ash.share" in stage(row_sums, *specs, name="share-loops")
+    columns[[13_000, *range(14_100, 28_000)]] = [111, *[222] * 13_900]
+    for _ in range(20):
+        with pytest.raises(IndexError, match="index 111 "):
+            exe(starts, columns, x)
+    assert anyshape.allocation_stats()["unreleased_buffers"] == 0
+
+
+def test_a_trip_after_a_failure_is_not_waited_for(tmp_path):
+    script = """
+        import numpy as np, anyshape
+
+        def halvings(x, table):
+            y = np.zeros(len(x))
+            for i in range(len(x)):
+                v = x[i] + table[i]
+                while v > 1:
+                    v /= 1.001
+                y[i] = table[int(x[i])] + v
+            return y
+
+        x = np.full(4000, 50.0)
+        x[1500], x[1501:] = 1e6, np.inf
+        try:
+            anyshape.jit(halvings)(x, np.zeros(4000))
+        except IndexError:
+            print("raised")
+    """
+    assert "raised" in run_python(tmp_path, script, ANYSHAPE_THREADS="4")
+
+
+def smooth_rows(out, x):
+    for i in range(1, len(out)):
+        out[i] = np.sqrt(x[i - 1] + x[i])
+
+
+def running_rows(out, x):
+    for i in range(1, len(out)):
+        out[i] = np.sqrt(out[i - 1] + x[i])
+
+
+def one_row(out, x):
+    for i in range(len(out)):
+        out[0] = np.sqrt(out[0] + x[i])
+
+
+def transposing(out, x):
+    for i in range(len(out)):
+        out[i] = np.sqrt(out[:, i] + x[i])
+
+
+@pytest.mark.parametrize("function", [smooth_rows, running_rows, one_row, transposing])
+def test_only_independent_trips_are_shared(function):
+    specs = ("f64[n, n]", "f64[n, n]")
+    square, line = floats(600, 600), floats(1200)
+    windows = np.lib.stride_tricks.as_strided(line, (600, 600), (8, 8))
+    calls = [(floats(600, 600), square), (square, square), (square, square.T), (windows, square)]
+    assert_matches(function, *specs, calls=calls)
+    assert ("ash.share" in stage(function, *specs, name="share-loops")) == (function is smooth_rows)
+
+
+def test_small_kernels_in_a_loop_run_inline():
+    def triangle(a):
+        total = 0.0
+        for i in range(len(a)):
+            a[:i, :i] *= 1.01
+            total += (a[i, :i] * a[:i, i]).sum() + a[: i + 1, :2].max()
+        return total
+
+    assert_matches(triangle, "f64[n, n]", calls=in_all_layouts((floats(45, 45),), (floats(1, 1),)))
+    assert "short" in stage(triangle, "f64[n, n]", name="inline-small")
