@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import ast
 import dataclasses
-import importlib.util
+import math
 import os
+import signal
 import sys
-import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import anyshape
-from anyshape import tracing
+from anyshape import models, tracing
+from anyshape.commands import SPEC_HELP, describe_error, find_function, read_spec
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import ArtifactError, Error, SpecError
 from anyshape.runtime.targets import TARGETS, check_target
@@ -22,30 +22,23 @@ from anyshape.service.cache.locations import open_cache
 from anyshape.service.dependencies import importing_compiler
 from anyshape.service.server.settings import Settings, flag
 
-_SPEC_HELP = (
-    "one for each parameter: 'f32[rows, n]', int, float, complex, bool, None, 'static(-1)', or a "
-    "tuple, list or dict of these in Python's syntax, with the array specs in quotes"
-)
+_SUBJECT_HELP = "a model is an .onnx or .pt2 file, a folder with one, or hf://OWNER/NAME[@REVISION]"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status. Every failure is one message on standard error."""
     options = _parse(argv)
     try:
-        options.run(options)
+        status = options.run(options)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
         return 141
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
-    except Error as error:
-        return _fail(str(error))
-    except OSError as error:
-        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except Exception as error:
-        return _fail(f"{type(error).__name__}: {error}")
-    return 0
+        return _fail(describe_error(error))
+    return status or 0
 
 
 def _fail(message: str, status: int = 1) -> int:
@@ -55,20 +48,29 @@ def _fail(message: str, status: int = 1) -> int:
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="anyshape", description="Compiles NumPy functions to native code for any size."
+        prog="anyshape", description="Compiles NumPy functions and models for any size."
     )
     parser.add_argument("--version", action="version", version=f"anyshape {anyshape.__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
 
-    def command(name: str, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+    def command(
+        name: str, run: Callable[[argparse.Namespace], int | None]
+    ) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
         added.set_defaults(run=run)
         return added
 
     compile, explain = command("compile", _compile), command("explain", _explain)
     for each in (compile, explain, command("trace", _trace)):
-        each.add_argument("function", metavar="FILE.py:FUNCTION")
-        each.add_argument("specs", metavar="SPEC", nargs="*", default=[], help=_SPEC_HELP)
+        each.add_argument("function", metavar="FILE.py:FUNCTION|MODEL", help=_SUBJECT_HELP)
+        each.add_argument("specs", metavar="SPEC", nargs="*", default=[], help=SPEC_HELP)
+        each.add_argument(
+            "--input",
+            metavar="NAME=SPEC",
+            action="append",
+            default=[],
+            help="override the shape that a model declares, as in 'input_ids=i64[batch, 128]'",
+        )
     for each in (compile, explain):
         each.add_argument(
             "--target", default="cpu", help=f"cpu (this machine, the default), {', '.join(TARGETS)}"
@@ -85,6 +87,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     export.add_argument("file", metavar="FILE.ash")
     export.add_argument("--out", metavar="DIR", required=True)
     export.add_argument("--name", help="names the header, library and functions (default: FILE)")
+    _add_batch_options(command("batch", _batch))
     _add_settings(command("serve", _serve))
     cache = command("cache", _cache)
     cache.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
@@ -97,6 +100,59 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if rest:
         options.specs += rest
     return options
+
+
+def _add_batch_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("repository", metavar="REPO", help="a folder of models, or hf://OWNER/NAME[@REVISION]")
+    add(
+        "--out",
+        "-o",
+        metavar="DIR",
+        type=Path,
+        required=True,
+        help="gets artifacts and report.json",
+    )
+    add("--config", metavar="FILE", type=Path, help="read this instead of REPO/anyshape.toml")
+    add(
+        "--target",
+        dest="targets",
+        metavar="TARGET",
+        action="extend",
+        type=lambda text: [name.strip() for name in text.split(",")],
+        default=[],
+        help="may be repeated (default: the portable one of this machine's architecture)",
+    )
+    add("--disable", metavar="PASS", action="append", default=[], help="leave out a pass")
+    add("--verify", action="store_true", help="compare each binary with its reference runtime")
+    add(
+        "--jobs", "-j", metavar="N", type=_positive(int), help="models at once (default: the cores)"
+    )
+    elsewhere = parser.add_mutually_exclusive_group().add_argument
+    elsewhere("--server", metavar="ADDRESS", help="build on this `anyshape serve`")
+    elsewhere("--scheduler", metavar="ADDRESS", help="build on this Dask cluster")
+    add(
+        "--timeout",
+        metavar="SECONDS",
+        type=_positive(float),
+        default=1800.0,
+        help="for each model (default: 1800)",
+    )
+    add(
+        "--memory-mb",
+        metavar="MB",
+        type=_positive(float),
+        help="for each model (default: 80%% of this machine's)",
+    )
+
+
+def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def positive_number(text: str) -> float:  # argparse puts the name in its message
+        if not 0 < (number := kind(text)) < math.inf:
+            raise ValueError(text)
+        return number
+
+    return positive_number
 
 
 def _add_settings(parser: argparse.ArgumentParser) -> None:
@@ -115,24 +171,40 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
 
 
 def _compile(options: argparse.Namespace) -> None:
-    """compile a function to an .ash file"""
-    executable = _apply(anyshape.compile, options)
+    """compile a function or a model to an .ash file"""
+    executable = _apply(anyshape.compile, anyshape.compile_model, options, **_building(options))
     executable.save(options.output)
     print(f"{options.output}: {executable.signature} for {executable.artifact.target}")
 
 
 def _explain(options: argparse.Namespace) -> None:
-    """show a function's kernels, guards and shared regions"""
-    report = _apply(anyshape.explain, options)
+    """show the kernels, guards and shared regions of a function or a model"""
+    report = _apply(anyshape.explain, anyshape.explain, options, **_building(options))
     if options.stage is not None and options.stage not in report.stages:
         raise Error(f"no stage {options.stage!r}; the stages are {', '.join(report.stages)}")
     print(report if options.stage is None else report.stages[options.stage])
 
 
 def _trace(options: argparse.Namespace) -> None:
-    """print the module that a compile server would be sent for a function"""
-    specs = [_read_spec(text) for text in options.specs]
-    sys.stdout.write(tracing.trace(_find_function(options.function), specs).text)
+    """print the module that a compile server would be sent for a function or a model"""
+
+    def trace(function: Any, *specs: object) -> tracing.Program:
+        return tracing.trace(function, specs)
+
+    sys.stdout.write(_apply(trace, models.trace_model, options).text)
+
+
+def _batch(options: argparse.Namespace) -> int:
+    """compile every model of a repository, and rebuild only what changed"""
+    with importing_compiler():
+        from anyshape.batch import running
+    names = [each.name for each in dataclasses.fields(running.Settings)]
+    settings = running.Settings(**{name: getattr(options, name) for name in names})
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it tidies up
+    try:
+        return int(any(row.status == "failed" for row in running.run_batch(settings)))
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
 
 
 def _inspect(options: argparse.Namespace) -> None:
@@ -189,64 +261,43 @@ def _cache(options: argparse.Namespace) -> None:
         print(f"limit:    {cache.max_bytes:,} bytes")
 
 
-def _apply(action: Callable[..., Any], options: argparse.Namespace) -> Any:
-    specs = [_read_spec(text) for text in options.specs]
-    function = _find_function(options.function)
-    return action(function, *specs, target=options.target, disable=options.disable)
+def _building(options: argparse.Namespace) -> dict[str, Any]:
+    return {"target": options.target, "disable": options.disable}
 
 
-def _read_spec(text: str) -> object:
-    """Nested and static specs use Python's syntax, but are never run as Python."""
+def _apply(
+    on_function: Callable[..., Any],
+    on_model: Callable[..., Any],
+    options: argparse.Namespace,
+    **keywords: Any,
+) -> Any:
+    subject = options.function
+    if subject.endswith(".py") or subject.rpartition(":")[0].endswith(".py"):
+        if options.input:
+            raise SpecError("--input is for models; give a function its specs in order")
+        specs = [read_spec(text) for text in options.specs]
+        return on_function(find_function(subject), *specs, **keywords)
+    if options.specs:
+        raise SpecError(
+            "a model declares its own specs, which --input NAME=SPEC overrides; "
+            "a function is given as FILE.py:FUNCTION"
+        )
+    inputs = {}
+    for text in options.input:
+        name, _, spec = (part.strip() for part in text.partition("="))
+        if not name or not spec or name in inputs:
+            raise SpecError(f"expected --input NAME=SPEC, once for a name, but got {text!r}")
+        inputs[name] = read_spec(spec)
+    return on_model(_model_path(subject), inputs=inputs, **keywords)
 
-    def read(node: ast.expr) -> object:
-        match node:
-            case ast.Call(func=ast.Name("static"), args=[value], keywords=[]):
-                return anyshape.static(ast.literal_eval(value))
-            case ast.Tuple(items):
-                return tuple(map(read, items))
-            case ast.List(items):
-                return list(map(read, items))
-            case ast.Dict(keys, items):
-                pairs = zip(keys, items, strict=True)
-                return {ast.literal_eval(key or ""): read(item) for key, item in pairs}
-            case ast.Name() | ast.Subscript():
-                return ast.unparse(node)
-        return ast.literal_eval(node)
 
-    if not text.strip().startswith(("static(", "(", "[", "{", "None")):
-        return text
-    try:
-        return read(ast.parse(text.strip(), mode="eval").body)
-    except (SyntaxError, TypeError, ValueError):
-        raise SpecError(f"malformed spec {text!r}; give {_SPEC_HELP}") from None
+def _model_path(subject: str) -> Path:
+    from anyshape.batch import hub
 
-
-def _find_function(reference: str) -> Any:
-    file, _, name = reference.rpartition(":")
-    if not file.endswith(".py") or not name:
-        raise Error(f"expected FILE.py:FUNCTION, but got {reference!r}")
-    found = _import_file(Path(file))
-    for part in name.split("."):
-        if not hasattr(found, part):
-            raise Error(f"{file} does not define `{name}`")
-        found = getattr(found, part)
+    if not subject.startswith(hub.SCHEME):
+        return Path(subject)
+    address = hub.parse_address(subject)
+    found = hub.download(address, address.repository)
+    if not isinstance(found, Path):
+        raise Error(f"{subject}: {found.reason}")
     return found
-
-
-def _import_file(path: Path) -> object:
-    """Imports the file as a module, with its folder on the path as for a script."""
-    if not path.is_file():
-        raise Error(f"{path}: no such file")
-    spec = importlib.util.spec_from_file_location(path.stem, path.absolute())
-    assert spec and spec.loader
-    module = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.absolute().parent))
-    sys.modules.setdefault(spec.name, module)
-    try:
-        spec.loader.exec_module(module)
-    except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f":{frame.lineno}" for frame in frames if frame.filename == spec.origin]
-        where = f"{path}{lines[-1] if lines else ''}"
-        raise Error(f"{where}: importing it raised {type(error).__name__}: {error}") from None
-    return module

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import os
+from contextlib import closing
+from typing import TYPE_CHECKING
 
 from anyshape.passes.product import Product
 from anyshape.service.builds import Options, build_entry, cache_key
 from anyshape.service.cache.disk import DiskCache
 from anyshape.service.dependencies import importing_compiler
 from anyshape.service.entries import decode_entry, encode_entry
+
+if TYPE_CHECKING:
+    from anyshape.service.connection import Connection
 
 
 def build_or_fetch(text: str, options: Options) -> tuple[Product, bool]:
@@ -28,17 +33,20 @@ def build_or_fetch(text: str, options: Options) -> tuple[Product, bool]:
     return product, False
 
 
-def _ask(address: str, text: str, options: Options) -> tuple[Product, bool]:
+def connect(address: str, timeout: float | None = None) -> Connection:
+    """With the token and the TLS settings of the environment."""
     with importing_compiler():
         from anyshape.service.connection import Connection
     tls = os.environ.get("ANYSHAPE_TLS", "")
-    # Closed after each compile, since the caller may fork and gRPC's threads would not follow.
-    connection = Connection(
+    return Connection(
         address,
         token=os.environ.get("ANYSHAPE_TOKEN") or None,
         tls={"": False, "0": False, "1": True}.get(tls, tls),
+        timeout=timeout,
     )
-    try:
+
+
+def _ask(address: str, text: str, options: Options) -> tuple[Product, bool]:
+    # Closed after each compile, since the caller may fork and gRPC's threads would not follow.
+    with closing(connect(address)) as connection:
         return connection.build(text, options)
-    finally:
-        connection.close()

@@ -8,6 +8,7 @@ import pytest
 import anyshape
 from anyshape.cli import main
 from support import assert_same
+from support.repositories import assert_dense, dense
 
 MODEL = """\
 import numpy as np
@@ -58,6 +59,15 @@ def test_specs_may_be_nested_or_static_and_follow_options():
     assert_same(result, np.full(2, 7.0))
 
 
+def test_a_model_is_compiled_and_explained(tmp_path, capsys):
+    dense(tmp_path / "net/model.onnx", 3)
+    assert main(["compile", "net", "-o", "f.ash", "--input", "x = f32[3, 4]"]) == 0
+    assert "x: f32[3, 4]" in capsys.readouterr().out
+    assert_dense("f.ash", 3)
+    assert main(["explain", "net/model.onnx"]) == 0
+    assert "MatMul" in capsys.readouterr().out
+
+
 def test_explain(capsys):
     assert main(["explain", *SCALE]) == 0
     assert "model.py:5: return x * by * GAIN" in capsys.readouterr().out
@@ -81,6 +91,13 @@ def test_explain(capsys):
         (["explain", *SCALE, "--disable", "absent"], "the optional passes are"),
         (["explain", *SCALE, "--target", "absent"], "unknown target"),
         (["compile", *SCALE, "-o", "absent/f.ash"], "absent/f.ash: No such file"),
+        (["explain", "absent.onnx"], "absent.onnx: No such file"),
+        (["explain", "a.onnx", "f32[n]"], "a model declares its own specs"),
+        (["explain", "a.onnx", "--input", "f32[n]"], "expected --input NAME=SPEC"),
+        (["explain", *SCALE, "--input", "x=f32[n]"], "--input is for models"),
+        (["batch", "absent", "--out", "out"], "absent does not exist"),
+        (["batch", ".", "--out", "out"], "holds no models"),
+        (["batch", ".", "--out", "out", "--target", "gpu"], "unknown target"),
         (["inspect", "absent.ash"], "absent.ash: No such file"),
         (["inspect", "model.py"], "is not an .ash file"),
     ],
@@ -93,7 +110,14 @@ def test_a_failure_is_one_message(words, complaint, capsys):
 
 
 @pytest.mark.parametrize(
-    "words", [[], ["compile", *SCALE], ["inspect", "a", "b"], ["explain", "f", "-x"]]
+    "words",
+    [
+        [],
+        ["compile", *SCALE],
+        ["inspect", "a", "b"],
+        ["explain", "f", "-x"],
+        ["batch", ".", "-o", "out", "--jobs", "0"],
+    ],
 )
 def test_bad_usage_exits_with_2(words, capsys):
     with pytest.raises(SystemExit, match="2"):

@@ -1,0 +1,135 @@
+"""Builds on a compile server or a Dask cluster. Only the program's text goes there, no weights."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Protocol
+
+from anyshape.batch.sandbox import Limits, Sandbox
+from anyshape.batch.stamps import write_whole
+from anyshape.runtime.errors import Error
+from anyshape.service import builds, routing
+from anyshape.service.builds import Options, cache_key
+from anyshape.service.entries import encode_entry
+
+_CONNECT_SECONDS = 10
+_WORKERLESS_SECONDS = 120
+
+
+class Builder(Protocol):
+    def build(self, text: str, options: Options, key: str) -> tuple[bytes, bool]:
+        """The cache entry, and whether it was there already."""
+
+    def close(self) -> None: ...
+
+
+class Server:
+    def __init__(self, address: str, limits: Limits) -> None:
+        self._connection = routing.connect(address, limits.seconds)
+        with closing(routing.connect(address)) as probe:  # which gives up soon on a dead server
+            probe.capabilities()
+
+    def build(self, text: str, options: Options, key: str) -> tuple[bytes, bool]:
+        product, cache_hit = self._connection.build(text, options)
+        return encode_entry(product, key), cache_hit
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+class Cluster:
+    """Dask runs a task again if its worker dies. Workers need anyshape, but no shared files."""
+
+    def __init__(self, address: str, limits: Limits) -> None:
+        try:
+            import distributed
+        except ModuleNotFoundError:
+            raise Error("--scheduler needs Dask: pip install 'anyshape[dask]'") from None
+        try:
+            self._client = distributed.Client(
+                address, timeout=_CONNECT_SECONDS, set_as_default=False
+            )
+        except (OSError, ValueError) as error:
+            raise Error(f"cannot reach the Dask scheduler at {address}: {error}") from None
+        self._limits = limits
+
+    def build(self, text: str, options: Options, key: str) -> tuple[bytes, bool]:
+        task = (text, options.target.full_name, options.disable, key, *self._limits)
+        future = self._client.submit(build_on_worker, *task, key=f"anyshape-{key}")
+        last_seen = time.monotonic()
+        while True:
+            try:
+                return future.result(timeout=_CONNECT_SECONDS), False
+            except TimeoutError:
+                if self._client.nthreads():
+                    last_seen = time.monotonic()
+                elif time.monotonic() - last_seen > _WORKERLESS_SECONDS:
+                    raise Error(
+                        f"the cluster has had no workers for {_WORKERLESS_SECONDS} s"
+                    ) from None
+            except Error:
+                raise
+            except BaseException as error:  # a cancelled task is no `Exception`
+                raise Error(f"the cluster failed to build it: {error!r}") from None
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def build_on_worker(
+    text: str, target: str, disable: tuple[str, ...], key: str, seconds: float, megabytes: float
+) -> bytes:
+    with closing(Sandbox()) as sandbox:
+        return sandbox.run(Limits(seconds, megabytes), _build, text, target, disable, key)
+
+
+def _build(text: str, target: str, disable: tuple[str, ...], key: str) -> bytes:
+    options = Options.of(target, disable)
+    if cache_key(text, options) != key:
+        raise Error(
+            "the Dask worker has another version of anyshape or its tools than this machine"
+        )
+    return builds.build_entry(text, options)
+
+
+class Remote:
+    """Connects when first needed, and asks once for each program, from any number of threads."""
+
+    def __init__(self, connect: Callable[[], Builder], shelf: Path) -> None:
+        self._connect, self._shelf = connect, shelf
+        self._answers: dict[str, Future[Any]] = {}
+        self._lock = threading.Lock()
+        self._builder: Builder | None = None
+
+    def shelve(self, text: str, options: Options) -> bool:
+        """Puts the code where a job finds it. True for the one call that caused a build."""
+        key = cache_key(text, options)
+
+        def build() -> bool:
+            self._builder = builder = self._once("connection", self._connect)[0]
+            entry, cache_hit = builder.build(text, options, key)
+            write_whole(self._shelf / key, entry)
+            return not cache_hit
+
+        return all(self._once(key, build))
+
+    def close(self) -> None:
+        if self._builder is not None:
+            self._builder.close()
+
+    def _once(self, key: str, work: Callable[[], Any]) -> tuple[Any, bool]:
+        """What the first call with this key gave or raised, and whether this is that call."""
+        with self._lock:
+            is_first = key not in self._answers
+            answer = self._answers.setdefault(key, Future())
+        if is_first:
+            try:
+                answer.set_result(work())
+            except Exception as error:
+                answer.set_exception(error)
+        return answer.result(), is_first

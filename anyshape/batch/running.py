@@ -1,0 +1,207 @@
+"""Takes each model of a repository through its steps, several at a time."""
+
+from __future__ import annotations
+
+import platform
+import queue
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+
+import psutil
+from tqdm import tqdm
+
+from anyshape.batch import hub, jobs, remote
+from anyshape.batch.discovery import discover
+from anyshape.batch.entries import Broken, Entry, Function, HubModel, Skipped
+from anyshape.batch.jobs import Job, Outcome, Wanted
+from anyshape.batch.manifest import FILE_NAME, Manifest, read_manifest
+from anyshape.batch.outputs import OutputFolder
+from anyshape.batch.reporting import Row, summary, write_report
+from anyshape.batch.sandbox import Limits, Sandbox
+from anyshape.batch.stamps import current_stamp
+from anyshape.commands import describe_error
+from anyshape.runtime import _native
+from anyshape.runtime.errors import Error
+from anyshape.service.builds import Options
+
+_PORTABLE = "cpu:aarch64" if platform.machine() == "aarch64" else "cpu:x86-64-v3"
+_REMOTE_BUILDS = 128  # that may be waited for at once
+_MEMORY_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class Settings:
+    repository: str
+    out: Path
+    config: Path | None
+    targets: Sequence[str]
+    disable: Sequence[str]
+    jobs: int | None
+    server: str | None
+    scheduler: str | None
+    timeout: float
+    memory_mb: float | None
+    verify: bool
+
+
+def run_batch(settings: Settings) -> list[Row]:
+    """Writes the artifacts and the report, and prints the summary."""
+    start, manifest = time.monotonic(), _manifest(settings)
+    names = settings.targets or manifest.targets or [_PORTABLE]
+    targets = list(dict.fromkeys(Options.of(name, settings.disable) for name in names))
+    entries = discover(settings.repository, manifest, settings.out)
+    folder, rows = OutputFolder(settings.out, entries, targets), list[Row]()
+    with folder.claimed(), ExitStack() as stack:
+        run = _Run(settings, entries, folder, stack)
+        # Its threads are daemons, so that a download does not hold up an interrupted run.
+        pool = stack.enter_context(ThreadPool(min(run.width, len(entries))))
+        bar = stack.enter_context(tqdm(total=len(entries), unit="model", disable=None, leave=False))
+        for found in pool.imap_unordered(run.rows, entries):
+            rows += found
+            bar.set_postfix_str(found[0].name, refresh=False)
+            bar.update()
+            if bar.disable and found[0].status != "cached":  # a log gets lines instead
+                print(f"{found[0].name}: {found[0].status}", file=sys.stderr, flush=True)
+        bar.close()
+        rows.sort(key=lambda row: row.name)
+        write_report(folder.path / "report.json", rows, time.monotonic() - start)
+    print(summary(rows, time.monotonic() - start, settings.verify))
+    return rows
+
+
+def _manifest(settings: Settings) -> Manifest:
+    if settings.config is not None:
+        return read_manifest(settings.config)
+    path = Path(settings.repository, FILE_NAME)
+    return read_manifest(path) if path.is_file() else Manifest()
+
+
+def _needed_modules(entries: Sequence[Entry], builds_here: bool) -> list[str]:
+    """Those worth loading once, before the forks."""
+    modules = ["anyshape.batch.jobs", "anyshape.frontend.trace", "anyshape.frontend.library.*"]
+    suffixes = {entry.source.suffix for entry in entries if isinstance(entry.source, Path)}
+    modules += ["anyshape.frontend.models.onnx_import"] * (".onnx" in suffixes)
+    modules += ["anyshape.frontend.models.torch_export"] * (".pt2" in suffixes)
+    return [*modules, "importlib.metadata", *["anyshape.passes.*"] * builds_here]
+
+
+class _Run:
+    def __init__(
+        self, settings: Settings, entries: Sequence[Entry], folder: OutputFolder, stack: ExitStack
+    ) -> None:
+        self._folder, self._verifies = folder, settings.verify
+        megabytes = settings.memory_mb or round(
+            psutil.virtual_memory().total * _MEMORY_SHARE / 2**20
+        )
+        self._limits = Limits(settings.timeout, megabytes)
+        self._remote: remote.Remote | None = None
+        if address := settings.server or settings.scheduler:
+            kind = remote.Server if settings.server else remote.Cluster
+            self._remote = remote.Remote(partial(kind, address, self._limits), folder.shelf)
+            stack.callback(self._remote.close)
+        _native.configure_threads()
+        processes = min(settings.jobs or _native.thread_count(), len(entries))
+        self.width = max(processes, _REMOTE_BUILDS) if self._remote else processes
+        self._idle: queue.LifoQueue[Sandbox] = queue.LifoQueue()
+        modules = _needed_modules(entries, self._remote is None)
+        for _ in range(processes):
+            self._idle.put(stack.enter_context(closing(Sandbox(*modules))))
+
+    def rows(self, entry: Entry) -> list[Row]:
+        """One for each target, whatever goes wrong."""
+        clock = _Clock()
+        if isinstance(entry.source, HubModel):
+            try:
+                entry = replace(entry, source=hub.download(entry.source, entry.name))
+            except Error as error:
+                entry = replace(entry, source=Broken(str(error)))
+        outputs, source = self._folder.outputs(entry), entry.source
+        job = Job(entry, outputs, self._folder.shelf, self._remote is None, self._verifies)
+        try:
+            outcomes = self._outcomes(job, clock)
+        except Exception as error:
+            outcomes = [Outcome("failed", describe_error(error))] * len(outputs)
+        return [
+            Row(
+                entry.name,
+                outcome.status,
+                str(output.artifact.relative_to(self._folder.path))
+                if outcome.status in ("compiled", "cached")
+                else None,
+                outcome.error,
+                round(clock.seconds(), 3),
+                output.options.target.name,
+                source.reason if isinstance(source, Skipped) else None,
+                outcome.built,
+                outcome.verified,
+            )
+            for output, outcome in zip(outputs, outcomes, strict=True)
+        ]
+
+    def _outcomes(self, job: Job, clock: _Clock) -> list[Outcome]:
+        source = job.entry.source
+        if isinstance(source, Broken):
+            raise Error(source.reason)
+        if isinstance(source, Skipped):
+            return [Outcome("skipped")] * len(job.outputs)
+        done: dict[jobs.Output, Outcome] = {}
+        assert isinstance(source, Path | Function)
+        for output in job.outputs if isinstance(source, Path) else ():
+            assert isinstance(source, Path)
+            stamp = current_stamp(output.stamp, output.recipe, source.parent, output.artifact)
+            if outcome := jobs.finished(job, output, stamp):
+                done[output] = outcome
+        # While code is built elsewhere, no process waits with the weights. It traces again after.
+        built: dict[jobs.Output, bool] = {}
+        while pending := tuple(output for output in job.outputs if output not in done):
+            try:
+                with self._sandbox(clock) as sandbox:
+                    results = sandbox.run(self._limits, jobs.run, replace(job, outputs=pending))
+            except Error as error:
+                results = [Outcome("failed", str(error))] * len(pending)
+            for output, result in zip(pending, results, strict=True):
+                if isinstance(result, Outcome):
+                    done[output] = result._replace(built=result.built or built.get(output, False))
+                    continue
+                try:
+                    built[output] = self._build(result, output in built)
+                except Error as error:
+                    done[output] = Outcome("failed", str(error))
+        return [done[output] for output in job.outputs]
+
+    def _build(self, wanted: Wanted, is_repeated: bool) -> bool:
+        if is_repeated:
+            raise Error("its program changed while it was being built; run this again")
+        assert self._remote is not None
+        return self._remote.shelve(*wanted)
+
+    @contextmanager
+    def _sandbox(self, clock: _Clock) -> Iterator[Sandbox]:
+        with clock.stopped():
+            sandbox = self._idle.get()
+        try:
+            yield sandbox
+        finally:
+            self._idle.put(sandbox)
+
+
+class _Clock:
+    """A model's own time, without its wait for a process."""
+
+    def __init__(self) -> None:
+        self._start = time.monotonic()
+
+    def seconds(self) -> float:
+        return time.monotonic() - self._start
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        before = self.seconds()
+        yield
+        self._start = time.monotonic() - before
