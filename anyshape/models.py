@@ -15,6 +15,7 @@ from anyshape.frontend.models.imported import ImportedModel
 from anyshape.runtime.constants import describe
 from anyshape.runtime.errors import Error, SpecError
 from anyshape.runtime.executable import Executable
+from anyshape.runtime.weights import declare_fixed
 from anyshape.service.builds import Options
 from anyshape.service.dependencies import importing_compiler
 from anyshape.tracing import Program
@@ -42,6 +43,8 @@ def compile_model(
 def trace_model(model: object, inputs: Inputs = None, with_locations: bool = False) -> Program:
     imported = import_model(model, inputs)
     program = tracing.trace_parameters(imported.function, imported.parameters, with_locations)
+    for weight in program.weights:  # an importer keeps copies of its own
+        declare_fixed(weight)
     signature = replace(program.signature, name=imported.name)
     return replace(program, signature=signature, listings=imported.listings)
 

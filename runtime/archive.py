@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import json
+import mmap
 import struct
 import zipfile
 from collections.abc import Mapping
@@ -12,6 +13,8 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from anyshape.runtime.weights import declare_fixed
 
 ALIGNMENT = 64
 
@@ -21,6 +24,7 @@ _PADDING_FIELD = 0xD935  # the id that Android's zipalign uses for the same purp
 _LOCAL_HEADER_BYTES = 30
 _ZIP64_FIELD_BYTES = 20
 _READ_BYTES = 1 << 20
+_MAPPED_BYTES = 1 << 20  # a smaller file is read, which leaves it free to be overwritten
 
 
 def write_archive(
@@ -51,6 +55,7 @@ class ArchiveReader:
     def __init__(self, stream: IO[bytes]) -> None:
         self._size = stream.seek(0, io.SEEK_END)
         self._archive = zipfile.ZipFile(stream)
+        self._mapping = _mapped(stream) if self._size >= _MAPPED_BYTES else None
         text = self._read_unchecked(_MANIFEST).tobytes()
         if _checksum(text).encode() != self._read_unchecked(_MANIFEST_CHECKSUM).tobytes():
             raise ValueError(f"the checksum of {_MANIFEST} does not match")
@@ -69,6 +74,11 @@ class ArchiveReader:
         info = self._archive.getinfo(name)
         if info.compress_type != zipfile.ZIP_STORED or info.file_size > self._size:
             raise ValueError(f"{name} is compressed, or larger than the file")
+        if self._mapping is not None:
+            lengths = struct.unpack_from("<HH", self._mapping.data, info.header_offset + 26)
+            start = info.header_offset + _LOCAL_HEADER_BYTES + sum(lengths)
+            if start % ALIGNMENT == 0:  # unless another tool has written the zip again
+                return self._mapping[start : start + info.file_size]
         memory = np.empty(info.file_size + ALIGNMENT, np.uint8)
         data = memory[-memory.ctypes.data % ALIGNMENT :][: info.file_size]
         with self._archive.open(info) as member:
@@ -80,7 +90,18 @@ class ArchiveReader:
                 part[:] = np.frombuffer(content, np.uint8)
         # Both, so that a GPU can trust its copy of a weight.
         memory.flags.writeable = data.flags.writeable = False
+        declare_fixed(memory)
         return data
+
+
+def _mapped(stream: IO[bytes]) -> NDArray[np.uint8] | None:
+    """The whole file, in pages that every process that loads it shares."""
+    try:
+        whole = np.frombuffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+    except OSError:  # it is no file, or its file system cannot map it
+        return None
+    declare_fixed(whole)
+    return whole
 
 
 def _checksum(data: bytes | memoryview) -> str:

@@ -25,6 +25,7 @@ from anyshape.runtime.signature import (
     Tree,
     size_names,
 )
+from anyshape.runtime.weights import is_fixed
 
 
 class Kind(IntEnum):
@@ -75,6 +76,7 @@ class Plan(NamedTuple):
     result_words: int
     same_value: Callable[[object, object], bool]
     borrow: Callable[..., object] | None
+    fixed_bytes: int  # of the weights, or 0 if one of them may change
 
 
 _SCALARS: dict[type, Kind] = {
@@ -110,6 +112,7 @@ def make_plan(signature: Signature, weights: Sequence[NDArray[Any]], gpu: str = 
         result_words=max((result.words for result in results), default=1),
         same_value=same_value,
         borrow=partial(borrow, device_type(gpu)) if gpu else None,
+        fixed_bytes=sum(weight.nbytes for weight in weights) * all(map(is_fixed, weights)),
     )
 
 

@@ -55,6 +55,7 @@ _SOURCE = """\
 EMBED(anyshape_code);
 {weights}
 static _Atomic(ash_main) anyshape_entry;
+static ash_packs anyshape_packs = {{.weight_bytes = {weight_bytes}}};
 
 static const program anyshape_self = {{
     .export_version = ANYSHAPE_EXPORT_VERSION,
@@ -66,6 +67,8 @@ static const program anyshape_self = {{
     .code_bytes = {code_bytes},
     .entry = &anyshape_entry,
     .inputs = {inputs},
+    .weight_count = {weight_count},
+    .packs = &anyshape_packs,
     .size_program = (const ash_word[]){{{size_program}}},
     .size_program_length = {size_program_length},
     .argument_words = {plan.argument_words},
@@ -131,6 +134,8 @@ def source(name: str, artifact: Artifact, interface: Interface) -> str:
         features=_items([*map(_string, artifact.target.features), "NULL"]),
         code_bytes=len(artifact.library),
         weights="".join(weights),
+        weight_count=len(weights),
+        weight_bytes=sum(weight.nbytes for weight in artifact.weights),
         inputs=_table(parameters + interface.weights),
         size_program=_items(map(int, plan.size_program)),
         size_program_length=len(plan.size_program),

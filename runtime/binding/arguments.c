@@ -69,6 +69,7 @@ static fit read_array(call_frame *frame, const node *spec, PyObject *value, bool
     lent->buffer.writable = !is_weight && PyArray_ISWRITEABLE(array);
     lent->buffer.references = 0;
     lent->buffer.host = lent;
+    lent->buffer.packs = is_weight ? frame->plan->packs : NULL;
 
     ash_word *view = frame->arguments + spec->word, elements = 1;
     view[0] = (ash_word)&lent->buffer;

@@ -54,13 +54,21 @@ static bool read_size_program(call_plan *plan, PyObject *source) {
     return !PyErr_Occurred();
 }
 
+static bool make_packs(call_plan *plan, Py_ssize_t weight_bytes) {
+    if (!weight_bytes) return true;
+    if (!(plan->packs = allocate_items(0, sizeof(ash_packs)))) return false;
+    plan->packs->weight_bytes = weight_bytes;
+    return true;
+}
+
 bool read_plan(call_plan *plan, PyObject *source) {
     PyObject *parameters, *inputs, *weight_nodes, *outcomes, *size_program;
-    Py_ssize_t result_arrays = 0;
-    return PyArg_ParseTuple(source, "O!OO!OOO!nnOO", &PyTuple_Type, &parameters, &inputs,
+    Py_ssize_t result_arrays = 0, fixed_bytes;
+    return PyArg_ParseTuple(source, "O!OO!OOO!nnOOn", &PyTuple_Type, &parameters, &inputs,
                             &PyTuple_Type, &plan->weights, &weight_nodes, &outcomes, &PyTuple_Type,
                             &size_program, &plan->argument_words, &plan->result_words,
-                            &plan->same_value, &plan->borrow) &&
+                            &plan->same_value, &plan->borrow, &fixed_bytes) &&
+           make_packs(plan, fixed_bytes) &&
            read_node(&plan->inputs, inputs, &plan->lent_arrays) &&
            read_node(&plan->weight_nodes, weight_nodes, &plan->lent_arrays) &&
            read_node(&plan->outcomes, outcomes, &result_arrays) &&
@@ -71,6 +79,8 @@ void free_plan(call_plan *plan) {
     free_node(&plan->inputs);
     free_node(&plan->weight_nodes);
     free_node(&plan->outcomes);
+    if (plan->packs) ash_free_packs(plan->packs);
+    PyMem_Free(plan->packs);
     PyMem_Free(plan->parameters);
     PyMem_Free(plan->size_program);
     *plan = (call_plan){0};

@@ -56,6 +56,7 @@ typedef struct {
     bool is_all_positional;
     node inputs, weight_nodes, outcomes;
     PyObject *weights, *same_value;
+    ash_packs *packs; /* NULL unless the weights never change */
     PyObject *borrow; /* None, unless the program takes arrays that are on a GPU */
     ash_word *size_program;
     Py_ssize_t size_program_length, argument_words, result_words, lent_arrays;

@@ -23,11 +23,22 @@ typedef enum {
     ASH_DEVICE_FAILED = 7, /* see `device/device.h` */
 } ash_status;
 
+/* Copies of a program's weights, in the order that products read them. Each is made on first use.
+ * It starts as zeros but for `weight_bytes`, and any number of calls may share it. */
+typedef struct {
+    size_t weight_bytes;
+    atomic_bool is_filling;
+    struct ash_pack_store *_Atomic store;
+} ash_packs;
+
+void ash_free_packs(ash_packs *packs);
+
 struct ash_buffer {
     char *data;
     ash_word writable;
     ash_word references; /* 0 for memory that the host lends */
     void *host;          /* the host's to use; NULL in a new buffer */
+    ash_packs *packs;    /* of lent memory only: NULL, unless it is a weight that never changes */
     size_t bytes;        /* as requested */
     size_t capacity;
     size_t mapped; /* the length of the mapping that this struct heads, or 0 if from malloc */

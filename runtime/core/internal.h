@@ -132,7 +132,7 @@ void ash_matmul(ash_call *call, ash_word site, ash_word itemsize, ash_word rank,
 void ash_start_profile(ash_run *run);
 void ash_record_time(ash_call *call, ash_word kernel, int64_t start);
 
-/* contract.c */
+/* matmul.c */
 void ash_contract(ash_call *call, ash_word site, ash_word itemsize, ash_word rank, ash_word depth,
                   const ash_word *out, const ash_word *a, const ash_word *b);
 

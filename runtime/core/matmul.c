@@ -8,44 +8,23 @@
 
 #define TINY_VOLUME 32 /* multiplications */
 #define PRODUCT_COST CYCLES(60) /* of starting on one */
-#define MAX_DEPTH 256 /* of the slices of k that packed tiles work on */
-#define STREAM_DEPTH 16 /* few enough rows of b for the hardware to prefetch each */
-#define STREAM_BYTES 8192
 #define SWEEP_ROWS 3
 #define SWEEP_BYTES 16384
 #define DOT_DEPTH 4096
 #define DOT_BLOCK_BYTES (16 << 10)
 #define DOT_COLUMNS 4
-#define CACHED_BYTES (32 << 10)
-#define GATHERED_ROWS (8 * TILE_ROWS)
 #define ITEMS_PER_THREAD 4
-
-typedef enum {
-    PLAIN,
-    DOTS,     /* few columns, each dense along k, as the rows of a are */
-    SWEEPS,   /* few rows, and a large b that is read once along its dense rows */
-    IN_PLACE, /* tiles that read b where it is: it is small, or used only once */
-    PACKED,   /* tiles that read a copy of b, laid out in the order of use */
-} method;
+#define PACKING_ROWS 16  /* packing b takes as long as multiplying it by this many rows */
+#define READING_COLUMNS 6 /* and fetching rows as long as multiplying them by this many columns */
 
 typedef struct {
-    const matmul_kernels *kernels;
+    tiling plan;
     product whole; /* the first of the batch */
-    method method;
-    bool gathers;          /* copy a, whose columns lie too far apart to read again and again */
-    ash_word depth, width; /* of the part of b that is in use at one time */
     ash_word batch_rank, batch;
     view out, a, b;
     ash_word batch_parts, row_parts, column_parts;
     char *scratch;
-    ash_word scratch_bytes; /* for each thread: panels of b, then strips of a */
-    ash_word panel_bytes;
 } job;
-
-static matrix from(matrix source, ash_word row, ash_word column) {
-    source.data += row * source.row_step + column * source.column_step;
-    return source;
-}
 
 static matrix transposed(matrix source) {
     return (matrix){source.data, source.column_step, source.row_step};
@@ -77,103 +56,50 @@ static product some_depth(product p, ash_word first, ash_word limit) {
     return p;
 }
 
-static void run_dots(ash_call *call, const job *work, product p) {
-    const matmul_kernels *kernels = work->kernels;
+static void run_dots(ash_call *call, const matmul_kernels *kernels, product p) {
     ash_word row_bytes = min_word(p.k, DOT_DEPTH) * kernels->itemsize;
     ash_word rows = round_up(ceil_div(DOT_BLOCK_BYTES, row_bytes), 4);
     for (ash_word row = 0; row < p.m; row += rows) {
         for (ash_word k = 0; k < p.k; k += DOT_DEPTH) {
             product block = some_depth(some_rows(p, row, rows), k, DOT_DEPTH);
             for (ash_word column = 0; column < p.n; column++) {
-                product part = some_columns(block, column, 1);
-                kernels->dots(&part);
+                product piece = some_columns(block, column, 1);
+                kernels->dots(&piece);
             }
             ash_spend(call, block.m * block.n * block.k * kernels->itemsize);
         }
     }
 }
 
-static void run_sweeps(ash_call *call, const job *work, product p) {
-    ash_word width = SWEEP_BYTES / work->kernels->itemsize;
+static void run_sweeps(ash_call *call, const matmul_kernels *kernels, product p) {
+    ash_word width = SWEEP_BYTES / kernels->itemsize;
     for (ash_word column = 0; column < p.n; column += width) {
         for (ash_word k = 0; k < p.k; k += SWEEP_DEPTH) {
             product block = some_depth(some_columns(p, column, width), k, SWEEP_DEPTH);
             for (ash_word row = 0; row < p.m; row++) {
-                product part = some_rows(block, row, 1);
-                work->kernels->sweep(&part);
+                product piece = some_rows(block, row, 1);
+                kernels->sweep(&piece);
             }
-            ash_spend(call, block.m * block.n * block.k * work->kernels->itemsize);
+            ash_spend(call, block.m * block.n * block.k * kernels->itemsize);
         }
     }
 }
 
-/* Copies the columns of b from `first` on, in the order in which they lie in memory. */
-static void pack_panels(const matmul_kernels *kernels, product block, ash_word first, char *to) {
-    ash_word itemsize = kernels->itemsize;
-    ash_word depth = block.b.column_step == itemsize ? PACK_ROWS : block.k;
-    for (ash_word k = 0; k < block.k; k += depth) {
-        for (ash_word column = first; column < block.n; column += kernels->tile_columns) {
-            ash_word columns = min_word(kernels->tile_columns, block.n - column);
-            ash_word padded = (columns + kernels->lanes - 1) & -kernels->lanes;
-            kernels->pack(to + ((column - first) * block.k + k * padded) * itemsize,
-                          from(block.b, k, column), min_word(depth, block.k - k), columns);
-        }
+static void run_product(ash_call *call, const job *work, product p, part area, int seat) {
+    const tiling *plan = &work->plan;
+    if (plan->method >= IN_PLACE) {
+        ash_run_tiles(call, plan, &p, area, work->scratch + seat * plan->scratch_bytes);
+        return;
     }
-}
-
-/* A strip of a stays in the first-level cache while the panels of b stream from the second. */
-static void run_block(ash_call *call, const job *work, product block, char *scratch) {
-    const matmul_kernels *kernels = work->kernels;
-    ash_word itemsize = kernels->itemsize, panel_columns = kernels->tile_columns;
-    /* Even in place, a ragged last panel is packed, so that no load passes the end of a row. */
-    ash_word first_packed = 0;
-    if (work->method == IN_PLACE)
-        first_packed = block.n % kernels->lanes ? block.n - block.n % panel_columns : block.n;
-    if (first_packed < block.n) pack_panels(kernels, block, first_packed, scratch);
-
-    char *strips = scratch + work->panel_bytes;
-    for (ash_word row = 0; row < block.m; row += TILE_ROWS) {
-        product tile = some_rows(block, row, TILE_ROWS);
-        if (work->gathers) {
-            ash_word offset = row % GATHERED_ROWS;
-            if (offset == 0)
-                kernels->gather(strips, tile.a, min_word(GATHERED_ROWS, block.m - row), block.k);
-            tile.a = (matrix){strips + offset * block.k * itemsize, itemsize, TILE_ROWS * itemsize};
-        }
-        for (ash_word column = 0; column < block.n; column += panel_columns) {
-            tile.n = min_word(panel_columns, block.n - column);
-            if (column < first_packed) {
-                tile.b.data = block.b.data + column * itemsize;
-            } else {
-                tile.b.data = scratch + (column - first_packed) * block.k * itemsize;
-                tile.b.row_step = ((tile.n + kernels->lanes - 1) & -kernels->lanes) * itemsize;
-            }
-            kernels->tile(&tile);
-            tile.c.data += panel_columns * itemsize;
-        }
-        ash_spend(call, tile.m * block.n * block.k);
-    }
-}
-
-static void run_tiles(ash_call *call, const job *work, product p, char *scratch) {
-    ash_word blocks = ceil_div(p.n, work->width);
-    ash_word width = round_up(ceil_div(p.n, blocks), work->kernels->tile_columns);
-    for (ash_word column = 0; column < p.n; column += width)
-        for (ash_word k = 0; k < p.k; k += work->depth)
-            run_block(call, work, some_depth(some_columns(p, column, width), k, work->depth),
-                      scratch);
-}
-
-static void run_product(ash_call *call, const job *work, product p, int seat) {
-    if (work->method == PLAIN) {
-        work->kernels->plain(&p);
-        ash_spend(call, PRODUCT_COST);
-    } else if (work->method == DOTS) {
-        run_dots(call, work, p);
-    } else if (work->method == SWEEPS) {
-        run_sweeps(call, work, p);
+    p = some_rows(p, area.row, area.row_end - area.row);
+    p = some_columns(p, area.column, area.column_end - area.column);
+    if (plan->method == DOTS) {
+        run_dots(call, plan->kernels, p);
+    } else if (plan->method == SWEEPS) {
+        run_sweeps(call, plan->kernels, p);
     } else {
-        run_tiles(call, work, p, work->scratch + seat * work->scratch_bytes);
+        plan->kernels->plain(&p);
+        ash_spend(call, PRODUCT_COST);
     }
 }
 
@@ -188,164 +114,221 @@ static product batch_member(const job *work, product p, ash_word index) {
     return p;
 }
 
+/* Parts are whole multiples of `unit`, but for the last. */
+static ash_word boundary(ash_word size, ash_word unit, ash_word parts, ash_word index) {
+    return min_word(part_start(ceil_div(size, unit), parts, index) * unit, size);
+}
+
 static void run_item(ash_call *call, const void *context, ash_word item, int seat) {
     const job *work = context;
-    product p = work->whole;
+    const product *p = &work->whole;
+    part area = {0, p->m, 0, p->n};
     if (work->row_parts * work->column_parts > 1) {
-        ash_word row_part = item % work->row_parts;
-        ash_word column_part = item / work->row_parts % work->column_parts;
+        /* Neighbouring items share rows, as those of the kernels before and after do. */
+        ash_word column = item % work->column_parts;
+        ash_word row = item / work->column_parts % work->row_parts;
+        ash_word panel = work->plan.kernels->tile_columns;
         item /= work->row_parts * work->column_parts;
-        ash_word unit = work->kernels->tile_columns, panels = ceil_div(p.n, unit);
-        ash_word strips = ceil_div(p.m, TILE_ROWS);
-        ash_word row = part_start(strips, work->row_parts, row_part) * TILE_ROWS;
-        ash_word row_end = part_start(strips, work->row_parts, row_part + 1) * TILE_ROWS;
-        ash_word column = part_start(panels, work->column_parts, column_part) * unit;
-        ash_word column_end = part_start(panels, work->column_parts, column_part + 1) * unit;
-        p = some_columns(some_rows(p, row, row_end - row), column, column_end - column);
+        area = (part){boundary(p->m, TILE_ROWS, work->row_parts, row),
+                      boundary(p->m, TILE_ROWS, work->row_parts, row + 1),
+                      boundary(p->n, panel, work->column_parts, column),
+                      boundary(p->n, panel, work->column_parts, column + 1)};
     }
     ash_word end = part_start(work->batch, work->batch_parts, item + 1);
     for (ash_word at = part_start(work->batch, work->batch_parts, item); at < end; at++)
-        run_product(call, work, batch_member(work, p, at), seat);
+        run_product(call, work, batch_member(work, *p, at), area, seat);
 }
 
-/* Where one b serves several matrices of a, they are one taller matrix. */
+/* Puts an axis in front. False if that would take another axis, and `may_grow` is not set. */
+static bool prepend_axis(walk *axes, ash_word size, ash_word step, bool may_grow) {
+    if (size == 1) return true;
+    if (axes->sizes[0] == 1) axes->steps[0] = step;
+    if (step == axes->sizes[0] * axes->steps[0]) {
+        axes->sizes[0] *= size;
+        return true;
+    }
+    if (!may_grow) return false;
+    memmove(axes->sizes + 1, axes->sizes, axes->rank * sizeof(ash_word));
+    memmove(axes->steps + 1, axes->steps, axes->rank++ * sizeof(ash_word));
+    axes->sizes[0] = size;
+    axes->steps[0] = step;
+    return true;
+}
+
+static void merge_axes(walk *axes, view array, ash_word first, ash_word count) {
+    axes->rank = 1;
+    axes->sizes[0] = array.sizes[first + count - 1];
+    axes->steps[0] = array.strides[first + count - 1];
+    for (ash_word axis = first + count - 2; axis >= first; axis--)
+        prepend_axis(axes, array.sizes[axis], array.strides[axis], true);
+}
+
+/* Where one b serves several matrices of a, they are one taller matrix. Only tiles can take rows
+ * that are unevenly spaced, and then they cannot gather them. */
 static void fold_batch_into_rows(job *work) {
     product *p = &work->whole;
+    walk *rows = &work->plan.rows;
+    bool suits_tiles = p->n > DOT_COLUMNS && abs_word(p->a.column_step) < CACHE_LINE;
+    bool may_grow = suits_tiles || work->plan.depths.rank > 1;
     for (; work->batch_rank > 0; work->batch_rank--) {
         ash_word axis = work->batch_rank - 1, size = work->out.sizes[axis];
-        if (size == 1) continue;
-        if (work->b.strides[axis] != 0) return;
-        if (p->m == 1) p->a.row_step = work->a.strides[axis];
-        if (work->a.strides[axis] != p->m * p->a.row_step) return;
+        if (size > 1 && work->b.strides[axis] != 0) break;
+        if (!prepend_axis(rows, size, work->a.strides[axis], may_grow)) break;
         p->m *= size;
     }
+    p->a.row_step = rows->steps[rows->rank - 1];
 }
 
 static void transpose_job(job *work) {
     view a = work->a;
     work->a = work->b;
     work->b = a;
-    work->whole = transposed_product(work->whole);
+    product *p = &work->whole;
+    *p = transposed_product(*p);
+    work->plan.rows.sizes[0] = p->m;
+    work->plan.rows.steps[0] = p->a.row_step;
+    work->plan.depths.steps[0] = p->a.column_step;
 }
 
-static void choose_method(job *work) {
-    const matmul_kernels *kernels = work->kernels;
+static ash_packs *packs_of(const job *work) {
+    const ash_buffer *buffer = work->b.buffer;
+    return buffer && !buffer->references && work->batch == 1 ? buffer->packs : NULL;
+}
+
+/* Picks one of the methods that need no tiles, if any suits. */
+static bool choose_simple_method(job *work) {
+    tiling *plan = &work->plan;
+    const matmul_kernels *kernels = plan->kernels;
     product *p = &work->whole;
-    ash_word itemsize = kernels->itemsize;
+    if (plan->rows.rank > 1 || plan->depths.rank > 1) return false;
     if ((double)p->m * p->n * p->k <= TINY_VOLUME) {
-        work->method = PLAIN;
-        return;
+        plan->method = PLAIN;
+        return true;
     }
+    ash_word itemsize = kernels->itemsize;
     bool is_dense_along_k = p->a.column_step == itemsize && p->b.row_step == itemsize;
-    if (is_dense_along_k && min_word(p->m, p->n) <= DOT_COLUMNS && p->k >= kernels->lanes) {
+    ash_word few = packs_of(work) && p->n > kernels->tile_columns ? SWEEP_ROWS : DOT_COLUMNS;
+    if (is_dense_along_k && min_word(p->m, p->n) <= few && p->k >= kernels->lanes) {
         if (p->m < p->n) transpose_job(work);
-        work->method = DOTS;
-        return;
+        plan->method = DOTS;
+        return true;
     }
     if (p->n == 1) transpose_job(work); /* vectors run along the rows of c */
-
-    bool is_cached = p->k * p->n <= CACHED_BYTES / itemsize &&
-                     abs_word(p->b.row_step) * p->k <= 2 * CACHED_BYTES && p->m <= 8 * TILE_ROWS;
-    bool in_place = p->b.column_step == itemsize && (p->m <= TILE_ROWS || is_cached);
-    bool streams = in_place && !is_cached && p->n > 2 * kernels->tile_columns;
-    if (streams && p->m <= SWEEP_ROWS) {
-        work->method = SWEEPS;
-        return;
-    }
-    work->method = in_place ? IN_PLACE : PACKED;
-    work->depth = streams ? STREAM_DEPTH : ceil_div(p->k, ceil_div(p->k, MAX_DEPTH));
-    ash_word row_bytes = streams ? STREAM_BYTES : kernels->packed_bytes / work->depth;
-    ash_word panels = max_word(row_bytes / itemsize / kernels->tile_columns, 1);
-    work->width = panels * kernels->tile_columns;
-    ash_word packed_columns = in_place ? kernels->tile_columns : work->width;
-    packed_columns = min_word(packed_columns, round_up(p->n, kernels->lanes));
-    work->panel_bytes = round_up(packed_columns * work->depth * itemsize, CACHE_LINE);
-    work->gathers = abs_word(p->a.column_step) >= CACHE_LINE && p->n > kernels->tile_columns;
-    ash_word strip_bytes = work->gathers ? GATHERED_ROWS * work->depth * itemsize : 0;
-    work->scratch_bytes = work->panel_bytes + round_up(strip_bytes, CACHE_LINE);
+    plan->method = SWEEPS;
+    return p->m <= SWEEP_ROWS && p->b.column_step == itemsize && !ash_is_cached(kernels, p) &&
+           p->n > 2 * kernels->tile_columns;
 }
 
-/* Splitting the rows packs b again, and splitting the columns reads a again, which is cheaper. */
-static void split_output(job *work, ash_word parts, int threads) {
+/* Takes the grid that should finish first. Each part fetches its own rows of a and columns of b,
+ * and the last may start late, which speaks for smaller ones. */
+static void split_output(job *work, int threads) {
     const product *p = &work->whole;
-    ash_word strips = ceil_div(p->m, TILE_ROWS);
-    ash_word panels = ceil_div(p->n, work->kernels->tile_columns);
-    if (work->method == DOTS) {
-        work->row_parts = min_word(parts, strips);
-    } else if (work->method != PLAIN) {
-        while (work->row_parts * work->column_parts < parts) {
-            ash_word rows = p->m / work->row_parts, columns = p->n / work->column_parts;
-            bool is_enough = work->row_parts * work->column_parts >= threads;
-            if (is_enough && rows < 512 && columns < 512) return;
-            bool can_cut_rows = 2 * work->row_parts <= strips;
-            if (2 * work->column_parts <= panels && (2 * columns >= rows || !can_cut_rows))
-                work->column_parts *= 2;
-            else if (can_cut_rows)
-                work->row_parts *= 2;
-            else
-                return;
+    const tiling *plan = &work->plan;
+    ash_word unit = plan->kernels->tile_columns;
+    ash_word strips = ceil_div(p->m, TILE_ROWS), panels = ceil_div(p->n, unit);
+    ash_word least = ceil_div(threads, work->batch);
+    ash_word most = ceil_div(threads * ITEMS_PER_THREAD, work->batch);
+    if (plan->method == DOTS) work->row_parts = min_word(most, strips);
+    if (plan->method <= DOTS) return;
+    ash_word extra_rows = plan->packed ? PACKING_ROWS / 4 : PACKING_ROWS;
+    ash_word extra_columns = plan->gathers ? PACKING_ROWS : READING_COLUMNS;
+    if (plan->method == SWEEPS) extra_columns = 16 * unit; /* short rows defeat prefetching */
+    double best = 0;
+    for (ash_word parts = least; parts <= most; parts *= 2) {
+        for (ash_word down = 1; down <= min_word(parts, strips); down += ceil_div(down, 8)) {
+            ash_word across = min_word(parts / down, panels);
+            double each = (double)(ceil_div(strips, down) * TILE_ROWS + extra_rows) *
+                          (ceil_div(panels, across) * unit + extra_columns);
+            double time = each * (ceil_div(work->batch * down * across, threads) + 0.3);
+            if (best && time >= best) continue;
+            best = time;
+            work->row_parts = down;
+            work->column_parts = across;
         }
     }
 }
 
-static matrix last_two_axes(view array, ash_word rank) {
-    return (matrix){array.data, array.strides[rank - 2], array.strides[rank - 1]};
-}
-
-void ash_matmul_with(const matmul_kernels *kernels, ash_call *call, ash_word site, ash_word rank,
-                     const ash_word *out, const ash_word *a, const ash_word *b) {
-    job *work = &(job){
-        .kernels = kernels,
-        .out = read_view(out, rank),
-        .a = read_view(a, rank),
-        .b = read_view(b, rank),
-        .batch_rank = rank - 2,
-        .batch = 1,
-        .batch_parts = 1,
-        .row_parts = 1,
-        .column_parts = 1,
-    };
-    if (is_empty(rank, work->out.sizes)) return;
-    ash_word itemsize = kernels->itemsize, n = work->out.sizes[rank - 1];
-    product *p = &work->whole;
-    *p = (product){
-        .c = {work->out.data, n * itemsize, itemsize},
-        .a = last_two_axes(work->a, rank),
-        .b = last_two_axes(work->b, rank),
-        .m = work->out.sizes[rank - 2],
-        .n = n,
-        .k = work->a.sizes[rank - 1],
-    };
-    fold_batch_into_rows(work);
-    for (ash_word axis = 0; axis < work->batch_rank; axis++) work->batch *= work->out.sizes[axis];
-    if (p->k == 0) {
-        memset(p->c.data, 0, work->batch * p->m * p->n * itemsize);
-        return;
-    }
-    choose_method(work);
-
+static void run_job(ash_call *call, ash_word site, job *work) {
+    const matmul_kernels *kernels = work->plan.kernels;
+    const product *p = &work->whole;
     /* Two fused multiply-adds of a vector each cycle, plus one pass over the three matrices. */
     double m_by_n = (double)p->m * p->n, touched = m_by_n + (double)p->k * (p->m + p->n);
     double cost = work->batch * (CYCLES(1) * m_by_n * p->k / (2 * kernels->lanes) +
-                                  touched * itemsize + PRODUCT_COST);
+                                 touched * kernels->itemsize + PRODUCT_COST);
     int threads = ash_thread_count();
     if (cost < threads * (double)PARALLEL_COST / 2) threads = max_word(2 * cost / PARALLEL_COST, 1);
+    work->batch_parts = work->row_parts = work->column_parts = 1;
     if (threads > 1) {
-        ash_word items = threads * ITEMS_PER_THREAD;
-        work->batch_parts = min_word(work->batch, 4 * items);
-        split_output(work, ceil_div(items, work->batch), ceil_div(threads, work->batch));
+        work->batch_parts = min_word(work->batch, 4 * threads * ITEMS_PER_THREAD);
+        split_output(work, threads);
     }
     ash_word items = work->batch_parts * work->row_parts * work->column_parts;
     threads = min_word(threads, items);
 
     ash_buffer *scratch = NULL;
-    if (work->scratch_bytes) {
-        ash_word bytes = threads * work->scratch_bytes;
+    if (work->plan.method >= IN_PLACE && work->plan.scratch_bytes) {
+        ash_word bytes = threads * work->plan.scratch_bytes;
         scratch = ash_allocate(call, site, 1, 1, &bytes, false);
-        work->scratch = scratch->data;
     }
+    work->scratch = scratch ? scratch->data : NULL;
     ash_parallel_for(call, run_item, work, items, threads);
     ash_release(call, scratch);
+}
+
+/* `b` has one axis to sum over, and `a` has `depth`. */
+static void multiply(const matmul_kernels *kernels, ash_call *call, ash_word site, ash_word rank,
+                     ash_word depth, const ash_word *out, const ash_word *a, const ash_word *b) {
+    job work; /* not cleared, which would show in the cost of a tiny product */
+    work.out = read_view(out, rank);
+    work.a = read_view(a, rank + depth - 1);
+    work.b = read_view(b, rank);
+    work.batch_rank = rank - 2;
+    tiling *plan = &work.plan;
+    plan->kernels = kernels;
+    plan->packed = NULL;
+    plan->gathers = false;
+    merge_axes(&plan->rows, work.a, rank - 2, 1);
+    merge_axes(&plan->depths, work.a, rank - 1, depth);
+    ash_word itemsize = kernels->itemsize, n = work.out.sizes[rank - 1];
+    product *p = &work.whole;
+    *p = (product){
+        .c = {work.out.data, n * itemsize, itemsize},
+        .a = {work.a.data, 0, plan->depths.steps[plan->depths.rank - 1]},
+        .b = {work.b.data, work.b.strides[rank - 2], work.b.strides[rank - 1]},
+        .m = work.out.sizes[rank - 2],
+        .n = n,
+        .k = work.b.sizes[rank - 2],
+    };
+    fold_batch_into_rows(&work);
+    work.batch = 1;
+    for (ash_word axis = 0; axis < work.batch_rank; axis++) work.batch *= work.out.sizes[axis];
+    if (p->k == 0) {
+        memset(p->c.data, 0, work.batch * p->m * p->n * itemsize);
+        return;
+    }
+    if (!choose_simple_method(&work)) ash_plan_tiles(plan, p, packs_of(&work));
+    run_job(call, site, &work);
+}
+
+void ash_contract_with(const matmul_kernels *kernels, ash_call *call, ash_word site, ash_word rank,
+                       ash_word depth, const ash_word *out, const ash_word *a, const ash_word *b) {
+    if (is_empty(rank, read_view(out, rank).sizes)) return;
+    if (depth == 1) return multiply(kernels, call, site, rank, 1, out, a, b);
+
+    /* The summed axes of b become one. If that takes a copy, it leaves out what is broadcast. */
+    ash_word given_rank = rank + depth - 1, once[2 + 2 * given_rank], merged[2 + 2 * rank];
+    view given = read_view(b, given_rank);
+    memcpy(once, b, sizeof once);
+    for (ash_word axis = 0; axis < rank - 2; axis++)
+        merged[2 + axis] = once[2 + axis] = given.strides[axis] ? given.sizes[axis] : 1;
+    merged[rank] = 1;
+    for (ash_word axis = 0; axis < depth; axis++) merged[rank] *= given.sizes[rank - 2 + axis];
+    merged[rank + 1] = given.sizes[given_rank - 1];
+    ash_reshape(call, site, kernels->itemsize, given_rank, once, rank, merged);
+    for (ash_word axis = 0; axis < rank - 2; axis++)
+        if (merged[2 + axis] == 1) merged[2 + rank + axis] = 0;
+    multiply(kernels, call, site, rank, depth, out, a, merged);
+    ash_release(call, (ash_buffer *)merged[0]);
 }
 
 static const matmul_kernels *const *best_kernels(void) {
@@ -356,9 +339,14 @@ static const matmul_kernels *const *best_kernels(void) {
     return ash_portable_kernels;
 }
 
-void ash_matmul(ash_call *call, ash_word site, ash_word itemsize, ash_word rank,
-                const ash_word *out, const ash_word *a, const ash_word *b) {
+void ash_contract(ash_call *call, ash_word site, ash_word itemsize, ash_word rank, ash_word depth,
+                  const ash_word *out, const ash_word *a, const ash_word *b) {
     static const matmul_kernels *const *_Atomic chosen;
     if (!chosen) chosen = best_kernels();
-    ash_matmul_with(chosen[itemsize == sizeof(double)], call, site, rank, out, a, b);
+    ash_contract_with(chosen[itemsize == sizeof(double)], call, site, rank, depth, out, a, b);
+}
+
+void ash_matmul(ash_call *call, ash_word site, ash_word itemsize, ash_word rank,
+                const ash_word *out, const ash_word *a, const ash_word *b) {
+    ash_contract(call, site, itemsize, rank, 1, out, a, b);
 }

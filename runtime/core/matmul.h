@@ -5,8 +5,9 @@
 #include "internal.h"
 
 #define TILE_ROWS 6
-#define PACK_ROWS 16 /* of b, packed across all panels while the next ones are prefetched */
+#define PACK_ROWS 8 /* of b, packed across all panels while the next ones are prefetched */
 #define SWEEP_DEPTH 8
+#define AHEAD_BYTES (2 * CACHE_LINE)
 
 /* Steps are in bytes. */
 typedef struct {
@@ -20,6 +21,28 @@ typedef struct {
     ash_word m, n, k;
     bool accumulate; /* add to c instead */
 } product;
+
+/* Steps of k that are evenly spaced in a row of a. A convolution has one for each row of taps. */
+typedef struct {
+    ash_word offset, length;
+} run;
+
+/* At most TILE_ROWS rows of c, as tiles side by side. Each takes a panel of b, whose rows are dense
+ * and can be read up to the next multiple of `lanes`. */
+typedef struct {
+    const char *a[TILE_ROWS];
+    const run *runs;
+    ash_word run_count, a_step;
+    const char *b;
+    ash_word b_step, panel_step;
+    char *c;
+    ash_word c_step, m, n;
+    bool accumulate;
+    /* Memory to prefetch meanwhile. Each panel up to `last_ahead` starts further on, and takes a
+     * step for every AHEAD_BYTES of it that are read. */
+    const char *ahead;
+    ash_word ahead_step, ahead_panel_step, last_ahead;
+} strip;
 
 typedef struct {
     ash_word itemsize;
@@ -36,11 +59,9 @@ typedef struct {
     /* One row of c, from at most SWEEP_DEPTH rows of b that are dense. */
     void (*sweep)(const product *);
 
-    /* At most TILE_ROWS by `tile_columns` of c. The rows of b are dense, and can be read up to
-     * the next multiple of `lanes`. */
-    void (*tile)(const product *);
+    void (*tiles)(const strip *);
 
-    /* Copies up to `tile_columns` columns into dense rows, padded to a multiple of `lanes`. */
+    /* Copies columns into panels of `tile_columns`, with zeros up to a multiple of `lanes`. */
     void (*pack)(char *packed, matrix source, ash_word rows, ash_word columns);
 
     /* Copies rows into strips of TILE_ROWS, each stored column by column. */
@@ -52,8 +73,53 @@ extern const matmul_kernels *const ash_portable_kernels[2];
 extern const matmul_kernels *const ash_avx2_kernels[2];
 extern const matmul_kernels *const ash_avx512_kernels[2];
 
-/* `matmul` with the given set, so that tests can reach those that this machine would not pick. */
-void ash_matmul_with(const matmul_kernels *kernels, ash_call *call, ash_word site, ash_word rank,
-                     const ash_word *out, const ash_word *a, const ash_word *b);
+/* Axes that are walked as one, in C order. */
+typedef struct {
+    ash_word rank, sizes[ASH_MAX_RANK], steps[ASH_MAX_RANK];
+} walk;
+
+typedef enum {
+    PLAIN,
+    DOTS,     /* few columns, each dense along k, as the rows of a are */
+    SWEEPS,   /* few rows, and a large b that is read once along its dense rows */
+    IN_PLACE, /* tiles that read b where it is: it is small, or used only once */
+    PACKED,   /* tiles that read a copy of b, laid out in the order of use */
+} method;
+
+/* How the tiles of a product go through it. */
+typedef struct {
+    const matmul_kernels *kernels;
+    method method;
+    walk rows, depths;     /* of a. Its `matrix` has the steps of their last axes. */
+    bool gathers;          /* copy a, whose columns lie too far apart to read again and again */
+    ash_word depth, width; /* of the part of b that is in use at one time */
+    const char *packed;    /* all of b, if it is a weight that has been packed */
+    ash_word panel_bytes, scratch_bytes; /* for each thread: panels of b, then strips of a */
+} tiling;
+
+/* A rectangle of c. Its first column is the first of a panel. */
+typedef struct {
+    ash_word row, row_end, column, column_end;
+} part;
+
+static inline matrix from(matrix source, ash_word row, ash_word column) {
+    source.data += row * source.row_step + column * source.column_step;
+    return source;
+}
+
+/* matmul_tiles.c. `weights` is NULL unless b never changes. */
+bool ash_is_cached(const matmul_kernels *kernels, const product *p);
+void ash_plan_tiles(tiling *plan, const product *p, ash_packs *weights);
+void ash_run_tiles(ash_call *call, const tiling *plan, const product *p, part area, char *scratch);
+
+/* packs.c: the lasting copy of `bytes` that `key` names, which `fill` writes if there is none yet.
+ * NULL if there is no room, or another thread is filling one. */
+#define PACK_KEY_WORDS 7
+const char *ash_packed(ash_packs *packs, const ash_word key[PACK_KEY_WORDS], size_t bytes,
+                       void (*fill)(const void *context, char *to), const void *context);
+
+/* `contract` with the given set, so that tests can reach those that this machine would not pick. */
+void ash_contract_with(const matmul_kernels *kernels, ash_call *call, ash_word site, ash_word rank,
+                       ash_word depth, const ash_word *out, const ash_word *a, const ash_word *b);
 
 #endif

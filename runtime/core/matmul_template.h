@@ -6,6 +6,7 @@
 
 #define LANES ((ash_word)(VECTOR_BYTES / sizeof(REAL)))
 #define ITEM ((ash_word)sizeof(REAL))
+#define TILE_BYTES (TILE_VECTORS * VECTOR_BYTES)
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #define UNROLL _Pragma("GCC unroll 16")
 
@@ -127,32 +128,37 @@ INLINE void NAME(store_part)(char *c, VECTOR sums, ash_word count, bool accumula
 #endif
 }
 
-/* The sums stay in registers: each step loads one row of b and broadcasts one column of a. */
-INLINE void NAME(tile_of)(const product *p, const int rows, const int vectors) {
-    const char *a = p->a.data, *b = p->b.data;
-    const ash_word a_row = p->a.row_step, a_step = p->a.column_step, b_step = p->b.row_step;
-    char *c = p->c.data;
-    const ash_word c_row = p->c.row_step;
-    VECTOR sums[TILE_ROWS][TILE_VECTORS];
+/* Left to itself, GCC mixes the steps of an unrolled loop, and then moves and spills the sums. */
+INLINE void NAME(add_product)(VECTOR *sum, REAL factor, VECTOR row) {
+#if VECTOR_BYTES >= 32
+    VECTOR total = *sum, factors = factor - (VECTOR){0};
+    if (ITEM == sizeof(float))
+        __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(total) : "v"(factors), "v"(row));
+    else
+        __asm__ volatile("vfmadd231pd %2, %1, %0" : "+v"(total) : "v"(factors), "v"(row));
+    *sum = total;
+#else
+    *sum += factor * row;
+#endif
+}
+
+INLINE void NAME(step)(VECTOR sums[TILE_ROWS][TILE_VECTORS], const char *const a[TILE_ROWS],
+                       ash_word at, const char *b, const int rows, const int vectors) {
+    VECTOR row[TILE_VECTORS];
+    UNROLL for (int j = 0; j < vectors; j++) row[j] = VECTOR_AT(b + j * VECTOR_BYTES);
     UNROLL for (int i = 0; i < rows; i++) {
-        UNROLL for (int j = 0; j < vectors; j++) {
-            sums[i][j] = (VECTOR){0};
-            __builtin_prefetch(c + i * c_row + j * VECTOR_BYTES, 1, 2);
-        }
+        REAL factor = SCALAR_AT(a[i] + at);
+        UNROLL for (int j = 0; j < vectors; j++) NAME(add_product)(&sums[i][j], factor, row[j]);
     }
-    for (ash_word k = p->k; k > 0; k--, a += a_step, b += b_step) {
-        VECTOR row[TILE_VECTORS];
-        UNROLL for (int j = 0; j < vectors; j++) row[j] = VECTOR_AT(b + j * VECTOR_BYTES);
-        UNROLL for (int i = 0; i < rows; i++) {
-            REAL factor = SCALAR_AT(a + i * a_row);
-            UNROLL for (int j = 0; j < vectors; j++) sums[i][j] += factor * row[j];
-        }
-    }
-    const bool accumulate = p->accumulate;
-    const ash_word last_count = p->n - (vectors - 1) * LANES;
-    UNROLL for (int i = 0; i < rows; i++) {
+}
+
+INLINE void NAME(store_tile)(const strip *s, VECTOR sums[TILE_ROWS][TILE_VECTORS], char *c,
+                             ash_word last_count, const int rows, const int vectors) {
+    const ash_word c_step = s->c_step;
+    const bool accumulate = s->accumulate;
+    UNROLL for (int i = 0; i < rows; i++, c += c_step) {
         UNROLL for (int j = 0; j < vectors; j++) {
-            char *to = c + i * c_row + j * VECTOR_BYTES;
+            char *to = c + j * VECTOR_BYTES;
             if (j == vectors - 1 && last_count < LANES) {
                 NAME(store_part)(to, sums[i][j], last_count, accumulate);
             } else {
@@ -163,26 +169,73 @@ INLINE void NAME(tile_of)(const product *p, const int rows, const int vectors) {
     }
 }
 
-INLINE void NAME(tile_of_width)(const product *p, const int vectors) {
-    switch (p->m) {
-    case 1: NAME(tile_of)(p, 1, vectors); break;
-    case 2: NAME(tile_of)(p, 2, vectors); break;
-    case 3: NAME(tile_of)(p, 3, vectors); break;
-    case 4: NAME(tile_of)(p, 4, vectors); break;
-    case 5: NAME(tile_of)(p, 5, vectors); break;
-    default: NAME(tile_of)(p, TILE_ROWS, vectors);
+/* The sums stay in registers: each step loads one row of b and broadcasts one column of a. If
+ * `dense`, the rows of a and the panels of b have no gaps, and the panels are whole. */
+INLINE void NAME(tiles_of)(const strip *s, ash_word first, ash_word end, const int rows,
+                           const int vectors, const bool dense) {
+    const ash_word a_step = dense ? ITEM : s->a_step, b_step = dense ? TILE_BYTES : s->b_step;
+    const ash_word ahead_step = s->ahead_step;
+    const char *a[TILE_ROWS];
+    UNROLL for (int i = 0; i < rows; i++) a[i] = s->a[i];
+    for (ash_word panel = first; panel < end; panel++) {
+        const char *b = s->b + panel * s->panel_step;
+        const char *ahead = s->ahead + min_word(panel, s->last_ahead) * s->ahead_panel_step;
+        char *c = s->c + panel * TILE_BYTES;
+        VECTOR sums[TILE_ROWS][TILE_VECTORS];
+        UNROLL for (int i = 0; i < rows; i++) {
+            UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = (VECTOR){0};
+            UNROLL for (int j = 0; j < vectors * VECTOR_BYTES; j += CACHE_LINE)
+                __builtin_prefetch(c + i * s->c_step + j + CACHE_LINE - 1, 1, 2);
+        }
+        for (const run *each = s->runs; each < s->runs + s->run_count; each++) {
+            ash_word at = each->offset, left = each->length;
+            for (; dense && left >= 4; left -= 4, at += 4 * ITEM, b += 4 * TILE_BYTES) {
+                UNROLL for (int j = 0; j < 4 * TILE_BYTES; j += AHEAD_BYTES, ahead += ahead_step)
+                    __builtin_prefetch(ahead, 0, 2);
+                UNROLL for (int k = 0; k < 4; k++)
+                    NAME(step)(sums, a, at + k * ITEM, b + k * TILE_BYTES, rows, vectors);
+            }
+            for (; left > 0; left--, at += a_step, b += b_step)
+                NAME(step)(sums, a, at, b, rows, vectors);
+        }
+        ash_word last_count = dense ? LANES : s->n - (panel * TILE_VECTORS + vectors - 1) * LANES;
+        NAME(store_tile)(s, sums, c, last_count, rows, vectors);
     }
 }
 
-static TARGET void NAME(tile)(const product *p) {
-    switch (ceil_div(p->n, LANES)) {
-    case 1: NAME(tile_of_width)(p, 1); break;
-#if TILE_VECTORS == 4
-    case 2: NAME(tile_of_width)(p, 2); break;
-    case 3: NAME(tile_of_width)(p, 3); break;
-#endif
-    default: NAME(tile_of_width)(p, TILE_VECTORS);
+INLINE void NAME(tiles_of_width)(const strip *s, ash_word first, ash_word end, const int vectors) {
+    switch (s->m) {
+    case 1: NAME(tiles_of)(s, first, end, 1, vectors, false); break;
+    case 2: NAME(tiles_of)(s, first, end, 2, vectors, false); break;
+    case 3: NAME(tiles_of)(s, first, end, 3, vectors, false); break;
+    case 4: NAME(tiles_of)(s, first, end, 4, vectors, false); break;
+    case 5: NAME(tiles_of)(s, first, end, 5, vectors, false); break;
+    default: NAME(tiles_of)(s, first, end, TILE_ROWS, vectors, false);
     }
+}
+
+static TARGET __attribute__((noinline)) void NAME(any_tiles)(const strip *s, ash_word first,
+                                                             ash_word end, ash_word vectors) {
+    switch (vectors) {
+    case 1: NAME(tiles_of_width)(s, first, end, 1); break;
+#if TILE_VECTORS == 4
+    case 2: NAME(tiles_of_width)(s, first, end, 2); break;
+    case 3: NAME(tiles_of_width)(s, first, end, 3); break;
+#endif
+    default: NAME(tiles_of_width)(s, first, end, TILE_VECTORS);
+    }
+}
+
+static TARGET void NAME(tiles)(const strip *s) {
+    const ash_word columns = TILE_VECTORS * LANES, whole = s->n / columns, rest = s->n % columns;
+    switch (s->a_step == ITEM && s->b_step == TILE_BYTES ? s->m : 0) {
+    case 4: NAME(tiles_of)(s, 0, whole, 4, TILE_VECTORS, true); break;
+    case 5: NAME(tiles_of)(s, 0, whole, 5, TILE_VECTORS, true); break;
+    case 6: NAME(tiles_of)(s, 0, whole, 6, TILE_VECTORS, true); break;
+    default:
+        if (whole) NAME(any_tiles)(s, 0, whole, TILE_VECTORS);
+    }
+    if (rest) NAME(any_tiles)(s, whole, whole + 1, ceil_div(rest, LANES));
 }
 
 /* Four columns that are dense down the rows, transposed four rows at a time. */
@@ -205,18 +258,18 @@ INLINE void NAME(pack_four_columns)(char *to, ash_word to_step, const char *from
     }
 }
 
-static TARGET void NAME(pack)(char *packed, matrix source, ash_word rows, ash_word columns) {
-    ash_word step = round_up(columns, LANES) * ITEM, done = 0;
+INLINE void NAME(pack_panel)(char *packed, matrix source, ash_word rows, ash_word columns) {
+    const ash_word step = TILE_BYTES;
+    ash_word done = 0;
     /* The padding is never stored, but stray denormals there would be slow. */
     for (ash_word i = 0; columns % LANES && i < rows; i++)
-        VECTOR_AT(packed + (i + 1) * step - VECTOR_BYTES) = (VECTOR){0};
+        VECTOR_AT(packed + i * step + columns / LANES * VECTOR_BYTES) = (VECTOR){0};
     if (source.column_step == ITEM) {
         done = columns / LANES * LANES;
         for (ash_word i = 0; i < rows; i++) {
             const char *from = source.data + i * source.row_step;
             UNROLL for (int j = 0; j < TILE_VECTORS; j++) {
                 if (j * LANES >= done) break;
-                __builtin_prefetch(from + PACK_ROWS * source.row_step + j * VECTOR_BYTES);
                 VECTOR_AT(packed + i * step + j * VECTOR_BYTES) = VECTOR_AT(from + j * VECTOR_BYTES);
             }
         }
@@ -231,6 +284,30 @@ static TARGET void NAME(pack)(char *packed, matrix source, ash_word rows, ash_wo
         for (ash_word j = done; j < columns; j++)
             SCALAR_AT(packed + i * step + j * ITEM) = SCALAR_AT(from + j * source.column_step);
     }
+}
+
+/* Dense rows are read a few at a time from end to end, which the hardware prefetches well. */
+static TARGET void NAME(pack)(char *packed, matrix source, ash_word rows, ash_word columns) {
+    const ash_word panel = TILE_VECTORS * LANES, panel_step = rows * TILE_BYTES;
+    ash_word whole = source.column_step == ITEM && rows >= PACK_ROWS ? columns / panel : 0;
+    ash_word ahead = PACK_ROWS * source.row_step;
+    for (ash_word next = 0; whole && next < rows; next += PACK_ROWS) {
+        ash_word row = min_word(next, rows - PACK_ROWS);
+        const char *start = source.data + row * source.row_step;
+        char *to = packed + row * TILE_BYTES;
+        for (ash_word left = whole; left > 0; left--, start += TILE_BYTES, to += panel_step) {
+            UNROLL for (int i = 0; i < PACK_ROWS; i++) {
+                const char *line = start + i * source.row_step;
+                UNROLL for (int j = 0; j < TILE_BYTES; j += VECTOR_BYTES) {
+                    if (j % CACHE_LINE == 0) __builtin_prefetch(line + ahead + j, 0, 2);
+                    VECTOR_AT(to + i * TILE_BYTES + j) = VECTOR_AT(line + j);
+                }
+            }
+        }
+    }
+    for (ash_word column = whole * panel; column < columns; column += panel)
+        NAME(pack_panel)(packed + column * rows * ITEM, from(source, 0, column), rows,
+                         min_word(panel, columns - column));
 }
 
 static TARGET void NAME(gather)(char *strips, matrix source, ash_word rows, ash_word columns) {
@@ -258,7 +335,7 @@ static const matmul_kernels NAME(kernels) = {
     .plain = NAME(plain),
     .dots = NAME(dots),
     .sweep = NAME(sweep),
-    .tile = NAME(tile),
+    .tiles = NAME(tiles),
     .pack = NAME(pack),
     .gather = NAME(gather),
 };

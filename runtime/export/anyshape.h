@@ -10,7 +10,7 @@ extern "C" {
 #endif
 
 /* Rises when a struct here or in `program.h` changes. A call refuses a program of another one. */
-#define ANYSHAPE_EXPORT_VERSION 1
+#define ANYSHAPE_EXPORT_VERSION 2
 #define ANYSHAPE_MAX_RANK 32
 #define ANYSHAPE_API __attribute__((visibility("default")))
 

@@ -57,6 +57,7 @@ anyshape_status read_inputs(const program *self, const void *const *values, ash_
         }
         anyshape_status status = read_array(self, input, values[i], place, &loans[i], error);
         if (status != ANYSHAPE_OK) return status;
+        if (i >= self->inputs.count - self->weight_count) loans[i].packs = self->packs;
     }
     ash_word culprit;
     if (solve_sizes(self->size_program, self->size_program_length, words, &culprit))

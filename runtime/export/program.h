@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "../core/abi.h"
+#include "../core/core.h"
 #include "anyshape.h"
 
 #define SCALAR_RANK (-1)
@@ -46,6 +46,8 @@ typedef struct {
     _Atomic(ash_main) *entry; /* NULL until the first call loads it */
 
     leaves inputs; /* the arguments, then the weights */
+    int weight_count;
+    ash_packs *packs;
     const ash_word *size_program; /* see `plan.py` */
     ash_word size_program_length, argument_words, result_words;
 

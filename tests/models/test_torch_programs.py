@@ -139,6 +139,14 @@ def test_a_branch_on_a_size_is_a_guard():
         exe(random(6))
 
 
+def test_a_guard_that_only_excludes_a_batch_of_one_is_waived():
+    def doubled(x):
+        return x * 2 if x.shape[0] * (x.shape[1] // 4) != 1 else x + x
+
+    assert any("!= 1" in guard for guard in export(doubled, random(3, 8))._guards_code)
+    check(doubled, [random(3, 8)], [random(1, 4)])
+
+
 def test_refusals():
     with pytest.raises(anyshape.UnsupportedError, match=r"(?s)linalg_eig.*rand_like"):
         anyshape.compile_model(

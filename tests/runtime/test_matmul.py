@@ -2,10 +2,12 @@ import ctypes
 import hashlib
 import itertools
 import mmap
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+import anyshape
 from anyshape.runtime import _native
 
 # Calls matmul on the views at three addresses. `kernels` picks a set, or 0 for the table's own.
@@ -17,9 +19,9 @@ const matmul_kernels *const *sets[] = {0, ash_portable_kernels,
 };
 const ash_word *c = (ash_word *)in[3], *a = (ash_word *)in[4], *b = (ash_word *)in[5];
 if (in[0])
-    ash_matmul_with(sets[in[0]][in[1] == 8], call, 0, in[2], c, a, b);
+    ash_contract_with(sets[in[0]][in[1] == 8], call, 0, in[2], in[6], c, a, b);
 else
-    RT->matmul(call, 0, in[1], in[2], c, a, b);
+    RT->contract(call, 0, in[1], in[2], in[6], c, a, b);
 """
 KERNELS = ["best", "portable", "avx2"]
 
@@ -28,7 +30,7 @@ KERNELS = ["best", "portable", "avx2"]
 def compiled(program, core_folder):
     sources = sorted(map(str, core_folder.glob("*.c")))
     options = ("-D_GNU_SOURCE", "-fwrapv", *sources)
-    return program(MATMUL, *[int] * 6, helpers='#include "matmul.h"', options=options)
+    return program(MATMUL, *[int] * 7, helpers='#include "matmul.h"', options=options)
 
 
 @pytest.fixture(params=KERNELS)
@@ -36,12 +38,12 @@ def matmul(request, compiled):
     if request.param == "avx2" and "fma" not in _native.cpu_features():
         pytest.skip("this processor has no AVX2")
 
-    def multiply(a, b, out=None):
+    def multiply(a, b, out=None, depth=1):
         if out is None:
-            out = np.full((*a.shape[:-1], b.shape[-1]), np.nan, a.dtype)
+            out = np.full((*a.shape[:-depth], b.shape[-1]), np.nan, a.dtype)
         views = [np.array([0, x.ctypes.data, *x.shape, *x.strides]) for x in (out, a, b)]
         addresses = [view.ctypes.data for view in views]
-        compiled(KERNELS.index(request.param), a.itemsize, a.ndim, *addresses)
+        compiled(KERNELS.index(request.param), a.itemsize, out.ndim, *addresses, depth)
         return out
 
     return multiply
@@ -63,6 +65,47 @@ def test_small_integers_multiply_exactly(matmul, random_view, dtype):
         if batch and batch[0] and rng.random() < 0.3:
             b = np.broadcast_to(b[(0,) * len(batch)], b.shape)
         assert np.array_equal(matmul(a, b), a.copy() @ b.copy()), (a.shape, a.strides, b.strides)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sums_over_several_axes(matmul, random_view, dtype):
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        leading, depth = tuple(rng.integers(1, 5, rng.integers(4))), rng.integers(1, 4)
+        summed = (*rng.integers(1, 5, depth - 1), rng.choice([0, 1, 3, 16, 70, 131]))
+        m, n = rng.choice([1, 2, 7, 20], 1)[0], rng.choice([1, 4, 16, 37, 70])
+        a = random_view(rng, (*leading, m, *summed), dtype)
+        own = [size if rng.random() < 0.3 else 1 for size in leading]
+        b = np.broadcast_to(random_view(rng, (*own, *summed, n), dtype), (*leading, *summed, n))
+        k = int(np.prod(summed))
+        expected = a.reshape(*leading, m, k) @ b.reshape(*leading, k, n)
+        assert np.array_equal(matmul(a, b, depth=depth), expected), (a.shape, a.strides, b.strides)
+
+
+def test_weights_are_packed_only_if_they_cannot_change():
+    rng = np.random.default_rng(0)
+    weights = rng.integers(-4, 5, (900, 300)).astype(np.float32)
+
+    def layers(x, y):
+        return x @ weights[: x.shape[1]], y @ weights.T
+
+    exe = anyshape.compile(layers, "f32[m, k]", "f32[m, 300]")
+    loaded, saved = anyshape.load(exe.artifact.to_bytes()), weights.copy()
+    weights.flags.writeable = False
+
+    def check(function, values, m, k):
+        x, y = (np.ones((m, 1), "f4") * (np.arange(size, dtype="f4") % 7) for size in (k, 300))
+        for found, expected in zip(function(x, y), (x @ values[:k], y @ values.T), strict=True):
+            assert np.array_equal(found, expected)
+
+    check(exe, weights, 20, 900)
+    weights.flags.writeable = True
+    weights += 1
+    check(exe, weights, 20, 900)
+    # More slices than there is room to keep.
+    cases = [(m, k) for k in (900, 899, 500, 77, 898, 897) for m in (1, 4, 8, 13, 200)] * 2
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda case: check(loaded, saved, *case), cases))
 
 
 def test_infinities_stay_in_their_rows_and_columns(matmul):

@@ -7,7 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from anyshape.dialect import dims
 from anyshape.frontend import numbers
@@ -16,6 +16,8 @@ from anyshape.frontend.python.calls import call
 from anyshape.frontend.signals import Refusal
 from anyshape.frontend.values import Number, Numeric, boolean, integer, python_type
 
+# PyTorch traces as if every size were at least this, and then lets its programs take 0 and 1.
+ASSUMED_SIZE = 2
 _MAX_EXPONENT = 64
 
 
@@ -93,6 +95,11 @@ class _AboutLayout(Exception):
     pass
 
 
+class _Scope(NamedTuple):
+    arguments: Mapping[str, Any]
+    least: int = 0  # a smaller size counts as this
+
+
 def _parsed(text: str) -> ast.expr:
     try:
         return ast.parse(text, mode="eval").body
@@ -103,7 +110,13 @@ def _parsed(text: str) -> ast.expr:
 def guard_holds(text: str, arguments: Mapping[str, Any]) -> dims.Condition:
     """Of a guard such as `L['x'].size()[0] % 2 == 0`. One on strides holds, as we take any."""
     try:
-        return truth(_evaluated(_parsed(text), arguments))
+        guard = _parsed(text)
+        match guard:
+            # Such as `batch * windows != 1`, which only repeats that no size is 0 or 1.
+            case ast.Compare(_, [ast.NotEq()], [ast.Constant(0 | 1)]):
+                assumed = _evaluated(guard, _Scope(arguments, least=ASSUMED_SIZE))
+                return dims.any_of(truth(assumed), truth(_evaluated(guard, _Scope(arguments))))
+        return truth(_evaluated(guard, _Scope(arguments)))
     except _AboutLayout:
         return True
     except (_NotUnderstood, LookupError, TypeError):
@@ -113,17 +126,17 @@ def guard_holds(text: str, arguments: Mapping[str, Any]) -> dims.Condition:
         ) from None
 
 
-def _evaluated(node: ast.expr, arguments: Mapping[str, Any]) -> Any:
+def _evaluated(node: ast.expr, scope: _Scope) -> Any:
     def applied(name: str | None, *operands: ast.expr) -> Any:
         if name not in FUNCTIONS:
             raise _NotUnderstood
-        return FUNCTIONS[name](*(_evaluated(each, arguments) for each in operands))
+        return FUNCTIONS[name](*(_evaluated(each, scope) for each in operands))
 
     match node:
         case ast.Constant(value):
             return value
         case ast.Name("L"):
-            return arguments
+            return scope.arguments
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
             return applied(_SYNTAX.get(type(op)), left, right)
         case ast.UnaryOp(unary, operand):
@@ -133,12 +146,12 @@ def _evaluated(node: ast.expr, arguments: Mapping[str, Any]) -> Any:
         case ast.IfExp(test, body, orelse):
             return applied("sym_ite", test, body, orelse)
         case ast.Subscript(owner, ast.Constant(key)) | ast.Attribute(owner, key):
-            return _member(_evaluated(owner, arguments), key)
+            return _member(_evaluated(owner, scope), key)
         case ast.Call(ast.Attribute(_, "stride" | "storage_offset"), []):
             raise _AboutLayout
         case ast.Call(ast.Attribute(owner, "size"), []):
-            if isinstance(array := _evaluated(owner, arguments), Numeric):
-                return array.shape
+            if isinstance(array := _evaluated(owner, scope), Numeric):
+                return tuple(integer(dims.maximum(size, scope.least)) for size in array.sizes)
         case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("math" | "torch"), name), given, []):
             return applied(name, *given)
     raise _NotUnderstood
