@@ -70,6 +70,7 @@ _ROWS = (
     ("power", 2, "iufc", Result.SAME, 60),
     ("fmax fmin copysign", 2, "f", Result.SAME, 2),
     ("nextafter", 2, "f", Result.SAME, 8),
+    ("wrap", 2, "i", Result.SAME, 2),  # a - b if a >= b, otherwise a: an index that goes round
     ("gcd", 2, "u", Result.SAME, 200),
     ("arctan2 hypot", 2, "f", Result.SAME, 40),
     ("bitwise_and bitwise_or bitwise_xor", 2, "biu", Result.SAME, 1),

@@ -17,9 +17,11 @@ from anyshape.passes.cpu.columns import split_columns
 from anyshape.passes.cpu.independence import share_loops
 from anyshape.passes.cpu.lower import lower_to_llvm
 from anyshape.passes.cpu.packing import pack_operands
+from anyshape.passes.cpu.scalar_loops import widen_loops
 from anyshape.passes.cpu.small_kernels import inline_small
 from anyshape.passes.cpu.threads import thread_kernels
 from anyshape.passes.cpu.vectorize import vectorize
+from anyshape.passes.cpu.wraps import split_wraps
 from anyshape.passes.graph.counting import count_loops
 from anyshape.passes.graph.fold_buffers import fold_buffers
 from anyshape.passes.graph.loops_to_scf import MAX_DEPTH, loops_to_scf
@@ -95,10 +97,12 @@ PIPELINE = (
     _for_gpu("prepare-gpu"),
     Pass("fuse", _fuse),
     Pass("exit-early", _plain(exit_early, simplify)),
+    Pass("widen-loops", _plain(widen_loops, simplify), optional=True, only_for="cpu"),
     Pass("share-loops", _plain(share_loops), optional=True, only_for="cpu"),
     Pass("dedup-regions", _plain(dedup_regions), optional=True),
     _for_gpu("keep-on-device"),
     Pass("inline-small", _plain(inline_small, simplify), optional=True, only_for="cpu"),
+    Pass("split-wraps", _plain(split_wraps, simplify), optional=True, only_for="cpu"),
     Pass("split-columns", _plain(split_columns, simplify), optional=True, only_for="cpu"),
     Pass("pack-operands", _plain(pack_operands), optional=True, only_for="cpu"),
     Pass("place-buffers", _plain(place_buffers)),

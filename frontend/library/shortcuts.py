@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from anyshape.dialect.types import I64
 from anyshape.frontend import memory, numbers, tensors
+from anyshape.frontend.emitter import current
 from anyshape.frontend.library import operands, subscripts
 
 
@@ -19,6 +21,24 @@ def looked_up(line: Any, indices: Any) -> Any:
     if not places.shape:
         return subscripts.row(operands.array(line), numbers.size_of(indices))
     return memory.hold(tensors.in_order(tensors.gather(operands.tensor(line), [places])))
+
+
+def rotated(array: Any, axis: int, first: Any) -> Any:
+    """A copy that starts at `first` along an axis and goes round. `first` is at most its size."""
+    emitter, given = current(), operands.tensor(array)
+    # A rotation of a rotation reads the first one's source.
+    source, firsts = emitter.known.get(("rotated", given.ir), (given, {}))
+    size, start = tensors.of_size(given.shape[axis]), operands.tensor(first, I64)
+    if axis in firsts:
+        start = tensors.apply("wrap", tensors.apply("add", start, firsts[axis]), size)
+    firsts = firsts | {axis: start}
+    places = [tensors.iota(given.shape, each) for each in range(len(given.shape))]
+    for each, start in firsts.items():
+        shifted = tensors.apply("add", places[each], start)
+        places[each] = tensors.apply("wrap", shifted, tensors.of_size(given.shape[each]))
+    result = tensors.like(tensors.gather(source, places), given)
+    emitter.known["rotated", result.ir] = (source, firsts)
+    return memory.hold(result)
 
 
 def store(line: Any, index: Any, value: Any) -> None:

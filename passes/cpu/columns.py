@@ -11,10 +11,16 @@ from functools import partial, reduce
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, attribute, attributes, body, ops_of, uses, walk
+from anyshape.dialect.access import Op, Value, attribute, attributes, body, ops_of, walk
 from anyshape.dialect.builder import Builder, known
 from anyshape.dialect.types import type_of
-from anyshape.passes.kernels.anatomy import axes_by_index, host_kernels, inner_loops, sizes_of
+from anyshape.passes.kernels.anatomy import (
+    axes_by_index,
+    host_kernels,
+    inner_loops,
+    shift_index,
+    sizes_of,
+)
 from anyshape.passes.structure import LOOPS
 
 _LEAST_ROWS = 32  # of a band: about as many as the processor can prefetch side by side
@@ -115,19 +121,7 @@ def _fold_bands(host: Builder, kernel: Op, fold: Op, totals: Value, band: Value)
         host.op("ash.store", [totals, copy.result, number, *point])
         host.end()
 
-    index, outside = body(copy).arguments[0], Builder.before(first)
-    inside = Builder(ir.InsertionPoint.at_block_begin(body(copy)), copy.location)
-    users, numbers = uses(index), [outside.size(0), outside.size(1), index, band, number]
-    whole = inside.value("ash.position", numbers, types.SIZE)
-    for user, port in users:
-        if user.name == "ash.position":
-            step = outside.size(outside.multiply(user.operands[port - 1], band))
-            moved = Builder.before(user).value(
-                user.name, [*user.operands, step, number], types.SIZE
-            )
-            user.result.replace_all_uses_with(moved)
-        else:
-            user.operands[port] = whole
+    shift_index(body(copy).arguments[0], band, number, Builder.before(first))
 
 
 def _combine_bands(host: Builder, kernel: Op, totals: Value) -> None:

@@ -6,7 +6,6 @@ What cannot be known of the arguments' memory is tested at run time.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import partial, reduce
 from itertools import product
 from typing import NamedTuple
@@ -53,7 +52,7 @@ def share_loops(module: ir.Module) -> bool:
     """Says whether it marked any."""
     marked = False
     for function in functions(module):
-        loops = list(_outer_loops(body(function)))
+        loops = host_loops(body(function))
         aliases = Aliases(function) if loops else None
         given = [ref for ref in body(function).arguments if is_ref(ref)]
         pending = [(loop, False) for loop in loops]
@@ -62,17 +61,18 @@ def share_loops(module: ir.Module) -> bool:
             if _mark(loop, is_nested, aliases, given):
                 marked = True
             else:
-                pending += [(op, True) for block in blocks_of(loop) for op in _outer_loops(block)]
+                pending += [(op, True) for block in blocks_of(loop) for op in host_loops(block)]
     return marked
 
 
-def _outer_loops(block: ir.Block) -> Iterator[Op]:
+def host_loops(block: ir.Block, nested: bool = False) -> list[Op]:
+    """The loops outside kernels: the outermost, or with `nested`, all."""
+    found = []
     for op in ops_of(block):
-        if op.name in LOOPS:
-            yield op
-        elif op.name == "scf.if":
-            for inner in blocks_of(op):
-                yield from _outer_loops(inner)
+        found += [op] * (op.name in LOOPS)
+        if op.name == "scf.if" or (nested and op.name in LOOPS):
+            found += [loop for inner in blocks_of(op) for loop in host_loops(inner, nested)]
+    return found
 
 
 def _mark(loop: Op, is_nested: bool, aliases: Aliases, given: list[Value]) -> bool:
@@ -83,7 +83,7 @@ def _mark(loop: Op, is_nested: bool, aliases: Aliases, given: list[Value]) -> bo
         return False
     names = {op.name for op in walk(loop)[1:]}
     is_plain = names.isdisjoint((*LOOPS, *TIMED, "ash.copy"))
-    if "ash.output" in names or (is_plain and is_nested):
+    if "ash.output" in names or (is_plain and is_nested) or "fallback" in loop.attributes:
         return False
     hoist_invariants(loop)
     trips = Trips(loop, aliases)
@@ -126,6 +126,10 @@ class Trips:
                 self._touched.update(dict.fromkeys(parts))
                 if op.name in _WRITERS and number == 0:
                     self.written.update(dict.fromkeys(parts))
+
+    @property
+    def bases(self) -> set[Value]:
+        return {part.base for part in self._touched}
 
     def are_independent(self) -> bool:
         """Provided that `test` passes."""

@@ -39,6 +39,8 @@ def _work(kernel: Op) -> int:
 def _is_candidate(kernel: Op) -> bool:
     if kernel.name == "ash.kernel" and (attribute(kernel, "ordered") or may_overlap(kernel)):
         return False
+    if "long" in kernel.attributes:  # `widen-loops` has kept the scalar loop
+        return False
     if any(len(op.regions) for op in ops_of(body(kernel))) or _work(kernel) > _LIGHT:
         return False
     sizes = list(map(known, sizes_of(kernel)))

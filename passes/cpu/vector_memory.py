@@ -234,17 +234,18 @@ class Lanes:
         parts = [self.zeros(self.wide(element))] * len(part_types(dtype))
         first = None
         for lane in map(builder.word, range(self.count)):
+            offset = builder.word(0)
             if isinstance(address, Linear):
-                place = builder.position(*address, lane)
+                offset = builder.times(address.step, lane)
             else:
-                place = address.first
                 for step, indices in address.terms:
                     index = builder.value("llvm.extractelement", [indices, lane], types.SIZE)
-                    place = builder.position(place, index, step)
+                    offset = builder.position(offset, index, step)
             if first is None:
-                first = place
+                first = offset
             elif self.active is not None:
-                place = builder.choose(builder.compare("slt", lane, self.active), place, first)
+                offset = builder.choose(builder.compare("slt", lane, self.active), offset, first)
+            place = builder.plus(address.first, offset)
             parts = [
                 builder.value(
                     "llvm.insertelement", [part, builder.load(at, element), lane], part.type

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, Value, attribute, body, made_by, ops_of, walk
+from anyshape.dialect.access import Op, Value, attribute, body, made_by, ops_of, uses, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
-from anyshape.dialect.types import type_of
+from anyshape.dialect.types import SIZE, DType, type_of
 
 KERNELS = ("ash.kernel", "ash.fold")
 TIMED = (*KERNELS, "ash.gemm")
 INNER_LOOPS = ("ash.each", "ash.fold")
+
+_SLOW_CAST = 6
 
 
 def inner_loops(op: Op) -> list[Op]:
@@ -51,6 +53,20 @@ def axes_by_index(load: Op) -> dict[Value, int] | None:
     return axes
 
 
+def shift_index(index: Value, step: Value, count: Value, host: Builder) -> None:
+    """Makes each use of a loop's index see `step * count` more. `host` is outside the kernel."""
+    users, block = uses(index), index.owner
+    inside = Builder(ir.InsertionPoint.at_block_begin(block), host.location)
+    whole = inside.value("ash.position", [host.size(0), host.size(1), index, step, count], SIZE)
+    for user, port in users:
+        if user.name == "ash.position":
+            scaled = host.size(host.multiply(user.operands[port - 1], step))
+            moved = Builder.before(user).value(user.name, [*user.operands, scaled, count], SIZE)
+            user.result.replace_all_uses_with(moved)
+        else:
+            user.operands[port] = whole
+
+
 def is_across(kernel: Op) -> bool:
     """Whether `split-columns` made it, for lanes that go across its points."""
     return "across" in kernel.attributes or "banded" in kernel.attributes
@@ -72,9 +88,18 @@ def mark(kernel: Op) -> None:
     Builder.before(kernel).op("ash.mark", number=number)
 
 
+def _is_slow_cast(*dtypes: DType) -> bool:
+    """Most processors go between floats and 64-bit integers one lane at a time."""
+    return any(d.kind in "fc" for d in dtypes) and any(d.char in "lLqQ" for d in dtypes)
+
+
 def instructions(op: Op) -> int:
     """Roughly, for one element."""
     if op.name not in ELEMENTWISE:
         return 0
+    if op.name == "ash.cast" and _is_slow_cast(
+        type_of(op.operands[0]).dtype, type_of(op.result).dtype
+    ):
+        return _SLOW_CAST
     is_complex = type_of(op.operands[-1]).dtype.kind == "c"
     return ELEMENTWISE[op.name].cost * (4 if is_complex else 1)

@@ -32,6 +32,11 @@ def minimum(a: Scalar, b: Scalar) -> Scalar:
     return step("arith.minsi" if a.dtype.kind == "i" else "arith.minui", a, b)
 
 
+@rule("i")
+def wrap(a: Scalar, b: Scalar) -> Scalar:
+    return select(a < b, a, a - b)
+
+
 @rule("iu")
 def sign(x: Scalar) -> Scalar:
     capped = minimum(x, x.like(1))

@@ -22,5 +22,6 @@ void ash_copy(ash_call *call, ash_word itemsize, ash_word rank, const ash_word *
     ash_arrange(rank, 2, 2, ASH_SHORT_ROWS, nest);
     bool is_dense = rank > 0 && to[rank] == itemsize && from[rank] == itemsize;
     ash_word cost = 2 * itemsize + (is_dense ? 0 : CYCLES(1));
-    ash_launch(call, ash_copy_task, &itemsize, rank, 2, nest, cost, CACHE_LINE, 0, NULL);
+    ash_word flags = is_dense ? 0 : TALL_BLOCKS;
+    ash_launch(call, ash_copy_task, &itemsize, rank, 2, nest, cost, CACHE_LINE, flags, NULL);
 }

@@ -92,6 +92,7 @@ void ash_arrange(ash_word rank, ash_word operands, ash_word addresses, ash_word 
 void ash_lengthen_rows(ash_word rank, ash_word operands, ash_word *nest);
 
 /* launch.c */
+#define TALL_BLOCKS 0x100 /* a flag for transposes, whose neighbouring rows share cache lines */
 ash_word ash_launch(ash_call *call, ash_task task, const void *frame, ash_word rank,
                     ash_word operands, const ash_word *nest, ash_word cost, ash_word lanes,
                     ash_word flags, ash_word *partials);

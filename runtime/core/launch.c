@@ -11,6 +11,7 @@
 #define BLOCK_COST CYCLES(4000000) /* the most work between two polls */
 #define LAUNCH_COST CYCLES(100)
 #define PIECES_PER_CHUNK 8 /* enough to keep chunks about equal */
+#define TALL_ROWS 32
 #define MAX_PIECE_POINTS 256
 #define BAND_BLOCK_POINTS 512 /* in each row of a band, so that all its rows fit in cache */
 
@@ -101,7 +102,8 @@ static void run_chunk(ash_call *call, const void *context, ash_word chunk, int s
     }
 }
 
-static void cut(schedule *plan, ash_word points, ash_word work, ash_word lanes, bool ordered) {
+static void cut(schedule *plan, ash_word points, ash_word work, ash_word lanes, ash_word flags) {
+    bool ordered = flags & ASH_ORDERED;
     ash_word row_points = plan->nest[plan->rank - 1];
     ash_word rows_together = plan->rank > 1 ? plan->nest[plan->rank - 2] : 1;
     plan->row_points = row_points;
@@ -116,6 +118,7 @@ static void cut(schedule *plan, ash_word points, ash_word work, ash_word lanes, 
     ash_word bands = points / row_points / plan->band_rows;
     ash_word chunks = ordered || work < PARALLEL_COST ? 1 : work / CHUNK_COST;
     chunks = min_word(chunks, ASH_MAX_CHUNKS);
+    if (flags & TALL_BLOCKS && bands >= 4 * TALL_ROWS) chunks = min_word(chunks, bands / TALL_ROWS);
     ash_word enough = chunks * PIECES_PER_CHUNK;
     ash_word piece_points = lanes;
     if (chunks == 1 || bands >= enough) {
@@ -155,7 +158,7 @@ ash_word ash_launch(ash_call *call, ash_task task, const void *frame, ash_word r
     }
 
     schedule plan = {task, frame, rank, operands, cost, .nest = nest};
-    cut(&plan, points, work, max_word(lanes, 1), flags & ASH_ORDERED);
+    cut(&plan, points, work, max_word(lanes, 1), flags);
     for (ash_word chunk = 1; partials && chunk < plan.chunks; chunk++)
         memcpy(partials + 2 * chunk, partials, 2 * sizeof *partials);
     ash_parallel_for(call, run_chunk, &plan, plan.chunks, ash_thread_count());

@@ -113,7 +113,8 @@ ash_word ash_launch_staged(ash_call *call, const flat_kernel *kernel, ash_word f
         if (!plan.joins_rows) ash_lengthen_rows(rank, kernel->operands, nest);
         stages = plan_tiles(&plan, places);
     }
-    ash_word cost = kernel->cost + (stages && !plan.joins_rows ? CYCLES(1) : 0);
+    ash_word cost = kernel->cost;
+    if (stages && !plan.joins_rows) cost += CYCLES(1), flags |= TALL_BLOCKS;
     return ash_launch(call, stages ? staged_task : kernel->task, stages ? &plan : kernel->frame,
                       rank, kernel->operands, nest, cost, kernel->lanes, flags, partials);
 }

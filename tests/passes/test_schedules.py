@@ -243,3 +243,79 @@ def test_small_kernels_in_a_loop_run_inline():
 
     assert_matches(triangle, "f64[n, n]", calls=in_all_layouts((floats(45, 45),), (floats(1, 1),)))
     assert "short" in stage(triangle, "f64[n, n]", name="inline-small")
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda:sim"])
+def test_rolled_arrays_are_read_in_place(target):
+    def periodic(u, k):
+        corner = np.roll(np.roll(u, k, 0), (1, -k, 2), (1, 1, 0))
+        total = (u * np.roll(u, -1, 1)[::-1]).sum() + (np.roll(u, k, 1)[:, ::-2] * 2).sum()
+        rows = (np.roll(u, 1, 0) + np.roll(u, 1, 1)).sum(axis=1)
+        u += np.roll(u, 1, 0) + np.roll(u, -1, 0) + np.roll(u, k, 1)[::-1, ::-1] + corner
+        return total, rows, corner, np.roll(u, k)
+
+    shapes = [(0, 3), (1, 1), (2, 5), (7, 3), (41, 70)]
+    calls = [(numbers(*shape), k) for shape in shapes for k in (0, 1, -2, 1000)]
+    assert_matches(periodic, "i64[n, m]", "int", calls=in_all_layouts(*calls), target=target)
+
+
+def test_a_periodic_stencil_allocates_only_its_result():
+    exe = anyshape.compile(
+        lambda u: np.roll(u, 1, 0) + np.roll(np.roll(u, 1, 0), -1, 1), "f64[n, m]"
+    )
+    anyshape.allocation_stats(reset=True)
+    exe(floats(50, 60))
+    assert anyshape.allocation_stats()["total_buffers"] == 1
+
+
+def leaky(y, x, k):
+    for i in range(len(y)):
+        if x[i] > 50:
+            y[i] = x[i]
+        elif x[len(x) - 1 - i] > y[i]:
+            y[i] += i
+        y[i] *= 3
+
+
+def leaky_both_ways(y, x, k):
+    for i in range(1, len(y) - 1):
+        mirrored = x[len(x) - 1 - i]
+        if x[i] > 50:
+            y[i] = x[i - 1] * 0 + x[i]
+        elif mirrored > y[i]:
+            y[i] += i
+        y[i] = y[i] * 3 + x[i - 1] - x[i + 1]
+
+
+def partly(y, x, k):
+    for i in range(len(y) + 10**6):
+        if i < len(y):
+            y[i] = x[i] + 1
+
+
+def shifting(y, x, k):
+    for i in range(1, len(y)):
+        y[i] = y[i - 1] + x[i]
+
+
+@pytest.mark.parametrize("function", [leaky, leaky_both_ways, partly, shifting])
+def test_only_independent_loops_over_elements_become_kernels(function):
+    line, specs = numbers(2001), ("i64[n]", "i64[n]", "int")
+    calls = in_all_layouts(*((numbers(n), numbers(n), 3) for n in (0, 2, 30, 1001)))
+    calls += [(line, line, 3), (line[1:], line[:-1], 3), (line[:-1], line[1:], 3)]
+    calls += [(np.lib.stride_tricks.as_strided(line, (999,), (0,)), numbers(999), 3)]
+    assert_matches(function, *specs, calls=calls)
+    is_kernel = "ash.kernel" in stage(function, *specs, name="widen-loops")
+    assert is_kernel == (function is leaky_both_ways)
+
+
+def test_a_widened_loop_sees_its_own_writes_to_the_same_row():
+    def rows(a, k, m):
+        for j in range(a.shape[1]):
+            a[k, j] = a[m, j] + j
+        for j in range(a.shape[1]):
+            a[k, j] *= 2
+            a[0, j] += a[m, j]
+
+    calls = in_all_layouts(*((numbers(3, 501), k, m) for k in (0, 1) for m in (0, 1, -1)))
+    assert_matches(rows, "i64[n, m]", "int", "int", calls=calls)

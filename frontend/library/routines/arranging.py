@@ -10,6 +10,7 @@ import numpy as np
 from anyshape.frontend.library.operands import one_axis
 from anyshape.frontend.library.registry import SUBSCRIPTS, Entry, routine, unsupported
 from anyshape.frontend.library.routines.scans import into
+from anyshape.frontend.library.shortcuts import rotated
 
 _ALL = slice(None)
 
@@ -111,12 +112,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     shifts, axes = (each * count if len(each) == 1 else each for each in (shifts, axes))
     for places, each in zip(shifts, axes, strict=True):
         moving = one_axis(each, a.ndim)
-        length = a.shape[moving]
-        moved = int(places) % max(length, 1)
-        rolled = np.empty_like(a)
-        rolled[along(moving, slice(moved, None))] = a[along(moving, slice(length - moved))]
-        rolled[along(moving, slice(moved))] = a[along(moving, slice(length - moved, None))]
-        a = rolled
+        a = rotated(a, moving, a.shape[moving] - int(places) % max(a.shape[moving], 1))
     return a
 
 

@@ -75,6 +75,8 @@ def overflows(operation):
 REFERENCES = {
     "select": np.where,
     "complex": join,
+    "least": np.minimum,
+    "wrap": lambda a, b: np.where(a < b, a, a - b),
     "to_bits": lambda x: x.view(f"u{x.itemsize}"),
     "from_bits": lambda x: x.view(f"f{x.itemsize}" if x.itemsize > 1 else "u1"),
     "add_overflows": overflows(operator.add),
@@ -97,6 +99,8 @@ def test_exact_ops(key):
     good = identical(got, expected)
     if key[0] in ("fmax", "fmin") or (key[0] in ("maximum", "minimum") and HOST == "aarch64"):
         good |= got == expected  # NumPy's choice between zeros depends on the place in the array
+    if key[0] == "least":  # which is for numbers, and may give either zero
+        good |= (got == expected) | np.isnan(expected)
     check(good, *inputs, got, expected)
 
 
