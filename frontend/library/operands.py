@@ -99,6 +99,8 @@ def dtype_of(value: Any) -> DType:
 
 
 def shape_of(value: Any) -> Shape:
+    if isinstance(value, np.ndarray):  # which is not read, and so is not stored as a weight
+        return memory.capture(value).sizes
     return value.sizes if isinstance(value, Numeric) else tensor(value).shape
 
 

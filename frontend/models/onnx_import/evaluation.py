@@ -29,6 +29,7 @@ from anyshape.frontend.values import Array, Choice, Unusable
 from anyshape.runtime.errors import UnsupportedError
 
 _MAX_CALL_DEPTH = 64
+_OPTIONAL = OpSchema.FormalParameterOption.Optional
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,9 @@ class Evaluator:
         schema = graphs.schema_of(node, scope.opsets)
         if schema is None:
             refuse(f"the operator {graphs.full_name(node)}")
+        for place, formal in enumerate(schema.inputs[: schema.min_input]):
+            if formal.option != _OPTIONAL and not any(node.input[place : place + 1]):
+                raise ValueError(f"the node lacks its input `{formal.name}`")
         defaults = {
             name: each.default_value
             for name, each in schema.attributes.items()

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
@@ -22,11 +22,32 @@ from anyshape.frontend.models.onnx_import.graphs import Nodes, graphs_in
 
 def load(path: Path) -> onnx.ModelProto:
     try:
-        return onnx.ModelProto.FromString(path.read_bytes())
+        model = onnx.ModelProto.FromString(path.read_bytes())
+        _check_names(model)
     except DecodeError:
         raise ModelFileError(
             f"{path} is truncated or damaged, or is not an ONNX model: it cannot be parsed"
         ) from None
+    return model
+
+
+def _check_names(message: Any) -> None:
+    """The parser gives `bytes` for a string that is not UTF-8."""
+    if isinstance(message, TensorProto):  # listing its fields would copy its data
+        fields = [message.name, message.external_data]
+    else:
+        listed = message.ListFields()
+        fields = [v for f, v in listed if f.cpp_type == f.CPPTYPE_MESSAGE or _is_name(f)]
+    for field in fields:
+        for item in [field] if isinstance(field, str | bytes | Message) else field:
+            if isinstance(item, bytes):
+                raise DecodeError
+            if isinstance(item, Message):
+                _check_names(item)
+
+
+def _is_name(field: Any) -> bool:
+    return bool(field.type == field.TYPE_STRING and field.name != "doc_string")
 
 
 def external_files(path: Path) -> list[Path]:

@@ -14,6 +14,7 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.library import operands
 from anyshape.frontend.library.operands import one_axis
 from anyshape.frontend.models import reshaping
+from anyshape.frontend.models.layers import windows
 from anyshape.frontend.models.onnx_import import values
 from anyshape.frontend.models.onnx_import.operators.registry import (
     AsGiven,
@@ -26,7 +27,14 @@ from anyshape.frontend.models.onnx_import.operators.registry import (
     operator,
     refuse,
 )
-from anyshape.frontend.models.onnx_import.values import filled, is_known, positions, require, traced
+from anyshape.frontend.models.onnx_import.values import (
+    Sizes,
+    filled,
+    is_known,
+    positions,
+    require,
+    traced,
+)
 from anyshape.frontend.tensors import Window
 from anyshape.frontend.values import Array, Number, integer
 
@@ -238,7 +246,7 @@ def space_to_depth(x: Any, *, blocksize: int, mode: str = "DCR") -> Any:
 def pad(
     x: Any,
     pads: Integers,
-    value: Any = None,
+    value: AsGiven = None,
     axes: KnownIntegers = None,
     *,
     mode: str = "constant",
@@ -253,8 +261,27 @@ def pad(
         cuts[axis] = (_positive_part(-before), _positive_part(-after))  # a negative pad cuts
     if mode != "constant":
         return np.pad(_cut(x, cuts), widths, mode)  # type: ignore[call-overload]
-    filler = 0 if value is None else value if isinstance(value, float) else value.reshape(())
+    filler: Any = np.reshape(traced(value) if isinstance(value, Sizes) else value, ())
+    if value is None or (is_known(filler) and not filler and not np.signbit(filler)):
+        return _cut(_padded_with_zeros(x, widths), cuts)
+    if not (is_known(x) and is_known(filler)):
+        x, filler = traced(x), traced(filler)
     return _cut(np.pad(x, widths, constant_values=filler), cuts)
+
+
+def _padded_with_zeros(x: Any, widths: list[tuple[Any, Any]]) -> Any:
+    """An image is laid out as the convolution that usually follows would pad it."""
+    plain = [all(values.is_same(width, 0) for width in pair) for pair in widths]
+    if all(plain):
+        return x
+    if is_known(x) or x.ndim < 4 or not all(plain[:2]):
+        return np.pad(x, widths)
+    image = windows.channels_last(operands.tensor(x))
+    axes = [
+        windows.Axis(length, 1, 1, 1, numbers.size_of(before), numbers.size_of(after), 0, 0)
+        for length, (before, after) in zip(image.shape[1:-1], widths[2:], strict=True)
+    ]
+    return memory.hold(windows.channels_first(windows.padded(image, axes, 0)))
 
 
 def _cut(x: Any, cuts: dict[int, tuple[Any, Any]]) -> Any:

@@ -1,0 +1,113 @@
+"""ONNX's own node tests. One in 12 runs, or all of them with `ANYSHAPE_ALL_NODE_TESTS=1`."""
+
+import os
+import re
+import runpy
+import warnings
+import zlib
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.loader import load_model_tests
+
+import anyshape
+from anyshape import onnx_backend
+from support.onnx_models import normal
+
+ROOT = Path(__file__).parents[2]
+STRIDE = 1 if os.environ.get("ANYSHAPE_ALL_NODE_TESTS") else 12
+
+# These graphs spell out log(1 + tiny), which rounds to 0, and yet expect the tiny number.
+BEYOND_ITS_GRAPH = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded")
+
+pytestmark = pytest.mark.xdist_group("onnx_backend")
+
+
+@pytest.fixture(scope="module")
+def cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return load_model_tests(kind="node")
+
+
+def sample(cases, stride):
+    return [case for case in cases if zlib.crc32(case.name.encode()) % stride == 0]
+
+
+def plain(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def assert_same(ours, theirs, case):
+    if theirs is None or isinstance(theirs, list):
+        assert type(ours) is type(theirs), case.name
+        for pair in zip(ours or (), theirs or (), strict=True):
+            assert_same(*pair, case)
+        return
+    theirs = np.asarray(plain(theirs))
+    assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), case.name
+    slack = np.finfo(ours.dtype).eps if BEYOND_ITS_GRAPH.match(case.name) else case.atol
+    np.testing.assert_allclose(ours, theirs, case.rtol, slack, err_msg=case.name)
+
+
+def share_that_passes(cases, adapt):
+    """Any other case has to be refused. `adapt` changes a model, and gives the inputs left."""
+    passed = 0
+    for case in cases:
+        try:
+            for inputs, expected in case.data_sets:
+                model = onnx.ModelProto.FromString(case.model.SerializeToString())
+                given = adapt(model.graph, list(map(plain, inputs)))
+                assert_same(list(onnx_backend.prepare(model).run(given)), list(expected), case)
+            passed += 1
+        except anyshape.UnsupportedError:
+            pass
+    print(f"{passed} of {len(cases)} pass")
+    return passed / len(cases)
+
+
+def test_the_node_tests_pass_or_are_refused(cases):
+    assert share_that_passes(sample(cases, STRIDE), lambda graph, inputs: inputs) > 0.75
+
+
+def test_the_same_with_free_sizes(cases):
+    def forget_sizes(graph, inputs):
+        for each in graph.input:
+            if each.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+                for dim in each.type.tensor_type.shape.dim:
+                    dim.Clear()
+        return inputs
+
+    assert share_that_passes(sample(cases, STRIDE * 4 + 1), forget_sizes) > 0.65
+
+
+def test_the_same_with_weights_for_inputs(cases):
+    def store_inputs(graph, inputs):
+        for each, value in zip(graph.input, inputs, strict=True):
+            if each.type.HasField("tensor_type"):
+                graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), each.name))
+        pairs = zip(graph.input, inputs, strict=True)
+        return [value for each, value in pairs if not each.type.HasField("tensor_type")]
+
+    assert share_that_passes(sample(cases, STRIDE * 2 + 1), store_inputs) > 0.7
+
+
+def test_a_single_node_runs_and_binds_each_value_of_a_constant():
+    node, x = onnx.helper.make_node("ReduceSum", ["x", "axes"], ["y"]), normal(2, 3)
+    for axis in (0, 1):
+        found = onnx_backend.run_node(node, [x, np.array([axis])])
+        np.testing.assert_allclose(found.y, x.sum(axis, keepdims=True), rtol=1e-6)
+    assert onnx_backend.supports_device("CPU")
+    assert not onnx_backend.supports_device("TPU")
+
+
+def test_the_list_of_operators_is_current():
+    tool, written = (
+        runpy.run_path(str(ROOT / "tools/list_operators.py")),
+        ROOT / "docs/operators.md",
+    )
+    if f"opset {onnx.defs.onnx_opset_version()}" not in written.read_text():
+        pytest.skip("the page was written with another release of onnx")
+    assert written.read_text() == tool["page"](), "run tools/list_operators.py"
