@@ -14,7 +14,6 @@ from anyshape.batch.entries import Broken, HubModel, Skipped
 from anyshape.batch.manifest import suggestion
 from anyshape.frontend.models.files import is_model_name
 from anyshape.runtime.errors import Error
-from anyshape.service.dependencies import importing_compiler
 
 SCHEME = "hf://"
 WEIGHTS = (".safetensors", ".bin", ".h5", ".msgpack", ".gguf")
@@ -54,8 +53,7 @@ def parse_address(address: str) -> HubModel:
 
 def download(model: HubModel, name: str) -> Path | Skipped | Broken:
     """Fetches the model's file and its external data into the Hub's cache, and nothing else."""
-    with importing_compiler():
-        import huggingface_hub
+    import huggingface_hub  # which is slow to load
 
     def fetch(file: str, revision: str | None) -> Path:
         return Path(huggingface_hub.hf_hub_download(model.repository, file, revision=revision))

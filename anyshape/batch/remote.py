@@ -74,8 +74,9 @@ class Cluster:
                     ) from None
             except Error:
                 raise
-            except BaseException as error:  # a cancelled task is no `Exception`
-                raise Error(f"the cluster failed to build it: {error!r}") from None
+            except Exception as error:
+                cause = f"{type(error).__name__}: {error}"
+                raise Error(f"the Dask cluster failed to build it: {cause}") from None
 
     def close(self) -> None:
         self._client.close()

@@ -18,10 +18,11 @@ from tqdm import tqdm
 
 from anyshape.batch import hub, jobs, remote
 from anyshape.batch.discovery import discover
-from anyshape.batch.entries import Broken, Entry, Function, HubModel, Skipped
+from anyshape.batch.entries import Broken, Entry, HubModel, Skipped
 from anyshape.batch.jobs import Job, Outcome, Wanted
 from anyshape.batch.manifest import FILE_NAME, Manifest, read_manifest
 from anyshape.batch.outputs import OutputFolder
+from anyshape.batch.preloading import preload
 from anyshape.batch.reporting import Row, summary, write_report
 from anyshape.batch.sandbox import Limits, Sandbox
 from anyshape.batch.stamps import current_stamp
@@ -82,15 +83,6 @@ def _manifest(settings: Settings) -> Manifest:
     return read_manifest(path) if path.is_file() else Manifest()
 
 
-def _needed_modules(entries: Sequence[Entry], builds_here: bool) -> list[str]:
-    """Those worth loading once, before the forks."""
-    modules = ["anyshape.batch.jobs", "anyshape.frontend.trace", "anyshape.frontend.library.*"]
-    suffixes = {entry.source.suffix for entry in entries if isinstance(entry.source, Path)}
-    modules += ["anyshape.frontend.models.onnx_import"] * (".onnx" in suffixes)
-    modules += ["anyshape.frontend.models.torch_export"] * (".pt2" in suffixes)
-    return [*modules, "importlib.metadata", *["anyshape.passes.*"] * builds_here]
-
-
 class _Run:
     def __init__(
         self, settings: Settings, entries: Sequence[Entry], folder: OutputFolder, stack: ExitStack
@@ -109,18 +101,16 @@ class _Run:
         processes = min(settings.jobs or _native.thread_count(), len(entries))
         self.width = max(processes, _REMOTE_BUILDS) if self._remote else processes
         self._idle: queue.LifoQueue[Sandbox] = queue.LifoQueue()
-        modules = _needed_modules(entries, self._remote is None)
+        suffixes = {each.source.suffix for each in entries if isinstance(each.source, Path)}
+        prepare = partial(preload, suffixes, self._remote is None)
         for _ in range(processes):
-            self._idle.put(stack.enter_context(closing(Sandbox(*modules))))
+            self._idle.put(stack.enter_context(closing(Sandbox(prepare))))
 
     def rows(self, entry: Entry) -> list[Row]:
         """One for each target, whatever goes wrong."""
         clock = _Clock()
         if isinstance(entry.source, HubModel):
-            try:
-                entry = replace(entry, source=hub.download(entry.source, entry.name))
-            except Error as error:
-                entry = replace(entry, source=Broken(str(error)))
+            entry = replace(entry, source=hub.download(entry.source, entry.name))
         outputs, source = self._folder.outputs(entry), entry.source
         job = Job(entry, outputs, self._folder.shelf, self._remote is None, self._verifies)
         try:
@@ -151,12 +141,11 @@ class _Run:
         if isinstance(source, Skipped):
             return [Outcome("skipped")] * len(job.outputs)
         done: dict[jobs.Output, Outcome] = {}
-        assert isinstance(source, Path | Function)
-        for output in job.outputs if isinstance(source, Path) else ():
-            assert isinstance(source, Path)
-            stamp = current_stamp(output.stamp, output.recipe, source.parent, output.artifact)
-            if outcome := jobs.finished(job, output, stamp):
-                done[output] = outcome
+        if isinstance(source, Path):
+            for output in job.outputs:
+                stamp = current_stamp(output.stamp, output.recipe, source.parent, output.artifact)
+                if outcome := jobs.finished(job, output, stamp):
+                    done[output] = outcome
         # While code is built elsewhere, no process waits with the weights. It traces again after.
         built: dict[jobs.Output, bool] = {}
         while pending := tuple(output for output in job.outputs if output not in done):

@@ -26,10 +26,10 @@ class Limits(NamedTuple):
 
 
 class Sandbox:
-    """Serves one call at a time, each in a fresh fork of a process that has loaded `modules`."""
+    """Serves one call at a time, each in a fresh fork of a process that has run `prepare`."""
 
-    def __init__(self, *modules: str) -> None:
-        self._modules = modules
+    def __init__(self, prepare: Callable[[], None] | None = None) -> None:
+        self._prepare = prepare
         self._supervisor: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._is_closed = False
 
@@ -37,9 +37,12 @@ class Sandbox:
         """Any failure is an `Error` that says why."""
         if self._is_closed:
             raise Error("the run was interrupted")
+        is_new = self._supervisor is None
         process, channel = self._supervisor = self._supervisor or self._start()
         try:
             with Connection(os.dup(channel.fileno())) as connection:
+                if is_new:
+                    connection.send(self._prepare)
                 connection.send((limits, pickle.dumps((function, arguments))))
                 failure, result = connection.recv()
         except (EOFError, OSError):
@@ -58,7 +61,7 @@ class Sandbox:
         ours, theirs = socket.socketpair()
         with theirs:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "anyshape.batch.supervisor", *self._modules],
+                [sys.executable, "-P", "-m", "anyshape.batch.supervisor"],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # threads and fork do not mix

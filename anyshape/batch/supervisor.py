@@ -1,4 +1,4 @@
-"""Loads the compiler once, then forks for each call, and watches the fork's time and memory.
+"""Runs a preparation once, then forks for each call, and watches the fork's time and memory.
 
 Standard input is a socket. Once it closes, as it does when the caller dies, the fork is killed
 with the tools that it started.
@@ -7,14 +7,11 @@ with the tools that it started.
 from __future__ import annotations
 
 import gc
-import importlib
 import os
 import pickle
-import pkgutil
 import resource
 import select
 import signal
-import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -31,12 +28,12 @@ _POLL_SECONDS = 0.1
 _LAST_WORDS = 1000
 
 
-def main(modules: list[str]) -> None:
+def main() -> None:
     caller = Connection(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    for name in modules:
-        with suppress(ImportError):  # the call that needs it will say what is missing
-            _load(name)
+    with suppress(Exception):  # a call that needs what failed will say why
+        if prepare := caller.recv():
+            prepare()
     gc.freeze()  # or a collection in a fork would copy every page
     with suppress(EOFError, ConnectionError):
         while True:
@@ -45,14 +42,6 @@ def main(modules: list[str]) -> None:
                 reply = _supervise(caller, limits, call, Path(folder))
             caller.send_bytes(reply)
     os._exit(0)  # the caller waits, and there is nothing to tidy
-
-
-def _load(name: str) -> None:
-    """A name that ends in `.*` is a package with all its modules."""
-    package = importlib.import_module(name.removesuffix(".*"))
-    if name.endswith(".*"):
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            importlib.import_module(module.name)
 
 
 def _supervise(caller: Connection, limits: Limits, call: bytes, folder: Path) -> bytes:
@@ -131,4 +120,4 @@ def _serve(call: bytes, printed: Path, reply: Path) -> NoReturn:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -64,9 +64,7 @@ def entries_of(folder: Path, name: str, files: dict[str, str]) -> list[Entry]:
         return [
             Entry(name, Skipped("an ensemble, whose steps are compiled as models of their own"))
         ]
-    framework, versions = config.platform or config.backend, _versions(folder)
-    if config.backend and config.platform not in _DEFAULT_FILES and config.platform != "torch_aoti":
-        framework = config.backend
+    framework, versions = _framework(config), _versions(folder)
     if not (served := _served_versions(config.version_policy, sorted(versions))):
         if framework not in _DEFAULT_FILES:
             return [Entry(name, Skipped(f"a model for {framework}"))]
@@ -80,6 +78,10 @@ def entries_of(folder: Path, name: str, files: dict[str, str]) -> list[Entry]:
             source = _source(version, framework, config.default_model_filename)
         entries.append(Entry(full_name, source, served=_inputs(config)))
     return entries
+
+
+def _framework(config: Any) -> str:
+    return str(config.platform or config.backend)
 
 
 def _source(version: Path, framework: str, file_name: str) -> Source:
@@ -134,7 +136,9 @@ def _read_config(path: Path) -> Any:
     except UnicodeDecodeError:
         raise Error(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except text_format.ParseError as error:
-        raise Error(f"{path}:{error}") from None
+        # Those of other backends are often templates, with blanks such as `${max_batch_size}`.
+        if _framework(config) in _DEFAULT_FILES:
+            raise Error(f"{path}:{error}") from None
     if len(config.version_policy.ListFields()) > 1:
         raise Error(f"{path}: `version_policy` must be one of latest, all and specific")
     return config

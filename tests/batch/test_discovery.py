@@ -92,6 +92,7 @@ def test_a_configuration_as_any_editor_saves_it(repo, start, end):
         ('platform: "torch_aoti" backend: "pytorch"', "1/model.pt2", "Skipped"),
         ('platform: "tensorrt_plan"', "1/model.plan", "Skipped: a model for tensorrt_plan"),
         ('backend: "python"', "1/model.onnx", "Skipped: a model for python"),
+        ('backend: "tensorrtllm" max_batch_size: ${size}', "1/.keep", "Skipped"),
         ('backend: "vllm"', "notes.txt", "Skipped"),
         ('platform: "ensemble" ensemble_scheduling { step [{ k: -1 }] }', "1/.a", "ensemble"),
         ('platform: "onnxruntime_onnx"', "1/net.onnx", "has no model.onnx; it has net.onnx"),
