@@ -17,6 +17,7 @@ from anyshape.passes.cpu.columns import split_columns
 from anyshape.passes.cpu.independence import share_loops
 from anyshape.passes.cpu.lower import lower_to_llvm
 from anyshape.passes.cpu.packing import pack_operands
+from anyshape.passes.cpu.row_blocks import block_rows
 from anyshape.passes.cpu.scalar_loops import widen_loops
 from anyshape.passes.cpu.small_kernels import inline_small
 from anyshape.passes.cpu.threads import thread_kernels
@@ -97,6 +98,7 @@ PIPELINE = (
     _for_gpu("prepare-gpu"),
     Pass("fuse", _fuse),
     Pass("exit-early", _plain(exit_early, simplify)),
+    Pass("block-rows", _plain(block_rows, simplify), optional=True, only_for="cpu"),
     Pass("widen-loops", _plain(widen_loops, simplify), optional=True, only_for="cpu"),
     Pass("share-loops", _plain(share_loops), optional=True, only_for="cpu"),
     Pass("dedup-regions", _plain(dedup_regions), optional=True),

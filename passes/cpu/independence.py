@@ -34,8 +34,8 @@ from anyshape.passes.graph.aliases import Aliases
 from anyshape.passes.kernels.anatomy import TIMED, instructions
 from anyshape.passes.structure import LOOPS, STRUCTURED, hoist_invariants, slots
 
-_WRITERS = ("ash.store", "ash.store_if", "ash.copy", "ash.gemm")
-_TOUCHERS = (*ACCESSES, *_WRITERS, "ash.reshape")
+WRITERS = ("ash.store", "ash.store_if", "ash.copy", "ash.gemm")
+_TOUCHERS = (*ACCESSES, *WRITERS, "ash.reshape")
 _LEAST_TRIPS = 8
 _LEAST_WORK = 40_000  # instructions
 
@@ -78,6 +78,8 @@ def host_loops(block: ir.Block, nested: bool = False) -> list[Op]:
 def _mark(loop: Op, is_nested: bool, aliases: Aliases, given: list[Value]) -> bool:
     if loop.name != "scf.for" or len(loop.results) or constant_of(loop.operands[2]) != 1:
         return False
+    if ops_of(body(loop))[0].name == "ash.share":
+        return True
     first, stop = map(constant_of, list(loop.operands)[:2])
     if isinstance(first, int) and isinstance(stop, int) and stop - first < _LEAST_TRIPS:
         return False
@@ -95,9 +97,15 @@ def _mark(loop: Op, is_nested: bool, aliases: Aliases, given: list[Value]) -> bo
         return False
     least = _LEAST_WORK // (1 + sum(map(instructions, walk(loop)))) if is_plain else 0
     allowed = trips.test(Builder.before(loop))
-    marker = Builder(ir.InsertionPoint.at_block_begin(body(loop)), loop.location)
-    marker.op("ash.share", [allowed], least=max(least, _LEAST_TRIPS))
+    mark_shared(
+        Builder(ir.InsertionPoint.at_block_begin(body(loop)), loop.location), allowed, least
+    )
     return True
+
+
+def mark_shared(inside: Builder, allowed: Value, least: int = 0) -> None:
+    """`allowed` comes from before the loop."""
+    inside.op("ash.share", [allowed], least=max(least, _LEAST_TRIPS))
 
 
 class Trips:
@@ -124,7 +132,7 @@ class Trips:
                 else:
                     parts = self._slices(ref)
                 self._touched.update(dict.fromkeys(parts))
-                if op.name in _WRITERS and number == 0:
+                if op.name in WRITERS and number == 0:
                     self.written.update(dict.fromkeys(parts))
 
     @property

@@ -40,7 +40,12 @@ class Body:
         self._folds = {instance.loop: instance for instance in root.instances if instance.loop}
         self._loops: dict[Loop, Op] = {}
         self._indices: dict[Axis, Value] = {}
+        # Loads come where they are first used, so that equal work gives equal kernels.
+        self._waiting: dict[tuple[Value, Point], Instance] = {}
         for instance in reversed(root.instances):
+            if instance.node.name in (*WRAPPERS, "ash.read") and instance.node is not root.node:
+                self._waiting[instance.node.op.result, instance.point] = instance
+                continue
             self._compute(instance)
             if result is not None and root.stash == (instance.node, instance.point):
                 self._stash(instance, result)
@@ -82,6 +87,12 @@ class Body:
     def scalar(self, value: Value, point: Point) -> Value:
         if not is_tensor(value):
             return value
+        views, key = [], (value, point)
+        while instance := self._waiting.pop(key, None):
+            views.append(instance)
+            key = (instance.node.op.operands[0], instance.inputs)
+        for instance in reversed(views):
+            self._compute(instance)
         if (value, point) not in self._values:
             self._values[value, point] = self._load(self._buffers[value], point, self._root.node.op)
         return self._values[value, point]

@@ -57,7 +57,8 @@ def units_of(block: ir.Block, in_loop: bool = False) -> list[Unit]:
         unit.ops.append(op)
         if name == "ash.alloc":
             continue
-        if name in STRUCTURED and any(inner.name in _ENTERED for inner in walk(op)):
+        is_divisible = name in STRUCTURED and "whole" not in op.attributes
+        if is_divisible and any(inner.name in _ENTERED for inner in walk(op)):
             for inner in blocks_of(op):
                 found += units_of(inner, in_loop or name in LOOPS)
             previous = None

@@ -41,3 +41,66 @@ def test_a_loop_may_carry_both_factors():
 
     calls = [(np.random.default_rng(0).random((5, 5)), times) for times in (0, 1, 3)]
     assert_matches(square_repeatedly, "f64[n, n]", "int", calls=calls)
+
+
+def softmax(x):
+    e = np.exp(x - x.max(axis=-1, keepdims=True))
+    return e / e.sum(axis=-1, keepdims=True)
+
+
+def attention(q, k, v):
+    return softmax(q @ k.swapaxes(-1, -2) / 8) @ v
+
+
+def causal_attention(q, k, v):
+    scores = q @ k.swapaxes(-1, -2)
+    ahead = np.arange(q.shape[-2])[:, None] < np.arange(k.shape[-2])
+    return softmax(np.where(ahead, -np.inf, np.tanh(scores))) @ (v + 1)
+
+
+def attention_and_weights(q, k, v):
+    weights = softmax(q @ k.swapaxes(-1, -2))
+    return weights @ v, weights
+
+
+def attention_over_a_write(q, k, v):
+    weights = softmax(q @ k.swapaxes(-1, -2))
+    k *= 2
+    return weights @ v
+
+
+def attention_down_columns(q, k, v):
+    scores = q @ k.swapaxes(-1, -2)
+    return (scores - scores.sum(axis=-2, keepdims=True)) @ v
+
+
+@pytest.mark.parametrize(
+    ("function", "is_blocked"),
+    [
+        (attention, True),
+        (causal_attention, True),
+        (attention_and_weights, False),
+        (attention_over_a_write, False),
+        (attention_down_columns, False),
+    ],
+)
+def test_attention_goes_by_blocks_of_rows(function, is_blocked):
+    random = np.random.default_rng(0)
+    specs = ("f64[b, h, t, d]", "f64[b, h, s, d]", "f64[b, h, s, e]")
+    sizes = [(1, 1, 1, 1, 1), (2, 3, 401, 70, 5), (0, 2, 3, 3, 3), (2, 2, 0, 3, 3), (3, 9, 7, 9, 0)]
+    calls = [
+        tuple(random.random((b, h, *last)) for last in [(t, d), (s, d), (s, 3)])
+        for b, h, t, s, d in sizes
+    ]
+    calls += [tuple(map(np.asfortranarray, calls[1]))]
+    assert_matches(function, *specs, calls=calls)
+    assert ("ash.share" in anyshape.explain(function, *specs).stages["block-rows"]) == is_blocked
+
+
+def test_attention_under_jit_broadcasts_and_never_holds_all_scores():
+    random, jitted = np.random.default_rng(0), anyshape.jit(attention)
+    for batches in [(2, 2, 2), (1, 1, 3), (3, 1, 1)]:
+        arguments = [random.random((batch, 1500, 8)) for batch in batches]
+        anyshape.allocation_stats(reset=True)
+        assert_same(jitted(*arguments), attention(*arguments))
+        assert anyshape.allocation_stats()["peak_bytes"] < 1500 * 1500 * 8 / 2
