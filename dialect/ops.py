@@ -91,6 +91,8 @@ _op("reduce", "value:tensor -> out:value", "Combines along axes, in any order.",
 _op("matmul", "a:tensor b:tensor -> out:tensor",
     "Products of matrices with equal leading sizes. For each axis that the factors have more than "
     "the result, one more is summed over: the last ones of `a`, and those before the last of `b`.")
+_op("sort", "keys:tensor -> out:tensor", "Sorts i32 or i64 keys along the last axis. With "
+    "`positions`, gives those that sort i64 keys stably.", attributes="positions:integer")
 _op("gather", "source:tensor indices:tensor* -> out:tensor",
     "Looks up in-range indices, one tensor per source axis.")
 _op("compress", "values:tensor mask:tensor count:size -> out:tensor",
@@ -164,6 +166,8 @@ _op("alloc", "numbers:size* -> out:ref", "A new array, from sizes and then strid
 _op("copy", "target:ref source:ref", "Copies between arrays that do not overlap.",
     Effect.READ | Effect.WRITE)
 _op("gemm", "target:ref a:ref b:ref", "A `matmul` into a new array.", Effect.READ | Effect.WRITE)
+_op("sort_rows", "keys:ref", "A `sort` in place, of a new array in C order.",
+    Effect.READ | Effect.WRITE, "positions:integer")
 _op("retain", "source:ref", "Takes a reference to its buffer.", Effect.WRITE)
 _op("release", "source:ref", "Drops a reference to its buffer.", Effect.WRITE)
 

@@ -156,6 +156,15 @@ def _product(op: Op, operands: list[Type], results: list[Type]) -> None:
     _need(a.dtype.kind == "f", "needs floats")
 
 
+@_rule("sort")
+def _sort(op: Op, operands: list[Type], results: list[Type]) -> None:
+    _same_elements(*operands, *results)
+    _same_rank(*operands, *results)
+    widths = {0: (4, 8), 1: (8,)}.get(attribute(op, "positions"), ())
+    dtype = operands[0].dtype
+    _need(dtype.kind == "i" and dtype.itemsize in widths, "needs i64 keys, or i32 for no positions")
+
+
 @_rule("like")
 def _like(op: Op, operands: list[Type], results: list[Type]) -> None:
     _same_elements(operands[0], results[0])

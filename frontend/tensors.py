@@ -211,6 +211,12 @@ def gather(source: Tensor, indices: Sequence[Tensor]) -> Tensor:
     return Tensor(current().value("ash.gather", operands, result), shape)
 
 
+def sort(keys: Tensor, positions: bool) -> Tensor:
+    return Tensor(
+        current().value("ash.sort", [keys.ir], keys.ir.type, positions=positions), keys.shape
+    )
+
+
 def matmul(a: Tensor, b: Tensor, depth: int = 1) -> Tensor:
     """`[..., m, *k] @ [..., *k, n]`, where k stands for `depth` axes."""
     shape = (*a.shape[:-depth], b.shape[-1])

@@ -83,7 +83,12 @@ def _without_fields(guard: Op) -> str:
 
 
 def _summary(ops: list[Op]) -> str:
-    names = {"ash.gemm": "matmul", "scf.for": "loop", "scf.while": "loop with an early exit"}
+    names = {
+        "ash.gemm": "matmul",
+        "ash.sort_rows": "sort",
+        "scf.for": "loop",
+        "scf.while": "loop with an early exit",
+    }
     words, combining = [], set()
     for op in ops:
         if op in combining:

@@ -168,7 +168,7 @@ def _is_from_reduction(values: Tensor) -> bool:
 
 def _first_extreme(kind: str, values: Tensor, index: Tensor, axes: Sequence[int]) -> Tensor:
     hit = apply("equal", values, _spread(tensors.reduce(kind, values, axes), values, axes))
-    if values.dtype.kind == "c":
+    if values.dtype.kind in "fc":
         hit = apply("bitwise_or", hit, apply("isnan", values))
     return tensors.reduce("minimum", select(hit, index, index.number(dims.INT_MAX)), axes)
 

@@ -15,6 +15,18 @@ def primitive(name: str, *arrays: Any) -> Any:
     return memory.result(tensors.apply(name, *map(operands.tensor, arrays)))
 
 
+def sorted_rows(keys: Any, positions: bool = False) -> Any:
+    """Of `int32` or `int64` keys; or the positions that sort `int64` keys stably."""
+    return memory.hold(tensors.sort(operands.tensor(keys), positions))
+
+
+def along_rows(array: Any, positions: Any) -> Any:
+    """`np.take_along_axis(array, positions, -1)`, unchecked."""
+    last = operands.tensor(positions)
+    rows = [tensors.iota(last.shape, axis) for axis in range(len(last.shape) - 1)]
+    return memory.hold(tensors.gather(operands.tensor(array), [*rows, last]))
+
+
 def looked_up(line: Any, indices: Any) -> Any:
     """`line[indices]`, unchecked. They are in range, from 0, and `intp` if an array."""
     places = operands.tensor(indices)

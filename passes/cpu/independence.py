@@ -34,7 +34,7 @@ from anyshape.passes.graph.aliases import Aliases
 from anyshape.passes.kernels.anatomy import TIMED, instructions
 from anyshape.passes.structure import LOOPS, STRUCTURED, hoist_invariants, slots
 
-WRITERS = ("ash.store", "ash.store_if", "ash.copy", "ash.gemm")
+WRITERS = ("ash.store", "ash.store_if", "ash.copy", "ash.gemm", "ash.sort_rows")
 _TOUCHERS = (*ACCESSES, *WRITERS, "ash.reshape")
 _LEAST_TRIPS = 8
 _LEAST_WORK = 40_000  # instructions

@@ -174,6 +174,13 @@ def _gemm(routine: Routine, op: Op) -> None:
 
 
 @_lowering
+def _sort_rows(routine: Routine, op: Op) -> None:
+    routine.runtime(
+        "sort", routine.call, routine.site(), *_views(routine, op), attribute(op, "positions")
+    )
+
+
+@_lowering
 def _arrange(routine: Routine, op: Op) -> list[Value]:
     rank, words = attribute(op, "rank"), list(op.operands)
     nest, operands = routine.scratch(words), (len(words) - rank) // (1 + rank)

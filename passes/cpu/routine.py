@@ -20,7 +20,7 @@ _TABLE = {
     **{"layout": False, "reshape": False, "overlaps": True, "copy": False, "arrange": False},
     **{"launch": True, "matmul": False},
     **{"restride": True, "queue": False, "capacity": True, "fetch": False},
-    **{"contract": False, "sweep": True, "compact": False, "share": False},
+    **{"contract": False, "sweep": True, "compact": False, "share": False, "sort": False},
 }
 _TRIPS_PER_POLL = 1 << 12
 

@@ -35,7 +35,7 @@ from anyshape.runtime.targets import Target
 # A long float sum is a tree of subtotals over this many groups, so errors do not pile up.
 _SUBTOTALS = (64 * 64, 64)
 _NARROW_SUBTOTALS = (16,)  # as many terms as NumPy adds in a row; the subtotals are widened
-_LIGHT_BODY = 60  # ops
+_LIGHT_OPS = 10  # for each load
 
 # The steps that a dense body takes for granted. None stands for the general body.
 Steps: TypeAlias = dict[Value, int] | None
@@ -155,9 +155,9 @@ class _Loop:
         """The steps that each takes for granted. Testing a load for a step of 0 on every trip
         would be much of the work of a light loop."""
         kinds = self._kinds
-        is_light = kinds.length < _LIGHT_BODY and not kinds.has_loops
-        repeatable = {step for step, _ in kinds.units} - kinds.stored.keys()
-        return [dict(kinds.units)] * (is_light and len(repeatable) > 1) + [kinds.stored]
+        loads = len({step for step, _ in kinds.units} - kinds.stored.keys())
+        is_light = loads > 1 and kinds.length < _LIGHT_OPS * (loads + 4) and not kinds.has_loops
+        return [dict(kinds.units)] * is_light + [kinds.stored]
 
     def _sweep(
         self, lanes: int, first: Value, stop: Value, totals: list[Value], fixed: Steps

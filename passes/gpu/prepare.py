@@ -12,6 +12,7 @@ from anyshape.dialect.access import Op, Value, body, functions, made_by, walk
 from anyshape.dialect.builder import Builder, to_attribute
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.dialect.views import Shapes, View
+from anyshape.passes.gpu.sorting import sort_as_network
 from anyshape.passes.graph.aliases import WRITERS, Aliases
 
 WRITES_ARGUMENTS = "ash.writes_arguments"
@@ -30,6 +31,8 @@ def prepare_gpu(module: ir.Module) -> None:
         for op in ops:
             if op.name == "ash.matmul" and type_of(op.operands[0]).rank > type_of(op.result).rank:
                 _sum_over_one_axis(op, shapes)
+            if op.name == "ash.sort":
+                sort_as_network(op, shapes(op.result))
             if op.name == "ash.cast" and type_of(op.result).dtype == _HALF:
                 _keep_halves(op)
 

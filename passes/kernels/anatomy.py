@@ -10,7 +10,7 @@ from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import SIZE, DType, type_of
 
 KERNELS = ("ash.kernel", "ash.fold")
-TIMED = (*KERNELS, "ash.gemm")
+TIMED = (*KERNELS, "ash.gemm", "ash.sort_rows")
 INNER_LOOPS = ("ash.each", "ash.fold")
 
 _SLOW_CAST = 6

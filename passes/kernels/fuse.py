@@ -9,7 +9,7 @@ from functools import partial, reduce
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, constant_of, functions, is_used, made_by
+from anyshape.dialect.access import Op, Value, attributes, constant_of, functions, is_used, made_by
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import is_tensor, type_of
 from anyshape.dialect.views import View
@@ -162,6 +162,12 @@ class _Fuser:
         target = self._buffers[node.op.result] = self._allocate(node.op, node.op.result)
         host.op("ash.gemm", [target, *factors])
 
+    def _sort(self, node: Node, root: Root) -> None:
+        op = node.op
+        target = self._buffers[op.result] = self._allocate(op, op.result)
+        self._assign(root, target, op.operands[0], may_overlap=lambda ref: False)
+        Builder.before(op).op("ash.sort_rows", [target], **attributes(op))
+
     def _compress(self, node: Node, root: Root) -> None:
         values, mask, count = node.op.operands
         target = self._buffers[node.op.result] = self._allocate(node.op, node.op.result)
@@ -196,6 +202,7 @@ _EMITTERS = {
     "ash.hold": _Fuser._hold,
     "ash.write": _Fuser._write,
     "ash.matmul": _Fuser._matmul,
+    "ash.sort": _Fuser._sort,
     "ash.compress": _Fuser._compress,
     "ash.expand": _Fuser._expand,
     "ash.scatter": _Fuser._scatter,

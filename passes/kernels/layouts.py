@@ -67,7 +67,7 @@ class Layouts:
         if name == "ash.view":
             moving = {t.result for t in View.of(op).terms if t.source in inputs[0].axes}
             return _Layout("view", tensor, (inputs[0],), frozenset(moving))
-        if name in ("ash.fill", "ash.iota", "ash.matmul", "ash.compress", "ash.gather"):
+        if name in ("ash.fill", "ash.iota", "ash.matmul", "ash.compress", "ash.gather", "ash.sort"):
             return self._new("C", tensor)
         if name == "ash.in_order":
             return self._new(attribute(op, "order"), tensor)

@@ -34,7 +34,7 @@ _BULK_OF_A_LOAD = 12
 
 WRAPPERS = ("ash.view", "ash.like", "ash.in_order")
 _FREE = (*WRAPPERS, "ash.read", "ash.fill", "ash.iota")
-_OWN_KERNEL = ("ash.matmul", "ash.compress", "ash.expand")
+_OWN_KERNEL = ("ash.matmul", "ash.compress", "ash.expand", "ash.sort")
 _ORDERED = ("ash.compress", "ash.expand", "ash.scatter")
 _SINKS = ("ash.hold", *WRITERS)
 
@@ -273,7 +273,7 @@ class Plan:
         elif name == "ash.expand":
             self._demand([self.makers[op.operands[0]]], root, None)
             self._demand([self.makers[value] for value in list(op.operands)[1:]], root, root.point)
-        elif name in (*_SINKS, *_ORDERED):
+        elif name in (*_SINKS, *_ORDERED, "ash.sort"):
             self._demand(node.inputs, root, root.point)
         else:
             self._compute(node, root, root.point)

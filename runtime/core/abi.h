@@ -162,6 +162,11 @@ typedef struct ash_runtime {
      * table. If trips fail, the earliest decides the error, but later ones may have run. */
     void (*share)(ash_call *call, ash_task task, const void *frame, ash_word first, ash_word stop,
                   ash_word least);
+
+    /* Sorts each row of a view of signed integers of 4 or 8 bytes, which is dense in C order. With
+     * `gives_positions`, keys of 8 bytes are replaced by the positions that sort them stably. */
+    void (*sort)(ash_call *call, ash_word site, ash_word itemsize, ash_word rank,
+                 const ash_word *keys, ash_word gives_positions);
 } ash_runtime;
 
 #define ASH_BLOCK_THREADS 256

@@ -67,6 +67,7 @@ static const ash_runtime table = {
     .sweep = ash_sweep,
     .compact = ash_compact,
     .share = ash_share,
+    .sort = ash_sort,
 };
 
 /* Field by field, since clearing the whole struct would show in the cost of a tiny call. */

@@ -110,6 +110,10 @@ void ash_compact(ash_call *call, ash_task task, const void *frame, ash_word rank
 void ash_share(ash_call *call, ash_task task, const void *frame, ash_word first, ash_word stop,
                ash_word least);
 
+/* sort.c */
+void ash_sort(ash_call *call, ash_word site, ash_word itemsize, ash_word rank, const ash_word *keys,
+              ash_word gives_positions);
+
 /* views.c */
 void ash_layout(ash_word rule, ash_word rank, ash_word operands, const ash_word *words,
                 ash_word *strides);

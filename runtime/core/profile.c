@@ -48,6 +48,11 @@ static void contract(ash_call *call, ash_word site, ash_word itemsize, ash_word 
     TIMED(call->kernel, ash_contract(call, site, itemsize, rank, depth, out, a, b));
 }
 
+static void sort(ash_call *call, ash_word site, ash_word itemsize, ash_word rank,
+                 const ash_word *keys, ash_word gives_positions) {
+    TIMED(call->kernel, ash_sort(call, site, itemsize, rank, keys, gives_positions));
+}
+
 static void copy(ash_call *call, ash_word itemsize, ash_word rank, const ash_word *target,
                  const ash_word *source) {
     TIMED(NO_KERNEL, ash_copy(call, itemsize, rank, target, source));
@@ -68,6 +73,7 @@ void ash_start_profile(ash_run *run) {
     table->compact = compact;
     table->matmul = matmul;
     table->contract = contract;
+    table->sort = sort;
     table->copy = copy;
     table->reshape = reshape;
     run->root.table = table;

@@ -9,10 +9,7 @@ import numpy as np
 
 from anyshape.frontend.library.operands import axes_of, one_axis
 from anyshape.frontend.library.registry import routine
-from anyshape.frontend.library.shortcuts import looked_up, primitive, store
-
-# Up to this length, insertion is quicker than a pass for each byte.
-_SHORT = 128
+from anyshape.frontend.library.shortcuts import along_rows, looked_up, primitive, sorted_rows, store
 
 
 def _before(a: Any, b: Any) -> Any:
@@ -24,65 +21,58 @@ def _before(a: Any, b: Any) -> Any:
     return ~(a >= b) & (a == a) if a.dtype.kind == "f" else a < b
 
 
-def _ordinal(x: Any) -> Any:
-    """An unsigned integer that sorts as the real number does."""
-    unsigned = np.dtype(f"u{x.dtype.itemsize}")
-    top = unsigned.type(1 << (8 * x.dtype.itemsize - 1))
-    if x.dtype.kind != "f":
-        return x.astype(unsigned) ^ top if x.dtype.kind == "i" else x.astype(unsigned)
-    bits = primitive("to_bits", x)
-    size, negative = bits & ~top, -(bits >> (8 * x.dtype.itemsize - 1))
-    return (top + ((size ^ negative) - negative)) | -np.isnan(x).astype(unsigned)
-
-
 def _nan_rank(z: Any) -> Any:
     return (2 * np.isnan(z.real) + np.isnan(z.imag)).astype(np.uint8)
 
 
-_COMPLEX_KEYS = (lambda z: _ordinal(z.imag), lambda z: _ordinal(z.real), _nan_rank)
+def _turned(bits: Any) -> Any:
+    """Between a float's bits and an integer in the same order, either way."""
+    return bits ^ ((bits >> (8 * bits.dtype.itemsize - 1)) & np.iinfo(bits.dtype).max)
 
 
-def _radix_sort(columns: list[Any], key: Any) -> None:
-    """A stable pass for each byte in which the keys differ, from the lowest."""
-    count, runs = len(columns[0]), tuple([each.copy() for each in columns])
-    spare = tuple([np.empty_like(each) for each in columns])
-    varying, shift = np.bitwise_or.reduce(key(runs[0]) ^ key(runs[0][0])), np.uint8(0)
-    while varying >> shift:
-        if (varying >> shift).astype(np.uint8):
-            digits, places = (key(runs[0]) >> shift).astype(np.uint8), np.zeros(256, np.intp)
-            for digit in digits:
-                store(places, digit, looked_up(places, digit) + 1)
-            places = np.cumsum(places) - places
-            for i in range(count):
-                digit = looked_up(digits, i)
-                place = looked_up(places, digit)
-                store(places, digit, place + 1)
-                for target, run in zip(spare, runs, strict=True):
-                    store(target, place, looked_up(run, i))
-            runs, spare = spare, runs
-        shift += 8
-    for column, run in zip(columns, runs, strict=True):
-        column[...] = run
+def _nan_count(dtype: Any) -> int:
+    """Of each sign. Taking that from each key sends the negative ones round to the end."""
+    return int(2 ** np.finfo(dtype).nmant - 1)
 
 
-def _insertion_sort(columns: list[Any]) -> None:
-    for i in range(1, len(columns[0])):
-        held, place = [looked_up(column, i) for column in columns], i
-        while place > 0 and _before(held[0], looked_up(columns[0], place - 1)):
-            for column in columns:
-                store(column, place, looked_up(column, place - 1))
-            place -= 1
-        for column, value in zip(columns, held, strict=True):
-            store(column, place, value)
+def _key(x: Any) -> Any:
+    """A signed integer that sorts as the real number does, and that `_number` turns back."""
+    signed = np.dtype(f"i{x.dtype.itemsize}")
+    if x.dtype.kind == "f":
+        return _turned(primitive("to_bits", x).astype(signed)) - _nan_count(x.dtype)
+    return x.astype(signed) ^ np.iinfo(signed).min if x.dtype.kind == "u" else x.astype(signed)
 
 
-def _sort(columns: list[Any]) -> None:
-    """Sorts by the first array, stably, and moves the elements of the others along."""
-    if len(columns[0]) <= _SHORT:
-        _insertion_sort(columns)
-    else:
-        for key in _COMPLEX_KEYS if columns[0].dtype.kind == "c" else (_ordinal,):
-            _radix_sort(columns, key)
+def _number(key: Any, dtype: Any) -> Any:
+    key = key.astype(f"i{dtype.itemsize}")
+    if dtype.kind == "f":
+        return primitive("from_bits", _turned(key + _nan_count(dtype)).astype(f"u{dtype.itemsize}"))
+    return (key ^ np.iinfo(key.dtype).min if dtype.kind == "u" else key).astype(dtype)
+
+
+def _stable_order(lines: Any) -> Any:
+    """Along the last axis. The two zeros tie, and so do all NaNs."""
+    if lines.dtype.kind == "c":
+        return _lexical_order([lines.imag, lines.real, _nan_rank(lines)])
+    if lines.dtype.kind == "f":
+        lines = np.where(np.isnan(lines), np.nan, lines + 0)
+    return sorted_rows(_key(lines).astype(np.int64), positions=True)
+
+
+def _lexical_order(keys: Any) -> Any:
+    order = _stable_order(keys[0])
+    for key in keys[1:]:
+        order = along_rows(order, _stable_order(along_rows(key, order)))
+    return order
+
+
+def _sorted(lines: Any, kind: Any, stable: Any) -> Any:
+    np.sort([0], kind=kind, stable=stable)  # raises if they are not valid
+    is_stable = stable or (kind or "q")[0].lower() in "sm"
+    if lines.dtype.kind == "c" or (lines.dtype.kind == "f" and is_stable):
+        return along_rows(lines, _stable_order(lines))
+    keys = _key(lines).astype(np.int64 if lines.dtype.itemsize == 8 else np.int32)
+    return _number(sorted_rows(keys), lines.dtype)
 
 
 def _split(columns: list[Any], low: Any, high: Any, goes_first: Any) -> Any:
@@ -145,34 +135,45 @@ def _order(work: Any, a: Any, axis: Any) -> Any:
     return order
 
 
+def _lines(a: Any, axis: Any) -> Any:
+    return np.reshape(a, -1) if axis is None else np.moveaxis(a, one_axis(axis, np.ndim(a)), -1)
+
+
+def _put_back(lines: Any, axis: Any) -> Any:
+    return lines if axis is None else np.moveaxis(lines, -1, one_axis(axis, lines.ndim))
+
+
 @routine(method="sort")
 def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
-    _in_place(_sort, a, axis)
+    a[...] = sort(a, one_axis(axis, a.ndim), kind, stable=stable)
 
 
 @routine(np.sort)
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    result = np.asarray(a).flatten() if axis is None else np.copy(a)
-    sort_in_place(result, -1 if axis is None else axis)
+    a = np.asarray(a)
+    ordered = _put_back(_sorted(_lines(a, axis), kind, stable), axis)
+    if ordered.ndim == 1:
+        return ordered
+    result = np.empty_like(a)
+    result[...] = ordered
     return result
 
 
 @routine(np.argsort, method="argsort")
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    return _order(_sort, a, axis)
+    return np.ascontiguousarray(_put_back(_stable_order(_lines(np.atleast_1d(a), axis)), axis))
 
 
 @routine(np.lexsort)
 def lexsort(keys: Any, axis: Any = -1) -> Any:
     if not len(keys):
         raise TypeError("need sequence of keys with len > 0 in lexsort")
-    order = np.indices(np.shape(keys[0]))[one_axis(axis, np.ndim(keys[0]))].copy()
+    order = np.indices(_lines(keys[0], axis).shape)[-1].copy()
     for key in keys:
-        if np.shape(key) != order.shape:
+        if np.shape(key) != np.shape(keys[0]):
             raise ValueError("all keys need to be the same shape")
-        ranked = np.argsort(np.take_along_axis(np.asarray(key), order, axis), axis)
-        order = np.take_along_axis(order, ranked, axis)
-    return order
+        order = along_rows(order, _stable_order(along_rows(_lines(np.asarray(key), axis), order)))
+    return np.ascontiguousarray(_put_back(order, axis))
 
 
 def _selector(kth: Any, a: Any, axis: Any) -> Any:
