@@ -28,6 +28,9 @@ _OPTIMISATIONS = (
     "correlated-propagation,loop-mssa(loop-rotate,licm),jump-threading,gvn,"
     "instcombine<no-verify-fixpoint>,adce,simplifycfg),globaldce"
 )
+# Arithmetic that sank below the branches of later loads would keep all those loads in registers.
+_OPT_FLAGS = ("-strip-debug", "-instcombine-code-sinking=false")
+_LLC_FLAGS = ("-O2", "-disable-machine-sink", "-relocation-model=pic", "--fp-contract=off")
 
 
 @cache
@@ -61,10 +64,10 @@ def compile_llvm_ir(text: str, triple: str, cpu: str, filetype: str = "obj") -> 
     """An object file, or with `filetype="asm"` its assembly."""
     machine = [f"-mtriple={triple}", f"-mcpu={cpu}"]
     optimised = _run(
-        [_tool("llvm", "bin", "opt"), *machine, f"-passes={_OPTIMISATIONS}", "-strip-debug"],
+        [_tool("llvm", "bin", "opt"), *machine, f"-passes={_OPTIMISATIONS}", *_OPT_FLAGS],
         text.encode(),
     )
-    options = ["-O2", "-relocation-model=pic", f"-filetype={filetype}", "--fp-contract=off"]
+    options = [*_LLC_FLAGS, f"-filetype={filetype}"]
     return _run([_tool("llvm", "bin", "llc"), *machine, *options], optimised)
 
 

@@ -26,10 +26,12 @@ static void run_tile(ash_call *call, const staging *plan, const block *whole, bl
         side own = tile->operands[k] = side_at(whole->operands[k], row, column);
         if (plan->places[k] < 0) continue;
         ash_word itemsize = kernel->uses[k] & USED_BYTES;
-        tile->operands[k] = (side){stage + plan->places[k], count * itemsize, itemsize};
-        bool is_there = row > 0 && own.row_step == 0 && count == whole->count;
+        bool repeats = own.row_step == 0, is_one_row = repeats && !plan->joins_rows;
+        side staged = {stage + plan->places[k], is_one_row ? 0 : count * itemsize, itemsize};
+        bool is_there = row > 0 && repeats && count == whole->count;
         if (kernel->uses[k] & ASH_READS && !is_there)
-            ash_move(itemsize, rows, count, tile->operands[k], own);
+            ash_move(itemsize, is_one_row ? 1 : rows, count, staged, own);
+        tile->operands[k] = staged;
     }
     tile->rows = plan->joins_rows ? 1 : rows;
     tile->count = plan->joins_rows ? rows * count : count;
