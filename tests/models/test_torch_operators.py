@@ -129,6 +129,18 @@ def products(x):
     ]
 
 
+def losses(x):
+    x = x[:4, :6]  # PyTorch fixes the sizes of some of these
+    classes, bags = x.argmax(1) % 4, torch.tensor([0, 2, 2, 3])
+    return [
+        F.cross_entropy(x, classes, ignore_index=1),
+        F.cross_entropy(x, classes, x[0].abs(), reduction="none", label_smoothing=0.1),
+        *(F.mse_loss(x, x * 2), F.l1_loss(x, x * 2, reduction="sum"), F.nll_loss(x, classes)),
+        *(F.embedding_bag(classes, x, bags, mode="max"), torch.cdist(x, x + 1, 1)),
+        F.embedding_bag(classes, x, bags, padding_idx=1),
+    ]
+
+
 def writes(x):
     y = x * 2
     row = y[0]
@@ -144,7 +156,7 @@ def writes(x):
 
 
 GROUPS = [unary, binary, promotion, activations, reductions, sorting, views, joining]
-GROUPS += [creation, indexing, products, writes]
+GROUPS += [creation, indexing, products, losses, writes]
 
 
 @pytest.mark.parametrize("group", GROUPS)
@@ -193,7 +205,7 @@ def test_recurrent_layers():
 
 
 def test_an_operator_that_we_lack_is_decomposed():
-    check(lambda x: (F.mse_loss(x, x * 2), x.rot90()), [random(5, 8)], [random(2, 3)])
+    check(lambda x: (F.huber_loss(x, x * 2), x.rot90()), [random(5, 8)], [random(2, 3)])
 
 
 def test_the_docs_list_the_operators():

@@ -137,11 +137,15 @@ def test_a_branch_on_a_size_is_a_guard():
     exe = check(lambda x: x + 1 if x.shape[0] % 3 == 1 else x, [random(4)], [random(7)])
     with pytest.raises(anyshape.SpecError, match="exported only for"):
         exe(random(6))
+    module, shapes = Wrapped(lambda x: x.reshape(3, -1)), {"args": ([Dim.AUTO],)}
+    strict = torch.export.export(module, (random(6),), dynamic_shapes=shapes, strict=True)
+    assert anyshape.compile_model(strict)(random(9)).shape == (3, 3)
 
 
 def test_a_guard_that_only_excludes_a_batch_of_one_is_waived():
     def doubled(x):
-        return x * 2 if x.shape[0] * (x.shape[1] // 4) != 1 else x + x
+        batch, windows = x.shape[0], x.shape[1] // 4
+        return x * 2 if batch * windows not in (1, windows) else x + x
 
     assert any("!= 1" in guard for guard in export(doubled, random(3, 8))._guards_code)
     check(doubled, [random(3, 8)], [random(1, 4)])

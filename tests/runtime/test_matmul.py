@@ -3,6 +3,7 @@ import hashlib
 import itertools
 import mmap
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -106,6 +107,22 @@ def test_weights_are_packed_only_if_they_cannot_change():
     cases = [(m, k) for k in (900, 899, 500, 77, 898, 897) for m in (1, 4, 8, 13, 200)] * 2
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda case: check(loaded, saved, *case), cases))
+
+
+def test_the_weights_of_a_large_file_stay_mapped(tmp_path):
+    weights, path = np.arange(600 * 600, dtype=np.float32).reshape(600, 600) % 5, tmp_path / "w.ash"
+    anyshape.compile(lambda x: x @ weights, "f32[m, 600]").save(path)
+    loaded, x = anyshape.load(path), np.ones((9, 600), np.float32)
+    assert str(path) in Path("/proc/self/maps").read_text()
+    data = bytearray(path.read_bytes())
+    anyshape.compile(lambda x: x, "int").save(path)
+    assert np.array_equal(loaded(x), x @ weights)
+    del loaded
+    assert str(path) not in Path("/proc/self/maps").read_text()
+    data[len(data) * 3 // 4] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(anyshape.ArtifactError, match="checksum"):
+        anyshape.load(path)
 
 
 def test_infinities_stay_in_their_rows_and_columns(matmul):

@@ -110,13 +110,7 @@ def _parsed(text: str) -> ast.expr:
 def guard_holds(text: str, arguments: Mapping[str, Any]) -> dims.Condition:
     """Of a guard such as `L['x'].size()[0] % 2 == 0`. One on strides holds, as we take any."""
     try:
-        guard = _parsed(text)
-        match guard:
-            # Such as `batch * windows != 1`, which only repeats that no size is 0 or 1.
-            case ast.Compare(_, [ast.NotEq()], [ast.Constant(0 | 1)]):
-                assumed = _evaluated(guard, _Scope(arguments, least=ASSUMED_SIZE))
-                return dims.any_of(truth(assumed), truth(_evaluated(guard, _Scope(arguments))))
-        return truth(_evaluated(guard, _Scope(arguments)))
+        return dims.all_of(*(_holds(part, arguments) for part in _factored(_parsed(text))))
     except _AboutLayout:
         return True
     except (_NotUnderstood, LookupError, TypeError):
@@ -124,6 +118,35 @@ def guard_holds(text: str, arguments: Mapping[str, Any]) -> dims.Condition:
             f"the program holds only if `{text[:200]}`, which cannot be checked",
             "export it with named `Dim`s, or with fixed sizes",
         ) from None
+
+
+def _factors(node: ast.expr) -> list[ast.expr]:
+    match node:
+        case ast.BinOp(left, ast.Mult(), right):
+            return [*_factors(left), *_factors(right)]
+    return [node]
+
+
+def _factored(guard: ast.expr) -> list[ast.expr]:
+    """Splits `batch * n != n` into `batch != 1` and `n != 0`."""
+    match guard:
+        case ast.Compare(left, [ast.NotEq()] as differs, [right]):
+            fewer, more = sorted(map(_factors, (left, right)), key=len)
+            for place, extra in enumerate(more):
+                others = more[:place] + more[place + 1 :]
+                if sorted(map(ast.dump, others)) == sorted(map(ast.dump, fewer)):
+                    pairs = [(extra, 1), *((factor, 0) for factor in fewer)]
+                    return [ast.Compare(each, differs, [ast.Constant(n)]) for each, n in pairs]
+    return [guard]
+
+
+def _holds(guard: ast.expr, arguments: Mapping[str, Any]) -> dims.Condition:
+    actual = truth(_evaluated(guard, _Scope(arguments)))
+    match guard:
+        # Such as `batch * windows != 1`, which may only repeat that no size is 0 or 1.
+        case ast.Compare(_, [ast.NotEq()], [ast.Constant(0 | 1)]):
+            return dims.any_of(actual, truth(_evaluated(guard, _Scope(arguments, ASSUMED_SIZE))))
+    return actual
 
 
 def _evaluated(node: ast.expr, scope: _Scope) -> Any:

@@ -147,15 +147,17 @@ def _check_range(what: str, size: dims.Size, low: int | None, high: int | None) 
         current().require(dims.le(size, high), ConstraintError, *message, f"at most {high}")
 
 
-def check_guards(program: Program, arguments: Sequence[Any]) -> None:
+def check_guards(
+    program: Program, arguments: Sequence[Any], leaves: Sequence[tuple[str, Any]]
+) -> None:
     """Requires what PyTorch found that its trace depends on."""
     named = dict(zip(program.arguments, arguments, strict=True))
     for name, value in list(named.items()):
         packed, _, position = name.rpartition("_")  # the items of `*args` are `args_0`, ...
         if position.isdigit() and packed not in program.arguments:
             named.setdefault(packed, {})[int(position)] = value
-    for key in ("kwargs", "args"):
-        named.setdefault(key, named if key == "kwargs" else list(arguments))
+    named.setdefault("kwargs", named)
+    named.setdefault("flat_args", [value for _, value in leaves])  # as a strict export has them
     for text in program.guards:
         message = f"the program was exported only for arguments with {text}"
         current().require(expressions.guard_holds(text, named), ConstraintError, message)

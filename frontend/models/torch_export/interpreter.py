@@ -28,6 +28,15 @@ from anyshape.frontend.signals import Refusal
 from anyshape.frontend.values import Array, Numeric, Symbolic, integer
 
 
+class _Values(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise Refusal(
+            f"`{name}` is a side result that we do not compute, such as the indices of an adaptive "
+            "pool",
+            "use only the first result of that operator",
+        )
+
+
 class Interpreter:
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -48,8 +57,9 @@ class Interpreter:
             for leaf in interface.flattened(tree, value, name)
         ]
         interface.check_sizes(program, leaves)
-        interface.check_guards(program, arguments)
-        values = {**program.weights, **_bound(program.inputs, [value for _, value in leaves])}
+        interface.check_guards(program, arguments, leaves)
+        values = _bound(program.inputs, [value for _, value in leaves])
+        values.update(program.weights)
         self._run(program.graph, values)
         updates = {name: _copied(values[new.text]) for name, new in program.assigned.items()}
         for name, update in updates.items():
@@ -110,7 +120,7 @@ class Interpreter:
 
 def _bound(names: Sequence[Any], values: Sequence[Any]) -> dict[str, Any]:
     pairs = zip(names, values, strict=True)
-    return {name.text: value for name, value in pairs if isinstance(name, Name)}
+    return _Values({name.text: value for name, value in pairs if isinstance(name, Name)})
 
 
 def _paired(names: Any, results: Any) -> list[tuple[str, Any]]:

@@ -13,11 +13,12 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.library.operands import shape_of
 from anyshape.frontend.models.torch_export.operators.creation import positions
 from anyshape.frontend.models.torch_export.operators.elementwise import require_none, scaled
-from anyshape.frontend.models.torch_export.operators.registry import operator
+from anyshape.frontend.models.torch_export.operators.registry import operator, tracing
 from anyshape.frontend.models.torch_export.operators.views import along, axis_of, flatten, slice_
 
 _REDUCTIONS: dict[str, Any] = {"sum": np.add, "add": np.add, "mean": np.add, "prod": np.multiply}
 _REDUCTIONS |= {"multiply": np.multiply, "amax": np.maximum, "amin": np.minimum}
+_BAG_MEAN, _BAG_MAX = 1, 2
 
 
 def _from_start(index: Any) -> Any:
@@ -58,6 +59,39 @@ def embedding(
     sparse: bool = False,
 ) -> Any:
     return weight[_from_start(indices)]
+
+
+@operator("embedding_bag _embedding_bag _embedding_bag_forward_only")
+def embedding_bag(
+    weight: Any,
+    indices: Any,
+    offsets: Any,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Any = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Any:
+    """Gives none of the results that only a backward pass reads."""
+    places, starts = positions(indices.size), offsets[:-1] if include_last_offset else offsets
+    require_none(np.diff(offsets) < 0, ValueError, "the offsets of the bags must not decrease")
+    require_none(offsets[:1] != 0, ValueError, "the first bag must start at offset 0")
+    require_none(offsets > indices.size, IndexError, "a bag starts after the last index")
+    counted = np.searchsorted(offsets, places, "right") <= starts.size
+    if padding_idx is not None and padding_idx >= 0:
+        counted = counted & (indices != padding_idx)
+    bags, rows = np.searchsorted(starts, places[counted], "right") - 1, indices[counted]
+    terms, fold = embedding(weight, rows), np.maximum if mode == _BAG_MAX else np.add
+    if per_sample_weights is not None:
+        terms = terms * per_sample_weights[counted][:, None]
+    start = identity(fold.__name__, weight.dtype)
+    result = tracing(np.full, (starts.size, weight.shape[1]), start, weight.dtype)
+    counts = tracing(np.zeros, (starts.size, 1), weight.dtype)
+    fold.at(result, bags, terms)
+    np.add.at(counts, bags, 1)
+    result = np.where(counts > 0, result / counts if mode == _BAG_MEAN else result, 0)
+    return result, None, None, None
 
 
 @operator("index_select")

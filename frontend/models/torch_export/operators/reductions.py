@@ -125,6 +125,11 @@ def cosine_similarity(x1: Any, x2: Any, dim: int = 1, eps: float = 1e-8) -> Any:
     return np.sum(a * b, dim)
 
 
+@operator("cdist _cdist_forward")
+def distances(x1: Any, x2: Any, p: float = 2.0, compute_mode: Any = None) -> Any:
+    return vector_norm(x1[..., None, :] - x2[..., None, :, :], p, -1)
+
+
 def _register_running(name: str, function: Any) -> None:
     @operator(name)
     def running(node: Node, x: Any, dim: int, dtype: Any = None) -> Any:

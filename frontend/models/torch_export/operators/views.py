@@ -12,12 +12,13 @@ from anyshape.dialect import dims
 from anyshape.dialect.dims import Size
 from anyshape.frontend import memory, numbers
 from anyshape.frontend.emitter import current
-from anyshape.frontend.library import operands, shaping
+from anyshape.frontend.library import operands
 from anyshape.frontend.library.shortcuts import primitive
+from anyshape.frontend.models.reshaping import reshaped
 from anyshape.frontend.models.torch_export.graphs import Node
 from anyshape.frontend.models.torch_export.operators.registry import F, operator, tracing
 from anyshape.frontend.signals import Refusal
-from anyshape.frontend.tensors import Shape, Window
+from anyshape.frontend.tensors import Window
 from anyshape.frontend.values import integer
 
 
@@ -41,34 +42,8 @@ def alias(x: Any) -> Any:
 
 @_view("view _unsafe_view reshape")
 def reshape(x: Any, size: Any = None, shape: Any = None) -> Any:
-    asked = list(operands.sizes(tuple(shape if size is None else size)))
-    if isinstance(x, np.ndarray):
-        return x.reshape(asked)
-    if asked.count(-1) == 1:  # worked out from the symbols, so that an empty batch has an answer
-        total, known = dims.product(x.sizes), -dims.product(asked)
-        if known != 0 and dims.mod(total, known) == 0:
-            asked[asked.index(-1)] = dims.floordiv(total, known)
-    if (window := _splitting(x.sizes, tuple(asked))) is not None:
-        return memory.view(x, window)
-    return shaping.reshape(x, tuple(map(integer, asked)))
-
-
-def _splitting(old: Shape, new: Shape) -> Window | None:
-    """A reshape that only splits axes is a view of any layout, so kernels fuse across it."""
-    facts = current().facts
-    if not all(facts.prove(dims.le(0, size)) for size in new):
-        return None
-    terms: list[tuple[int, int, Size]] = []
-    own = len(new)
-    for axis in reversed(range(len(old))):
-        step: Size = 1
-        while facts.simplify(step) != facts.simplify(old[axis]):
-            own -= 1
-            if own < 0:
-                return None
-            terms += [(axis, own, step)] * (new[own] != 1)
-            step = step * new[own]
-    return Window(new, [0] * len(old), terms[::-1]) if set(new[:own]) <= {1} else None
+    asked = tuple(shape if size is None else size)
+    return x.reshape(asked) if isinstance(x, np.ndarray) else reshaped(x, asked)
 
 
 @_view("view_as reshape_as")
