@@ -48,6 +48,7 @@ _VALUES = """
     {V}[{V} != {i}] | {x}[{m}] | {V}[np.arange(len({V})) // 2] | {V}[small({x}) % len({V})]
     np.concatenate([{x}, {x}], {a}) | np.stack([{x}, {x}]) | np.roll({x}, {i}, {a})
     {x}.reshape(-1) | np.zeros_like({x}) | np.full({x}.shape, {i}, {d}) | np.arange(len({v}))
+    np.argsort({r}, stable=True) | small({x}).astype("f4").sum({a}).argmin() | np.roll({x}, {i}, 0)
     np.sort({r}) | np.diff({x}) | np.broadcast_to({x}, {v}.shape).copy() | np.triu({x})
 """
 _MASKS = """
@@ -63,6 +64,16 @@ _WRITES = """
     {V}[{i} % len({V})] = fit({x}, {V}).copy()
     np.add.at({V}, small({x}) % len({V}), 1) | {V}[...] = {V}[::-1]
     {N} = fit({N} + {x}, {N}).astype({N}.dtype) | {N} = np.where({m}, {N}, {N} + {i})
+"""
+# In loops over all the rows `p` or columns `q` of the first argument.
+_ROW_WRITES = """
+    {V}[p] = fit({v}[p] + {v}[p], {V}).copy() | {V}[p] = fit({V}[p - 1] + {v}[p], {V})
+    {V}[p] = fit(small({v}[p]).sum(), {V}).astype({V}.dtype) | {V}[p, ...] += {v}[p]
+"""
+_ELEMENT_WRITES = """
+    {V}[p, q] = fit({v}[p, q] + {v}[q], {V}).astype({V}.dtype) | {V}[p, q, ...] += {V}[p, q - 1]
+    {V}[q] = fit({v}[p, q] - {V}[q], {V}).astype({V}.dtype) | {V}[p, q] = {V}[p - 1, q]
+    if {r}[p, q] > 1: {V}[p, q] = {V}[p, q] + {V}[p, q]
 """
 _CONDITIONS = "{m}.any() | {m}.all() | k > {i} | {i} % 2 == k % 2 | len({v}) > 3 | f < {i}"
 
@@ -113,6 +124,7 @@ class Program:
     def calls(self):
         draw, calls = np.random.default_rng(self.seed), []
         sizes = [(5, 7), (1, 1), (0, 3), (2, 0), (4, 4), draw.integers(1, 40, 2), (67, 35)]
+        sizes += [[(200, 3), (3, 200), (200, 131)][self.seed % 3]]
         for n, m in sizes:
             a, b, c = self._arrays(draw, n, m)
             if n == m and (a.dtype, a.shape) == (b.dtype, b.shape):
@@ -160,10 +172,10 @@ class Program:
             if templates is _CONDITIONS or (np.ndim(value) <= 3 and np.size(value) <= 250):
                 return text
 
-    def _write(self):
+    def _write(self, templates=_WRITES):
         while True:
-            text = self.random.choice(_options(_WRITES)).format_map(_Fields(self, 1))
-            trial = dict(self.examples)
+            text = self.random.choice(_options(templates)).format_map(_Fields(self, 1))
+            trial = self.examples | {"p": 1, "q": 1}
             try:
                 exec(text, trial)
             except (TypeError, ValueError, IndexError, ArithmeticError):
@@ -185,6 +197,11 @@ class Program:
             self.examples[name] = eval(text, self.examples)
             self.names.append(name)
             return [f"{name} = {text}"]
+        if draw < 0.4 and not depth:
+            return ["for p in range(len(a)):", f"    {self._write(_ROW_WRITES)[0]}"]
+        if draw < 0.45 and not depth:
+            loops = ["for p in range(len(a)):", "    for q in range(a.shape[1]):"]
+            return [*loops, f"        {self._write(_ELEMENT_WRITES)[0]}"]
         if draw < 0.05:  # which may give it another dtype or rank on this path
             return [f"{pick(self.names)} = {pick(self.names)}"]
         if draw < 0.2:
