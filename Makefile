@@ -16,9 +16,14 @@ test: install
 demo: install
 	$(BIN)/python examples/mandelbrot.py
 
-bench: install
-	$(BIN)/python benchmarks/run.py
-	$(BIN)/python benchmarks/scaling.py
+# `make bench ARGS="programs --only softmax"` runs a part. `ARGS=--help` lists them.
+bench: install .venv/peers-installed
+	@$(BIN)/python benchmarks/run.py $(ARGS)
+
+.venv/peers-installed: pyproject.toml | .venv/installed
+	$(BIN)/python -c "import jax, matplotlib, numba" 2>/dev/null || \
+		$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	touch $@
 
 gpu-bundle: install
 	$(BIN)/python tools/gpu_bundle.py --target $(TARGET)
@@ -64,4 +69,4 @@ $(NATIVE): $(wildcard runtime/*/*.c runtime/*/*.h) | .venv/installed
 	touch $@
 
 clean:
-	rm -rf build dist *.egg-info .venv/installed $(NATIVE)
+	rm -rf build dist *.egg-info .venv/installed .venv/peers-installed $(NATIVE)

@@ -6,32 +6,23 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from programs import Array, chain, drawdown, heat, layer_norm, matmul, noise, softmax
-
-
-def mandelbrot(x: Array, y: Array, max_iter: int) -> Array:
-    """It takes its axes as arrays, so that the result stays on the GPU with them."""
-    c = x + 1j * y[:, None]
-    z = np.zeros_like(c)
-    steps = np.zeros(c.shape, np.int32)
-    for step in range(max_iter):
-        bounded = np.abs(z) < 2
-        steps[bounded] = step + 1
-        z[bounded] = z[bounded] ** 2 + c[bounded]
-    return steps
-
-
-def gelu(x: Array) -> Any:
-    return x / 2 * (1 + np.tanh(0.79788456 * (x + 0.044715 * x * x * x)))
+from programs import (
+    Array,
+    chain,
+    drawdown,
+    escape_steps,
+    gelu,
+    heat,
+    layer_norm,
+    matmul,
+    noise,
+    pairwise_distances,
+    softmax,
+)
 
 
 def column_means(table: Array) -> Any:
     return table.mean(axis=0)
-
-
-def distances(a: Array, b: Array) -> Any:
-    gaps = a[:, None] - b
-    return np.sqrt((gaps * gaps).sum(axis=2))
 
 
 def above(x: Array, limit: float) -> Any:
@@ -89,7 +80,7 @@ _PRODUCTS = [(0, 3, 2), (3, 0, 2), (1, 1, 1), (67, 35, 131), (1001, 129, 515)]
 WORKLOADS = [
     Workload(
         "mandelbrot",
-        mandelbrot,
+        escape_steps,  # its axes are arrays, so that the result stays on the GPU with them
         ("f32[_]", "f32[_]", "int"),
         _axes,
         [(0, 3, 5), (61, 47, 30), (1001, 751, 50)],
@@ -151,7 +142,7 @@ WORKLOADS = [
     ),
     Workload(
         "distances",
-        distances,
+        pairwise_distances,
         ("f32[_, d]", "f32[_, d]"),
         lambda n, m, d: (noise(n, d), noise(m, d)),
         [(0, 2, 3), (45, 31, 3), (9, 11, 70), (1001, 777, 5)],

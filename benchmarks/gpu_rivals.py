@@ -10,7 +10,7 @@ from typing import Any
 
 def for_cupy(function: Callable[..., Any]) -> Callable[..., Any]:
     names = function.__globals__ | {"np": importlib.import_module("cupy")}
-    return FunctionType(function.__code__, names)
+    return FunctionType(function.__code__, names, argdefs=function.__defaults__)
 
 
 def for_torch() -> dict[str, Callable[..., Any]]:

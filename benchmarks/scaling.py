@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
+from contest import best_times
 from programs import Array, noise
-from run import best_times
+from tables import figure, heading, row
 
 import anyshape
 
@@ -21,8 +22,8 @@ def pad_selections(columns: list[Array]) -> Array:
     for index in range(1, len(chosen), 2):
         width = max(width, chosen[index - 1].size + chosen[index].size)
     table = np.zeros((len(chosen), width), np.float32)
-    for row, items in zip(table, chosen, strict=True):
-        row[: items.size] = items
+    for line, items in zip(table, chosen, strict=True):
+        line[: items.size] = items
     return table
 
 
@@ -35,7 +36,7 @@ def residual_blocks(x: Array, weights: list[tuple[Array, Array]]) -> Array:
 
 def compile_time(function: Callable[..., Any], *specs: object) -> float:
     best = float("inf")
-    for _ in range(3):
+    for _ in range(2):
         start = time.perf_counter()
         anyshape.compile(function, *specs)
         best = min(best, time.perf_counter() - start)
@@ -47,11 +48,12 @@ def block_specs(depth: int) -> tuple[object, ...]:
 
 
 def show(title: str, small: float, large: float, unit: str) -> None:
-    print(f"{title:48} {small:9.2f} {large:9.2f} {unit:3} {large / small:5.2f}x", flush=True)
+    row(title, f"{figure(small)} {unit}", f"{figure(large)} {unit}", figure(large / small))
 
 
-def main() -> None:
-    os.environ["ANYSHAPE_CACHE"] = os.devnull  # every compile is a cold one
+def run() -> None:
+    note = "How compiling grows with a program, and what sharing code costs when it runs."
+    heading("Larger programs", note, "Measure", "First", "Second", "Ratio")
     few, many = (compile_time(pad_selections, ["f32[_]"] * count) for count in (100, 400))
     show("Compiling 100 and 400 data-dependent sizes", few, many, "s")
     few, many = (compile_time(residual_blocks, *block_specs(depth)) for depth in (2, 48))
@@ -63,9 +65,5 @@ def main() -> None:
     runners = [anyshape.compile(residual_blocks, *block_specs(12), disable=off) for off in options]
     for rows, d in ((4, 16), (512, 256)):
         weights = [(noise(d, 2 * d) / d, noise(2 * d, d) / d)] * 12
-        apart, shared = best_times(runners, (noise(rows, d), weights))
+        apart, shared = best_times([partial(each, noise(rows, d), weights) for each in runners])
         show(f"12 blocks on {rows} x {d}, apart and shared", apart * 1e6, shared * 1e6, "us")
-
-
-if __name__ == "__main__":
-    main()
