@@ -19,7 +19,7 @@ import numpy as np
 import anyshape
 
 _CHAINS = 12  # enough to hide the latency, and few enough to stay in registers
-_TRIPS = 20_000_000
+_TRIPS = 4_000_000
 _MULTIPLY_ADDS = f"""
 typedef float vector __attribute__((vector_size(__BIGGEST_ALIGNMENT__)));
 int lanes(void) {{ return sizeof(vector) / sizeof(float); }}
@@ -53,7 +53,7 @@ def processor() -> str:
 def _best_time_on_all_threads(work: Callable[[int], object]) -> float:
     times = []
     with ThreadPoolExecutor(anyshape.thread_count()) as pool:
-        for _ in range(8):
+        for _ in range(40):
             start = time.perf_counter()
             list(pool.map(work, range(anyshape.thread_count())))
             times.append(time.perf_counter() - start)
