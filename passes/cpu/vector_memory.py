@@ -68,6 +68,14 @@ class Lanes:
         kind = self.wide(ir.VectorType(a.type).element_type, len(order))
         return self.builder.value("vector.shuffle", [a, b], kind, mask=list(order))
 
+    def from_first(self, address: Address, step: int) -> Linear:
+        """The line that starts where the first lane is."""
+        builder, first = self.builder, address.first
+        for times, indices in address.terms if isinstance(address, Scattered) else ():
+            index = builder.value("llvm.extractelement", [indices, builder.word(0)], types.SIZE)
+            first = builder.position(first, index, times)
+        return Linear(first, builder.word(step))
+
     def joined(self, pieces: list[Value]) -> Value:
         while len(pieces) > 1:
             order = range(2 * ir.VectorType(pieces[0].type).shape[0])

@@ -17,6 +17,7 @@ from anyshape.dialect.access import (
     body,
     made_by,
     ops_of,
+    producer,
     uses,
     walk,
 )
@@ -232,10 +233,47 @@ class Widener:
 
     def _peek(self, op: Op) -> None:
         address, dtype = op.operands[0], type_of(op.result).dtype
-        if address in self._kinds.varying:
-            self.parts[op.result] = self._lanes.load(self._address(address), dtype)
-        else:
+        if address not in self._kinds.varying:
             self.parts[op.result] = self._builder.load_parts(self.scalars(address)[0], dtype)
+            return
+        place = self._address(address)
+        load = partial(self._lanes.load, place, dtype)
+        row = self._row(address, dtype.itemsize) if isinstance(place, Scattered) else None
+        if row is None:
+            self.parts[op.result] = load()
+            return
+
+        def load_row() -> list[Value]:
+            return self._lanes.load(self._lanes.from_first(place, dtype.itemsize), dtype)
+
+        self.parts[op.result] = self._builder.branch(row, self._types([op.result]), load_row, load)
+
+    def _row(self, address: Value, itemsize: int) -> Value | None:
+        """Whether all lanes have looked up the same indices, and go along the row that those pick,
+        as in `table[indices]`. None if they cannot."""
+        builder, steps, position = (
+            self._builder,
+            self._kinds.steps,
+            made_by(address, "ash.position"),
+        )
+        if position is None or position.operands[0] not in steps:
+            return None
+        start, *pending = position.operands
+        tests, seen = {(steps[start], itemsize): None}, set()
+        while pending:
+            value = pending.pop()
+            if value in seen or value not in self._kinds.varying:
+                continue
+            seen.add(value)
+            op = producer(value)
+            if value in steps:
+                tests[steps[value], 0] = None
+            elif op is None or len(op.regions):
+                return None
+            else:
+                pending += op.operands
+        flags = (builder.compare("eq", self.scalars(step)[0], number) for step, number in tests)
+        return reduce(partial(builder.binary, "andi"), flags)
 
     def _poke(self, op: Op) -> None:
         address, value = op.operands

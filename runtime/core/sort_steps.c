@@ -61,6 +61,7 @@ DEFINE_STEPS(plain, 8, 12);
 #undef TARGET
 #define TARGET __attribute__((target("avx2,popcnt")))
 #define MAX_VECTORS 16
+#define FEW_KEYS 5
 
 /* For each mask of a vector's eight words, their places: first those with a 0, then the others. */
 static uint8_t orders[256][8];
@@ -171,7 +172,21 @@ INLINED TARGET void sort_vectors(int size, __m256i *memory, int vectors) {
     for (int i = 0; i < vectors; i++) memory[i] = v[i];
 }
 
+/* Each key sinks through all the earlier ones. */
+INLINED void sort_few(int size, void *to, const void *from, ash_word count) {
+    for (ash_word i = 0; i < count; i++) {
+        int64_t key = key_at(from, size, i);
+        for (ash_word place = i; place > 0; place--) {
+            int64_t other = key_at(to, size, place - 1);
+            set_key(to, size, place, max_word(key, other));
+            key = min_word(key, other);
+        }
+        set_key(to, size, 0, key);
+    }
+}
+
 INLINED TARGET void vector_finish(int size, void *to, const void *from, ash_word count) {
+    if (count <= FEW_KEYS) return sort_few(size, to, from, count);
     __m256i padded[MAX_VECTORS];
     __m256i greatest = size == 4 ? _mm256_set1_epi32(INT32_MAX) : _mm256_set1_epi64x(INT64_MAX);
     ash_word bytes = count * size;

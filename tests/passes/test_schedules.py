@@ -319,3 +319,18 @@ def test_a_widened_loop_sees_its_own_writes_to_the_same_row():
 
     calls = in_all_layouts(*((numbers(3, 501), k, m) for k in (0, 1) for m in (0, 1, -1)))
     assert_matches(rows, "i64[n, m]", "int", "int", calls=calls)
+
+
+def test_rows_that_indices_pick_are_read_whole():
+    def rows(table, picks):
+        return (
+            table[picks] + 1,
+            table[picks].sum(axis=1),
+            table.T[:, picks[0]],
+            table[picks % 2, picks % 3],
+        )
+
+    shapes = [(9, 3), (9, 37), (40, 130)]
+    calls = [(numbers(n, d, dtype="i4"), RANDOM.integers(-n, n, (20, 33))) for n, d in shapes]
+    calls += [(table, np.broadcast_to(picks[:, :1], picks.shape)) for table, picks in calls]
+    assert_matches(rows, "i32[n, d]", "i64[b, t]", calls=in_all_layouts(*calls))
