@@ -152,6 +152,12 @@ def _widen(loop: Op, trips: Trips) -> None:
         op = host.op("ash.kernel", [count], regions=1, ordered=False)
         op.attributes["long"] = ir.UnitAttr.get()
         _Body(loop, op).build()
+        loaded, stored = (
+            {access.operands[0] for access in walk(op) if access.name == name}
+            for name in ("ash.load", "ash.store")
+        )
+        if loaded & stored:
+            op.attributes["in_place"] = ir.UnitAttr.get()
 
     loop.attributes["fallback"] = ir.UnitAttr.get()
     host.branch(fits, [], kernel, lambda: host.move(loop))

@@ -124,7 +124,8 @@ class Program:
     def calls(self):
         draw, calls = np.random.default_rng(self.seed), []
         sizes = [(5, 7), (1, 1), (0, 3), (2, 0), (4, 4), draw.integers(1, 40, 2), (67, 35)]
-        sizes += [[(200, 3), (3, 200), (200, 131)][self.seed % 3]]
+        if "add.at" not in self.text:  # whose work may grow as the fourth power
+            sizes += [[(200, 3), (3, 200), (200, 131)][self.seed % 3]]
         for n, m in sizes:
             a, b, c = self._arrays(draw, n, m)
             if n == m and (a.dtype, a.shape) == (b.dtype, b.shape):

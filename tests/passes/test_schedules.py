@@ -334,3 +334,17 @@ def test_rows_that_indices_pick_are_read_whole():
     calls = [(numbers(n, d, dtype="i4"), RANDOM.integers(-n, n, (20, 33))) for n, d in shapes]
     calls += [(table, np.broadcast_to(picks[:, :1], picks.shape)) for table, picks in calls]
     assert_matches(rows, "i32[n, d]", "i64[b, t]", calls=in_all_layouts(*calls))
+
+
+def test_shared_code_does_not_take_a_write_in_place_for_another():
+    def scale(y, x):
+        for i in range(len(y)):
+            y[i] = x[i] * 3 + 1
+
+    def both(x):
+        y, z = x.copy(), x.copy()
+        scale(y, y)
+        scale(z, y)
+        return y, z
+
+    assert_matches(both, "i64[n]", calls=[(numbers(1001),)])
