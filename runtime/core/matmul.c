@@ -1,18 +1,21 @@
 /* Matrix products: picks a method from the shapes, and shares the output among the threads.
  *
- * One thread computes the whole of an output element, in an order that the shapes and strides
- * alone decide, so the number of threads never changes a result. */
+ * The shapes and strides alone decide the order of each sum, so the number of threads never changes
+ * a result. */
 #include <string.h>
 
 #include "matmul.h"
 
-#define TINY_VOLUME 32 /* multiplications */
+#define TINY_VOLUME 80 /* multiplications, of one element or of four */
 #define PRODUCT_COST CYCLES(60) /* of starting on one */
 #define SWEEP_ROWS 3
 #define SWEEP_BYTES 16384
 #define DOT_DEPTH 4096
 #define DOT_BLOCK_BYTES (16 << 10)
 #define DOT_COLUMNS 4
+#define SLICED_OUTPUTS (64 * 64)
+#define SLICE_DEPTH 2048
+#define MAX_SLICES 64
 #define ITEMS_PER_THREAD 4
 #define PACKING_ROWS 16  /* packing b takes as long as multiplying it by this many rows */
 #define READING_COLUMNS 6 /* and fetching rows as long as multiplying them by this many columns */
@@ -114,11 +117,6 @@ static product batch_member(const job *work, product p, ash_word index) {
     return p;
 }
 
-/* Parts are whole multiples of `unit`, but for the last. */
-static ash_word boundary(ash_word size, ash_word unit, ash_word parts, ash_word index) {
-    return min_word(part_start(ceil_div(size, unit), parts, index) * unit, size);
-}
-
 static void run_item(ash_call *call, const void *context, ash_word item, int seat) {
     const job *work = context;
     const product *p = &work->whole;
@@ -201,11 +199,12 @@ static bool choose_simple_method(job *work) {
     const matmul_kernels *kernels = plan->kernels;
     product *p = &work->whole;
     if (plan->rows.rank > 1 || plan->depths.rank > 1) return false;
-    if ((double)p->m * p->n * p->k <= TINY_VOLUME) {
+    ash_word itemsize = kernels->itemsize;
+    ash_word steps = p->b.column_step == itemsize ? p->n / 4 + p->n % 4 : p->n;
+    if ((double)p->m * steps * p->k <= TINY_VOLUME && p->k < 16) {
         plan->method = PLAIN;
         return true;
     }
-    ash_word itemsize = kernels->itemsize;
     bool is_dense_along_k = p->a.column_step == itemsize && p->b.row_step == itemsize;
     ash_word few = packs_of(work) && p->n > kernels->tile_columns ? SWEEP_ROWS : DOT_COLUMNS;
     if (is_dense_along_k && min_word(p->m, p->n) <= few && p->k >= kernels->lanes) {
@@ -255,8 +254,7 @@ static void run_job(ash_call *call, ash_word site, job *work) {
     double m_by_n = (double)p->m * p->n, touched = m_by_n + (double)p->k * (p->m + p->n);
     double cost = work->batch * (CYCLES(1) * m_by_n * p->k / (2 * kernels->lanes) +
                                  touched * kernels->itemsize + PRODUCT_COST);
-    int threads = ash_thread_count();
-    if (cost < threads * (double)PARALLEL_COST / 2) threads = max_word(2 * cost / PARALLEL_COST, 1);
+    int threads = ash_threads_for(cost);
     work->batch_parts = work->row_parts = work->column_parts = 1;
     if (threads > 1) {
         work->batch_parts = min_word(work->batch, 4 * threads * ITEMS_PER_THREAD);
@@ -273,6 +271,39 @@ static void run_job(ash_call *call, ash_word site, job *work) {
     work->scratch = scratch ? scratch->data : NULL;
     ash_parallel_for(call, run_item, work, items, threads);
     ash_release(call, scratch);
+}
+
+static void multiply(const matmul_kernels *kernels, ash_call *call, ash_word site, ash_word rank,
+                     ash_word depth, const ash_word *out, const ash_word *a, const ash_word *b);
+
+/* `count` products like `p`, each with the next `p.k` steps of k and the next matrix of c. */
+static void multiply_slices(const matmul_kernels *kernels, ash_call *call, ash_word site, product p,
+                            ash_word count) {
+    matrix c = p.c, a = p.a, b = p.b;
+    multiply(kernels, call, site, 3, 1,
+             (ash_word[]){0, (ash_word)c.data, count, p.m, p.n, p.m * c.row_step, c.row_step,
+                          c.column_step},
+             (ash_word[]){0, (ash_word)a.data, count, p.m, p.k, p.k * a.column_step, a.row_step,
+                          a.column_step},
+             (ash_word[]){0, (ash_word)b.data, count, p.k, p.n, p.k * b.row_step, b.row_step,
+                          b.column_step});
+}
+
+/* A long sum with few results, as in `x.T @ x`, has no other work to share among threads. */
+static void sum_in_slices(const matmul_kernels *kernels, ash_call *call, ash_word site, product p) {
+    ash_word count = min_word(p.k / SLICE_DEPTH, MAX_SLICES), each = p.k / count;
+    ash_word itemsize = kernels->itemsize, bytes = p.m * p.n * itemsize;
+    ash_buffer *sums = ash_allocate(call, site, 1, 2, (ash_word[]){count + 1, bytes}, false);
+    product slice = some_depth(p, 0, each), rest = some_depth(p, count * each, each);
+    slice.c.data = sums->data;
+    rest.c.data = sums->data + count * bytes;
+    multiply_slices(kernels, call, site, slice, count);
+    multiply_slices(kernels, call, site, rest, 1);
+    char *one = itemsize == sizeof(float) ? (char *)&(float){1} : (char *)&(double){1};
+    product total = {{p.c.data, bytes, itemsize}, {one, 0, 0}, {sums->data, bytes, itemsize},
+                     1, p.m * p.n, count + 1, false};
+    multiply_slices(kernels, call, site, total, 1);
+    ash_release(call, sums);
 }
 
 /* `b` has one axis to sum over, and `a` has `depth`. */
@@ -306,6 +337,10 @@ static void multiply(const matmul_kernels *kernels, ash_call *call, ash_word sit
         memset(p->c.data, 0, work.batch * p->m * p->n * itemsize);
         return;
     }
+    if (p->k >= 4 * SLICE_DEPTH && p->m * n <= SLICED_OUTPUTS && work.batch == 1 &&
+        plan->rows.rank == 1 && plan->depths.rank == 1 && !packs_of(&work))
+        return sum_in_slices(kernels, call, site, *p);
+    if (packs_of(&work) && ash_try_winograd(call, site, plan, p, packs_of(&work))) return;
     if (!choose_simple_method(&work)) ash_plan_tiles(plan, p, packs_of(&work));
     run_job(call, site, &work);
 }

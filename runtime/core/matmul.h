@@ -50,7 +50,7 @@ typedef struct {
     ash_word tile_columns;
     ash_word packed_bytes; /* how much of b to keep in the second-level cache */
 
-    /* Any product, one element at a time. */
+    /* Any product that does not accumulate, a few elements at a time. */
     void (*plain)(const product *);
 
     /* One column of c, from rows of a and a column of b that are dense. */
@@ -66,6 +66,14 @@ typedef struct {
 
     /* Copies rows into strips of TILE_ROWS, each stored column by column. */
     void (*gather)(char *strips, matrix source, ash_word rows, ash_word columns);
+
+    /* See `winograd_template.h`. The last tells whether all that it wrote is finite. */
+    void (*spread_weights)(char *to, ash_word plane_step, const char *taps, ash_word tap_step,
+                           ash_word count);
+    void (*spread_patch)(char *to, ash_word plane_step, const char *const rows[4],
+                         const ash_word columns[4], ash_word count);
+    bool (*combine_patch)(char *const outputs[4], const char *planes, ash_word plane_step,
+                          ash_word count);
 } matmul_kernels;
 
 /* Each holds the set for float, then the set for double. */
@@ -107,10 +115,29 @@ static inline matrix from(matrix source, ash_word row, ash_word column) {
     return source;
 }
 
+/* Parts are whole multiples of `unit`, but for the last. */
+static inline ash_word boundary(ash_word size, ash_word unit, ash_word parts, ash_word index) {
+    return min_word(part_start(ceil_div(size, unit), parts, index) * unit, size);
+}
+
+static inline int ash_threads_for(double cost) {
+    int threads = ash_thread_count();
+    double repaid = 2 * cost / PARALLEL_COST;
+    return repaid < threads ? max_word(repaid, 1) : threads;
+}
+
 /* matmul_tiles.c. `weights` is NULL unless b never changes. */
 bool ash_is_cached(const matmul_kernels *kernels, const product *p);
 void ash_plan_tiles(tiling *plan, const product *p, ash_packs *weights);
 void ash_run_tiles(ash_call *call, const tiling *plan, const product *p, part area, char *scratch);
+
+/* For a dense a, and a b that the caller packs: all the panels of one slice of k, then the next. */
+void ash_plan_packed_tiles(tiling *plan, const product *p);
+ash_word ash_packed_offset(const tiling *plan, const product *p, ash_word k, ash_word column);
+
+/* winograd.c: false if the product is still to be computed. */
+bool ash_try_winograd(ash_call *call, ash_word site, const tiling *plain, const product *p,
+                      ash_packs *weights);
 
 /* packs.c: the lasting copy of `bytes` that `key` names, which `fill` writes if there is none yet.
  * NULL if there is no room, or another thread is filling one. */

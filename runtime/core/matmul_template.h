@@ -23,13 +23,22 @@ typedef INDEX NAME(picks) __attribute__((vector_size(4 * sizeof(REAL))));
 static TARGET void NAME(plain)(const product *given) {
     product p = *given;
     for (ash_word i = 0; i < p.m; i++) {
-        for (ash_word j = 0; j < p.n; j++) {
-            const char *a = p.a.data + i * p.a.row_step, *b = p.b.data + j * p.b.column_step;
+        const char *a = p.a.data + i * p.a.row_step;
+        ash_word j = 0;
+        for (; p.b.column_step == ITEM && j + 4 <= p.n; j += 4) {
+            const char *b = p.b.data + j * ITEM;
+            NAME(quad) sum = {0};
+            for (ash_word k = 0; k < p.k; k++)
+                sum += SCALAR_AT(a + k * p.a.column_step) * QUAD_AT(b + k * p.b.row_step);
+            QUAD_AT(p.c.data + i * p.c.row_step + j * ITEM) = sum;
+        }
+        for (; j < p.n; j++) {
+            const char *b = p.b.data + j * p.b.column_step;
             char *c = p.c.data + i * p.c.row_step + j * ITEM;
             REAL sum = 0;
             for (ash_word k = 0; k < p.k; k++)
                 sum += SCALAR_AT(a + k * p.a.column_step) * SCALAR_AT(b + k * p.b.row_step);
-            SCALAR_AT(c) = p.accumulate ? SCALAR_AT(c) + sum : sum;
+            SCALAR_AT(c) = sum;
         }
     }
 }
@@ -267,11 +276,9 @@ INLINE void NAME(pack_panel)(char *packed, matrix source, ash_word rows, ash_wor
     if (source.column_step == ITEM) {
         done = columns / LANES * LANES;
         for (ash_word i = 0; i < rows; i++) {
-            const char *from = source.data + i * source.row_step;
-            UNROLL for (int j = 0; j < TILE_VECTORS; j++) {
-                if (j * LANES >= done) break;
-                VECTOR_AT(packed + i * step + j * VECTOR_BYTES) = VECTOR_AT(from + j * VECTOR_BYTES);
-            }
+            const char *row = source.data + i * source.row_step;
+            UNROLL for (int j = 0; j < TILE_BYTES; j += VECTOR_BYTES)
+                if (j < done * ITEM) VECTOR_AT(packed + i * step + j) = VECTOR_AT(row + j);
         }
     } else if (source.row_step == ITEM) {
         for (; done + 4 <= columns; done += 4)
@@ -327,6 +334,8 @@ static TARGET void NAME(gather)(char *strips, matrix source, ash_word rows, ash_
     }
 }
 
+#include "winograd_template.h"
+
 static const matmul_kernels NAME(kernels) = {
     .itemsize = ITEM,
     .lanes = LANES,
@@ -338,6 +347,9 @@ static const matmul_kernels NAME(kernels) = {
     .tiles = NAME(tiles),
     .pack = NAME(pack),
     .gather = NAME(gather),
+    .spread_weights = NAME(spread_weights),
+    .spread_patch = NAME(spread_patch),
+    .combine_patch = NAME(combine_patch),
 };
 
 #undef REAL

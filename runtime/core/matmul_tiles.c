@@ -48,8 +48,7 @@ static ash_word list_runs(const walk *depths, ash_word first, ash_word count, ru
     return listed;
 }
 
-/* A packed weight has all the panels of one slice of k, then those of the next. */
-static ash_word packed_offset(const tiling *plan, const product *p, ash_word k, ash_word column) {
+ash_word ash_packed_offset(const tiling *plan, const product *p, ash_word k, ash_word column) {
     ash_word padded = round_up(p->n, plan->kernels->tile_columns);
     return (k * padded + column * min_word(plan->depth, p->k - k)) * plan->kernels->itemsize;
 }
@@ -63,13 +62,36 @@ static void pack_weight(const void *context, char *to) {
     const tiling *plan = ((const weight *)context)->plan;
     const product *p = ((const weight *)context)->p;
     for (ash_word k = 0; k < p->k; k += plan->depth)
-        plan->kernels->pack(to + packed_offset(plan, p, k, 0), from(p->b, k, 0),
+        plan->kernels->pack(to + ash_packed_offset(plan, p, k, 0), from(p->b, k, 0),
                     min_word(plan->depth, p->k - k), p->n);
 }
 
 bool ash_is_cached(const matmul_kernels *kernels, const product *p) {
     return p->k * p->n <= CACHED_BYTES / kernels->itemsize &&
            abs_word(p->b.row_step) * p->k <= 2 * CACHED_BYTES && p->m <= 8 * TILE_ROWS;
+}
+
+static ash_word even_depth(const matmul_kernels *kernels, ash_word k) {
+    return round_up(ceil_div(k, ceil_div(k, DEPTH_BYTES / kernels->itemsize)), 4);
+}
+
+static void set_width(tiling *plan, ash_word block_bytes) {
+    ash_word panel = plan->kernels->tile_columns;
+    ash_word panel_bytes = plan->depth * panel * plan->kernels->itemsize;
+    plan->width = max_word(block_bytes / panel_bytes, 1) * panel;
+}
+
+void ash_plan_packed_tiles(tiling *plan, const product *p) {
+    plan->method = PACKED;
+    plan->rows.rank = plan->depths.rank = 1;
+    plan->rows.sizes[0] = p->m;
+    plan->rows.steps[0] = p->a.row_step;
+    plan->depths.sizes[0] = p->k;
+    plan->depths.steps[0] = p->a.column_step;
+    plan->gathers = false;
+    plan->depth = even_depth(plan->kernels, p->k);
+    set_width(plan, plan->kernels->packed_bytes / 2);
+    plan->panel_bytes = plan->scratch_bytes = 0;
 }
 
 void ash_plan_tiles(tiling *plan, const product *p, ash_packs *weights) {
@@ -79,8 +101,7 @@ void ash_plan_tiles(tiling *plan, const product *p, ash_packs *weights) {
     bool in_place = p->b.column_step == itemsize && !weights && (p->m <= TILE_ROWS || is_cached);
     bool streams = in_place && !is_cached && p->n > 2 * panel;
     plan->method = in_place ? IN_PLACE : PACKED;
-    ash_word even = round_up(ceil_div(p->k, ceil_div(p->k, DEPTH_BYTES / itemsize)), 4);
-    plan->depth = streams ? STREAM_DEPTH : even;
+    plan->depth = streams ? STREAM_DEPTH : even_depth(kernels, p->k);
     if (weights) {
         ash_word key[PACK_KEY_WORDS] = {(ash_word)p->b.data, p->b.row_step, p->b.column_step,
                                         p->k, p->n, itemsize, panel};
@@ -88,13 +109,12 @@ void ash_plan_tiles(tiling *plan, const product *p, ash_packs *weights) {
         plan->packed = ash_packed(weights, key, bytes, pack_weight, &(weight){plan, p});
     }
     /* A packed weight's next block is prefetched beside the one in use. */
-    ash_word block_bytes = kernels->packed_bytes;
-    if (plan->packed) block_bytes /= 2;
-    ash_word row_bytes = streams ? STREAM_BYTES : block_bytes / plan->depth;
-    plan->width = max_word(row_bytes / itemsize / panel, 1) * panel;
+    ash_word block_bytes = plan->packed ? kernels->packed_bytes / 2 : kernels->packed_bytes;
+    set_width(plan, streams ? STREAM_BYTES * STREAM_DEPTH : block_bytes);
     ash_word copied = in_place ? panel : min_word(plan->width, round_up(p->n, panel));
     plan->panel_bytes = plan->packed ? 0 : round_up(copied * plan->depth * itemsize, CACHE_LINE);
-    plan->gathers = abs_word(p->a.column_step) >= CACHE_LINE && p->n > panel &&
+    ash_word gap = abs_word(p->a.column_step);
+    plan->gathers = gap >= CACHE_LINE && p->n > (gap < 8 * CACHE_LINE ? 4 * panel : panel) &&
                     plan->rows.rank == 1 && plan->depths.rank == 1;
     ash_word strip_bytes = plan->gathers ? GATHERED_ROWS * plan->depth * itemsize : 0;
     plan->scratch_bytes = plan->panel_bytes + round_up(strip_bytes, CACHE_LINE);
@@ -120,7 +140,7 @@ static void prepare_panels(const tiling *plan, const product *p, const block *ea
     body->panel_step = body->b_step * each->depth;
     tail->n = 0;
     if (plan->packed) {
-        body->b = plan->packed + packed_offset(plan, p, each->k, each->area.column);
+        body->b = plan->packed + ash_packed_offset(plan, p, each->k, each->area.column);
     } else if (plan->method == PACKED) {
         kernels->pack(scratch, source, each->depth, n);
     } else {
@@ -224,11 +244,11 @@ void ash_run_tiles(ash_call *call, const tiling *plan, const product *p, part ar
             block each = {{area.row, area.row_end, column, column_end},
                           k, min_word(plan->depth, p->k - k), NULL};
             if (plan->packed && k + plan->depth < p->k)
-                each.next = plan->packed + packed_offset(plan, p, k + plan->depth, column);
+                each.next = plan->packed + ash_packed_offset(plan, p, k + plan->depth, column);
             else if (plan->packed && column_end < area.column_end)
-                each.next = plan->packed + packed_offset(plan, p, 0, column_end);
+                each.next = plan->packed + ash_packed_offset(plan, p, 0, column_end);
             else if (plan->packed && column_end == p->n) /* the weight that is likely next */
-                each.next = plan->packed + packed_offset(plan, p, p->k, 0);
+                each.next = plan->packed + ash_packed_offset(plan, p, p->k, 0);
             run_block(call, plan, p, &each, scratch);
         }
     }

@@ -18,9 +18,10 @@ typedef struct ash_pack_store {
     size_t capacity, used;
 } store;
 
-/* A weight may be used both ways round. The limit stops one that is sliced anew on each call. */
+/* A weight may be used both ways round, or plain and transformed. The limit stops one that is
+ * sliced anew on each call. */
 static store *new_store(size_t weight_bytes) {
-    size_t capacity = 2 * weight_bytes + weight_bytes / 4 + (64 << 10);
+    size_t capacity = 3 * weight_bytes + (64 << 10);
     store *self = mmap(NULL, capacity, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (self == MAP_FAILED) return NULL;

@@ -37,6 +37,21 @@ def test_convolution(outputs, groups):
     )
 
 
+@pytest.mark.parametrize(("channels", "outputs"), [(16, 48), (400, 144)])
+def test_three_by_three_with_fixed_weights(channels, outputs):
+    """These take Winograd's method, in which small integers are still exact."""
+    weight, sliding = random(outputs, channels, 3, 3).round(), Sliding((), (1, 1), (1, 1))
+    exe = anyshape.compile(
+        lambda x: layers.convolution(x, weight, None, sliding), f"f32[n, {channels}, h, w]"
+    )
+    loaded = anyshape.load(exe.artifact.to_bytes())
+    for batch, height, width in [(1, 8, 8), (3, 7, 9), (2, 23, 30), (1, 2, 41), (5, 1, 9)]:
+        x = random(batch, channels, height, width).round()
+        np.testing.assert_array_equal(loaded(x), exe(x))
+        x[0, 0, 0, 1] = np.inf
+        np.testing.assert_array_equal(loaded(x), exe(x))
+
+
 def test_convolution_with_weights_as_arguments():
     sliding = Sliding(before=(1,), after=(1,))
     exe = anyshape.compile(

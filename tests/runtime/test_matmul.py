@@ -59,6 +59,7 @@ def test_small_integers_multiply_exactly(matmul, random_view, dtype):
     ]
     large = [(129, 770, 601), (1, 5000, 300), (300, 5000, 1), (1, 20_000, 1), (3, 100, 4500)]
     large += [(2000, 40, 3), (700, 3, 700), (4, 9000, 2), (2, 77, 9001), (5, 100, 4500)]
+    large += [(17, 10_001, 19)]
     cases += [((), *shape) for shape in large] * 5 + [((300,), 3, 3, 3), ((0,), 2, 2, 2)]
     for batch, m, k, n in cases:
         a = random_view(rng, (*batch, m, k), dtype, unaligned=rng.random() < 0.2)
@@ -159,7 +160,8 @@ def test_the_number_of_threads_does_not_change_a_product(program, in_new_process
     script = """
         import hashlib
         rng, digest = np.random.default_rng(0), hashlib.sha256()
-        for b, m, k, n in (1, 301, 700, 403), (3, 77, 64, 77), (1, 1, 900, 2001), (1, 2001, 900, 1):
+        shapes = (1, 301, 700, 403), (3, 77, 64, 77), (1, 1, 900, 2001), (1, 2001, 900, 1)
+        for b, m, k, n in *shapes, (1, 9, 50_001, 20):
             out = np.empty((b, m, n), "f4")
             exe(out, rng.random((b, m, k), "f4"), rng.random((b, k, n), "f4"))
             digest.update(out)
