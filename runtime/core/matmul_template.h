@@ -120,20 +120,43 @@ static TARGET void NAME(sweep)(const product *given) {
     }
 }
 
-/* Writes the first `count` lanes, and touches no memory after them. */
-INLINE void NAME(store_part)(char *c, VECTOR sums, ash_word count, bool accumulate) {
+/* Reads the first `count` lanes, and touches no memory after them. The others are zero. */
+INLINE VECTOR NAME(load_part)(const char *at, ash_word count) {
 #if VECTOR_BYTES == 64
-    __mmask16 mask = (1u << count * ITEM / 4) - 1;
-    if (accumulate) sums += (VECTOR)_mm512_maskz_loadu_ps(mask, c);
-    _mm512_mask_storeu_ps(c, mask, (__m512)sums);
+    return (VECTOR)_mm512_maskz_loadu_ps((1u << count * ITEM / 4) - 1, at);
 #elif VECTOR_BYTES == 32
     __m256i mask = _mm256_cmpgt_epi32(_mm256_set1_epi32(count * ITEM / 4),
                                       _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-    if (accumulate) sums += (VECTOR)_mm256_maskload_ps((float *)c, mask);
-    _mm256_maskstore_ps((float *)c, mask, (__m256)sums);
+    return (VECTOR)_mm256_maskload_ps((const float *)at, mask);
 #else
-    UNROLL for (int j = 0; j < LANES; j++, c += ITEM)
-        if (j < count) SCALAR_AT(c) = accumulate ? SCALAR_AT(c) + sums[j] : sums[j];
+    VECTOR part = {0};
+    UNROLL for (int j = 0; j < LANES; j++)
+        if (j < count) part[j] = SCALAR_AT(at + j * ITEM);
+    return part;
+#endif
+}
+
+/* Writes fewer lanes than a vector has. AVX2's masked store is slow on AMD's processors. */
+INLINE void NAME(store_part)(char *at, VECTOR sums, ash_word count, bool accumulate) {
+    if (accumulate) sums += NAME(load_part)(at, count);
+#if VECTOR_BYTES == 64
+    _mm512_mask_storeu_ps(at, (1u << count * ITEM / 4) - 1, (__m512)sums);
+#elif VECTOR_BYTES == 32
+    __m128 rest = _mm256_castps256_ps128((__m256)sums);
+    if (count * ITEM & 16) {
+        _mm_storeu_ps((float *)at, rest);
+        rest = _mm256_extractf128_ps((__m256)sums, 1);
+        at += 16;
+    }
+    if (count * ITEM & 8) {
+        memcpy(at, &rest, 8);
+        rest = _mm_movehl_ps(rest, rest);
+        at += 8;
+    }
+    if (count * ITEM & 4) memcpy(at, &rest, 4);
+#else
+    UNROLL for (int j = 0; j < LANES; j++)
+        if (j < count) SCALAR_AT(at + j * ITEM) = sums[j];
 #endif
 }
 
@@ -269,18 +292,20 @@ INLINE void NAME(pack_four_columns)(char *to, ash_word to_step, const char *from
 
 INLINE void NAME(pack_panel)(char *packed, matrix source, ash_word rows, ash_word columns) {
     const ash_word step = TILE_BYTES;
-    ash_word done = 0;
-    /* The padding is never stored, but stray denormals there would be slow. */
-    for (ash_word i = 0; columns % LANES && i < rows; i++)
-        VECTOR_AT(packed + i * step + columns / LANES * VECTOR_BYTES) = (VECTOR){0};
+    ash_word whole = columns / LANES * VECTOR_BYTES, ragged = columns % LANES, done = 0;
     if (source.column_step == ITEM) {
-        done = columns / LANES * LANES;
-        for (ash_word i = 0; i < rows; i++) {
-            const char *row = source.data + i * source.row_step;
+        for (const char *row = source.data; rows > 0; rows--, row += source.row_step) {
             UNROLL for (int j = 0; j < TILE_BYTES; j += VECTOR_BYTES)
-                if (j < done * ITEM) VECTOR_AT(packed + i * step + j) = VECTOR_AT(row + j);
+                if (j < whole) VECTOR_AT(packed + j) = VECTOR_AT(row + j);
+            if (ragged) VECTOR_AT(packed + whole) = NAME(load_part)(row + whole, ragged);
+            packed += step;
         }
-    } else if (source.row_step == ITEM) {
+        return;
+    }
+    /* The padding is never stored, but stray denormals there would be slow. */
+    for (ash_word i = 0; ragged && i < rows; i++)
+        VECTOR_AT(packed + i * step + whole) = (VECTOR){0};
+    if (source.row_step == ITEM) {
         for (; done + 4 <= columns; done += 4)
             NAME(pack_four_columns)(packed + done * ITEM, step,
                                     source.data + done * source.column_step, source.column_step,
