@@ -229,7 +229,7 @@ static void split_output(job *work, int threads) {
     ash_word most = ceil_div(threads * ITEMS_PER_THREAD, work->batch);
     if (plan->method == DOTS) work->row_parts = min_word(most, strips);
     if (plan->method <= DOTS) return;
-    ash_word extra_rows = plan->packed ? PACKING_ROWS / 4 : PACKING_ROWS;
+    ash_word extra_rows = plan->packed ? PACKING_ROWS / 2 : PACKING_ROWS;
     ash_word extra_columns = plan->gathers ? PACKING_ROWS : READING_COLUMNS;
     if (plan->method == SWEEPS) extra_columns = 16 * unit; /* short rows defeat prefetching */
     double best = 0;

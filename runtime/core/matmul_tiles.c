@@ -232,6 +232,15 @@ static void run_block(ash_call *call, const tiling *plan, const product *p, cons
     }
 }
 
+/* A thread tends to go on with the columns that follow its own. After a weight comes the one that
+ * the first call used next. */
+static const char *next_block(const tiling *plan, const product *p, const block *each) {
+    ash_word k = each->k + each->depth;
+    if (k < p->k) return plan->packed + ash_packed_offset(plan, p, k, each->area.column);
+    if (each->area.column_end == p->n) return plan->packed + ash_packed_offset(plan, p, k, 0);
+    return plan->packed + ash_packed_offset(plan, p, 0, each->area.column_end);
+}
+
 void ash_run_tiles(ash_call *call, const tiling *plan, const product *p, part area, char *scratch) {
     ash_word width = area.column_end - area.column;
     if (width > plan->width) {
@@ -243,12 +252,7 @@ void ash_run_tiles(ash_call *call, const tiling *plan, const product *p, part ar
         for (ash_word k = 0; k < p->k; k += plan->depth) {
             block each = {{area.row, area.row_end, column, column_end},
                           k, min_word(plan->depth, p->k - k), NULL};
-            if (plan->packed && k + plan->depth < p->k)
-                each.next = plan->packed + ash_packed_offset(plan, p, k + plan->depth, column);
-            else if (plan->packed && column_end < area.column_end)
-                each.next = plan->packed + ash_packed_offset(plan, p, 0, column_end);
-            else if (plan->packed && column_end == p->n) /* the weight that is likely next */
-                each.next = plan->packed + ash_packed_offset(plan, p, p->k, 0);
+            if (plan->packed) each.next = next_block(plan, p, &each);
             run_block(call, plan, p, &each, scratch);
         }
     }
