@@ -133,6 +133,11 @@ def test_a_loop_ends_by_its_count_or_its_condition():
         assert [each.shape for each in found.values()] == [(3,), (0, 3), (0,)]
 
 
+def test_a_body_may_end_a_loop_that_has_no_first_condition():
+    model = parse(LOOP.replace("bool start, ", "").replace("limit, start", 'limit, ""'))
+    check(model, (100, normal(7)))
+
+
 def test_the_rows_of_a_loop_may_have_a_size_from_the_data():
     model = parse("""rows (int64 limit, int64[t] widths) => (float[t, w] y) {
         y = Loop(limit, "") <body = trip (int64 i, bool on) => (bool more, float[w] row) {
@@ -203,9 +208,9 @@ def test_images_of_any_size_are_padded_convolved_and_resized(mode):
             found = Conv<auto_pad = "SAME_LOWER", strides = [2, 2]>(wide, kernel)
             y = Resize<mode = "{mode}">(found, "", scales)
         }}""",
-        weights={"kernel": normal(3, 2, 3, 3), "scales": np.float32([1, 1, 2, 1.5])},
+        weights={"kernel": normal(3, 2, 3, 3), "scales": np.float32([1, 1, 0.7, 1.7])},
     )
-    check(model, *((normal(b, 2, h, w),) for b, h, w in [(1, 1, 2), (2, 6, 7), (1, 9, 4)]))
+    check(model, *((normal(b, 2, h, w),) for b, h, w in [(1, 3, 2), (2, 13, 25), (1, 9, 4)]))
 
 
 def test_opset_11_has_its_own_softmax_and_attributes():

@@ -119,11 +119,11 @@ def conditional(condition: AsGiven, *, then_branch: Body, else_branch: Body) -> 
 
 @operator("Loop", folds=False)
 def while_loop(limit: Integer, condition: AsGiven, *first: AsGiven, body: Body) -> Any:
-    """Without a `condition`, the one that the body gives is ignored."""
+    """The body's condition counts even without a first one, as ONNX Runtime has it."""
 
     def step(index: Size, carried: tuple[Any, ...]) -> tuple[Condition, list[Any], list[Any]]:
         going, *results = body(sizes_tensor([index], (), I64), np.True_, *carried)
-        return condition is None or truth(going), results[: len(first)], results[len(first) :]
+        return truth(going), results[: len(first)], results[len(first) :]
 
     going = condition is None or current().facts.reduce(truth(condition))
     if any(each is None or isinstance(each, tuple) for each in first):

@@ -43,6 +43,9 @@ def sliced(
     ):
         if not isinstance(step, int) or step < 0:  # a start before the first element is moved to it
             start = integer(dims.maximum(numbers.size_of(start), -numbers.size_of(x.shape[axis])))
+        if isinstance(step, int) and isinstance(end, int) and step < 0 and end >= 2**31 - 1:
+            # The standard makes this empty, and ONNX Runtime takes it for "to the start".
+            refuse("a negative step towards the largest integer")
         key[axis] = slice(start, end, step)
     return x[tuple(key)]
 

@@ -47,6 +47,8 @@ def sliding_over(
     one_of("auto_pad", auto_pad, "NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
     rank = len(kernel)
     if auto_pad == "VALID":
+        if ceil_mode and max(strides, default=1) > 1:  # the standard and ONNX Runtime differ
+            refuse("`ceil_mode` with auto_pad=VALID")
         return Sliding(strides, dilations=dilations)
     if not auto_pad.startswith("SAME"):
         return Sliding(strides, pads[:rank], pads[rank:], dilations, bool(ceil_mode))

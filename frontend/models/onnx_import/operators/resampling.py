@@ -40,10 +40,6 @@ _ROUNDINGS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _real(number: Any) -> Any:
-    return traced(number).astype(np.float64)
-
-
 def _cubic(distance: Any, a: float) -> Any:
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = ((distance - 5) * distance + 8) * distance * a - 4 * a
@@ -52,30 +48,31 @@ def _cubic(distance: Any, a: float) -> Any:
 
 @dataclass(frozen=True)
 class _Axis:
-    """`extent` is the new size before it is rounded to `count`."""
-
     size: Any
-    count: Any
-    extent: Any
-    scale: Any
+    count: Any  # the new size
+    scale: float | None  # None if it is their ratio
 
-    def sources(self, transform: str, window: Sequence[Any]) -> Any:
+    def sources(self, transform: str, window: Sequence[Any], dtype: Any) -> Any:
         """Where each new element lies among the old."""
-        x, size, extent = _real(positions(self.count)), _real(self.size), _real(self.extent)
-        count = _real(self.count)
+
+        def real(number: Any) -> Any:
+            return traced(number).astype(dtype)
+
+        x, size, count = map(real, (positions(self.count), self.size, self.count))
+        scale = count / size if self.scale is None else real(self.scale)
         if transform == "asymmetric":
-            return x * size / extent
+            return x / scale
         if transform == "tf_half_pixel_for_nn":
-            return (x + 0.5) * size / extent
+            return (x + 0.5) / scale
         if transform == "align_corners":
             return np.where(count > 1, x * (size - 1) / (count - 1), 0)
         if transform == "tf_crop_and_resize":
-            start, end = map(_real, window)
+            start, end = map(real, window)
             inside = start * (size - 1) + x * (end - start) * (size - 1) / (count - 1)
             return np.where(count > 1, inside, (start + end) / 2 * (size - 1))
-        centred = (x + 0.5) * size / extent - 0.5
+        centred = (x + 0.5) / scale - 0.5
         if transform == "half_pixel_symmetric":
-            return centred + size / 2 * (1 - count / extent)
+            return centred + size / 2 * (1 - count / (size * scale))
         return np.where(count > 1, centred, 0) if "torch" in transform else centred
 
 
@@ -89,7 +86,7 @@ def _scaled(size: Any, scale: float) -> _Axis:
     else:
         product = (traced(size).astype(np.float32) * scale).astype(np.int64)
         count = integer(current().symbol(tensor(product).ir, 0, dims.MAX_SIZE))
-    return _Axis(size, count, size * scale, scale)
+    return _Axis(size, count, scale)
 
 
 def _sized(sizes: list[Any], counts: list[Any], policy: str) -> list[_Axis]:
@@ -98,10 +95,10 @@ def _sized(sizes: list[Any], counts: list[Any], policy: str) -> list[_Axis]:
     for size, count in pairs:
         require((size > 0) | (count == 0), "cannot resize an empty axis")
     if policy == "stretch":
-        return [_Axis(size, count, count, None) for size, count in pairs]
+        return [_Axis(size, count, None) for size, count in pairs]
     ratios = (constant(count, "`sizes`") / constant(size, "this size") for size, count in pairs)
     scale = (min if policy == "not_larger" else max)(ratios)
-    return [_Axis(size, int(scale * size + 0.5), scale * size, scale) for size in sizes]
+    return [_Axis(size, int(scale * size + 0.5), scale) for size in sizes]
 
 
 @operator("Resize", since=10, folds=False)
@@ -146,7 +143,8 @@ def resize(
         if plan.scale in (None, 1) and is_same(plan.size, plan.count) and not is_cropped:
             continue
         window = traced(roi)[number :: len(listed)] if is_cropped else ()  # type: ignore[index]
-        places = plan.sources(transform, window)
+        # Between two equally near elements, other runtimes decide by rounding to single precision.
+        places = plan.sources(transform, window, np.float32 if mode == "nearest" else np.float64)
         trailing = (slice(None), *[None] * (x.ndim - 1 - axis))
         if is_cropped:
             outside.append(((places < 0) | (places > plan.size - 1))[trailing])
