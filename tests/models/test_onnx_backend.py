@@ -1,7 +1,6 @@
 """ONNX's own node tests. One in 12 runs, or all of them with `ANYSHAPE_ALL_NODE_TESTS=1`."""
 
 import os
-import re
 import runpy
 import warnings
 import zlib
@@ -18,9 +17,6 @@ from support.onnx_models import normal
 
 ROOT = Path(__file__).parents[2]
 STRIDE = 1 if os.environ.get("ANYSHAPE_ALL_NODE_TESTS") else 12
-
-# These graphs spell out log(1 + tiny), which rounds to 0, and yet expect the tiny number.
-BEYOND_ITS_GRAPH = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded")
 
 pytestmark = pytest.mark.xdist_group("onnx_backend")
 
@@ -48,8 +44,7 @@ def assert_same(ours, theirs, case):
         return
     theirs = np.asarray(plain(theirs))
     assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), case.name
-    slack = np.finfo(ours.dtype).eps if BEYOND_ITS_GRAPH.match(case.name) else case.atol
-    np.testing.assert_allclose(ours, theirs, case.rtol, slack, err_msg=case.name)
+    np.testing.assert_allclose(ours, theirs, case.rtol, case.atol, err_msg=case.name)
 
 
 def share_that_passes(cases, adapt):

@@ -223,6 +223,19 @@ def test_opset_11_has_its_own_softmax_and_attributes():
     check(parse(text, 11), (normal(2, 3, 4),))
 
 
+def test_the_log_of_a_sum_of_exponentials_keeps_its_digits():
+    model = parse("""spelled (float[a, b] x) => (y) {
+        axes = Constant<value_ints = [1]>()
+        terms = Exp(x)
+        total = ReduceSum<keepdims = 0>(terms, axes)
+        y = Log(total)
+    }""")
+    x = np.float32([[0, -18], [0, 0], [-40, -41], [3, 0], [-np.inf, -np.inf], [np.nan, 0]])
+    with np.errstate(invalid="ignore"):
+        expected = np.logaddexp(*x.astype(float).T)
+    np.testing.assert_allclose(anyshape.compile_model(model)(x)["y"], expected, 1e-6)
+
+
 def decoder(tokens, mask, past):
     weights = {"table": normal(11, 8), "wk": normal(8, 8), "wv": normal(8, 8, seed=1)}
     model = parse(

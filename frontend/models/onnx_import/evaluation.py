@@ -19,9 +19,10 @@ from anyshape.frontend.flow.joins import resolving
 from anyshape.frontend.models import layers
 from anyshape.frontend.models.files import ModelFileError
 from anyshape.frontend.models.onnx_import import calling, coverage, graphs
+from anyshape.frontend.models.onnx_import.operators.networks import log_of_exponentials
 from anyshape.frontend.models.onnx_import.operators.registry import Body, Node, refuse
 from anyshape.frontend.models.onnx_import.reading import Reader
-from anyshape.frontend.models.onnx_import.values import SIZE_DTYPES, is_known, portable
+from anyshape.frontend.models.onnx_import.values import SIZE_DTYPES, is_known, portable, traced
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.raising import program_errors
 from anyshape.frontend.signals import NeedsConstant, PathEnded, Refusal
@@ -88,6 +89,7 @@ class Evaluator:
         scope = replace(outer, values=outer.values.new_child(values | dict(inputs)))
         nodes = graphs.needed_nodes(graph)
         norms, folded = _norms_after_convolutions(graph, nodes), set[int]()
+        makers = {name: node for node in nodes for name in node.output}
         for node in nodes:
             if id(node) in folded:
                 continue
@@ -98,7 +100,7 @@ class Evaluator:
             if norm is not None and (weights := self._folded_norm(scope, given[1:], norm)):
                 given, names = [given[0], *weights], norm.output
                 folded.add(id(norm))
-            outputs = self._node(node, scope, given)
+            outputs = self._log_of_sum(node, scope, makers) or self._node(node, scope, given)
             if any(names[len(outputs) :]):
                 refuse(f"more than {len(outputs)} outputs")
             scope.values.update(zip(names, outputs, strict=False))
@@ -140,6 +142,21 @@ class Evaluator:
         for each in folded:
             each.flags.writeable = False
         return list(folded)
+
+    def _log_of_sum(self, node: NodeProto, scope: _Scope, makers: Mapping[str, NodeProto]) -> Any:
+        """`Log(ReduceSum(Exp(x)))`, as exporters spell out log-softmax, with all its digits."""
+        chain: list[NodeProto] = []
+        step: NodeProto | None = node
+        for name in ("Log", "ReduceSum", "Exp"):
+            if step is None or graphs.full_name(step) != name or not step.input:
+                return None
+            chain.append(step)
+            step = makers.get(step.input[0])
+        x, *axes = (self._value(scope, e) for e in (chain[2].input[0], *chain[1].input[1:]))
+        if not isinstance(x, Array) or x.dtype.kind != "f":
+            return None
+        found = log_of_exponentials(x, lambda terms: self._node(chain[1], scope, [terms, *axes])[0])
+        return [traced(found.astype(x.dtype, copy=False))]
 
     def _node(self, node: NodeProto, scope: _Scope, inputs: list[Any]) -> Sequence[Any]:
         given = _resolved_attributes(node, scope)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -301,11 +301,17 @@ def softmax(x: Any, *, axis: int, node: Node) -> Any:
     return (terms / total).astype(x.dtype)
 
 
+def log_of_exponentials(x: Any, total: Callable[[Any], Any]) -> Any:
+    """`log(total(exp(x)))`. A term of 1 is kept out of the sum, where it would swamp small ones."""
+    values = widened(x)
+    ones = total((values == 0).astype(values.dtype))
+    others = total(np.where(values == 0, 0, np.exp(values)))
+    return np.where(ones > 0, np.log1p(others + (ones - 1)), np.log(others))
+
+
 @operator("LogSoftmax", folds=False)
 def log_softmax(x: Any, *, axis: int, node: Node) -> Any:
-    """The largest term is left out of the sum, so that a result near 0 keeps its digits."""
     values, axes = widened(x), _softmax_axes(x, axis, node)
     shifted = values - np.max(values, axes, keepdims=True, initial=-np.inf)
-    ties = np.sum(shifted == 0, axes, values.dtype, keepdims=True) - 1
-    others = np.sum(np.where(shifted == 0, 0, np.exp(shifted)), axes, keepdims=True)
-    return (shifted - np.log1p(others + ties)).astype(x.dtype, copy=False)
+    offset = log_of_exponentials(shifted, lambda terms: np.sum(terms, axes, keepdims=True))
+    return (shifted - offset).astype(x.dtype, copy=False)
