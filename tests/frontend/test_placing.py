@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import anyshape
-from support import layouts
+from support import assert_matches, layouts
 
 RANDOM = np.random.default_rng(0)
 MATRICES = [
@@ -249,3 +249,17 @@ def test_complex_inverse_functions(check_lines, dtype):
         [(z,), (z.T,), (z[:0],), (z[3:4, 3:4],)],
         tolerance=1e-6 if dtype == "complex64" else 1e-14,
     )
+
+
+def test_ufunc_at_takes_whole_rows_without_an_index_for_each_element():
+    def add_rows(table, rows, values):
+        np.add.at(table, rows, values)
+        np.maximum.at(table, (rows,), table[0])
+
+    random = np.random.default_rng(0)
+    table, rows = random.integers(0, 9, (5, 3000)), random.integers(-5, 5, (40, 7))
+    calls = [(table, rows, random.integers(0, 9, 3000)), (table, rows + 5, table[1])]
+    exe = assert_matches(add_rows, "i64[n, m]", "i64[a, b]", "i64[m]", calls=calls)
+    anyshape.allocation_stats(reset=True)
+    exe(*calls[0])
+    assert anyshape.allocation_stats()["peak_bytes"] < 4 * table.nbytes

@@ -142,11 +142,15 @@ def at(ufunc: Any, a: Any, indices: Any, b: Any = None, /) -> None:
         raise TypeError("first operand must be array")
     if (b is None) != (ufunc.nin == 1):
         raise ValueError("a second operand is needed for a binary ufunc, and for no other")
-    grids = np.broadcast_arrays(*np.indices(a.shape, sparse=True))
+    keys = list(indices) if isinstance(indices, tuple) else [indices]
+    picks_rows = all(isinstance(key, np.ndarray) and key.dtype.kind == "i" for key in keys)
+    rest = a.shape[len(keys) :] if keys and picks_rows else ()
+    grids = np.broadcast_arrays(*np.indices(a.shape[: a.ndim - len(rest)], sparse=True))
     places = [np.array(grid[indices]) for grid in grids]
-    others = [] if b is None else [np.broadcast_to(b, places[0].shape).flatten()]
+    shape, count = (*places[0].shape, *rest), places[0].size
+    others = [] if b is None else [np.broadcast_to(np.array(b), shape).reshape(count, *rest)]
     places = [place.reshape(-1) for place in places]
-    for k in range(len(places[0])):
+    for k in range(count):
         where = tuple([place[k] for place in places])
         a[where] = ufunc(a[where], *[other[k] for other in others]).astype(a.dtype)
 
