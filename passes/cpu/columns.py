@@ -56,20 +56,25 @@ def _is_short(fold: Op) -> bool:
 
 
 def _step_down(kernel: Op, fold: Op) -> Value | None:
-    """The stride in items that the fold's last index takes, if the fold seems to go down columns.
+    """The least stride in items that the fold's last index takes, if it seems to go down columns.
 
     One over several axes may do so in either of the usual layouts of images.
     """
     *others, index = body(fold).arguments
+    matrices = []
     for load in (op for op in ops_of(body(fold)) if op.name == "ash.load"):
         axes = axes_by_index(load) or {}
         across = [axes[each] for each in body(kernel).arguments if each in axes]
-        if index in axes and across and (max(across) > axes[index] or others):
-            host, ref = Builder.before(kernel), load.operands[0]
-            stride = host.value("ash.stride", [ref], types.SIZE, axis=axes[index])
-            shift = type_of(ref).dtype.itemsize.bit_length() - 1
-            return host.apply("right_shift", host.apply("absolute", stride), host.size(shift))
-    return None
+        if index in axes and across:
+            if max(across) <= axes[index] and not others:
+                return None
+            matrices.append((load.operands[0], axes[index]))
+    host, steps = Builder.before(kernel), []
+    for ref, axis in matrices:
+        stride = host.apply("absolute", host.value("ash.stride", [ref], types.SIZE, axis=axis))
+        shift = type_of(ref).dtype.itemsize.bit_length() - 1
+        steps.append(host.apply("right_shift", stride, host.size(shift)))
+    return reduce(partial(host.apply, "minimum"), steps) if steps else None
 
 
 def _split(kernel: Op, fold: Op, down: Value) -> None:

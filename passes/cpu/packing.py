@@ -17,6 +17,8 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
 from anyshape.dialect.views import Term, View
 from anyshape.passes.cpu.directions import LONG_LOOP, WIDE_ROW
+from anyshape.passes.cpu.independence import WRITERS
+from anyshape.passes.graph.aliases import Aliases
 from anyshape.passes.kernels.anatomy import (
     KERNELS,
     axes_by_index,
@@ -60,20 +62,37 @@ def _pack_loads(kernel: Op, leaf: Op) -> bool:
     if not reused:
         return False
 
-    host = Builder.before(kernel)
     sizes = [size for loop in loops for size in sizes_of(loop)]
-    reads = reduce(partial(host.apply, "multiply"), (host.cast(size, types.F64) for size in sizes))
-    crosses = _all(
-        host,
-        host.flag(may_cross),
-        host.apply("less", sizes_of(leaf)[-1], host.size(LONG_LOOP)),
-        host.apply("less_equal", host.size(WIDE_ROW), sizes_of(kernel)[-1]),
-    )
     for load, axes in reused.items():
+        host, counts = Builder.before(kernel), list(sizes)
+        if _is_same_on_every_trip(kernel, load.operands[0], sizes):
+            host = Builder.before(kernel.parent.operation)
+            first, stop, _ = list(kernel.parent.operands)[:3]
+            counts.append(host.apply("subtract", stop, first))
+        reads = reduce(partial(host.apply, "multiply"), (host.cast(n, types.F64) for n in counts))
+        crosses = _all(
+            host,
+            host.flag(may_cross),
+            host.apply("less", sizes_of(leaf)[-1], host.size(LONG_LOOP)),
+            host.apply("less_equal", host.size(WIDE_ROW), sizes_of(kernel)[-1]),
+        )
         choices = [host.size(axes.get(index, -1)) for index in (across, along)]
         axis = host.apply("select", crosses, *choices)
         load.operands[0] = _packed(host, load.operands[0], axis, reads)
     return True
+
+
+def _is_same_on_every_trip(kernel: Op, ref: Value, sizes: list[Value]) -> bool:
+    """Whether one copy can serve all trips of a loop around the kernel. A guard in that loop may
+    be what makes the view safe to read."""
+    loop = next(ancestors(kernel))
+    if loop.name != "scf.for" or not set(captures(loop)).issuperset([ref, *sizes]):
+        return False
+    ops = walk(loop)
+    if any(op.name in ("ash.guard", "func.call") for op in ops):
+        return False
+    aliases = Aliases(next(op for op in ancestors(loop) if op.name == "func.func"))
+    return not any(aliases.may_overlap(ref, op.operands[0]) for op in ops if op.name in WRITERS)
 
 
 def _all(host: Builder, *flags: Value) -> Value:

@@ -348,3 +348,17 @@ def test_shared_code_does_not_take_a_write_in_place_for_another():
         return y, z
 
     assert_matches(both, "i64[n]", calls=[(numbers(1001),)])
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_an_operand_is_packed_before_a_loop_only_if_that_leaves_it_alone(writes):
+    def settle(a, b, rounds):
+        total = np.zeros((len(a), len(b)))
+        for step in range(rounds):
+            total += np.abs(a[:, None] - b + step).sum(axis=-1)
+            if writes:
+                b += total[0, 0] % 7
+        return total
+
+    calls = [(numbers(30, 5, dtype="f8"), numbers(40, 5, dtype="f8"), k) for k in (-1, 0, 3)]
+    assert_matches(settle, "f64[n, d]", "f64[m, d]", "int", calls=calls)
