@@ -13,16 +13,16 @@ from anyshape.dialect.canonical import parse_numbered
 from anyshape.dialect.context import using_mlir
 from anyshape.dialect.verify import parse, verify
 from anyshape.passes import report, toolchain
-from anyshape.passes.cpu.columns import split_columns
-from anyshape.passes.cpu.independence import share_loops
 from anyshape.passes.cpu.lower import lower_to_llvm
-from anyshape.passes.cpu.packing import pack_operands
-from anyshape.passes.cpu.row_blocks import block_rows
-from anyshape.passes.cpu.scalar_loops import widen_loops
-from anyshape.passes.cpu.small_kernels import inline_small
+from anyshape.passes.cpu.schedules.columns import split_columns
+from anyshape.passes.cpu.schedules.independence import share_loops
+from anyshape.passes.cpu.schedules.packing import pack_operands
+from anyshape.passes.cpu.schedules.row_blocks import block_rows
+from anyshape.passes.cpu.schedules.scalar_loops import widen_loops
+from anyshape.passes.cpu.schedules.small_kernels import inline_small
+from anyshape.passes.cpu.schedules.wraps import split_wraps
 from anyshape.passes.cpu.threads import thread_kernels
 from anyshape.passes.cpu.vectorize import vectorize
-from anyshape.passes.cpu.wraps import split_wraps
 from anyshape.passes.graph.counting import count_loops
 from anyshape.passes.graph.fold_buffers import fold_buffers
 from anyshape.passes.graph.loops_to_scf import MAX_DEPTH, loops_to_scf

@@ -10,9 +10,13 @@ from anyshape.dialect.access import Op, Value, blocks_of, body, home, made_by, o
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import DType, Form, type_of
-from anyshape.passes.kernels.anatomy import INNER_LOOPS, instructions, is_widened, sizes_of
-
-ACCESSES = ("ash.load", "ash.store", "ash.load_if", "ash.store_if")
+from anyshape.passes.kernels.anatomy import (
+    ACCESSES,
+    INNER_LOOPS,
+    instructions,
+    is_widened,
+    sizes_of,
+)
 
 _CYCLE = 16  # the runtime counts in sixteenths
 _MOST = 2**30

@@ -8,10 +8,8 @@ from dataclasses import dataclass
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, blocks_of, body, made_by, uses, walk
 from anyshape.dialect.builder import Builder
-from anyshape.dialect.ops import OPS
 from anyshape.dialect.types import type_of
-from anyshape.passes.cpu.costs import ACCESSES
-from anyshape.passes.kernels.anatomy import may_overlap, sizes_of
+from anyshape.passes.kernels.anatomy import ACCESSES, indices_of, may_overlap, sizes_of
 
 # As in abi.h.
 ORDERED, _SHORT_ROWS, MAY_OVERLAP = 1, 2, 4
@@ -26,10 +24,6 @@ class Address:
     start: Value
     operand: int | None
     steps: dict[Value, Value]
-
-
-def indices_of(access: Op) -> list[Value]:
-    return list(access.operands)[len(OPS[access.name].operands) - 1 :]
 
 
 def address_of(host: Builder, access: Op, inside: set[Value]) -> tuple[Value, dict[Value, Value]]:

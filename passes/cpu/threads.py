@@ -24,11 +24,11 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.passes.cpu import costs
-from anyshape.passes.cpu.costs import ACCESSES
 from anyshape.passes.cpu.directions import goes_across
 from anyshape.passes.cpu.nests import MAY_OVERLAP, ORDERED, Nest, address_of
 from anyshape.passes.cpu.runs import copy_in_runs, test_of
 from anyshape.passes.kernels.anatomy import (
+    ACCESSES,
     INNER_LOOPS,
     KERNELS,
     TIMED,

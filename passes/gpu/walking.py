@@ -9,10 +9,10 @@ from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, attribute, body, ops_of, walk, yielded
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
-from anyshape.passes.cpu.costs import ACCESSES, is_worth_two_bodies
+from anyshape.passes.cpu.costs import is_worth_two_bodies
 from anyshape.passes.cpu.nests import Address, Nest
 from anyshape.passes.gpu.words import Word, product
-from anyshape.passes.kernels.anatomy import INNER_LOOPS
+from anyshape.passes.kernels.anatomy import ACCESSES, INNER_LOOPS
 from anyshape.passes.structure import LOOPS
 
 _VECTOR_BYTES = 16

@@ -1,4 +1,4 @@
-"""What several passes ask of a kernel: its loops, and the work in its ops."""
+"""What several passes ask of a kernel: its loops, its accesses, its marks and its work."""
 
 from __future__ import annotations
 
@@ -7,11 +7,14 @@ from mlir import ir
 from anyshape.dialect.access import Op, Value, attribute, body, made_by, ops_of, uses, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
+from anyshape.dialect.ops import OPS
 from anyshape.dialect.types import SIZE, DType, type_of
 
 KERNELS = ("ash.kernel", "ash.fold")
 TIMED = (*KERNELS, "ash.gemm", "ash.sort_rows")
 INNER_LOOPS = ("ash.each", "ash.fold")
+ACCESSES = ("ash.load", "ash.store", "ash.load_if", "ash.store_if")
+STORES = ("ash.store", "ash.store_if", "ash.copy", "ash.gemm", "ash.sort_rows")  # to operand 0
 
 _SLOW_CAST = 6
 
@@ -40,6 +43,10 @@ def host_kernels(module: ir.Module) -> list[Op]:
 
     module.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
     return found
+
+
+def indices_of(access: Op) -> list[Value]:
+    return list(access.operands)[len(OPS[access.name].operands) - 1 :]
 
 
 def axes_by_index(load: Op) -> dict[Value, int] | None:

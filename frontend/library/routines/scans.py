@@ -167,9 +167,10 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     keys = as_indices(x)
     if minlength < 0:
         raise ValueError("'minlength' must not be negative")
-    if keys.min(initial=0) < 0:
+    greatest = int(keys.astype(np.uint64).max(initial=0).astype(np.intp))  # or a negative one
+    if greatest < 0:
         raise ValueError("'list' argument must have no negative elements")
-    length = max(int(keys.max(initial=-1)) + 1, int(minlength))
+    length = max(greatest + 1 if len(keys) else 0, int(minlength))
     if weights is None or not len(keys):
         counts = np.zeros(length, np.intp)
         for key in keys:

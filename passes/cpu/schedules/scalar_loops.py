@@ -32,7 +32,7 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.dialect.views import View
-from anyshape.passes.cpu.independence import Trips, host_loops
+from anyshape.passes.cpu.schedules.independence import Trips, host_loops
 from anyshape.passes.graph.aliases import Aliases
 from anyshape.passes.kernels.anatomy import instructions
 from anyshape.passes.structure import LOOPS, hoist_invariants

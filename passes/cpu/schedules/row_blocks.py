@@ -27,9 +27,9 @@ from anyshape.dialect.access import (
 from anyshape.dialect.builder import Builder, is_number, known
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.dialect.views import Term, View
-from anyshape.passes.cpu.independence import WRITERS, mark_shared
+from anyshape.passes.cpu.schedules.independence import mark_shared
 from anyshape.passes.graph.aliases import Aliases
-from anyshape.passes.kernels.anatomy import inner_loops, shift_index, sizes_of
+from anyshape.passes.kernels.anatomy import STORES, inner_loops, shift_index, sizes_of
 
 _LEAST_ROWS = 96  # of a block. Each packs the right factors again.
 _TILE_ROWS = 12
@@ -82,7 +82,7 @@ def _writer(ref: Value, reader: Op) -> Op | None:
         for user, _ in uses(ref)
     }
     writer, *others = users - {reader} or [reader]
-    targets = {op.operands[0] for op in walk(writer) if op.name in WRITERS}
+    targets = {op.operands[0] for op in walk(writer) if op.name in STORES}
     return writer if not others and targets == {ref} and writer != reader else None
 
 
@@ -134,7 +134,7 @@ def _can_wait(chain: list[Op], aliases: Aliases) -> bool:
     for op in ops[ops.index(chain[0]) : ops.index(chain[-1])]:
         if op in chain:
             read.update(aliases.group(v) for inner in walk(op) for v in inner.operands if is_ref(v))
-        elif any(aliases.group(w.operands[0]) in read for w in walk(op) if w.name in WRITERS):
+        elif any(aliases.group(w.operands[0]) in read for w in walk(op) if w.name in STORES):
             return False
     return True
 
@@ -169,7 +169,7 @@ def _rewrite(chain: list[Op]) -> None:
 
         made = [
             first.operands[0],
-            *(next(op for op in walk(k) if op.name in WRITERS).operands[0] for k in kernels),
+            *(next(op for op in walk(k) if op.name in STORES).operands[0] for k in kernels),
         ]
         small = {ref: _block_of(host, ref, sizes) for ref in made}
         factors = [

@@ -17,10 +17,10 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
 from anyshape.dialect.views import Term, View
 from anyshape.passes.cpu.directions import LONG_LOOP, WIDE_ROW
-from anyshape.passes.cpu.independence import WRITERS
 from anyshape.passes.graph.aliases import Aliases
 from anyshape.passes.kernels.anatomy import (
     KERNELS,
+    STORES,
     axes_by_index,
     host_kernels,
     is_across,
@@ -92,7 +92,7 @@ def _is_same_on_every_trip(kernel: Op, ref: Value, sizes: list[Value]) -> bool:
     if any(op.name in ("ash.guard", "func.call") for op in ops):
         return False
     aliases = Aliases(next(op for op in ancestors(loop) if op.name == "func.func"))
-    return not any(aliases.may_overlap(ref, op.operands[0]) for op in ops if op.name in WRITERS)
+    return not any(aliases.may_overlap(ref, op.operands[0]) for op in ops if op.name in STORES)
 
 
 def _all(host: Builder, *flags: Value) -> Value:

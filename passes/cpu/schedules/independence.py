@@ -28,14 +28,11 @@ from anyshape.dialect.access import (
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.dialect.views import Term, View
-from anyshape.passes.cpu.costs import ACCESSES
-from anyshape.passes.cpu.nests import indices_of
 from anyshape.passes.graph.aliases import Aliases
-from anyshape.passes.kernels.anatomy import TIMED, instructions
+from anyshape.passes.kernels.anatomy import ACCESSES, STORES, TIMED, indices_of, instructions
 from anyshape.passes.structure import LOOPS, STRUCTURED, hoist_invariants, slots
 
-WRITERS = ("ash.store", "ash.store_if", "ash.copy", "ash.gemm", "ash.sort_rows")
-_TOUCHERS = (*ACCESSES, *WRITERS, "ash.reshape")
+_TOUCHERS = (*ACCESSES, *STORES, "ash.reshape")
 _LEAST_TRIPS = 8
 _LEAST_WORK = 40_000  # instructions
 
@@ -132,7 +129,7 @@ class Trips:
                 else:
                     parts = self._slices(ref)
                 self._touched.update(dict.fromkeys(parts))
-                if op.name in WRITERS and number == 0:
+                if op.name in STORES and number == 0:
                     self.written.update(dict.fromkeys(parts))
 
     @property
