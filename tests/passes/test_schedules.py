@@ -362,3 +362,23 @@ def test_an_operand_is_packed_before_a_loop_only_if_that_leaves_it_alone(writes)
 
     calls = [(numbers(30, 5, dtype="f8"), numbers(40, 5, dtype="f8"), k) for k in (-1, 0, 3)]
     assert_matches(settle, "f64[n, d]", "f64[m, d]", "int", calls=calls)
+
+
+def test_the_number_of_threads_changes_no_bit(tmp_path):
+    script = """
+        import hashlib, numpy as np, anyshape
+
+        def everything(x):
+            x[1:-1] = (x[:-2] + x[2:]) / 3
+            rows = np.empty(len(x), x.dtype)
+            for i in range(len(x)):
+                rows[i] = np.sin(x[i, : i % 300]).sum()
+            chosen = x[x > 0.3]
+            return x, rows, chosen, np.sort(chosen), np.argsort(chosen), x.sum(axis=0)
+
+        x = np.random.default_rng(0).random((3001, 301), np.float32)
+        results = anyshape.jit(everything)(x)
+        assert (results[3] == results[2][results[4]]).all() and (np.diff(results[3]) >= 0).all()
+        print(hashlib.sha256(b"".join(each.tobytes() for each in results)).hexdigest())
+    """
+    assert len({run_python(tmp_path, script, ANYSHAPE_THREADS=n) for n in ("1", "3", "16")}) == 1

@@ -48,3 +48,16 @@ def test_a_masked_loop(target):
 def test_a_random_program(target, tmp_path):
     function, specs, calls = load_program(200, tmp_path)
     assert_matches(function, *specs, calls=calls, tolerance=1e-30, target=target)
+
+
+def test_the_schedules(target):
+    def schedules(x, picks):
+        nearest = np.abs(x[:, None] - x[:40]).sum(axis=-1).argmin(axis=1)
+        chosen = (x + np.roll(x, 1, 0))[(x > 3) & (x < 90)]
+        x[1:] += x[:-1] * x[0]
+        return nearest, chosen, x.sum(axis=0), x[picks], x[picks].sum(axis=0)
+
+    random = np.random.default_rng(0)
+    shapes = [(1, 1), (150, 3), (700, 67)]
+    calls = [(random.integers(0, 99, s).astype("f4"), random.integers(0, s[0], 70)) for s in shapes]
+    assert_matches(schedules, "f32[n, m]", "i64[k]", calls=calls, target=target)
