@@ -218,8 +218,10 @@ def put(target: Any, subscript: Any, value: Any) -> None:
     memory.prepare_write(array)
     key = _parse(array, subscript)
     values = (operands.tensor if key.arrays else operands.element)(value, array.dtype)
-    if key.is_element and values.shape:
-        raise ValueError("setting an array element with a sequence.")
+    takes_truth = array.dtype == BOOL and isinstance(value, (Array, np.ndarray))  # of one element
+    if key.is_element and values.shape and not takes_truth:
+        error = TypeError if array.dtype.kind == "c" else ValueError
+        raise error("setting an array element with a sequence.")
     if not key.arrays:
         if isinstance(value, (list, tuple)) and len(values.shape) > key.view.ndim:
             raise ValueError("setting an array element with a sequence.")

@@ -71,3 +71,11 @@ def test_ufunc_at_keeps_a_read_only_array():
     with pytest.raises(ValueError, match="read-only"):
         anyshape.jit(lambda a: np.add.at(a, [0], 1))(a)
     assert not a.any()
+
+
+def test_a_flag_takes_the_truth_of_an_array_of_one_element():
+    def program(flags, x):
+        flags[0] = x
+
+    calls = [(np.zeros(2, bool), np.full(shape, 0.5)) for shape in [(1, 1), (0, 1), (1, 2)]]
+    assert_matches(program, "bool[n]", "f64[a, b]", calls=calls)
