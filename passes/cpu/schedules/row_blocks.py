@@ -6,6 +6,8 @@ takes memory for one block, not for the whole square of scores.
 
 from __future__ import annotations
 
+import itertools
+from collections import Counter
 from functools import reduce
 
 from mlir import ir
@@ -39,14 +41,13 @@ def block_rows(module: ir.Module) -> bool:
     """Says whether it changed anything."""
     changed = False
     for function in functions(module):
-        products = [op for op in walk(function) if op.name == "ash.gemm"]
-        aliases, taken = Aliases(function) if products[1:] else None, set[Op]()
-        for last in products:
-            chain = _chain(last)
-            if chain and aliases and taken.isdisjoint(chain) and _can_wait(chain, aliases):
-                taken.update(chain)
+        chains = [chain for op in walk(function) if op.name == "ash.gemm" and (chain := _chain(op))]
+        aliases, members = Aliases(function) if chains else None, Counter(itertools.chain(*chains))
+        for chain in chains:
+            # Chains that follow one another are a stack of layers, with nothing wide between them.
+            if aliases and all(members[op] == 1 for op in chain) and _can_wait(chain, aliases):
                 _rewrite(chain)
-        changed |= bool(taken)
+                changed = True
     return changed
 
 
