@@ -128,18 +128,16 @@ def in_range(index: Tensor, size: Size, axis: int, shape: Shape) -> Tensor:
     """Checks indices, unless `shape` is empty, and counts negative ones from the end."""
     emitter, may_be_negative = current(), index.dtype.kind == "i" or index.dtype.itemsize == 8
     index = index.cast(I64)
-    unsigned = np.dtype(np.uint64)
-    # Folding the negative indices in between the others lets one maximum find the worst.
-    doubled, sign = with_number("left_shift", index, 1), with_number("right_shift", index, 63)
-    worst = tensors.reduce("maximum", apply("bitwise_xor", doubled, sign).cast(unsigned))
-    reach = with_number("right_shift", worst, 1).cast(I64)
-    odd = with_number("bitwise_and", worst, 1).cast(I64)
-    shown = apply("bitwise_xor", reach, apply("negative", odd))
-    inside = dims.lt(emitter.symbol(reach.ir, 0), size)
-    message = ("index ", shown.ir, f" is out of bounds for axis {axis} with size ", size)
+    # Shifted so that the valid indices are the least integers, one maximum finds any other.
+    shift = with_number("add", tensors.of_size(size), np.iinfo(I64).min)
+    worst = apply("subtract", tensors.reduce("maximum", apply("add", index, shift)), shift)
+    found = emitter.symbol(worst.ir)
+    inside = dims.all_of(dims.le(-size, found), dims.lt(found, size))
+    message = ("index ", worst.ir, f" is out of bounds for axis {axis} with size ", size)
     emitter.require(dims.any_of(inside, *(dims.eq(n, 0) for n in shape)), IndexError, *message)
     if not may_be_negative:
         return index
+    sign = with_number("right_shift", index, 63)
     return apply("add", index, apply("bitwise_and", sign, tensors.of_size(size)))
 
 
