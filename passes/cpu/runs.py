@@ -60,8 +60,13 @@ def copy_in_runs(builder: Builder, loop: Op, mapping: dict[Value, Value]) -> lis
         return builder.count([operands[0], stop, builder.size(_RUN)], operands[3:], run)
 
     def again(state: list[Value]) -> tuple[Value, list[Value]]:
-        number, active, *_ = following = run(state[0], state)
-        return builder.apply("bitwise_and", builder.apply("less", number, stop), active), following
+        """A full run may have more to do. Asking its flag would cost each trip a second test."""
+        number, _, *rest = run(state[0], state)
+        is_full = builder.apply(
+            "equal", builder.apply("subtract", number, state[0]), builder.size(_RUN)
+        )
+        goes_on = builder.apply("bitwise_and", builder.apply("less", number, stop), is_full)
+        return goes_on, [number, state[1], *rest]
 
     return builder.repeat(operands, again)
 
