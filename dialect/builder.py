@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial, reduce
 from typing import Any
 
 from mlir import ir
@@ -148,6 +148,14 @@ class Builder:
         if isinstance(a, int) and a in (0, 1):
             return b if a else 0
         return self.apply("multiply", self.size(a), self.size(b))
+
+    def parts_of(self, total: Value | int, part: Value | int) -> Value:
+        """How many parts of this size cover the total."""
+        rounded_up = self.add(self.add(total, part), -1)
+        return self.apply("floor_divide", self.size(rounded_up), self.size(part))
+
+    def all_of(self, first: Value, *flags: Value) -> Value:
+        return reduce(partial(self.apply, "bitwise_and"), flags, first)
 
     def view(self, source: Value, view: View) -> Value:
         kind = type_of(source)

@@ -119,22 +119,6 @@ def _each_line(work: Any, columns: list[Any]) -> None:
             _each_line(work, [column[i] for column in columns])
 
 
-def _in_place(work: Any, a: Any, axis: Any) -> None:
-    if not a.flags.writeable:
-        raise ValueError("the array is read-only")
-    _each_line(work, [np.moveaxis(a, one_axis(axis, a.ndim), -1)])
-
-
-def _order(work: Any, a: Any, axis: Any) -> Any:
-    keys = np.asarray(a).flatten() if axis is None else np.array(a, ndmin=1)
-    axis = one_axis(-1 if axis is None else axis, keys.ndim)
-    order = np.empty(keys.shape, np.intp)
-    lines = np.moveaxis(order, axis, -1)
-    lines[...] = np.arange(keys.shape[axis])
-    _each_line(work, [np.moveaxis(keys, axis, -1), lines])
-    return order
-
-
 def _lines(a: Any, axis: Any) -> Any:
     return np.reshape(a, -1) if axis is None else np.moveaxis(a, one_axis(axis, np.ndim(a)), -1)
 
@@ -190,7 +174,10 @@ def _selector(kth: Any, a: Any, axis: Any) -> Any:
 
 @routine(method="partition")
 def partition_in_place(a: Any, kth: Any, axis: Any = -1) -> None:
-    _in_place(_selector(kth, a, axis), a, axis)
+    select = _selector(kth, a, axis)
+    if not a.flags.writeable:
+        raise ValueError("the array is read-only")
+    _each_line(select, [np.moveaxis(a, one_axis(axis, a.ndim), -1)])
 
 
 @routine(np.partition)
@@ -202,7 +189,14 @@ def partition(a: Any, kth: Any, axis: Any = -1) -> Any:
 
 @routine(np.argpartition, method="argpartition")
 def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
-    return _order(_selector(kth, a, axis), a, axis)
+    select = _selector(kth, a, axis)
+    keys = np.asarray(a).flatten() if axis is None else np.array(a, ndmin=1)
+    axis = one_axis(-1 if axis is None else axis, keys.ndim)
+    order = np.empty(keys.shape, np.intp)
+    lines = np.moveaxis(order, axis, -1)
+    lines[...] = np.arange(keys.shape[axis])
+    _each_line(select, [np.moveaxis(keys, axis, -1), lines])
+    return order
 
 
 @routine(np.searchsorted, method="searchsorted")

@@ -85,13 +85,10 @@ def _split(kernel: Op, fold: Op, down: Value) -> None:
             "maximum", host.size(reduce(host.multiply, sizes, known(1))), host.size(1)
         )
 
-    def parts(total: Value, part: Value) -> Value:
-        return host.apply("floor_divide", host.size(host.add(host.add(total, part), -1)), part)
-
     columns = product(sizes_of(kernel))
-    rows = host.apply("maximum", parts(host.size(_BAND_POINTS), columns), host.size(_LEAST_ROWS))
-    band = parts(rows, product(others))
-    bands = parts(length, band)
+    rows = host.apply("maximum", host.parts_of(_BAND_POINTS, columns), host.size(_LEAST_ROWS))
+    band = host.parts_of(rows, product(others))
+    bands = host.parts_of(length, band)
     tests = [(1, down), (1, columns), (_LEAST_BANDS - 1, bands)]
     tests = [host.apply("less", host.size(low), value) for low, value in tests]
 
@@ -103,9 +100,7 @@ def _split(kernel: Op, fold: Op, down: Value) -> None:
         _fold_bands(host, kernel, fold, totals, band)
         _combine_bands(host, kernel, totals)
 
-    host.branch(
-        reduce(partial(host.apply, "bitwise_and"), tests), [], in_bands, lambda: host.move(kernel)
-    )
+    host.branch(host.all_of(*tests), [], in_bands, lambda: host.move(kernel))
 
 
 def _fold_bands(host: Builder, kernel: Op, fold: Op, totals: Value, band: Value) -> None:

@@ -70,8 +70,7 @@ def _pack_loads(kernel: Op, leaf: Op) -> bool:
             first, stop, _ = list(kernel.parent.operands)[:3]
             counts.append(host.apply("subtract", stop, first))
         reads = reduce(partial(host.apply, "multiply"), (host.cast(n, types.F64) for n in counts))
-        crosses = _all(
-            host,
+        crosses = host.all_of(
             host.flag(may_cross),
             host.apply("less", sizes_of(leaf)[-1], host.size(LONG_LOOP)),
             host.apply("less_equal", host.size(WIDE_ROW), sizes_of(kernel)[-1]),
@@ -95,10 +94,6 @@ def _is_same_on_every_trip(kernel: Op, ref: Value, sizes: list[Value]) -> bool:
     return not any(aliases.may_overlap(ref, op.operands[0]) for op in ops if op.name in STORES)
 
 
-def _all(host: Builder, *flags: Value) -> Value:
-    return reduce(partial(host.apply, "bitwise_and"), flags)
-
-
 def _packed(host: Builder, ref: Value, chosen: Value, reads: Value) -> Value:
     """`ref`, or where it pays, a copy that is dense along the chosen axis, which may be none."""
     kind, axes = type_of(ref), range(type_of(ref).rank)
@@ -112,8 +107,7 @@ def _packed(host: Builder, ref: Value, chosen: Value, reads: Value) -> Value:
     enough = host.apply(
         "maximum", host.apply("multiply", count, host.size(_LEAST_READS)), host.size(_LEAST_WORK)
     )
-    pays = _all(
-        host,
+    pays = host.all_of(
         *(host.apply("not_equal", step, host.size(size)) for size in (0, kind.dtype.itemsize)),
         host.apply("less_equal", count, host.size(_MOST_BYTES // kind.dtype.itemsize)),
         host.apply("less_equal", host.cast(enough, types.F64), reads),

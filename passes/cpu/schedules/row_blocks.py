@@ -145,21 +145,19 @@ def _rewrite(chain: list[Op]) -> None:
     host, (source, steps) = Builder.after(last), _source(last)
     *batch, rows = _leading(last.operands[0])
 
-    def divide(a: Value | int, b: Value | int, up: bool = True) -> Value:
-        a = host.add(host.add(a, b), -1) if up else a
-        return host.apply("floor_divide", host.size(a), host.size(b))
-
     depth = host.value("ash.dim", [first.operands[1]], types.SIZE, axis=len(batch) + 1)
     least = host.apply("maximum", host.size(host.multiply(depth, 2)), host.size(_LEAST_ROWS))
-    even = divide(rows, host.apply("maximum", divide(rows, least, up=False), host.size(1)))
-    height = host.size(host.multiply(divide(even, _TILE_ROWS), _TILE_ROWS))
-    blocks, always = divide(rows, height), host.flag(True)
+    even = host.parts_of(
+        rows, host.apply("maximum", host.apply("floor_divide", rows, least), host.size(1))
+    )
+    height = host.size(host.multiply(host.parts_of(even, _TILE_ROWS), _TILE_ROWS))
+    blocks, always = host.parts_of(rows, height), host.flag(True)
 
     def trip(number: Value, _: list[Value]) -> list[Value]:
         mark_shared(host, always)
         places: list[Value] = []
         for size in (blocks, *reversed(batch)):
-            number, whole = divide(number, size, up=False), number
+            number, whole = host.apply("floor_divide", number, size), number
             places.insert(0, host.apply("subtract", whole, host.size(host.multiply(number, size))))
         places[-1] = host.size(host.multiply(places[-1], height))
         count = host.apply("minimum", height, host.apply("subtract", rows, places[-1]))
