@@ -7,7 +7,8 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from anyshape.passes.product import Product
-from anyshape.service.builds import Options, build_entry, cache_key
+from anyshape.service import builds
+from anyshape.service.builds import Options, cache_key
 from anyshape.service.cache.disk import DiskCache
 from anyshape.service.dependencies import importing_compiler
 from anyshape.service.entries import decode_entry, encode_entry
@@ -24,13 +25,10 @@ def build_or_fetch(text: str, options: Options) -> tuple[Product, bool]:
         return product, True
     if address := os.environ.get("ANYSHAPE_SERVER"):
         product, cache_hit = _ask(address, text, options)
-        cache.put(key, encode_entry(product, key))
-        return product, cache_hit
-    entry = build_entry(text, options)
-    cache.put(key, entry)
-    product = decode_entry(entry, key)
-    assert product is not None
-    return product, False
+    else:
+        product, cache_hit = builds.build(text, options), False
+    cache.put(key, encode_entry(product, key))
+    return product, cache_hit
 
 
 def connect(address: str, timeout: float | None = None) -> Connection:

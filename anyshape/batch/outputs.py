@@ -14,9 +14,9 @@ from pathlib import Path
 
 from anyshape.batch.entries import Entry
 from anyshape.batch.jobs import Output
-from anyshape.batch.stamps import digest_of, source_digest
+from anyshape.batch.stamps import digest_of
 from anyshape.runtime.errors import Error
-from anyshape.service.builds import Options, compiler_digest
+from anyshape.service.builds import Options, compiler_digest, source_digest
 
 _STATE = ".anyshape"
 _PARTIAL = re.compile(r"\.[0-9a-f]{16}(\.ash)?\.tmp")
@@ -30,7 +30,7 @@ class OutputFolder:
         self.shelf = self.path / _STATE / "builds"
         self._stamps = self.path / _STATE / "stamps"
         self._files = _file_names([entry.name for entry in entries])
-        folders = {importlib.import_module(name).__path__[0] for name in _TRACING_PACKAGES}
+        folders = [importlib.import_module(name).__path__[0] for name in _TRACING_PACKAGES]
         self._compiler = compiler_digest() + source_digest(folders)
 
     def outputs(self, entry: Entry) -> tuple[Output, ...]:

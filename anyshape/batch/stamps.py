@@ -7,7 +7,6 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -70,13 +69,6 @@ def current_stamp(path: Path, recipe: str, folder: Path, artifact: Path) -> Stam
 
 def digest_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=repr, sort_keys=True).encode()).hexdigest()
-
-
-def source_digest(folders: Iterable[str]) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(path for folder in folders for path in Path(folder).rglob("[!.]*.py")):
-        digest.update(hashlib.sha256(path.read_bytes()).digest())
-    return digest.hexdigest()
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
