@@ -6,9 +6,11 @@ import hashlib
 import io
 import json
 import mmap
+import os
 import struct
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import IO, Any
 
 import numpy as np
@@ -23,8 +25,7 @@ _MANIFEST_CHECKSUM = "manifest.sha256"
 _PADDING_FIELD = 0xD935  # the id that Android's zipalign uses for the same purpose
 _LOCAL_HEADER_BYTES = 30
 _ZIP64_FIELD_BYTES = 20
-_READ_BYTES = 1 << 20
-_MAPPED_BYTES = 1 << 20  # a smaller file is read, which leaves it free to be overwritten
+_MAPPED_BYTES = 1 << 20  # less is not worth the file descriptor that a mapping holds
 
 
 def write_archive(
@@ -53,9 +54,8 @@ class ArchiveReader:
     """Raises `ValueError`, or whatever `zipfile` and `json` raise, on damaged input."""
 
     def __init__(self, stream: IO[bytes]) -> None:
-        self._size = stream.seek(0, io.SEEK_END)
         self._archive = zipfile.ZipFile(stream)
-        self._mapping = _mapped(stream) if self._size >= _MAPPED_BYTES else None
+        self._contents = _contents(stream)
         text = self._read_unchecked(_MANIFEST).tobytes()
         if _checksum(text).encode() != self._read_unchecked(_MANIFEST_CHECKSUM).tobytes():
             raise ValueError(f"the checksum of {_MANIFEST} does not match")
@@ -72,36 +72,42 @@ class ArchiveReader:
         if name not in self._archive.NameToInfo:
             raise ValueError(f"it has no {name}")
         info = self._archive.getinfo(name)
-        if info.compress_type != zipfile.ZIP_STORED or info.file_size > self._size:
-            raise ValueError(f"{name} is compressed, or larger than the file")
-        if self._mapping is not None:
-            lengths = struct.unpack_from("<HH", self._mapping.data, info.header_offset + 26)
-            start = info.header_offset + _LOCAL_HEADER_BYTES + sum(lengths)
-            if start % ALIGNMENT == 0:  # unless another tool has written the zip again
-                return self._mapping[start : start + info.file_size]
-        memory = np.empty(info.file_size + ALIGNMENT, np.uint8)
-        data = memory[-memory.ctypes.data % ALIGNMENT :][: info.file_size]
-        with self._archive.open(info) as member:
-            for start in range(0, data.size, _READ_BYTES):
-                part = data[start : start + _READ_BYTES]
-                content = member.read(part.size)
-                if len(content) != part.size:
-                    raise ValueError(f"{name} is cut short")
-                part[:] = np.frombuffer(content, np.uint8)
-        # Both, so that a GPU can trust its copy of a weight.
-        memory.flags.writeable = data.flags.writeable = False
-        declare_fixed(memory)
-        return data
+        if info.compress_type != zipfile.ZIP_STORED:
+            raise ValueError(f"{name} is compressed")
+        self._archive.open(info).close()  # which checks the member's own header
+        lengths = struct.unpack_from("<HH", self._contents.data, info.header_offset + 26)
+        start = info.header_offset + _LOCAL_HEADER_BYTES + sum(lengths)
+        data = self._contents[start : start + info.file_size]
+        if data.size != info.file_size:
+            raise ValueError(f"{name} is cut short")
+        # Another tool may have written the zip again, without the padding.
+        return _read_aligned(io.BytesIO(data.data), data.size) if start % ALIGNMENT else data
 
 
-def _mapped(stream: IO[bytes]) -> NDArray[np.uint8] | None:
-    """The whole file, in pages that every process that loads it shares."""
-    try:
-        whole = np.frombuffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
-    except OSError:  # it is no file, or its file system cannot map it
-        return None
-    declare_fixed(whole)
-    return whole
+def _contents(stream: IO[bytes]) -> NDArray[np.uint8]:
+    """A mapping shares its pages with other processes, but overwriting its file would change them
+    after their checksums were taken, or crash us. So only a read-only file is mapped."""
+    size = stream.seek(0, io.SEEK_END)
+    with suppress(OSError):  # it is no file, or its file system cannot map it
+        file = stream.fileno()
+        is_sealed = not os.fstat(file).st_mode & 0o222 or os.fstatvfs(file).f_flag & os.ST_RDONLY
+        if is_sealed and size >= _MAPPED_BYTES:
+            whole = np.frombuffer(mmap.mmap(file, 0, access=mmap.ACCESS_READ), np.uint8)
+            declare_fixed(whole)
+            return whole
+    return _read_aligned(stream, size)
+
+
+def _read_aligned(stream: Any, size: int) -> NDArray[np.uint8]:
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    data = memory[-memory.ctypes.data % ALIGNMENT :][:size]
+    stream.seek(0)
+    if stream.readinto(data.data) != size:
+        raise ValueError("it was cut short while it was being read")
+    # Both, so that a GPU can trust its copy of a weight.
+    memory.flags.writeable = data.flags.writeable = False
+    declare_fixed(memory)
+    return data
 
 
 def _checksum(data: bytes | memoryview) -> str:

@@ -92,6 +92,17 @@ def test_a_member_replaced_with_a_zip_tool_is_refused(member):
         Artifact.from_bytes(stream.getvalue())
 
 
+def test_a_file_that_a_zip_tool_wrote_again_has_aligned_weights():
+    stream, data = io.BytesIO(), sample().to_bytes()
+    source = zipfile.ZipFile(io.BytesIO(data))
+    with zipfile.ZipFile(stream, "w") as target:
+        for name in source.namelist():
+            target.writestr(name, source.read(name))
+    read = Artifact.from_bytes(stream.getvalue())
+    assert read.weights[0].ctypes.data % 64 == 0
+    assert read.to_bytes() == data
+
+
 @pytest.mark.parametrize("version", ["format_version", "abi_version"])
 def test_a_newer_version_is_refused(version):
     with pytest.raises(ArtifactError, match=r"too new: anyshape 9\.0"):

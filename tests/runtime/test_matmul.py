@@ -110,9 +110,10 @@ def test_weights_are_packed_only_if_they_cannot_change():
         list(pool.map(lambda case: check(loaded, saved, *case), cases))
 
 
-def test_the_weights_of_a_large_file_stay_mapped(tmp_path):
+def test_the_weights_of_a_read_only_file_stay_mapped(tmp_path):
     weights, path = np.arange(600 * 600, dtype=np.float32).reshape(600, 600) % 5, tmp_path / "w.ash"
     anyshape.compile(lambda x: x @ weights, "f32[m, 600]").save(path)
+    path.chmod(0o444)
     loaded, x = anyshape.load(path), np.ones((9, 600), np.float32)
     assert str(path) in Path("/proc/self/maps").read_text()
     data = bytearray(path.read_bytes())
@@ -122,8 +123,18 @@ def test_the_weights_of_a_large_file_stay_mapped(tmp_path):
     assert str(path) not in Path("/proc/self/maps").read_text()
     data[len(data) * 3 // 4] ^= 1
     path.write_bytes(data)
-    with pytest.raises(anyshape.ArtifactError, match="checksum"):
-        anyshape.load(path)
+    for mode in (0o644, 0o444):
+        path.chmod(mode)
+        with pytest.raises(anyshape.ArtifactError, match="checksum"):
+            anyshape.load(path)
+
+
+def test_a_loaded_file_may_be_overwritten_in_place(tmp_path):
+    weights, path = np.arange(600 * 600, dtype=np.float32).reshape(600, 600) % 5, tmp_path / "w.ash"
+    anyshape.compile(lambda x: x @ weights, "f32[m, 600]").save(path)
+    loaded, x = anyshape.load(path), np.ones((9, 600), np.float32)
+    path.write_bytes(bytes(path.stat().st_size))
+    assert np.array_equal(loaded(x), x @ weights)
 
 
 def test_infinities_stay_in_their_rows_and_columns(matmul):
