@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from inspect import Parameter as Kind
 from typing import Any
@@ -147,10 +148,7 @@ class _Converter:
             raise self.mismatch(
                 path, spec, shown, f"its rank is {array.ndim}, not {len(spec.dims)}"
             )
-        elements = 1
-        for size in array.shape:
-            elements *= size or 1
-        if elements > MAX_SIZE:
+        if math.prod(size or 1 for size in array.shape) > MAX_SIZE:
             raise self.mismatch(path, spec, shown, "an array has at most 2**48 elements")
         self.arrays.append((path, spec, array))
         if stand_in is not None:

@@ -15,7 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anyshape.runtime import _native
-from anyshape.runtime.device_array import CUDA, CUDA_MANAGED, LEGACY_STREAM, SIMULATED, DeviceArray
+from anyshape.runtime.device_array import (
+    CUDA,
+    CUDA_MANAGED,
+    LEGACY_STREAM,
+    SIMULATED,
+    DeviceArray,
+    device_name,
+)
 from anyshape.runtime.errors import SpecError
 
 
@@ -145,7 +152,7 @@ def _library_of(cls: type) -> Library | None:
     return next((_LIBRARIES[name] for name in packages if name in _LIBRARIES), Library())
 
 
-class Site(NamedTuple):
+class Venue(NamedTuple):
     """Where a call runs, given the arguments so far. `binding/gpu.c` reads it."""
 
     device: tuple[int, int]
@@ -168,9 +175,9 @@ class Site(NamedTuple):
 
 
 def borrow(
-    kind: int | None, value: Any, site: Site | None
-) -> tuple[Any, object, bool, Site] | None:
-    """The value, its capsule, whether it may be written, and the site; None unless it is on a GPU.
+    kind: int | None, value: Any, venue: Venue | None
+) -> tuple[Any, object, bool, Venue] | None:
+    """The value, its capsule, whether it may be written, and the venue; None unless it is on a GPU.
 
     `kind` is the type of device that the program needs, or None for any.
     """
@@ -178,26 +185,24 @@ def borrow(
     if library is None or (device := library.device(value)) is None:
         return None
     own_stream = library.stream(device[1])
-    if site is None:
+    if venue is None:
         if kind is not None and device[0] != kind:
             needed = "the simulator" if kind == SIMULATED else "a GPU"
-            raise BufferError(f"it is on {_name(device)}, but the program was built for {needed}")
-        site = Site(device, own_stream or LEGACY_STREAM, own_stream is None, library)
-    elif device != site.device:
+            raise BufferError(
+                f"it is on {device_name(device)}, but the program was built for {needed}"
+            )
+        venue = Venue(device, own_stream or LEGACY_STREAM, own_stream is None, library)
+    elif device != venue.device:
         raise BufferError(
-            f"it is on {_name(device)}, but an earlier one is on {_name(site.device)}"
+            f"it is on {device_name(device)}, but an earlier one is on {device_name(venue.device)}"
         )
     else:
-        if own_stream != site.stream:
-            site = site._replace(has_strangers=True)
-        if library.is_known and not site.library.is_known:
-            site = site._replace(library=library)
-    capsule = library.export(value, site.stream, own_stream == site.stream)
-    return value, capsule, library.is_mutable, site
-
-
-def _name(device: tuple[int, int]) -> str:
-    return "the simulator" if device[0] == SIMULATED else f"GPU {device[1]}"
+        if own_stream != venue.stream:
+            venue = venue._replace(has_strangers=True)
+        if library.is_known and not venue.library.is_known:
+            venue = venue._replace(library=library)
+    capsule = library.export(value, venue.stream, own_stream == venue.stream)
+    return value, capsule, library.is_mutable, venue
 
 
 class Examiner:
@@ -205,7 +210,7 @@ class Examiner:
 
     def __init__(self, kind: int | None = None) -> None:
         self._kind = kind
-        self._site: Site | None = None
+        self._venue: Venue | None = None
 
     def stand_in(self, value: object, what: str) -> NDArray[Any] | None:
         """An array with the dtype and shape of `value`, or None unless that is on a GPU.
@@ -213,10 +218,10 @@ class Examiner:
         `what` names the value in errors.
         """
         try:
-            borrowed = borrow(self._kind, value, self._site)
+            borrowed = borrow(self._kind, value, self._venue)
             if borrowed is None:
                 return None
-            _, capsule, _, self._site = borrowed
+            _, capsule, _, self._venue = borrowed
             kind, bits, shape, address = _native.describe_capsule(capsule)
             if kind == "?" or (kind, bits) == ("c", 32):
                 raise BufferError(f"its elements of {bits} bits have no NumPy dtype")

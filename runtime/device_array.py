@@ -21,6 +21,10 @@ CPU, CUDA, CUDA_MANAGED, SIMULATED = 1, 2, 13, 12
 LEGACY_STREAM = 1  # the default stream, as both DLPack and the driver number it
 
 
+def device_name(device: tuple[int, int]) -> str:
+    return "the simulator" if device[0] == SIMULATED else f"GPU {device[1]}"
+
+
 class DeviceArray:
     """An array in a GPU's memory. Pass it to a compiled function, or to a library's `from_dlpack`.
 
@@ -54,7 +58,7 @@ class DeviceArray:
         self.dtype, self.shape, self.strides, self.writeable = dtype, shape, strides, writeable
 
     def __repr__(self) -> str:
-        where = "the simulator" if self._device[0] == SIMULATED else f"GPU {self._device[1]}"
+        where = device_name(self._device)
         return f"<anyshape.DeviceArray {ArraySpec(self.dtype, self.shape)} on {where}>"
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:

@@ -31,6 +31,12 @@ class Site:
     line: int
     source: str
 
+    @property
+    def place(self) -> str:
+        """What follows the message."""
+        source = f"\n    {self.source}" if self.source else ""
+        return f"\n  at {self.file}:{self.line}{source}" if self.file else ""
+
 
 class Status(IntEnum):
     """The failing values of `ash_status`. For the last four, the values are an item size and a
@@ -48,10 +54,10 @@ def make_exception(
 ) -> BaseException:
     site = sites[index] if 0 <= index < len(sites) else None
     if status != Status.RAISED:
-        return _allocation_error(status, values[0], tuple(values[1:]), _location(site))
+        return _allocation_error(status, values[0], tuple(values[1:]), site.place if site else "")
     if site is None:
         return ArtifactError(f"the program failed at site {index}, which its artifact lacks")
-    message = format_message(site.message, values) + _location(site)
+    message = format_message(site.message, values) + site.place
     for candidate in site.error.split("|"):
         try:
             cls = _find(candidate)
@@ -88,13 +94,6 @@ def _find(name: str) -> object:
     for part in qualname.split("."):
         found = getattr(found, part)
     return found
-
-
-def _location(site: Site | None) -> str:
-    if site is None or not site.file:
-        return ""
-    source = f"\n    {site.source}" if site.source else ""
-    return f"\n  at {site.file}:{site.line}{source}"
 
 
 def _allocation_error(status: int, itemsize: int, shape: tuple[int, ...], where: str) -> Exception:

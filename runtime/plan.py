@@ -45,7 +45,7 @@ class Kind(IntEnum):
 
 
 class Opcode(IntEnum):
-    """Steps of the stack machine that finds the named sizes and checks every dim."""
+    """Steps of the stack machine that finds the named sizes: see `export/sizes.h`."""
 
     CONSTANT = 0
     LOAD = 1

@@ -164,9 +164,7 @@ def _table(leaves: Sequence[Leaf], struct: str = "") -> str:
 
 def _site(site: Site) -> str:
     error = re.split(r"[:.]", site.error.partition("|")[0])[-1]
-    source = f"\n    {site.source}" if site.source else ""
-    place = f"\n  at {site.file}:{site.line}{source}" if site.file else ""
-    return f"\n{{{_string(error)}, {_string(site.message)}, {_string(place)}}}"
+    return f"\n{{{_string(error)}, {_string(site.message)}, {_string(site.place)}}}"
 
 
 def _items(items: Iterable[object], filler: str = "0") -> str:

@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-#define SIZE_STACK_DEPTH 128 /* `MAX_DIM_LENGTH` keeps expressions within this */
+#include "../export/sizes.h"
 
 #define REQUIRE_FIT(expression)               \
     do {                                      \
@@ -28,12 +28,12 @@ bool open_frame(call_frame *frame, const call_plan *plan, bool is_strict) {
     frame->results = frame->arguments + plan->argument_words;
     frame->loans = (loan *)(frame->arguments + words);
     frame->loan_count = 0;
-    frame->site = NULL;
+    frame->venue = NULL;
     return true;
 }
 
 static void return_loans(call_frame *frame) {
-    frame->site = NULL;
+    frame->venue = NULL;
     while (frame->loan_count) Py_DECREF((PyObject *)frame->loans[--frame->loan_count].array);
 }
 
@@ -217,47 +217,14 @@ static fit read_value(call_frame *frame, const node *spec, PyObject *value) {
     }
 }
 
-static bool apply(size_opcode opcode, ash_word *left, ash_word right) {
-    switch (opcode) {
-    case OP_ADD: return !__builtin_add_overflow(*left, right, left);
-    case OP_SUBTRACT: return !__builtin_sub_overflow(*left, right, left);
-    case OP_MULTIPLY: return !__builtin_mul_overflow(*left, right, left);
-    default:
-        if (right == 0 || *left == INT64_MIN) return false;
-        *left = *left / right - (*left % right != 0 && (*left < 0) != (right < 0));
-        return true;
-    }
-}
-
-static bool solve_sizes(const call_plan *plan, ash_word *words) {
-    ash_word stack[SIZE_STACK_DEPTH], *top = stack;
-    for (Py_ssize_t at = 0; at < plan->size_program_length; at += 2) {
-        ash_word opcode = plan->size_program[at], operand = plan->size_program[at + 1];
-        switch (opcode) {
-        case OP_CONSTANT: *++top = operand; break;
-        case OP_LOAD: *++top = words[operand]; break;
-        case OP_STORE:
-            if (*top < 0 || *top > ASH_MAX_SIZE) return false;
-            words[operand] = *top--;
-            break;
-        case OP_REQUIRE:
-            if (words[operand] != *top--) return false;
-            break;
-        default:
-            top--;
-            if (!apply(opcode, top, top[1])) return false;
-        }
-    }
-    return true;
-}
-
 static fit read_weights_and_sizes(call_frame *frame) {
     const call_plan *plan = frame->plan;
     for (Py_ssize_t i = 0; i < plan->weight_nodes.count; i++) {
         PyObject *weight = PyTuple_GetItem(plan->weights, i);
         REQUIRE_FIT(weight ? read_array(frame, &plan->weight_nodes.items[i], weight, true) : FAILED);
     }
-    return solve_sizes(plan, frame->arguments);
+    ash_word culprit;
+    return solve_sizes(plan->size_program, plan->size_program_length, frame->arguments, &culprit);
 }
 
 fit read_parameters(call_frame *frame, PyObject *values) {

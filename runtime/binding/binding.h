@@ -38,7 +38,7 @@ typedef struct {
     ash_word *arguments, *results;
     loan *loans;
     Py_ssize_t loan_count;
-    PyObject *site; /* the `Site` of the last loan that is on a device, or NULL */
+    PyObject *venue; /* the `Venue` of the last loan that is on a device, or NULL */
     void *overflow; /* holds the above when `local` is too small */
     ash_word local[512];
 } call_frame;

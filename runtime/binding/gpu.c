@@ -13,8 +13,8 @@ PyObject *raise_complaint(void) {
 }
 
 fit read_device_array(call_frame *frame, const node *spec, PyObject *value) {
-    PyObject *site = frame->site ? frame->site : Py_None, *capsule, *is_mutable;
-    PyObject *borrowed = PyObject_CallFunctionObjArgs(frame->plan->borrow, value, site, NULL);
+    PyObject *venue = frame->venue ? frame->venue : Py_None, *capsule, *is_mutable;
+    PyObject *borrowed = PyObject_CallFunctionObjArgs(frame->plan->borrow, value, venue, NULL);
     if (!borrowed && !PyErr_ExceptionMatches(PyExc_Exception)) return FAILED;
     if (!borrowed || borrowed == Py_None) {
         PyErr_Clear(); /* the slow path meets it again, and knows the argument's name */
@@ -23,7 +23,7 @@ fit read_device_array(call_frame *frame, const node *spec, PyObject *value) {
     }
     loan *lent = &frame->loans[frame->loan_count++];
     *lent = (loan){.borrowed = borrowed, .spec = spec, .is_on_device = true};
-    if (!PyArg_UnpackTuple(borrowed, "borrow", 4, 4, &value, &capsule, &is_mutable, &frame->site))
+    if (!PyArg_UnpackTuple(borrowed, "borrow", 4, 4, &value, &capsule, &is_mutable, &frame->venue))
         return FAILED;
     ash_word *view = frame->arguments + spec->word;
     bool is_read_only;
@@ -65,13 +65,13 @@ PyObject *run_on_gpu(program *self, call_frame *frame) {
     int ordinal = ASH_CURRENT_DEVICE, has_strangers = false;
     unsigned long long stream = (uintptr_t)DRIVER_STREAM_LEGACY;
     PyObject *device_type, *library;
-    if (frame->site &&
-        !PyArg_ParseTuple(frame->site, "(Oi)KpO", &device_type, &ordinal, &stream, &has_strangers,
+    if (frame->venue &&
+        !PyArg_ParseTuple(frame->venue, "(Oi)KpO", &device_type, &ordinal, &stream, &has_strangers,
                           &library))
         return NULL;
     gpu.ordinal = ordinal;
     gpu.handle = (cu_stream)stream;
-    gpu.keeps_results = frame->site != NULL;
+    gpu.keeps_results = frame->venue != NULL;
     gpu.has_strangers = has_strangers;
     if (!(gpu.arrays = PyMem_New(ash_array, frame->loan_count + 1))) return PyErr_NoMemory();
     for (Py_ssize_t i = 0; i < frame->loan_count; i++)

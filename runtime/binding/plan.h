@@ -1,4 +1,4 @@
-/* A signature in the form that calls use. `plan.py` builds it, and has the same enums. */
+/* A signature in the form that calls use. `plan.py` builds it, and has the same kinds. */
 #ifndef ANYSHAPE_PLAN_H
 #define ANYSHAPE_PLAN_H
 
@@ -17,17 +17,6 @@ typedef enum {
     NODE_NAMED_TUPLE, /* detail: an argument's class, or what makes a result from its items */
     NODE_COMPUTED,    /* detail: a function that returns the result */
 } node_kind;
-
-typedef enum {
-    OP_CONSTANT,
-    OP_LOAD,
-    OP_STORE,
-    OP_REQUIRE,
-    OP_ADD,
-    OP_SUBTRACT,
-    OP_MULTIPLY,
-    OP_DIVIDE,
-} size_opcode;
 
 /* As `inspect.Parameter` numbers them. */
 typedef enum {
@@ -58,7 +47,7 @@ typedef struct {
     PyObject *weights, *same_value;
     ash_packs *packs; /* NULL unless the weights never change */
     PyObject *borrow; /* None, unless the program takes arrays that are on a GPU */
-    ash_word *size_program;
+    ash_word *size_program; /* see `export/sizes.h` */
     Py_ssize_t size_program_length, argument_words, result_words, lent_arrays;
 } call_plan;
 

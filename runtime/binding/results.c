@@ -124,7 +124,7 @@ static PyObject *new_device_array(builder *build, const node *spec, const ash_wo
     /* Libraries ask the driver about the address of even an empty array. */
     ash_span span = ash_span_of(view, 1, spec->rank);
     unsigned long long address = span.low == span.high ? (ash_word)buffer->data : view[1];
-    return call_method(build->frame->site, "make_result",
+    return call_method(build->frame->venue, "make_result",
                        Py_BuildValue("OKONNO", owner, address, spec->detail,
                                      tuple_of_words(view + 2, spec->rank),
                                      tuple_of_words(view + 2 + spec->rank, spec->rank),
@@ -150,7 +150,7 @@ static PyObject *build_array(builder *build, const node *spec) {
     bool is_writable = buffer->writable && spec->kind == NODE_ARRAY;
     PyObject *owner = owner_of(build, buffer);
     if (!owner) return NULL;
-    array = frame->site ? new_device_array(build, spec, view, owner, is_writable)
+    array = frame->venue ? new_device_array(build, spec, view, owner, is_writable)
                         : new_host_array(spec, view, owner, is_writable);
     build->made[build->made_count++] = (made_array){spec, Py_XNewRef(array), owner};
     return array;

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "sizes.h"
 #include "export.h"
+#include "sizes.h"
 
 #define MISFIT(format, ...)                                                                    \
     refuse(error, ANYSHAPE_BAD_ARGUMENT, "%s(): `%s` must be %s, but " format, self->name,     \

@@ -1,4 +1,5 @@
-/* Runs a plan's size program, which finds the named sizes and checks every dim. */
+/* Runs a plan's size program, which finds the named sizes and checks every dim.
+ * The Python binding includes it too. */
 #ifndef ANYSHAPE_SIZES_H
 #define ANYSHAPE_SIZES_H
 
@@ -9,12 +10,12 @@
 #define SIZE_STACK_DEPTH 128 /* `MAX_DIM_LENGTH` keeps expressions within this */
 
 /* As `plan.Opcode` numbers them. */
-enum { CONSTANT, LOAD, STORE, REQUIRE, ADD, SUBTRACT, MULTIPLY, DIVIDE };
+enum { OP_CONSTANT, OP_LOAD, OP_STORE, OP_REQUIRE, OP_ADD, OP_SUBTRACT, OP_MULTIPLY, OP_DIVIDE };
 
 static inline bool combine(ash_word opcode, ash_word *left, ash_word right) {
-    if (opcode == ADD) return !__builtin_add_overflow(*left, right, left);
-    if (opcode == SUBTRACT) return !__builtin_sub_overflow(*left, right, left);
-    if (opcode == MULTIPLY) return !__builtin_mul_overflow(*left, right, left);
+    if (opcode == OP_ADD) return !__builtin_add_overflow(*left, right, left);
+    if (opcode == OP_SUBTRACT) return !__builtin_sub_overflow(*left, right, left);
+    if (opcode == OP_MULTIPLY) return !__builtin_mul_overflow(*left, right, left);
     if (right == 0 || *left == INT64_MIN) return false;
     *left = *left / right - (*left % right != 0 && (*left < 0) != (right < 0));
     return true;
@@ -26,16 +27,16 @@ static inline bool solve_sizes(const ash_word *steps, ash_word length, ash_word 
     ash_word stack[SIZE_STACK_DEPTH], depth = 0;
     for (ash_word at = 0; at < length; at += 2) {
         ash_word opcode = steps[at], operand = steps[at + 1];
-        if (opcode == CONSTANT || opcode == LOAD) {
+        if (opcode == OP_CONSTANT || opcode == OP_LOAD) {
             if (depth == 0) *culprit = operand; /* a name is solved from the size loaded first */
-            stack[depth++] = opcode == LOAD ? words[operand] : operand;
+            stack[depth++] = opcode == OP_LOAD ? words[operand] : operand;
             continue;
         }
         ash_word top = stack[--depth];
-        if (opcode == STORE) {
+        if (opcode == OP_STORE) {
             if (top < 0 || top > ASH_MAX_SIZE) return false;
             words[operand] = top;
-        } else if (opcode == REQUIRE) {
+        } else if (opcode == OP_REQUIRE) {
             *culprit = operand;
             if (words[operand] != top) return false;
         } else if (!combine(opcode, &stack[depth - 1], top)) {
