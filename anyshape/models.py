@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from anyshape import compiling, tracing
 from anyshape.frontend.models.files import model_file
@@ -22,10 +23,19 @@ from anyshape.tracing import Program
 
 Inputs = Mapping[str, object] | None
 
-# By the name of the extra, which is also that of the package that it needs.
-_IMPORTERS = {"onnx": "onnx_import", "torch": "torch_export"}
-_EXTRAS = {".onnx": "onnx", ".pt2": "torch"}
-_CLASSES = {"onnx": ("onnx", "ModelProto"), "torch": ("torch.export", "ExportedProgram")}
+
+class Format(NamedTuple):
+    importer: str  # a module with `import_model`
+    extra: str  # named for the package that it needs
+    in_memory: str  # the class of a model that is no file
+
+
+FORMATS = {
+    ".onnx": Format("anyshape.frontend.models.onnx_import", "onnx", "onnx.ModelProto"),
+    ".pt2": Format(
+        "anyshape.frontend.models.torch_export", "torch", "torch.export.ExportedProgram"
+    ),
+}
 
 
 def compile_model(
@@ -41,7 +51,7 @@ def compile_model(
 
 
 def trace_model(model: object, inputs: Inputs = None, with_locations: bool = False) -> Program:
-    imported = import_model(model, inputs)
+    imported = _import(model, inputs)
     program = tracing.trace_parameters(imported.function, imported.parameters, with_locations)
     for weight in program.weights:  # an importer keeps copies of its own
         declare_fixed(weight)
@@ -50,36 +60,39 @@ def trace_model(model: object, inputs: Inputs = None, with_locations: bool = Fal
 
 
 def is_model(thing: object) -> bool:
-    return isinstance(thing, str | os.PathLike) or _extra_of_object(thing) is not None
+    return isinstance(thing, str | os.PathLike) or _format_of_object(thing) is not None
 
 
-def import_model(model: object, inputs: Inputs = None) -> ImportedModel:
+def _import(model: object, inputs: Inputs = None) -> ImportedModel:
     if inputs is not None and not isinstance(inputs, Mapping):
         raise SpecError(f"`inputs` maps the names of inputs to specs, but is {describe(inputs)}")
     if isinstance(model, str | os.PathLike):
-        model = path = model_file(Path(model))
-        extra = _EXTRAS[path.suffix.lower()]
-    elif (extra := _extra_of_object(model) or "") == "":
+        model = model_file(Path(model))
+        found: Format | None = FORMATS[model.suffix.lower()]
+    else:
+        found = _format_of_object(model)
+    if found is None:
         raise SpecError(
             f"a {type(model).__name__} is not a model. Give the path of an .onnx or .pt2 file, an "
             "onnx.ModelProto, or what torch.export.export returns"
         )
     with importing_compiler():
         try:
-            importer = importlib.import_module(f"anyshape.frontend.models.{_IMPORTERS[extra]}")
+            importer = importlib.import_module(found.importer)
             imported: ImportedModel = importer.import_model(model, inputs)
         except ModuleNotFoundError as error:
-            if (error.name or "").partition(".")[0] != extra:
+            if (error.name or "").partition(".")[0] != found.extra:
                 raise
             raise Error(
-                f"compiling this model needs `{extra}`: pip install 'anyshape[{extra}]'"
+                f"compiling this model needs `{found.extra}`: pip install 'anyshape[{found.extra}]'"
             ) from None
     return imported
 
 
-def _extra_of_object(thing: object) -> str | None:
-    for extra, (module, name) in _CLASSES.items():
+def _format_of_object(thing: object) -> Format | None:
+    for each in FORMATS.values():
+        module, _, name = each.in_memory.rpartition(".")
         # Whoever holds such an object has imported its module.
         if isinstance(thing, getattr(sys.modules.get(module), name, ())):
-            return extra
+            return each
     return None

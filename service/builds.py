@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from anyshape.passes.product import Product
 from anyshape.runtime.artifact import ABI_VERSION, VERSION
@@ -37,7 +38,7 @@ class Options:
     ) -> Options:
         """Checks the options as the user gave them. `optional` saves importing the passes."""
         is_several = isinstance(disable, Iterable) and not isinstance(disable, str)
-        names = list(disable) if is_several else [disable]
+        names: list[Any] = list(disable) if is_several else [disable]
         for name in names:
             optional = optional_passes() if optional is None else optional
             if not isinstance(name, str) or name not in optional:

@@ -58,7 +58,8 @@ def _overridden(found: list[Entry], manifest: Manifest) -> Iterator[Entry]:
                 unused.pop(name, None)
                 entry = replace(entry, inputs={**entry.inputs, **given.inputs}, checks=given.checks)
         yield entry
-    for name in unused:
+    if unused:
+        name = next(iter(unused))
         advice = suggestion(name, [entry.name for entry in found])
         raise Error(f'{manifest.path}: [models."{name}"] matches no model; {advice}')
     for name, given in manifest.models.items():

@@ -106,9 +106,8 @@ class _Draw:
         if isinstance(spec, Static):
             return spec.value
         if isinstance(spec, ScalarSpec):
-            return {int: min(self._limit, 3), float: 0.5, complex: 0.5 + 0.25j, bool: True}[
-                spec.kind
-            ]
+            numbers = {int: min(self._limit, 3), float: 0.5, complex: 0.5 + 0.25j, bool: True}
+            return numbers[spec.kind]
         assert isinstance(spec, ArraySpec)
         return np.array(self._values(spec.dtype.kind, name, self._layout[name, place]), spec.dtype)
 

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import importlib
-import pkgutil
 from collections.abc import Collection
 
-from anyshape import tracing
+from anyshape import models, tracing
+from anyshape.service import forks
 from anyshape.service.builds import compiler_digest
-
-_IMPORTERS = {".onnx": "onnx_import", ".pt2": "torch_export"}
 
 
 def preload(suffixes: Collection[str], builds_here: bool) -> None:
@@ -17,8 +15,6 @@ def preload(suffixes: Collection[str], builds_here: bool) -> None:
     tracing.trace(lambda x: (x + 1).sum(), ["f32[n]"])  # which makes the MLIR context
     compiler_digest()
     if builds_here:
-        passes = importlib.import_module("anyshape.passes")
-        for module in pkgutil.walk_packages(passes.__path__, f"{passes.__name__}."):
-            importlib.import_module(module.name)
-    for suffix in _IMPORTERS.keys() & suffixes:
-        importlib.import_module(f"anyshape.frontend.models.{_IMPORTERS[suffix]}")
+        forks.import_passes()
+    for suffix in models.FORMATS.keys() & suffixes:
+        importlib.import_module(models.FORMATS[suffix].importer)

@@ -27,8 +27,8 @@ from anyshape.batch.reporting import Row, summary, write_report
 from anyshape.batch.sandbox import Limits, Sandbox
 from anyshape.batch.stamps import current_stamp
 from anyshape.commands import describe_error
-from anyshape.runtime import _native
 from anyshape.runtime.errors import Error
+from anyshape.runtime.executable import thread_count
 from anyshape.service.builds import Options
 
 _PORTABLE = "cpu:aarch64" if platform.machine() == "aarch64" else "cpu:x86-64-v3"
@@ -97,8 +97,7 @@ class _Run:
             kind = remote.Server if settings.server else remote.Cluster
             self._remote = remote.Remote(partial(kind, address, self._limits), folder.shelf)
             stack.callback(self._remote.close)
-        _native.configure_threads()
-        processes = min(settings.jobs or _native.thread_count(), len(entries))
+        processes = min(settings.jobs or thread_count(), len(entries))
         self.width = max(processes, _REMOTE_BUILDS) if self._remote else processes
         self._idle: queue.LifoQueue[Sandbox] = queue.LifoQueue()
         suffixes = {each.source.suffix for each in entries if isinstance(each.source, Path)}
@@ -117,19 +116,17 @@ class _Run:
             outcomes = self._outcomes(job, clock)
         except Exception as error:
             outcomes = [Outcome("failed", describe_error(error))] * len(outputs)
+        seconds = round(clock.seconds(), 3)
         return [
             Row(
-                entry.name,
-                outcome.status,
-                str(output.artifact.relative_to(self._folder.path))
+                name=entry.name,
+                artifact=str(output.artifact.relative_to(self._folder.path))
                 if outcome.status in ("compiled", "cached")
                 else None,
-                outcome.error,
-                round(clock.seconds(), 3),
-                output.options.target.name,
-                source.reason if isinstance(source, Skipped) else None,
-                outcome.built,
-                outcome.verified,
+                seconds=seconds,
+                target=output.options.target.name,
+                reason=source.reason if isinstance(source, Skipped) else None,
+                **outcome._asdict(),
             )
             for output, outcome in zip(outputs, outcomes, strict=True)
         ]

@@ -9,7 +9,6 @@ from __future__ import annotations
 import gc
 import os
 import pickle
-import resource
 import select
 import signal
 import tempfile
@@ -23,6 +22,7 @@ import psutil
 
 from anyshape.batch.sandbox import Limits
 from anyshape.commands import describe_error
+from anyshape.service import forks
 
 _POLL_SECONDS = 0.1
 _LAST_WORDS = 1000
@@ -51,16 +51,12 @@ def _supervise(caller: Connection, limits: Limits, call: bytes, folder: Path) ->
     if not (pid := os.fork()):
         caller.close()
         _serve(call, printed, reply)
-    with suppress(OSError):  # both sides do it, since either may run first
-        os.setpgid(pid, pid)
     os.close(running)
     try:
         failure = _watch(pid, ended, caller, limits)
     finally:
         os.close(ended)
-        with suppress(ProcessLookupError):
-            os.killpg(pid, signal.SIGKILL)
-        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        status = forks.end(pid)
     if failure is None and reply.exists():
         return reply.read_bytes()
     if failure is None:
@@ -99,14 +95,7 @@ def _megabytes(process: psutil.Process) -> float:
 
 def _serve(call: bytes, printed: Path, reply: Path) -> NoReturn:
     try:
-        os.setpgid(0, 0)
-        os.environ["TMPDIR"] = tempfile.tempdir = str(printed.parent)
-        log = os.open(printed, os.O_WRONLY)
-        os.dup2(log, 1)
-        os.dup2(log, 2)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        with suppress(OSError):  # if the machine runs out of memory, one model goes, not the run
-            Path("/proc/self/oom_score_adj").write_text("1000")
+        forks.detach(printed)
         try:
             function, arguments = pickle.loads(call)
             outcome = pickle.dumps((None, function(*arguments)))

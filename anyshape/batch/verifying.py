@@ -29,8 +29,9 @@ def verify(executable: Executable, original: Path | Callable[..., Any], entry: E
     """Raises an `Error` unless they agree."""
     signature, given = executable.signature, entry.checks.shapes
     names = [parameter.name for parameter in signature.parameters]
-    for name in (name for shapes in given for name in shapes if name not in names):
-        raise Error(f"`verify_shapes` names no input {name!r}; {suggestion(name, names)}")
+    if unknown := [name for shapes in given for name in shapes if name not in names]:
+        advice = suggestion(unknown[0], names)
+        raise Error(f"`verify_shapes` names no input {unknown[0]!r}; {advice}")
     reference = reference_for(original, signature)
     served = {name: each.shape for name, each in entry.served.items()}
     layouts = [examples.given_layout(signature, shapes) for shapes in given]

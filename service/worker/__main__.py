@@ -9,10 +9,8 @@ build and the tools that it started.
 from __future__ import annotations
 
 import gc
-import importlib
 import json
 import os
-import pkgutil
 import resource
 import select
 import signal
@@ -26,9 +24,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import anyshape.passes as passes
 from anyshape.runtime.errors import Error
-from anyshape.service import builds
+from anyshape.service import builds, forks
 from anyshape.service.dependencies import importing_compiler
 
 # Building it proves that the tools work, and leaves less for each fork to set up.
@@ -53,9 +50,7 @@ def main(limits: Limits) -> None:
         with importing_compiler():
             from anyshape.service.worker.admission import ALLOWED, admit
             from anyshape.service.worker.job import run_job
-        # A pass that a fork imported later could be newer than the digest says.
-        for module in pkgutil.walk_packages(passes.__path__, f"{passes.__name__}."):
-            importlib.import_module(module.name)
+        forks.import_passes()
         admit(_WARM_UP)
         builds.build_entry(_WARM_UP, builds.Options.of("cpu:x86-64-v3", ()))
     except Error as error:
@@ -102,35 +97,24 @@ def _supervise(
         def build() -> None:
             lifeline.close()
             channel.set_inheritable(False)
-            _confine(folder, output, limits)
+            forks.detach(output)
+            os.chdir(folder)
+            _apply(limits)
             job(channel)
 
         pid = _fork(build)
-        with suppress(OSError):  # both sides do it, since either may run first
-            os.setpgid(pid, pid)
         os.close(running)
         channel.close()
         with suppress(OSError):
             lifeline.sendall(f"{pid}\n".encode())
         select.select([ended, lifeline.fileno()], [], [])
-        with suppress(ProcessLookupError):
-            os.killpg(pid, signal.SIGKILL)
-        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        status = forks.end(pid)
         with suppress(OSError), output.open("rb") as printed:
             lifeline.sendall(f"{status}\n".encode() + printed.read(2000))
 
 
-def _confine(folder: str, output: Path, limits: Limits) -> None:
-    os.setpgid(0, 0)
-    os.chdir(folder)
-    os.environ["TMPDIR"] = tempfile.tempdir = folder
-    printed = os.open(output, os.O_WRONLY)
-    os.dup2(printed, 1)
-    os.dup2(printed, 2)
-    with suppress(OSError):  # if the machine runs out of memory, a build goes before the server
-        Path("/proc/self/oom_score_adj").write_text("1000")
+def _apply(limits: Limits) -> None:
     for kind, limit in (
-        (resource.RLIMIT_CORE, 0),
         (resource.RLIMIT_CPU, limits.cpu_seconds),  # in case the supervisor itself is killed
         (resource.RLIMIT_FSIZE, limits.memory_bytes),
         (resource.RLIMIT_AS, limits.memory_bytes),
