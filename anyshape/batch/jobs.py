@@ -136,7 +136,7 @@ def _survey(path: Path) -> tuple[list[Path], set[str]]:
         return [], set()
     model = reading.load(path)
     bare = {each.name for each in model.graph.input if not each.type.tensor_type.HasField("shape")}
-    return reading.Reader(path).check_external_data(model), bare
+    return reading.Reader(path).external_files(model), bare
 
 
 def _make(job: Job, output: Output, subject: _Subject) -> Outcome | Wanted:

@@ -8,7 +8,7 @@ import pytest
 
 import anyshape
 from anyshape import SpecError, UnsupportedError, compile_model
-from anyshape.frontend.models.onnx_import import external_files
+from anyshape.frontend.models.onnx_import import reading
 from anyshape.models import trace_model
 from support.onnx_models import normal, parse
 
@@ -51,7 +51,8 @@ def test_a_folder_with_one_model_is_that_model(tmp_path):
 
 def test_external_data_is_mapped(external):
     assert_linear(compile_model(external))
-    assert external_files(external) == [external.parent / "weights.bin"]
+    files = reading.Reader(external).external_files(reading.load(external))
+    assert files == [external.parent / "weights.bin"]
     (weight,) = trace_model(external).weights
     while isinstance(weight, np.ndarray):
         weight = weight.base

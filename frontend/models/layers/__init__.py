@@ -20,6 +20,7 @@ from anyshape.frontend.models.layers.pooling import (
     max_pool,
     max_pool_indices,
 )
+from anyshape.frontend.models.layers.reductions import log_sum_exp, stable_order
 from anyshape.frontend.models.layers.windows import Sliding
 
 __all__ = [
@@ -34,10 +35,12 @@ __all__ = [
     "group_norm",
     "layer_norm",
     "log_softmax",
+    "log_sum_exp",
     "max_pool",
     "max_pool_indices",
     "moments",
     "rms_norm",
     "softmax",
+    "stable_order",
     "transposed_convolution",
 ]

@@ -13,9 +13,6 @@ from anyshape.frontend.models.imported import ImportedModel
 from anyshape.frontend.models.onnx_import import interface, reading
 from anyshape.frontend.models.onnx_import.coverage import refuse_missing_operators
 from anyshape.frontend.models.onnx_import.evaluation import Evaluator
-from anyshape.frontend.models.onnx_import.reading import Reader, external_files
-
-__all__ = ["external_files", "import_model"]
 
 
 def import_model(
@@ -27,8 +24,8 @@ def import_model(
         raise ModelFileError(
             f"{path or 'the model'} is incomplete or truncated: it has no outputs, or no opset"
         )
-    reader = Reader(path)
-    reader.check_external_data(model)
+    reader = reading.Reader(path)
+    reader.external_files(model)  # a damaged one is the first thing to report
     refuse_missing_operators(model)
     parameters = interface.parameters_of(model.graph, inputs or {})
     evaluator = Evaluator(model, reader)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
 from anyshape.dialect.types import DTYPES
+from anyshape.frontend.models import bfloat16
 from anyshape.frontend.models.files import ModelFileError, refuse_placeholder
 from anyshape.frontend.models.onnx_import.graphs import Nodes, graphs_in
 
@@ -50,11 +51,6 @@ def _is_name(field: Any) -> bool:
     return bool(field.type == field.TYPE_STRING and field.name != "doc_string")
 
 
-def external_files(path: Path) -> list[Path]:
-    """The other files that a model's weights lie in."""
-    return Reader(path).check_external_data(load(path))
-
-
 def type_name(code: int) -> str:
     known = code in TensorProto.DataType.values()
     return str(TensorProto.DataType.Name(code)).lower() if known else f"type {code}"
@@ -80,7 +76,8 @@ class Reader:
         self.path = path
         self._maps: dict[Path, mmap.mmap] = {}
 
-    def check_external_data(self, model: onnx.ModelProto) -> list[Path]:
+    def external_files(self, model: onnx.ModelProto) -> list[Path]:
+        """The other files that its weights lie in. Raises if one is missing or too short."""
         outside = (t for t in _tensors_in(model) if t.data_location == TensorProto.EXTERNAL)
         return sorted({self._extent(tensor)[0] for tensor in outside})
 
@@ -111,8 +108,7 @@ class Reader:
             halves = (
                 np.array(tensor.int32_data, "u2") if data is None else np.frombuffer(data, "u2")
             )
-            bits: NDArray[Any] = np.left_shift(halves, 16, dtype=np.uint32)
-            return bits.view(np.float32).reshape(shape)
+            return bfloat16.from_bits(halves).reshape(shape)
         if data is not None and dtype is not None:
             values = np.frombuffer(data, dtype).reshape(shape)
             return values if values.flags.aligned else values.copy()

@@ -101,9 +101,8 @@ class _Archive:
             self._storages[key] = storage_of(self._read(key[0]), meta.code)
         storage, width = self._storages[key], meta.dtype.itemsize
         reach = sum((size - 1) * step for size, step in zip(meta.sizes, meta.strides, strict=True))
-        if min([meta.offset, *meta.sizes, *meta.strides]) < 0 or meta.offset + reach >= len(
-            storage
-        ):
+        is_negative = min([meta.offset, *meta.sizes, *meta.strides]) < 0
+        if is_negative or meta.offset + reach >= len(storage):
             raise ModelFileError(f"{self._path} is damaged: it lacks some of the data of `{name}`")
         strides = [step * width for step in meta.strides]
         return frozen(np.ndarray(meta.sizes, meta.dtype, storage, meta.offset * width, strides))

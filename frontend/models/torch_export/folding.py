@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend.models import layers
-from anyshape.frontend.models.torch_export.graphs import Graph, Name, Node, Program, names_in
+from anyshape.frontend.models.torch_export.graphs import Name, Node, Program, names_in
 from anyshape.frontend.models.torch_export.weights import frozen
 
 _CONVOLUTIONS = ("aten.conv1d.", "aten.conv2d.", "aten.conv3d.", "aten.convolution.")
@@ -17,15 +17,8 @@ _STATISTICS = ("weight", "bias", "running_mean", "running_var")
 
 
 def fold_batch_norms(program: Program) -> None:
-    _fold_in(program.graph, program.weights)
-
-
-def _uses(graph: Graph) -> Counter[str]:
-    return Counter(names_in([*(node.arguments for node in graph.nodes), graph.outputs]))
-
-
-def _fold_in(graph: Graph, weights: dict[str, np.ndarray]) -> None:
-    uses = _uses(graph)
+    graph, weights = program.graph, program.weights
+    uses = Counter(names_in([*(node.arguments for node in graph.nodes), graph.outputs]))
     makers = {name: node for node in graph.nodes for name in names_in(node.outputs)}
     for norm in graph.nodes:
         if not norm.target.startswith(_NORMS) or norm.arguments.get("training"):

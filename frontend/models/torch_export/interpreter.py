@@ -98,7 +98,7 @@ class Interpreter:
         def looked_up(key: str, given: Any) -> Any:
             if isinstance(given, Graph):
                 return self._function_of(given)
-            if constant or key in operator.keeps or "*" in operator.keeps:
+            if constant or key in operator.keeps:
                 return substituted(given, values.__getitem__)
             return substituted(given, lambda name: _as_traced(values[name]))
 

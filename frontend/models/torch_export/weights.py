@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from anyshape.frontend import memory
 from anyshape.frontend.emitter import current
 from anyshape.frontend.library import operands
+from anyshape.frontend.models import bfloat16
 from anyshape.frontend.models.torch_export.dtypes import BFLOAT16, dtype_of
 from anyshape.frontend.tensors import Window
 from anyshape.frontend.values import Array
@@ -24,8 +25,7 @@ def frozen(array: Any) -> NDArray[Any]:
 def storage_of(data: bytes, code: int) -> NDArray[Any]:
     """The elements that little-endian bytes hold."""
     if code == BFLOAT16:
-        widened = np.left_shift(np.frombuffer(data, np.uint16), 16, dtype=np.uint32)
-        return frozen(widened.view(np.float32))
+        return frozen(bfloat16.from_bits(np.frombuffer(data, np.uint16)))
     return np.frombuffer(data, dtype_of(code))
 
 

@@ -14,7 +14,7 @@ from anyshape.dialect.types import DTYPES
 from anyshape.frontend.emitter import current
 from anyshape.frontend.library.products import working
 from anyshape.frontend.library.shortcuts import primitive
-from anyshape.frontend.models import layers
+from anyshape.frontend.models import bfloat16, layers
 from anyshape.frontend.models.onnx_import.operators.registry import (
     AsGiven,
     KnownNumber,
@@ -72,7 +72,7 @@ def _aligned(a: Any, b: Any) -> tuple[Any, Any]:
     return a, b
 
 
-def in_working_dtype(x: Any, function: Callable[[Any], Any]) -> Any:
+def _in_working_dtype(x: Any, function: Callable[[Any], Any]) -> Any:
     return function(x.astype(working(x.dtype), copy=False)).astype(x.dtype, copy=False)
 
 
@@ -96,7 +96,7 @@ def power(x: Any, y: AsGiven) -> Any:
     exponent = y if is_known(x) and is_known(y) else traced(y)
     is_exact = x.dtype.kind == "f" and (y.dtype == x.dtype or y.dtype.kind != "f")
     if is_exact or x.dtype.kind == y.dtype.kind:
-        return in_working_dtype(x, lambda base: np.power(base, exponent.astype(base.dtype)))
+        return _in_working_dtype(x, lambda base: np.power(base, exponent.astype(base.dtype)))
     return np.power(x, exponent).astype(x.dtype)
 
 
@@ -135,15 +135,7 @@ def cast(x: Any, *, to: int, saturate: int = 1, round_mode: str = "up") -> Any:
     if x.dtype.kind == "O":
         refuse("a cast of strings")
     result = x.astype(dtype_named(to), copy=False)
-    if to != TensorProto.BFLOAT16:
-        return result
-    bits = _retyped(result, np.uint32)
-    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000
-    return _retyped(np.where(np.isnan(result), bits | 0x400000, rounded), np.float32)
-
-
-def _retyped(x: Any, dtype: Any) -> Any:
-    return np.copy(x).view(dtype)
+    return bfloat16.rounded(result) if to == TensorProto.BFLOAT16 else result
 
 
 @operator("CastLike", widens=True)
@@ -158,7 +150,7 @@ def bit_cast(x: Any, *, to: int) -> Any:
     dtype = dtype_named(to)
     if dtype.itemsize != x.dtype.itemsize or to == TensorProto.BFLOAT16:
         refuse("reading bits as a type of another width, or as bfloat16,")
-    return _retyped(x, dtype)
+    return np.copy(x).view(dtype)
 
 
 @operator("Erf", folds=False)
@@ -191,7 +183,7 @@ def parametric_relu(x: Any, slope: Any) -> Any:
 
 @operator("Sigmoid")
 def sigmoid(x: Any) -> Any:
-    return in_working_dtype(x, lambda values: 1 / (1 + np.exp(-values)))
+    return _in_working_dtype(x, lambda values: 1 / (1 + np.exp(-values)))
 
 
 @operator("HardSigmoid")
@@ -201,7 +193,7 @@ def hard_sigmoid(x: Any, *, alpha: float = 0.2, beta: float = 0.5) -> Any:
 
 @operator("Softplus")
 def softplus(x: Any) -> Any:
-    return in_working_dtype(x, lambda v: np.maximum(v, 0) + np.log1p(np.exp(-np.abs(v))))
+    return _in_working_dtype(x, lambda v: np.maximum(v, 0) + np.log1p(np.exp(-np.abs(v))))
 
 
 @operator("Elu")

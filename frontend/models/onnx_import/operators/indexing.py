@@ -9,6 +9,7 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.frontend import numbers
 from anyshape.frontend.library.operands import axes_of, one_axis
+from anyshape.frontend.models import layers
 from anyshape.frontend.models.onnx_import.operators.registry import (
     AsGiven,
     Integer,
@@ -151,14 +152,9 @@ def compress(x: Any, condition: Any, *, axis: int | None = None) -> Any:
 
 @operator("TopK")
 def top_k(x: Any, k: Integer, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Any:
-    """Of equal elements, the first comes first."""
     axis = one_axis(axis, x.ndim)
     require((k >= 0) & (k <= x.shape[axis]), "cannot take ", k, " of ", x.shape[axis], " elements")
-    if largest:
-        order = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
-    else:
-        order = np.argsort(x, axis, kind="stable")
-    best = order[along(axis, slice(k))]
+    best = layers.stable_order(x, axis, bool(largest))[along(axis, slice(k))]
     return [np.take_along_axis(x, best, axis), best]
 
 

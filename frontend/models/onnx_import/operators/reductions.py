@@ -10,6 +10,7 @@ import numpy as np
 from anyshape.dialect.elementwise import identity
 from anyshape.frontend.library.operands import axes_of, one_axis
 from anyshape.frontend.library.products import working
+from anyshape.frontend.models import layers
 from anyshape.frontend.models.onnx_import.operators.registry import (
     AsGiven,
     KnownIntegers,
@@ -22,23 +23,15 @@ from anyshape.frontend.models.onnx_import.operators.shapes import along, reshape
 from anyshape.frontend.models.onnx_import.values import is_known, positions, traced
 
 
-def _largest(x: Any, **how: Any) -> Any:
-    return np.max(x, **how, initial=identity("maximum", x.dtype))
-
-
 def _log_sum_exp(x: Any, axis: tuple[int, ...], keepdims: bool) -> Any:
-    x = x if x.dtype.kind == "f" else x.astype(np.float64)
-    top = _largest(x, axis=axis, keepdims=True)
-    top = np.where(np.isfinite(top), top, 0)
-    total = np.log(np.sum(np.exp(x - top), axis, keepdims=keepdims))
-    return total + (top if keepdims else np.squeeze(top, axis))
+    return layers.log_sum_exp(x if x.dtype.kind == "f" else x.astype(np.float64), axis, keepdims)
 
 
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "Sum": np.sum,
     "Prod": np.prod,
     "Mean": np.mean,
-    "Max": _largest,
+    "Max": lambda x, **how: np.max(x, **how, initial=identity("maximum", x.dtype)),
     "Min": lambda x, **how: np.min(x, **how, initial=identity("minimum", x.dtype)),
     "L1": lambda x, **how: np.sum(np.abs(x), **how),
     "L2": lambda x, **how: np.sqrt(np.sum(x * x, **how)),
@@ -89,9 +82,8 @@ def hardmax(x: Any, *, axis: int, node: Node) -> Any:
     axis = one_axis(axis, x.ndim)
     rows = reshaped(x, (*x.shape[:axis], -1)) if node.version < 13 else x
     best = np.argmax(rows, axis, keepdims=True)
-    return reshaped((positions(rows.shape[axis], None, axis, rows.ndim) == best), x.shape).astype(
-        x.dtype
-    )
+    is_best = positions(rows.shape[axis], None, axis, rows.ndim) == best
+    return reshaped(is_best, x.shape).astype(x.dtype)
 
 
 @operator("LpNormalization")

@@ -1,21 +1,7 @@
 """ATen's operators, written over NumPy and the layers. Importing it fills the registry."""
 
-from anyshape.frontend.models.torch_export.operators import (
-    activations,
-    control,
-    creation,
-    elementwise,
-    images,
-    indexing,
-    joining,
-    losses,
-    norms,
-    products,
-    recurrent,
-    reductions,
-    resampling,
-    views,
-)
+import importlib
+
 from anyshape.frontend.models.torch_export.operators.registry import (
     OPERATORS,
     find,
@@ -24,24 +10,12 @@ from anyshape.frontend.models.torch_export.operators.registry import (
     require,
 )
 
-__all__ = [
-    "OPERATORS",
-    "activations",
-    "control",
-    "creation",
-    "elementwise",
-    "find",
-    "images",
-    "indexing",
-    "joining",
-    "knows",
-    "losses",
-    "missing_from",
-    "norms",
-    "products",
-    "recurrent",
-    "reductions",
-    "require",
-    "resampling",
-    "views",
-]
+__all__ = ["OPERATORS", "find", "knows", "missing_from", "require"]
+
+_FAMILIES = """
+    activations control creation elementwise images indexing joining losses norms products
+    recurrent reductions resampling views
+"""
+
+for _family in _FAMILIES.split():
+    importlib.import_module(f"{__name__}.{_family}")

@@ -12,12 +12,11 @@ from anyshape.dialect.types import F64, I64
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.library import operands
-from anyshape.frontend.library.shortcuts import primitive
+from anyshape.frontend.models import bfloat16
 from anyshape.frontend.models.torch_export.dtypes import BFLOAT16, promoted
 from anyshape.frontend.models.torch_export.graphs import Node
 from anyshape.frontend.models.torch_export.operators.elementwise import require_none
 from anyshape.frontend.models.torch_export.operators.registry import operator, tracing
-from anyshape.frontend.models.torch_export.weights import traced
 from anyshape.frontend.values import integer
 
 
@@ -109,12 +108,7 @@ def copy(x: Any, src: Any) -> Any:
 @operator("_to_copy", folds=True)
 def to_copy(node: Node, x: Any, dtype: Any = None) -> Any:
     source = node.metas[node.arguments["x"].text]
-    if node.result.code != BFLOAT16 or source.code == BFLOAT16:
-        return x
-    values = traced(x).astype(np.float32)
-    bits = primitive("to_bits", values)
-    rounded = (bits + (0x7FFF + ((bits >> 16) & 1))) & 0xFFFF0000
-    return np.where(np.isnan(values), values, primitive("from_bits", rounded))
+    return bfloat16.rounded(x) if node.result.code == BFLOAT16 != source.code else x
 
 
 @operator("to type_as contiguous", folds=True, views="if unchanged")

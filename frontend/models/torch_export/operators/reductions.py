@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend.library.operands import axes_of
+from anyshape.frontend.models import layers
 from anyshape.frontend.models.torch_export.dtypes import dtype_of
 from anyshape.frontend.models.torch_export.graphs import Node
 from anyshape.frontend.models.torch_export.operators.elementwise import floating, together
@@ -93,11 +94,7 @@ _register_spread("std", np.std)
 
 @operator("logsumexp")
 def logsumexp(x: Any, dim: Any, keepdim: bool = False) -> Any:
-    (x,), axes = floating(x), _axes(x, dim)
-    top = np.max(x, axes, keepdims=True, initial=-np.inf)
-    top = np.where(np.isinf(top), 0, top)
-    result = np.log(np.sum(np.exp(x - top), axes, keepdims=True)) + top
-    return result if keepdim else np.squeeze(result, axes)
+    return layers.log_sum_exp(floating(x)[0], _axes(x, dim), keepdim)
 
 
 @operator("linalg_vector_norm", folds=True)
@@ -142,12 +139,7 @@ _register_running("cumprod", np.cumprod)
 
 @operator("argsort")
 def argsort(x: Any, stable: Any = None, dim: int = -1, descending: bool = False) -> Any:
-    """Always stable, with NaN as the greatest."""
-    if not x.ndim:
-        return np.zeros_like(x, np.int64)
-    if not descending:
-        return np.argsort(x, dim, kind="stable")
-    return (x.shape[dim] - 1) - np.flip(np.argsort(np.flip(x, dim), dim, kind="stable"), dim)
+    return layers.stable_order(x, dim, descending) if x.ndim else np.zeros_like(x, np.int64)
 
 
 @operator("sort")
