@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import anyshape
 from anyshape.frontend.models.torch_export.operators import OPERATORS
 from support.exported import Wrapped, check, random, torch
 
@@ -88,6 +89,8 @@ def joining(x):
             F.pad(x, (1, -1, 0, 2), value=3),
             F.pad(x, (2, 1), "reflect"),
             F.pad(x, (1, 2), "circular"),
+            F.pad(x, (-1, 2), "circular"),
+            F.pad(x, (-2, 2), "reflect"),
         ),
     ]
 
@@ -155,8 +158,22 @@ def writes(x):
     return y, row, before, z, x + 1
 
 
+def parts(x):
+    z = torch.complex(x, x + 1)
+    real = z.real
+    z.imag[0] = 5
+    z.mul_(2)
+    rotated = torch.view_as_real(z.conj() * 1j).add_(1)
+    return z, real, rotated, torch.einsum("ij->i", x).mul_(2), (x * 0).angle(), x.angle()
+
+
+def wrapping(x):
+    n = (x * 64).long().to(torch.uint8) | 128
+    return n * -1, n + 300, n == -1, n > 400, n & ~1, n.to(torch.int8) * 200
+
+
 GROUPS = [unary, binary, promotion, activations, reductions, sorting, views, joining]
-GROUPS += [creation, indexing, products, losses, writes]
+GROUPS += [creation, indexing, products, losses, writes, parts, wrapping]
 
 
 @pytest.mark.parametrize("group", GROUPS)
@@ -167,6 +184,34 @@ def test_operators(group):
 @pytest.mark.parametrize("group", [products, writes])
 def test_decomposed_operators(group):
     check(group, [random(5, 8)], [random(7, 10)], decompose=True)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda y: torch.view_as_complex(y.unflatten(1, (-1, 2))),
+        lambda y: torch.view_as_real(torch.view_as_complex(y.unflatten(1, (-1, 2))).conj().conj()),
+        lambda y: torch.einsum("ij->ji", y),
+        lambda y: torch.broadcast_tensors(y[None] + 1, y)[1],
+        lambda y: torch.meshgrid(y[0] + 1, y[1, :1], indexing="ij")[1][:1],
+    ],
+)
+def test_a_write_through_a_view_that_we_copy_is_refused(view):
+    def to_the_view(x):
+        y = x + 1
+        view(y).mul_(2)
+        return y
+
+    def to_the_base(x):
+        y = x + 1
+        seen = view(y)
+        y.mul_(2)
+        return seen
+
+    for function in (to_the_view, to_the_base):
+        program = torch.export.export(Wrapped(function), (random(5, 8),))
+        with pytest.raises(anyshape.UnsupportedError, match="also seen through aten"):
+            anyshape.compile_model(program)
 
 
 def test_images():

@@ -2,7 +2,7 @@
 
 Most change a tensor that nothing else looks at, as `out += identity` does. Those give a new value,
 which fuses. The others write, to memory that is laid out as PyTorch's was, so that the same
-reshapes share it.
+reshapes share it. A write that would have to show through a view that is a copy here is refused.
 """
 
 from __future__ import annotations
@@ -32,14 +32,25 @@ def _plan(graph: Graph) -> set[str]:
     inputs, written = set(names_in(graph.inputs)), set[str]()
     owners = {name: name for name in inputs}  # the tensor whose memory each one is part of
     needed_until: dict[str, int] = defaultdict(int)
+    ties: dict[str, dict[str, str]] = {}  # owners that are one in PyTorch, and what tied them
     for position, node in enumerate(graph.nodes):
         operator, owner = operators.require(node), None
         first = next(names_in(node.arguments), "")
         if operator.in_place:
-            node.writes = owners[first] in inputs or needed_until[owners[first]] > position
-            if node.writes:
-                owner = owners[first]
+            sharers = ties.get(owners[first], {owners[first]: ""})
+            seen = [name for name in sharers if name in inputs or needed_until[name] > position]
+            if set(seen) - {owners[first]}:
+                raise UnsupportedError(
+                    f"`{node}` changes memory that is also seen through "
+                    f"{max(sharers.values())}, which is not supported; clone one of the two first"
+                )
+            if seen:
+                node.writes, owner = True, owners[first]
                 written.add(owner)
+        elif operator.views == "in PyTorch":
+            for operand, result in _viewed(node):
+                ties[result] = ties.setdefault(owners[operand], {owners[operand]: ""})
+                ties[result][result] = node.target
         elif operator.views and first and _shares_memory(node, first, operator.views):
             owner = owners[first]
         for name in names_in(node.outputs):
@@ -49,6 +60,18 @@ def _plan(graph: Graph) -> set[str]:
         node.copies = any(owners[name] == name for name in names_in(node.outputs))
     graph.written = written - inputs
     return written & inputs
+
+
+def _viewed(node: Node) -> list[tuple[str, str]]:
+    """Each operand, with the result that is a view of it."""
+    if "equation" in node.arguments:  # of an `einsum`, which is a view unless it multiplies or sums
+        given, arrow, kept = node.arguments["equation"].replace(" ", "").partition("->")
+        letters = [letter for letter in given if letter != "."]
+        if "," in given or (
+            set(letters) - set(kept) if arrow else len(set(letters)) < len(letters)
+        ):
+            return []
+    return list(zip(names_in(node.arguments), names_in(node.outputs), strict=False))
 
 
 def _shares_memory(node: Node, operand: str, views: str) -> bool:

@@ -49,5 +49,7 @@ def _widest(dtypes: list[DType]) -> DType:
 
 
 def converted(value: Any, dtype: DType) -> Any:
-    """A number stays as it is, since NumPy gives it the dtype of the array that it meets."""
+    """A number stays one, since NumPy gives it the dtype of the array that it meets."""
+    if type(value) is int and dtype.kind in "iu":  # PyTorch wraps one that does not fit
+        return np.array(value).astype(dtype).item()
     return value if numbers.is_number(value) else value.astype(dtype, copy=False)

@@ -56,16 +56,16 @@ _OF_FLOATS: dict[str, Callable[[Any], Any]] = {
     "deg2rad": lambda x: x * (math.pi / 180),
     "rad2deg": lambda x: x * (180 / math.pi),
     "sinc": np.sinc,
-    "angle": np.angle,
+    "angle": lambda x: np.angle(x if x.dtype.kind == "c" else np.where(x == 0, 0, x)),
 }
 _OF_ANY: dict[str, Callable[[Any], Any]] = {
     **{name: getattr(np, name) for name in ("isnan", "isinf", "isfinite", "signbit", "square")},
-    **{name: getattr(np, name) for name in ("isposinf", "isneginf", "logical_not", "real", "imag")},
+    **{name: getattr(np, name) for name in ("isposinf", "isneginf", "logical_not")},
     **{name: partial(_rounded, getattr(np, name)) for name in ("ceil", "floor", "trunc")},
     "abs absolute": np.absolute,
     "neg negative": np.negative,
     "bitwise_not": np.invert,
-    "conj _conj conj_physical": lambda x: np.conjugate(x) if x.dtype.kind == "c" else x,
+    "conj_physical": lambda x: np.conjugate(x) if x.dtype.kind == "c" else x,
     "sign": lambda x: (x > 0).astype(np.int8) - (x < 0).astype(np.int8),
     "frac": lambda x: x - np.trunc(x),
 }

@@ -57,20 +57,24 @@ def roll(x: Any, shifts: Any, dims: Any = ()) -> Any:
 
 @operator("pad constant_pad_nd")
 def pad(x: Any, pad: list[Any], mode: str = "constant", value: Any = None) -> Any:
-    """A negative width cuts elements off."""
-    widths = [(0, 0)] * x.ndim
+    """A negative width cuts elements off. A circular pad repeats only those that are left."""
+    widths, cuts = [(0, 0)] * x.ndim, {}
     for axis, before, after in zip(range(x.ndim)[::-1], pad[::2], pad[1::2], strict=False):
         widths[axis] = (tracing(max, before, 0), tracing(max, after, 0))
+        cuts[axis] = (tracing(max, -before, 0), tracing(max, -after, 0))
+    if mode == "circular":
+        return np.pad(_cut(x, cuts), widths, "wrap")
     if mode == "constant":
-        padded = np.pad(x, widths, constant_values=0 if value is None else value)
-    else:
-        names: Any = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
-        padded = np.pad(x, widths, names[mode])
-    for axis, before, after in zip(range(x.ndim)[::-1], pad[::2], pad[1::2], strict=False):
-        first, last = (tracing(max, -width, 0) for width in (before, after))
+        return _cut(np.pad(x, widths, constant_values=0 if value is None else value), cuts)
+    names: Any = {"reflect": "reflect", "replicate": "edge"}
+    return _cut(np.pad(x, widths, names[mode]), cuts)
+
+
+def _cut(x: Any, cuts: dict[int, tuple[Any, Any]]) -> Any:
+    for axis, (first, last) in cuts.items():
         if not all(isinstance(cut, int) and not cut for cut in (first, last)):
-            padded = slice_(padded, axis, first, padded.shape[axis] - last)
-    return padded
+            x = slice_(x, axis, first, x.shape[axis] - last)
+    return x
 
 
 @operator("reflection_pad1d reflection_pad2d reflection_pad3d")

@@ -43,7 +43,7 @@ def addmv(x: Any, mat: Any, vec: Any, beta: Any = 1, alpha: Any = 1) -> Any:
     return addmm(x, mat, vec, beta, alpha)
 
 
-@operator("einsum")
+@operator("einsum", views="in PyTorch")
 def einsum(equation: str, tensors: list[Any], path: Any = None) -> Any:
     return np.einsum(equation.replace(" ", ""), *tensors)
 

@@ -18,14 +18,15 @@ from anyshape.frontend.models.torch_export.graphs import Graph, Node
 from anyshape.frontend.python.calls import call
 
 F = TypeVar("F", bound=Callable[..., Any])
-Views = Literal["", "always", "if unchanged"]
+# "in PyTorch" is for a view there that may be a copy here.
+Views = Literal["", "always", "if unchanged", "in PyTorch"]
 
 
 @dataclass(frozen=True)
 class Operator:
     code: Callable[..., Any]
     folds: bool = False  # it runs on constants now, in NumPy
-    views: Views = ""  # when its results share the memory of its first operand
+    views: Views = ""  # when its results share the memory of its operands
     keeps: tuple[str, ...] = ()  # the arguments that stay `ndarray`s if they are constant
     in_place: bool = False
     positional: bool = False  # it has no schema

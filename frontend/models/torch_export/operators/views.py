@@ -206,22 +206,31 @@ def as_strided(node: Node, x: Any, size: Any, stride: Any, storage_offset: Any =
     return memory.view(flat, Window(shape, [first], [(0, *term) for term in enumerate(steps)]))
 
 
-@operator("view_as_real")
+_view("real")(lambda x: np.real(x))
+_view("imag")(lambda x: np.imag(x))
+
+
+@operator("conj _conj", folds=True, views="in PyTorch")
+def conjugate(x: Any) -> Any:
+    return np.conjugate(x) if x.dtype.kind == "c" else x
+
+
+@operator("view_as_real", views="in PyTorch")
 def view_as_real(x: Any) -> Any:
     return np.stack([x.real, x.imag], -1)
 
 
-@operator("view_as_complex")
+@operator("view_as_complex", views="in PyTorch")
 def view_as_complex(x: Any) -> Any:
     return primitive("complex", x[..., 0], x[..., 1])
 
 
-@operator("broadcast_tensors")
+@operator("broadcast_tensors", views="in PyTorch")
 def broadcast_tensors(tensors: list[Any]) -> Any:
     return list(np.broadcast_arrays(*tensors))
 
 
-@operator("meshgrid")
+@operator("meshgrid", views="in PyTorch")
 def meshgrid(tensors: list[Any], indexing: str = "ij") -> Any:
     return list(tracing(np.meshgrid, *tensors, indexing=indexing))
 
