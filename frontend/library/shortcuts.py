@@ -7,12 +7,20 @@ from typing import Any
 from anyshape.dialect.types import I64
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
+from anyshape.frontend.flow.variables import size_of_axis
 from anyshape.frontend.library import operands, subscripts
+from anyshape.frontend.values import Array
 
 
 def primitive(name: str, *arrays: Any) -> Any:
     """An elementwise op of the dialect, on operands of one dtype."""
     return memory.result(tensors.apply(name, *map(operands.tensor, arrays)))
+
+
+def with_plain_sizes(array: Array) -> Array:
+    """The same view, with a symbol for each size, which spares proofs about long expressions."""
+    sizes = tuple(size_of_axis(array.ir, axis) for axis in range(array.ndim))
+    return Array(array.ir, sizes, array.memory, array.writeable)
 
 
 def sorted_rows(keys: Any, positions: bool = False) -> Any:

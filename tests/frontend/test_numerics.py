@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import anyshape
 from support import layouts
 
 RANDOM = np.random.default_rng(0)
@@ -60,7 +61,7 @@ def test_products_of_matrices(check_lines):
 
 
 def test_transforms_of_every_length(check_lines):
-    lengths = [*range(40), 64, 97, 210, 1000, 1009, 2 * 37, 4096]
+    lengths = [*range(40), 64, 97, 210, 1000, 1009, 2 * 37, 4096, 61 * 59, 2 * 67, 3**7]
     check_lines(
         """
         np.fft.fft(z)
@@ -87,6 +88,26 @@ def test_transforms_along_several_axes(check_lines):
         {"x": "f64[n, m]"},
         [(x,) for x in samples((3, 5), (1, 1), (0, 3), (2, 0), (37, 8))],
     )
+
+
+def test_transforms_of_many_lines(check_lines):
+    """With few lines the stages take two rounds, and with very many, several blocks."""
+    check_lines(
+        """
+        y = np.fft.fft(x); y, y.flags.f_contiguous
+        y = np.fft.rfft(x, 2 * len(x.T) + 1); y, y.flags.f_contiguous
+        y = np.fft.irfft(x, axis=0); y, y.flags.f_contiguous
+        """,
+        {"x": "f64[n, m]"},
+        [(x,) for x in samples((50, 36), (3, 360), (47, 67), (1100, 128), (5, 1), (1, 5))],
+    )
+
+
+def test_transforms_are_good_to_a_few_ulp():
+    compiled = anyshape.compile(lambda z: np.fft.fft(z), "c128[n]")
+    for z in samples(9, 2**16, 10**5, 61**2, 10007, dtype=complex):
+        exact = np.fft.fft(z.astype(np.clongdouble))
+        assert np.linalg.norm(compiled(z) - exact) < 1e-15 * np.linalg.norm(exact)
 
 
 def test_statistics(check_lines):

@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms of any length, in O(n log n) whole-array steps."""
+"""`np.fft`: lengths, axes and scales around the transforms of `fourier_stages`."""
 
 from __future__ import annotations
 
@@ -11,79 +11,16 @@ import numpy as np
 from anyshape.frontend.library.operands import axes_of, one_axis
 from anyshape.frontend.library.registry import routine
 from anyshape.frontend.library.routines.elementary import join
-from anyshape.frontend.library.shortcuts import looked_up
+from anyshape.frontend.library.routines.fourier_stages import (
+    inverse_real_transform,
+    real_transform,
+    transform,
+)
+from anyshape.frontend.library.shortcuts import with_plain_sizes
 
-# A stage costs as much as its radix, so a length with a greater prime factor is convolved instead.
-_MAX_RADIX = 31
-
-
-def _turns(steps: Any, whole: Any, dtype: Any) -> Any:
-    """exp(-2 pi i steps / whole), exact at quarter turns."""
-    quarters = np.rint(steps * (4 / whole))
-    angle = (4 * steps - quarters * whole) * (np.pi / 2 / whole)
-    cos, sin, turn = np.cos(angle), np.sin(angle), quarters.astype(np.int64)
-    re, im = np.where(turn & 1, -sin, cos), np.where(turn & 1, -cos, -sin)
-    return join(np.where(turn & 2, -re, re), np.where(turn & 2, -im, im)).astype(dtype)
-
-
-def _radix(length: int) -> int:
-    """A small factor, or 0."""
-    if length % 4 == 0:
-        return 4
-    for factor in range(2, _MAX_RADIX + 1):
-        if length % factor == 0:
-            return factor
-    return 0
-
-
-def _stockham(columns: Any) -> Any:
-    """Transforms each column. After each stage, `done` points of every comb are transformed."""
-    length, count = columns.shape
-    roots, done = _turns(np.arange(length), length, columns.dtype), 1
-    line = columns.reshape(-1)
-    while done < length:
-        radix = max(_radix(length // done), 2)
-        left = length // done // radix
-        x, k = line.reshape(done, radix, left * count), np.arange(done)[:, None] * left
-        if radix == 4:
-            a, b = x[:, 0], x[:, 1] * looked_up(roots, k)
-            c, d = x[:, 2] * looked_up(roots, 2 * k), x[:, 3] * looked_up(roots, 3 * k)
-            turned = join((b - d).imag, (d - b).real)
-            parts = [(a + c) + (b + d), (a - c) + turned, (a + c) - (b + d), (a - c) - turned]
-            line = np.array(parts).reshape(-1)
-        else:
-            r = np.arange(radix)
-            twisted = x * looked_up(roots, k * r)[:, :, None]
-            matrix = looked_up(roots, r[:, None] * r % radix * (length // radix))
-            total = np.zeros((radix, done, left * count), x.dtype)
-            for j in range(radix):
-                total += matrix[j][:, None, None] * twisted[:, j]
-            line = total.reshape(-1)
-        done *= radix
-    return line.reshape(length, count)
-
-
-def _transform(columns: Any) -> Any:
-    """Bluestein's convolution serves awkward lengths. The loop keeps the stages' code single."""
-    length, count = columns.shape
-    rest = length
-    while _radix(rest):
-        rest //= _radix(rest)
-    work, chirp = columns, np.empty((0, 1), columns.dtype)
-    if rest > 1:
-        size = 4
-        while size < 2 * length:
-            size *= 2
-        chirp = _turns(np.arange(length) ** 2 % (2 * length), 2 * length, columns.dtype)[:, None]
-        work = np.zeros((size, count + 1), columns.dtype)
-        work[:length, :count] = columns * chirp
-        work[:length, count:] = chirp.conj()
-        work[size - length + 1 :, count:] = chirp[:0:-1].conj()
-    for turn in range(1 + (rest > 1)):
-        work = _stockham(work)
-        if rest > 1 and turn == 0:
-            work = (work[:, :count] * work[:, count:]).conj() / len(work)
-    return work[:length].conj() * chirp if rest > 1 else work
+# Columns are transformed a block at a time, of about so many points, which stays in the cache.
+_BLOCK = 2**17
+_LEAST_COLUMNS = 120
 
 
 def _length(n: Any, default: Any) -> int:
@@ -93,37 +30,60 @@ def _length(n: Any, default: Any) -> int:
     return int(length)
 
 
-def _first_axis(a: Any, axis: Any, length: int) -> Any:
-    """A complex copy with the axis first, cut or padded to a length."""
-    moved = np.moveaxis(a, axis, 0)
-    padded = np.zeros((length, *moved.shape[1:]), np.result_type(moved, 1j))
-    padded[: len(moved)] = moved[:length]
-    return padded
-
-
-def _along_first(a: Any, norm: Any, inverse: bool) -> Any:
+def _scale(norm: Any, length: int, inverse: bool) -> float:
     if norm not in (None, "backward", "ortho", "forward"):
         raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
-    columns = a.reshape(len(a), math.prod(a.shape[1:]))
-    result = _transform(columns.conj() if inverse else columns).reshape(a.shape)
-    scale = 1 / math.sqrt(len(a)) if norm == "ortho" else 1 / len(a)
-    scale = scale if norm == "ortho" or (norm == "forward") != inverse else 1.0
-    return join(result.real * scale, result.imag * (-scale if inverse else scale))
+    if norm == "ortho":
+        return 1 / math.sqrt(length)
+    return 1 / length if (norm == "forward") != inverse else 1.0
 
 
-def _restored(result: Any, a: Any, axis: Any, out: Any) -> Any:
-    values = np.moveaxis(result, 0, axis)
-    if out is None:
-        out = np.empty_like(a, values.dtype, shape=values.shape)
-    elif out.ndim != values.ndim or out.shape[axis] != len(result):
+def _along(work: Any, a: Any, axis: Any, taken: int, given: int, dtype: Any, out: Any) -> Any:
+    """`work` turns columns of `taken` points into columns of `given` points."""
+    shape = list(np.shape(a))
+    shape[axis] = given
+    if out is not None and (out.ndim != len(shape) or out.shape[axis] != given):
         raise ValueError("output array has wrong shape.")
-    np.copyto(out, values)
+    result = np.empty_like(a, dtype, shape=shape)
+    source, target = _columns(a, axis)[:taken], _columns(result, axis)
+    if len(source) < taken:
+        padded = np.zeros((taken, *source.shape[1:]), source.dtype)
+        padded[: len(source)] = source
+        source = padded
+    depth = max(math.prod(source.shape[2:]), 1)
+    width = max(max(_BLOCK // taken, _LEAST_COLUMNS) // depth, 1)
+    for start in range(0, source.shape[1], width):
+        block = with_plain_sizes(source[:, start : start + width])
+        done = work(block.reshape(taken, math.prod(block.shape[1:])))
+        target[:, start : start + width] = with_plain_sizes(done).reshape(given, *block.shape[1:])
+    if out is None:
+        return result
+    np.copyto(out, result)
     return out
 
 
+def _columns(a: Any, axis: int) -> Any:
+    """A view with the axis first, and at least one more."""
+    return np.moveaxis(a, axis, 0) if np.ndim(a) > 1 else np.asarray(a)[:, None]
+
+
+def _complex_dtype(a: Any) -> Any:
+    return np.result_type(np.asarray(a), 1j)
+
+
+def _scaled(z: Any, real: float, imaginary: float) -> Any:
+    return join(z.real * real, z.imag * imaginary)
+
+
 def _complex(a: Any, n: Any, axis: Any, norm: Any, inverse: bool, out: Any) -> Any:
-    length = _length(n, np.shape(a)[axis])
-    return _restored(_along_first(_first_axis(a, axis, length), norm, inverse), a, axis, out)
+    length, dtype = _length(n, np.shape(a)[axis]), _complex_dtype(a)
+    scale = _scale(norm, length, inverse)
+
+    def work(columns: Any) -> Any:
+        spectra = transform((columns.conj() if inverse else columns).astype(dtype, copy=False))
+        return _scaled(spectra, scale, -scale if inverse else scale)
+
+    return _along(work, a, axis, length, length, dtype, out)
 
 
 @routine(np.fft.fft)
@@ -141,23 +101,24 @@ def rfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = Non
     if np.iscomplexobj(a):
         raise TypeError("rfft needs real numbers")
     length = _length(n, np.shape(a)[axis])
-    half = _along_first(_first_axis(a, axis, length), norm, False)[: length // 2 + 1]
-    half.imag[0] = 0
-    if length % 2 == 0:
-        half.imag[-1] = 0
-    return _restored(half, a, axis, out)
+    scale, dtype = _scale(norm, length, False), _complex_dtype(a)
+
+    def work(columns: Any) -> Any:
+        spectra = real_transform(columns.astype(np.finfo(dtype).dtype, copy=False))
+        return _scaled(spectra, scale, scale)
+
+    return _along(work, a, axis, length, length // 2 + 1, dtype, out)
 
 
 @routine(np.fft.irfft)
 def irfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
     length = _length(n, 2 * (np.shape(a)[axis] - 1))
-    whole = _first_axis(a, axis, length)
-    whole[length // 2 + 1 :] = whole[1 : (length + 1) // 2][::-1].conj()
-    whole.imag[0] = 0
-    if length % 2 == 0:
-        whole.imag[length // 2] = 0
-    result = _along_first(whole, norm, True).real
-    return _restored(result.astype(np.result_type(np.real(a), 1.0)), a, axis, out)
+    scale = _scale(norm, length, True)
+
+    def work(columns: Any) -> Any:
+        return inverse_real_transform(columns.astype(_complex_dtype(a), "C"), length) * scale
+
+    return _along(work, a, axis, length // 2 + 1, length, np.result_type(np.real(a), 1.0), out)
 
 
 def _swapped(norm: Any) -> Any:
