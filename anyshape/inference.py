@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 
 from anyshape.runtime.arrays import as_example
-from anyshape.runtime.constants import is_named_tuple
 from anyshape.runtime.dims import MAX_RANK
 from anyshape.runtime.errors import CallError, SpecError
 from anyshape.runtime.signature import DTYPES, NO_DEFAULT, Group, Parameter, Static, Tree
-from anyshape.runtime.specs import MAX_DEPTH, parse_spec
+from anyshape.runtime.specs import MAX_DEPTH, group_of, parse_spec
 
 # Each number in a list is an argument of its own, and each length a variant.
 MAX_LISTED_NUMBERS = 1000
@@ -34,7 +33,10 @@ def signature_of(function: Callable[..., object]) -> inspect.Signature:
 
 
 class Call:
-    """The arguments of one call. `specs` is as general as their ranks and dtypes allow."""
+    """The arguments of one call. `specs` is as general as their ranks and dtypes allow.
+
+    `labels` has what equal specs may differ in: named tuples' classes, and keys like 1 and 1.0.
+    """
 
     def __init__(
         self,
@@ -50,6 +52,7 @@ class Call:
         bound.apply_defaults()
         self._signature = signature
         self._values: list[object] = []  # of the leaves
+        self.labels: list[object] = []
         self.specs = tuple(
             self._infer(value, f"{name}(): argument `{parameter}`", 0)
             for parameter, value in bound.arguments.items()
@@ -95,12 +98,9 @@ class Call:
                 "pass np.asarray() of them"
             )
         items = tuple(self._infer(item, subject, depth + 1) for item in held)
-        if isinstance(value, dict):
-            return Group("dict", items, tuple(value))
-        if is_named_tuple(value):
-            cls: Any = type(value)
-            return Group("namedtuple", items, tuple(cls._fields), cls.__name__, cls)
-        return Group("tuple" if isinstance(value, tuple) else "list", items)
+        group = group_of(value, items)
+        self.labels += [group.cls, *group.keys]
+        return group
 
 
 def _leaf_spec(value: object, subject: str) -> Tree:

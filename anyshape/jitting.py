@@ -16,7 +16,7 @@ from typing import Any, overload
 from anyshape import tracing
 from anyshape.compiling import make_executable
 from anyshape.inference import Call, signature_of
-from anyshape.runtime.constants import describe
+from anyshape.runtime.constants import describe, same_value
 from anyshape.runtime.executable import MISSING, Dispatcher, Executable
 from anyshape.runtime.signature import Tree
 from anyshape.service.builds import Options
@@ -42,13 +42,17 @@ class _Variant:
     def __init__(self, function: Callable[..., object], call: Call, options: Options) -> None:
         program, self.constants = _trace(function, call)
         self.specs: tuple[Tree, ...] = call.specialised(self.constants)
-        self.general_specs = call.specs
+        self.general_specs, self.labels = call.specs, call.labels
         self.bindings, self.check = program.bindings, program.check
         self.weights = [(weight, weight.shape, weight.dtype) for weight in program.weights]
         self.executable = make_executable(program, options)
 
     def fits(self, call: Call) -> bool:
-        return call.specs == self.general_specs and call.specialised(self.constants) == self.specs
+        return (
+            call.specs == self.general_specs
+            and same_value(self.labels, call.labels)
+            and call.specialised(self.constants) == self.specs
+        )
 
     def is_current(self) -> bool:
         return (

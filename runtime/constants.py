@@ -82,11 +82,8 @@ def same_value(wanted: Any, given: Any) -> bool:
     if type(wanted) is not type(given):
         return False
     if isinstance(wanted, np.ndarray | np.generic):
-        return (wanted.dtype, wanted.shape, wanted.tobytes()) == (
-            given.dtype,
-            given.shape,
-            given.tobytes(),
-        )
+        is_alike = (wanted.dtype, wanted.shape) == (given.dtype, given.shape)
+        return is_alike and wanted.tobytes() == given.tobytes()
     if isinstance(wanted, float | complex):
         return repr(complex(wanted)) == repr(complex(given))
     if isinstance(wanted, tuple | list):
@@ -101,10 +98,16 @@ def same_value(wanted: Any, given: Any) -> bool:
         return same_value(_bounds(wanted), _bounds(given))
     try:
         if _is_record(wanted):
-            return same_value(_fields(wanted), _fields(given))
-        return (wanted == given) is True
+            return same_value(_fields(wanted), _fields(given)) and _same_attributes(wanted, given)
+        return (wanted == given) is True and _same_attributes(wanted, given)
     except Exception:  # a user's `__eq__` may raise anything
         return False
+
+
+def _same_attributes(wanted: object, given: object) -> bool:
+    """An `__eq__` may ignore some, or take 1 for 1.0. One that only one side has is a cache."""
+    ours, theirs = getattr(wanted, "__dict__", {}), getattr(given, "__dict__", {})
+    return all(same_value(ours[name], theirs[name]) for name in ours.keys() & theirs.keys())
 
 
 def is_storable(value: object) -> bool:

@@ -38,6 +38,16 @@ def parse_spec(spec: object) -> Tree:
     return _parse(spec, 0)
 
 
+def group_of(container: Any, items: tuple[Tree, ...]) -> Group:
+    """The spec of a tuple, list or dict, given those of what it holds."""
+    if isinstance(container, dict):
+        return Group("dict", items, tuple(container))
+    if is_named_tuple(container):
+        cls = type(container)
+        return Group("namedtuple", items, tuple(cls._fields), cls.__name__, cls)
+    return Group("tuple" if isinstance(container, tuple) else "list", items)
+
+
 def _parse(spec: Any, depth: int) -> Tree:
     if depth > MAX_DEPTH:
         raise SpecError(f"a spec contains itself, or is nested more than {MAX_DEPTH} deep")
@@ -45,14 +55,9 @@ def _parse(spec: Any, depth: int) -> Tree:
         return spec
     if isinstance(spec, str):
         return _parse_text(spec)
-    if isinstance(spec, dict):
-        return Group("dict", tuple(_parse(item, depth + 1) for item in spec.values()), tuple(spec))
-    if isinstance(spec, tuple | list):
-        items = tuple(_parse(item, depth + 1) for item in spec)
-        if is_named_tuple(spec):
-            cls: Any = type(spec)
-            return Group("namedtuple", items, tuple(cls._fields), cls.__name__, cls)
-        return Group("tuple" if isinstance(spec, tuple) else "list", items)
+    if isinstance(spec, tuple | list | dict):
+        held = spec.values() if isinstance(spec, dict) else spec
+        return group_of(spec, tuple(_parse(item, depth + 1) for item in held))
     if spec is None:
         return Static(None)
     if isinstance(spec, type | np.dtype):

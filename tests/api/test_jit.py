@@ -8,6 +8,7 @@ import sys
 import threading
 from collections import OrderedDict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -100,6 +101,38 @@ def test_containers_and_star_arguments():
     for pair in ([GRID, 1], Pair(GRID, 1), {0: GRID, 1: 1}, OrderedDict({0: GRID, 1: 1})):
         assert_same(compiled(pair, 2, 3, last=GRID), GRID * 2 + 6)
     assert compiled.compile_count == 3
+
+
+def scaled_pair(factor):
+    class Pair(namedtuple("Pair", "x")):
+        def scaled(self):
+            return self.x * factor
+
+    return Pair(GRID)
+
+
+class Named:
+    def __init__(self, name, factor):
+        self.name, self.factor = name, factor
+
+    def __eq__(self, other):
+        return self.name == other.name
+
+
+@pytest.mark.parametrize(
+    ("function", "first", "second"),
+    [
+        (lambda pair: pair.scaled(), scaled_pair(2), scaled_pair(3)),
+        (lambda table: [key * x for key, x in table.items()], {1: np.int8(1)}, {1.0: np.int8(1)}),
+        (lambda each: each.factor * GRID, Named("a", 2), Named("a", 3)),
+        (lambda each: each.k * np.arange(2), SimpleNamespace(k=1), SimpleNamespace(k=1.0)),
+    ],
+)
+def test_arguments_that_only_look_equal_get_variants_of_their_own(function, first, second):
+    compiled = anyshape.jit(function)
+    for argument in (first, second, copy.copy(first), copy.copy(second)):
+        assert_same(compiled(argument), function(argument))
+    assert compiled.compile_count == 2
 
 
 def test_a_hit_runs_no_python():
