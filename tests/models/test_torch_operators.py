@@ -167,13 +167,14 @@ def parts(x):
     return z, real, rotated, torch.einsum("ij->i", x).mul_(2), (x * 0).angle(), x.angle()
 
 
-def wrapping(x):
+def integers(x):
     n = (x * 64).long().to(torch.uint8) | 128
-    return n * -1, n + 300, n == -1, n > 400, n & ~1, n.to(torch.int8) * 200
+    pooled = F.avg_pool2d((x * 64).long()[None], 2)
+    return pooled, n * -1, n + 300, n == -1, n > 400, n & ~1, n.to(torch.int8) * 200
 
 
 GROUPS = [unary, binary, promotion, activations, reductions, sorting, views, joining]
-GROUPS += [creation, indexing, products, losses, writes, parts, wrapping]
+GROUPS += [creation, indexing, products, losses, writes, parts, integers]
 
 
 @pytest.mark.parametrize("group", GROUPS)

@@ -77,7 +77,11 @@ def average_pool(
     for place, axis in enumerate(axes if divisor is None else ()):
         line = _counted_taps(axis, count_include_pad)
         count = apply("multiply", count, permuted(line, [0, *[None] * (len(axes) - place)]))
-    result = apply("divide", total, count.cast(total.dtype)).cast(image.dtype)
+    count = count.cast(total.dtype)
+    if total.dtype.kind == "f":
+        result = apply("divide", total, count).cast(image.dtype)
+    else:  # rounds towards zero
+        result = apply("floor_divide", apply("subtract", total, apply("fmod", total, count)), count)
     return memory.hold(windows.channels_first(result))
 
 
