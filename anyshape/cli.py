@@ -62,22 +62,9 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
     compile, explain = command("compile", _compile), command("explain", _explain)
     for each in (compile, explain, command("trace", _trace)):
-        each.add_argument("function", metavar="FILE.py:FUNCTION|MODEL", help=_SUBJECT_HELP)
-        each.add_argument("specs", metavar="SPEC", nargs="*", default=[], help=SPEC_HELP)
-        each.add_argument(
-            "--input",
-            metavar="NAME=SPEC",
-            action="append",
-            default=[],
-            help="override the shape that a model declares, as in 'input_ids=i64[batch, 128]'",
-        )
+        _add_subject(each)
     for each in (compile, explain):
-        each.add_argument(
-            "--target", default="cpu", help=f"cpu (this machine, the default), {', '.join(TARGETS)}"
-        )
-        each.add_argument(
-            "--disable", metavar="PASS", action="append", default=[], help="leave out a pass"
-        )
+        _add_build_options(each)
     compile.add_argument("-o", "--output", metavar="OUT.ash", required=True)
     explain.add_argument(
         "--stage", help="print the IR of one stage instead, such as traced or llvm"
@@ -100,6 +87,24 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if rest:
         options.specs += rest
     return options
+
+
+def _add_subject(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("function", metavar="FILE.py:FUNCTION|MODEL", help=_SUBJECT_HELP)
+    parser.add_argument("specs", metavar="SPEC", nargs="*", default=[], help=SPEC_HELP)
+    parser.add_argument(
+        "--input",
+        metavar="NAME=SPEC",
+        action="append",
+        default=[],
+        help="override the shape that a model declares, as in 'input_ids=i64[batch, 128]'",
+    )
+
+
+def _add_build_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--target", default="cpu", help=f"cpu (this machine, the default), {', '.join(TARGETS)}")
+    add("--disable", metavar="PASS", action="append", default=[], help="leave out a pass")
 
 
 def _add_batch_options(parser: argparse.ArgumentParser) -> None:

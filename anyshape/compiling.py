@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Mapping
 from anyshape import tracing
 from anyshape.passes.product import Product
 from anyshape.report import Report, make_report
-from anyshape.runtime.artifact import Artifact, Site
+from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import SpecError
 from anyshape.runtime.executable import Executable
+from anyshape.runtime.failures import Site
 from anyshape.runtime.profile import Kernel
 from anyshape.service import builds
 from anyshape.service.builds import Options

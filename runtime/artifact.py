@@ -26,8 +26,6 @@ from anyshape.runtime.profile import Kernel, SourceLine
 from anyshape.runtime.signature import DTYPES, Group, Signature, Static, Tree, dtype_name
 from anyshape.runtime.targets import Target
 
-__all__ = ["ABI_VERSION", "FORMAT_VERSION", "VERSION", "Artifact", "Site"]
-
 VERSION = "0.1.0"
 FORMAT_VERSION = 1
 ABI_VERSION: int = _native.ABI_VERSION

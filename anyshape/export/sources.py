@@ -7,7 +7,8 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 from anyshape.export.interface import Interface, Leaf
-from anyshape.runtime.artifact import VERSION, Artifact, Site
+from anyshape.runtime.artifact import VERSION, Artifact
+from anyshape.runtime.failures import Site
 from anyshape.runtime.signature import Static
 
 _HEADER = """\

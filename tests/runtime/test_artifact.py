@@ -16,9 +16,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from anyshape.runtime.artifact import VERSION, Artifact, Site
+from anyshape.runtime.artifact import VERSION, Artifact
 from anyshape.runtime.errors import ArtifactError, SpecError
 from anyshape.runtime.executable import Executable, load
+from anyshape.runtime.failures import Site
 from anyshape.runtime.signature import Parameter, ScalarSpec, Signature, Static
 from anyshape.runtime.targets import TARGETS, can_run, resolve_target
 

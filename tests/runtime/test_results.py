@@ -5,10 +5,9 @@ import sys
 import numpy as np
 import pytest
 
-from anyshape.runtime.artifact import Site
 from anyshape.runtime.errors import SpecError
 from anyshape.runtime.executable import allocation_stats, load
-from anyshape.runtime.failures import format_message
+from anyshape.runtime.failures import Site, format_message
 from anyshape.runtime.signature import ArrayResult, Group, NumpyScalarResult, ScalarSpec, Static
 
 F64 = np.dtype(float)

@@ -142,29 +142,8 @@ def parse_program(name: str, data: Json, weight: Callable[[str], NDArray[Any]]) 
         )
     module = data["graph_module"]
     graph, call = _graph(module["graph"]), module["module_call_graph"][0]["signature"]
-    used = {*names_in([node.arguments for node in graph.nodes]), *names_in(graph.outputs)}
-    weights, inputs = {}, []
-    for spec, value in zip(module["signature"]["input_specs"], graph.inputs, strict=True):
-        ((kind, fields),) = spec.items()
-        if kind in ("user_input", "constant_input"):
-            inputs.append(value)
-        elif kind not in _STATE:
-            raise UnsupportedError(f"{name} has an input of kind `{kind}`, which is no tensor")
-        elif value.text in used:
-            weights[value.text] = weight(fields[_STATE[kind]])
-    outputs, assigned = [], {}
-    for spec, value in zip(module["signature"]["output_specs"], graph.outputs, strict=True):
-        ((kind, fields),) = spec.items()
-        if kind == "user_output":
-            outputs.append(value)
-        elif kind == "user_input_mutation":
-            assigned[fields["user_input_name"]] = value
-        elif kind.endswith("_mutation"):
-            raise stateful(name, fields.get("buffer_name") or fields["parameter_name"])
-        else:
-            raise UnsupportedError(
-                f"{name} has an output of kind `{kind}`; export it for inference"
-            )
+    inputs, weights = _inputs(name, module["signature"]["input_specs"], graph, weight)
+    outputs, assigned = _outputs(name, module["signature"]["output_specs"], graph)
     tuples = module.get("treespec_namedtuple_fields", {})
     taken, returns = (_tree(json.loads(call[key])[1], tuples) for key in ("in_spec", "out_spec"))
     positional, keywords = taken.children
@@ -185,6 +164,41 @@ def parse_program(name: str, data: Json, weight: Callable[[str], NDArray[Any]]) 
         {key: (r["min_val"], r["max_val"]) for key, r in data["range_constraints"].items()},
         list(data.get("guards_code", ())),
     )
+
+
+def _inputs(
+    name: str, specs: Json, graph: Graph, weight: Callable[[str], NDArray[Any]]
+) -> tuple[list[Any], dict[str, NDArray[Any]]]:
+    """The user's inputs, and the weights that are used."""
+    used = {*names_in([node.arguments for node in graph.nodes]), *names_in(graph.outputs)}
+    weights, inputs = {}, []
+    for spec, value in zip(specs, graph.inputs, strict=True):
+        ((kind, fields),) = spec.items()
+        if kind in ("user_input", "constant_input"):
+            inputs.append(value)
+        elif kind not in _STATE:
+            raise UnsupportedError(f"{name} has an input of kind `{kind}`, which is no tensor")
+        elif value.text in used:
+            weights[value.text] = weight(fields[_STATE[kind]])
+    return inputs, weights
+
+
+def _outputs(name: str, specs: Json, graph: Graph) -> tuple[list[Any], dict[str, Name]]:
+    """The user's outputs, and the new values of the inputs that are overwritten."""
+    outputs, assigned = [], {}
+    for spec, value in zip(specs, graph.outputs, strict=True):
+        ((kind, fields),) = spec.items()
+        if kind == "user_output":
+            outputs.append(value)
+        elif kind == "user_input_mutation":
+            assigned[fields["user_input_name"]] = value
+        elif kind.endswith("_mutation"):
+            raise stateful(name, fields.get("buffer_name") or fields["parameter_name"])
+        else:
+            raise UnsupportedError(
+                f"{name} has an output of kind `{kind}`; export it for inference"
+            )
+    return outputs, assigned
 
 
 def stateful(model: str, state: str) -> UnsupportedError:

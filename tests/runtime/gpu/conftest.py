@@ -13,8 +13,9 @@ import pytest
 
 import anyshape
 from anyshape.runtime import _native, borrowing
-from anyshape.runtime.artifact import Artifact, Site
+from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.device_array import SIMULATED
+from anyshape.runtime.failures import Site
 from anyshape.runtime.signature import ArrayResult, Parameter, Signature, Static
 from anyshape.runtime.specs import parse_spec
 from anyshape.runtime.targets import resolve_target

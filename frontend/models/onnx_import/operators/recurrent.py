@@ -101,8 +101,10 @@ class _Memory(_Cell):
         return [opened(1, cell) * h(cell), cell]
 
 
-def _run(cell: _Cell, products: Any, first: list[Any], lengths: Any, stacks: bool) -> list[Any]:
-    """The last states, and then all hidden ones. A sequence that has ended keeps its states."""
+def _run(
+    cell: _Cell, products: Any, first: list[Any], lengths: Any, stacks: bool
+) -> tuple[list[Any], list[Any]]:
+    """The last states and, if `stacks`, all hidden ones. An ended sequence keeps its states."""
 
     def step(index: Size, states: tuple[Any, ...]) -> tuple[bool, list[Any], list[Any]]:
         new = cell.step(row_of(products, index), *states)
@@ -113,7 +115,15 @@ def _run(cell: _Cell, products: Any, first: list[Any], lengths: Any, stacks: boo
         return True, kept, [np.where(going, new[0], 0)][:stacks]
 
     last, stacked = repeat(products.sizes[0], first, step)
-    return [*last, *stacked]
+    if lengths is not None:  # an empty sequence ends with zeros
+        last = [np.where(lengths[:, None] > 0, state, 0) for state in last]
+    return last, stacked
+
+
+def _backwards(rows: Any, lengths: Any) -> Any:
+    if lengths is None:
+        return rows[::-1]
+    return reverse_sequence(rows, lengths, batch_axis=1, time_axis=0)
 
 
 def _layer(
@@ -154,44 +164,27 @@ def _layer(
         require_equal(lengths.sizes, x.sizes[1:2], "each sequence needs one length")
         fits = np.all((lengths >= 0) & (lengths <= steps)).item()
         require(fits, "the length of a sequence is negative, or beyond the input's")
-
-    def backwards(rows: Any) -> Any:
-        if lengths is None:
-            return rows[::-1]
-        return reverse_sequence(rows, lengths, batch_axis=1, time_axis=0)
-
-    results = []
+    finals, outputs, middle = [], [], kind.gates * size
     for way, is_reversed in enumerate(ways):
-        products = (backwards(x) if is_reversed else x) @ widened(traced(weights[way].T))
+        products = (_backwards(x, lengths) if is_reversed else x) @ widened(traced(weights[way].T))
         bias = None
         if biases is not None:
-            products, bias = (
-                products + biases[way, : kind.gates * size],
-                biases[way, kind.gates * size :],
-            )
+            products, bias = products + biases[way, :middle], biases[way, middle:]
         functions = [_activation(next(names), given, clip) for _ in kind.activations]
+        peephole = None if peepholes is None else peepholes[way]
         cell = kind(
-            recurrences[way],
-            bias,
-            None if peepholes is None else peepholes[way],
-            functions,
-            input_forget or linear_before_reset,
+            recurrences[way], bias, peephole, functions, input_forget or linear_before_reset
         )
         first = [filled((batch, size), 0, x.dtype) if e is None else e[way] for e in starts]
         for each in first:
             require_equal(each.sizes[:1], x.sizes[1:2], "each sequence needs one initial state")
-        found = _run(cell, products, first[: kind.states], lengths, node.wants(0))
-        if lengths is not None:
-            found[: kind.states] = (
-                np.where(lengths[:, None] > 0, e, 0) for e in found[: kind.states]
-            )
-        found[kind.states :] = (backwards(e) if is_reversed else e for e in found[kind.states :])
-        results.append(found)
-    columns = list(zip(*results, strict=True))
-    last = [np.stack(each, layout, dtype=dtype) for each in columns[: kind.states]]
+        final, stacked = _run(cell, products, first[: kind.states], lengths, node.wants(0))
+        finals.append(final)
+        outputs += [_backwards(rows, lengths) if is_reversed else rows for rows in stacked]
+    last = [np.stack(each, layout, dtype=dtype) for each in zip(*finals, strict=True)]
     if not node.wants(0):
         return [None, *last]
-    every = np.stack(columns[-1], 1, dtype=dtype)
+    every = np.stack(outputs, 1, dtype=dtype)
     return [every.transpose(2, 0, 1, 3) if layout else every, *last]
 
 
