@@ -49,7 +49,14 @@ def test_a_folder_with_one_model_is_that_model(tmp_path):
         compile_model(tmp_path)
 
 
-def test_external_data_is_mapped(external):
+def test_external_data_may_be_overwritten_after_compiling(external):
+    exe, data = compile_model(external), external.parent / "weights.bin"
+    data.write_bytes(bytes(data.stat().st_size))
+    assert_linear(exe)
+
+
+def test_large_external_data_is_mapped(external, monkeypatch):
+    monkeypatch.setattr(reading, "MAPPED_BYTES", (external.parent / "weights.bin").stat().st_size)
     assert_linear(compile_model(external))
     files = reading.Reader(external).external_files(reading.load(external))
     assert files == [external.parent / "weights.bin"]

@@ -1,4 +1,4 @@
-"""Reads a model's file, and its tensors as read-only arrays. External data is memory-mapped."""
+"""Reads a model's file, and its tensors as read-only arrays."""
 
 from __future__ import annotations
 
@@ -19,6 +19,10 @@ from anyshape.dialect.types import DTYPES
 from anyshape.frontend.models import bfloat16
 from anyshape.frontend.models.files import ModelFileError, refuse_placeholder
 from anyshape.frontend.models.onnx_import.graphs import Nodes, graphs_in
+
+# A smaller file of external data is read, so that exporting the model again cannot change the
+# weights of an executable. That takes no more memory than a model that holds its own.
+MAPPED_BYTES = 1 << 31
 
 
 def load(path: Path) -> onnx.ModelProto:
@@ -74,7 +78,7 @@ def _tensors_in(model: onnx.ModelProto) -> Iterator[TensorProto]:
 class Reader:
     def __init__(self, path: Path | None) -> None:
         self.path = path
-        self._maps: dict[Path, mmap.mmap] = {}
+        self._contents: dict[Path, memoryview] = {}
 
     def external_files(self, model: onnx.ModelProto) -> list[Path]:
         """The other files that its weights lie in. Raises if one is missing or too short."""
@@ -101,7 +105,7 @@ class Reader:
         shape, dtype = tuple(tensor.dims), numpy_dtype(tensor.data_type)
         data: bytes | memoryview | None = None
         if tensor.data_location == TensorProto.EXTERNAL:
-            data = self._mapped(*self._extent(tensor))
+            data = self._external(*self._extent(tensor))
         elif tensor.HasField("raw_data"):
             data = tensor.raw_data
         if tensor.data_type == TensorProto.BFLOAT16:
@@ -116,11 +120,10 @@ class Reader:
             tensor = TensorProto(dims=shape, data_type=tensor.data_type, raw_data=bytes(data))
         return np.asarray(numpy_helper.to_array(tensor))
 
-    def _mapped(self, file: Path, offset: int, length: int) -> memoryview:
-        if file not in self._maps:
-            with file.open("rb") as opened:
-                self._maps[file] = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
-        return memoryview(self._maps[file])[offset : offset + length]
+    def _external(self, file: Path, offset: int, length: int) -> memoryview:
+        if file not in self._contents:
+            self._contents[file] = _contents(file)
+        return self._contents[file][offset : offset + length]
 
     def _extent(self, tensor: TensorProto) -> tuple[Path, int, int]:
         entries = {entry.key: entry.value for entry in tensor.external_data}
@@ -161,6 +164,13 @@ class Reader:
 
     def _damaged(self, tensor: TensorProto, problem: str) -> ModelFileError:
         return ModelFileError(f"{self.path or 'the model'}: the tensor {tensor.name!r} {problem}")
+
+
+def _contents(path: Path) -> memoryview:
+    with path.open("rb") as file:
+        if path.stat().st_size < MAPPED_BYTES:
+            return np.fromfile(file, np.uint8).data.toreadonly()
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 def _lies_in(file: Path, folder: Path, blobs: Path) -> bool:
