@@ -8,7 +8,6 @@ from anyshape.frontend.library import (
     products,
     protocols,
     reductions,
-    routines,
     selection,
     shaping,
 )
@@ -21,7 +20,6 @@ __all__ = [
     "products",
     "protocols",
     "reductions",
-    "routines",
     "selection",
     "shaping",
 ]

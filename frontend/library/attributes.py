@@ -14,9 +14,9 @@ from anyshape.frontend.library import layout, operands, operators, shaping, subs
 from anyshape.frontend.library.flat import Flat
 from anyshape.frontend.library.registry import (
     ATTRIBUTES,
-    Entry,
     implements,
     list_routine,
+    unlisted,
     unsupported,
 )
 from anyshape.frontend.tensors import Tensor
@@ -119,9 +119,7 @@ def view(a: Any, dtype: Any = None) -> Any:
     if dtype.kind != "b" and (
         dtype.itemsize != a.dtype.itemsize or "c" in a.dtype.kind + dtype.kind
     ):
-        from anyshape.frontend.library.routines.retyping import resplit  # which few programs need
-
-        values = operands.tensor(Entry(".view()", resplit, interpreted=True)(source, dtype))
+        values = operands.tensor(unlisted("retyping.resplit", ".view()")(source, dtype))
     else:
         values = _retyped(memory.read(source), dtype)
     copy = memory.hold(values)

@@ -10,7 +10,7 @@ from anyshape.dialect import dims
 from anyshape.dialect.dims import Size
 from anyshape.frontend import memory
 from anyshape.frontend.library import shaping
-from anyshape.frontend.library.registry import Entry
+from anyshape.frontend.library.registry import unlisted
 from anyshape.frontend.tensors import Tensor, Window
 from anyshape.frontend.values import Array, Indexed, Once, Scalar, integer
 
@@ -37,11 +37,7 @@ class Flat(Indexed):
         return shaping.flat_values(self._array)
 
     def get(self, key: Any) -> Any:
-        from anyshape.frontend.library.routines.placing import flat_get
-
-        return Entry(".flat", flat_get, interpreted=True)(self._array, key)
+        return unlisted("placing.flat_get", ".flat")(self._array, key)
 
     def put(self, key: Any, values: Any) -> None:
-        from anyshape.frontend.library.routines.placing import flat_put
-
-        Entry(".flat", flat_put, interpreted=True)(self._array, key, values)
+        unlisted("placing.flat_put", ".flat")(self._array, key, values)

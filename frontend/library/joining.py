@@ -12,8 +12,7 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.library import operands, ordering, shaping
 from anyshape.frontend.library.lists import GrowingList
 from anyshape.frontend.library.operands import deliver, given_dtype, one_axis, tensor
-from anyshape.frontend.library.registry import Entry, implements, unsupported
-from anyshape.frontend.library.routines.arranging import joined_along
+from anyshape.frontend.library.registry import implements, unlisted, unsupported
 from anyshape.frontend.tensors import Tensor, Window
 from anyshape.frontend.values import Array, Indexed, constant, python_type
 
@@ -55,7 +54,7 @@ def concatenate(
         (whole,) = _converted([arrays.concatenated()], dtype, casting)
         return deliver(tensors.in_order(whole), out, casting)
     if isinstance(arrays, (Array, GrowingList)):
-        given_along = Entry("np.concatenate", joined_along, interpreted=True, settles=False)
+        given_along = unlisted("stacking.joined_along", "np.concatenate", settles=False)
         return deliver(tensor(given_along(arrays, axis, dtype, casting)), out, casting)
     given = _parts(arrays, "concatenate")
     if axis is None and dtype is None:

@@ -17,7 +17,13 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.library import operands, ufuncs
 from anyshape.frontend.library.formulas import select, with_number
 from anyshape.frontend.library.operands import axes_of, deliver, flag, given_dtype, tensor
-from anyshape.frontend.library.registry import UFUNC_METHODS, Entry, implements, unsupported
+from anyshape.frontend.library.registry import (
+    UFUNC_METHODS,
+    Entry,
+    implements,
+    unlisted,
+    unsupported,
+)
 from anyshape.frontend.tensors import Tensor, Window, apply
 from anyshape.frontend.values import is_integer
 
@@ -117,9 +123,7 @@ def reduce(
     if out is not None and dtype is None and ufunc.__name__ not in _LOGICAL:
         dtype = np.result_type(values.dtype, operands.out_array(out).dtype)
     if _kind(ufunc, result_dtype(ufunc, values.dtype, dtype)) is None:
-        from anyshape.frontend.library.routines.scans import reduce_in_turn  # which imports this
-
-        in_turn = Entry("ufunc.reduce", reduce_in_turn, interpreted=True)
+        in_turn = unlisted("scans.reduce_in_turn", "ufunc.reduce")
         result = tensor(in_turn(ufunc, memory.hold(values), axes, dtype, initial, where))
     else:
         result = _combined(ufunc, values, axes, dtype, initial, where)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import pkgutil
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,18 +15,13 @@ import numpy as np
 
 from anyshape.frontend.flow.joins import resolving
 from anyshape.frontend.heap import Stateless
+from anyshape.frontend.library import routines
 from anyshape.frontend.signals import Refusal
 from anyshape.frontend.values import Array, Choice, Indexed, Memory
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _FAMILIES = ("emath", "fft", "linalg", "ma", "polynomial")
-
-# The routines that most programs do without. They are imported when a look-up first fails.
-_RARE = """
-    applying elementary fourier linear_algebra placing python_math quantiles series sets sorting
-    special statistics
-"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,8 +89,8 @@ FOREIGN: dict[str, dict[str, Entry]] = {}  # by the name of a module, and then o
 
 @cache
 def load_everything() -> None:
-    for name in _RARE.split():
-        importlib.import_module(f"{__package__}.routines.{name}")
+    for module in pkgutil.iter_modules(routines.__path__):
+        importlib.import_module(f"{routines.__name__}.{module.name}")
 
 
 def find(table: dict[Any, Entry], key: Any) -> Entry | None:
@@ -113,9 +109,15 @@ def find_foreign(function: Any) -> Entry | None:
     return None
 
 
+def unlisted(path: str, shown: str, settles: bool = True) -> Entry:
+    """A routine that is in no table, by "module.function". Errors call it by the name `shown`."""
+    module, name = path.split(".")
+    code = getattr(importlib.import_module(f"{routines.__name__}.{module}"), name)
+    return Entry(shown, code, interpreted=True, settles=settles)
+
+
 def list_routine(name: str) -> Entry:
-    code = getattr(importlib.import_module(f"{__package__}.routines.python_lists"), name)
-    return Entry(f"list.{name}", code, interpreted=True, settles=False)
+    return unlisted(f"python_lists.{name}", f"list.{name}", settles=False)
 
 
 def if_present(name: str) -> list[Any]:

@@ -8,7 +8,7 @@ from anyshape.dialect.types import I64
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.variables import size_of_axis
-from anyshape.frontend.library import operands, subscripts
+from anyshape.frontend.library import indexing, operands, subscripts
 from anyshape.frontend.values import Array
 
 
@@ -17,20 +17,32 @@ def primitive(name: str, *arrays: Any) -> Any:
     return memory.result(tensors.apply(name, *map(operands.tensor, arrays)))
 
 
+def join(re: Any, im: Any) -> Any:
+    """Unlike `re + 1j * im`, keeps infinities and the signs of zeros."""
+    return primitive("complex", re, im)
+
+
 def with_plain_sizes(array: Array) -> Array:
     """The same view, with a symbol for each size, which spares proofs about long expressions."""
     sizes = tuple(size_of_axis(array.ir, axis) for axis in range(array.ndim))
     return Array(array.ir, sizes, array.memory, array.writeable)
 
 
-def sorted_rows(keys: Any, positions: bool = False) -> Any:
+def positions(part: slice, size: Any) -> Any:
+    """`np.arange(size)[part]`, at no more cost than what it picks."""
+    start, length, step = indexing.span(part, numbers.size_of(size))
+    steps = tensors.apply("multiply", tensors.iota((length,)), tensors.of_size(step))
+    return memory.hold(tensors.apply("add", steps, tensors.of_size(start)))
+
+
+def sorted_rows(keys: Any, as_positions: bool = False) -> Any:
     """Of `int32` or `int64` keys; or the positions that sort `int64` keys stably."""
-    return memory.hold(tensors.sort(operands.tensor(keys), positions))
+    return memory.hold(tensors.sort(operands.tensor(keys), as_positions))
 
 
-def along_rows(array: Any, positions: Any) -> Any:
-    """`np.take_along_axis(array, positions, -1)`, unchecked."""
-    last = operands.tensor(positions)
+def along_rows(array: Any, indices: Any) -> Any:
+    """`np.take_along_axis(array, indices, -1)`, unchecked."""
+    last = operands.tensor(indices)
     rows = [tensors.iota(last.shape, axis) for axis in range(len(last.shape) - 1)]
     return memory.hold(tensors.gather(operands.tensor(array), [*rows, last]))
 

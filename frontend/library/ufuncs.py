@@ -22,7 +22,7 @@ def entry_for(ufunc: np.ufunc, method: str = "__call__") -> Entry:
     if getattr(np, ufunc.__name__, None) is not ufunc:
         unsupported(f"the ufunc `{ufunc.__name__}`")
     if method != "__call__":
-        return UFUNC_METHODS.get(method) or unsupported(f"`np.{ufunc.__name__}.{method}`")
+        return find(UFUNC_METHODS, method) or unsupported(f"`np.{ufunc.__name__}.{method}`")
     return Entry(f"np.{ufunc.__name__}", call)
 
 

@@ -17,7 +17,14 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import block, for_each_option
 from anyshape.frontend.library import ufuncs
 from anyshape.frontend.library.protocols import Bound
-from anyshape.frontend.library.registry import FUNCTIONS, Entry, find, find_foreign, unsupported
+from anyshape.frontend.library.registry import (
+    FUNCTIONS,
+    Entry,
+    find,
+    find_foreign,
+    unlisted,
+    unsupported,
+)
 from anyshape.frontend.python import (
     builtin_functions,
     handlers,
@@ -220,11 +227,9 @@ def _call_scipy(function: Any, arguments: Sequence[Any], keywords: Mapping[str, 
 
 
 def _vectorize(pyfunc: Any, otypes: Any = None, **others: Any) -> Any:
-    from anyshape.frontend.library.routines.applying import vectorized
-
     if others:
         unsupported(f"`{next(iter(others))}` in `np.vectorize`", "write a loop")
-    entry = Entry("np.vectorize", vectorized, interpreted=True, settles=False)
+    entry = unlisted("applying.vectorized", "np.vectorize", settles=False)
     return Bound(Entry("np.vectorize", lambda code, *given: entry(code, otypes, given)), pyfunc)
 
 

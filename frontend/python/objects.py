@@ -20,7 +20,7 @@ from anyshape.frontend.library import indexing, lists, operands, operators, prot
 from anyshape.frontend.library.attributes import Flags, set_shape
 from anyshape.frontend.library.flat import Flat
 from anyshape.frontend.library.operators import ARITHMETIC, COMPARISONS, Operator
-from anyshape.frontend.library.registry import SUBSCRIPTS, Entry, list_routine, unsupported
+from anyshape.frontend.library.registry import SUBSCRIPTS, Entry, find, list_routine, unsupported
 from anyshape.frontend.python import calls, natives, tables
 from anyshape.frontend.python.iteration import Range, items, iterate
 from anyshape.frontend.python.scopes import from_outside, usable
@@ -232,8 +232,8 @@ def get_item(container: Any, key: Any) -> Any:
         return calls.call(method, (container, key), {})
     if container is np.s_ or container is np.index_exp:
         return container[key]
-    if id(container) in SUBSCRIPTS:
-        return SUBSCRIPTS[id(container)](key)
+    if natives.is_numpy(type(container)) and (entry := find(SUBSCRIPTS, id(container))):
+        return entry(key)
     if isinstance(key, Choice):
         return for_each_option(key, lambda option: get_item(container, usable(option)))
     if tables.applies(container, key):

@@ -1,5 +1,4 @@
-"""The part of the library that is written in plain NumPy, and traced as the user's code is."""
+"""The part of the library that is written in plain NumPy, and traced as the user's code is.
 
-from anyshape.frontend.library.routines import arranging, numerics, padding, scans
-
-__all__ = ["arranging", "numerics", "padding", "scans"]
+Simple programs do without it, so the registry imports its modules when a look-up first fails.
+"""

@@ -8,15 +8,10 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend.library.registry import formula
-from anyshape.frontend.library.shortcuts import primitive
+from anyshape.frontend.library.shortcuts import join
 
 # Beyond this, 1 is lost beside a number in double precision.
 _LARGE = 2.0**60
-
-
-def join(re: Any, im: Any) -> Any:
-    """Unlike `re + 1j * im`, keeps infinities and the signs of zeros."""
-    return primitive("complex", re, im)
 
 
 def _magnitude(x: Any) -> Any:

@@ -10,13 +10,12 @@ import numpy as np
 
 from anyshape.frontend.library.operands import axes_of, one_axis
 from anyshape.frontend.library.registry import routine
-from anyshape.frontend.library.routines.elementary import join
 from anyshape.frontend.library.routines.fourier_stages import (
     inverse_real_transform,
     real_transform,
     transform,
 )
-from anyshape.frontend.library.shortcuts import with_plain_sizes
+from anyshape.frontend.library.shortcuts import join, with_plain_sizes
 
 # Columns are transformed a block at a time, of about so many points, which stays in the cache.
 _BLOCK = 2**17

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.library.routines.elementary import join
+from anyshape.frontend.library.shortcuts import join
 
 # A stage costs as much as its radix, so a length with a greater prime factor is convolved instead.
 _MAX_RADIX = 61

@@ -1,163 +1,51 @@
-"""Linear systems. Each works on a whole stack at once, and in double precision as NumPy does."""
+"""Norms, traces, and the products that are written with others."""
 
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.library.registry import if_present, routine, unsupported
-from anyshape.frontend.library.routines.sorting import merged_last, with_axes_kept
+from anyshape.frontend.library.operands import axes_of
+from anyshape.frontend.library.registry import (
+    if_present,
+    routine,
+    unsupported,
+)
+from anyshape.frontend.library.routines.common import (
+    inexact,
+    merged_last,
+    with_axes_kept,
+)
 from anyshape.frontend.values import constant
 
-# Columns are eliminated so many at a time, which leaves most of the work to matrix products.
-_PANEL = 48
 
-_SlogdetResult: Any = type(np.linalg.slogdet([[1.0]]))
-
-
-def _square(a: Any) -> Any:
-    a = np.asarray(a)
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
-        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
-    return a
-
-
-def _result_dtype(*arrays: Any) -> Any:
-    if any(a.dtype == np.float16 for a in arrays):
-        raise TypeError("array type float16 is unsupported in linalg")
-    return np.result_type(*[a.dtype if a.dtype.kind in "fc" else np.float64 for a in arrays])
-
-
-def _workspace(*parts: Any) -> Any:
-    """The matrices side by side, with at most one axis for the stack."""
-    stack = np.broadcast_shapes(*[part.shape[:-2] for part in parts])
-    whole = [np.broadcast_to(part, (*stack, *part.shape[-2:])) for part in parts]
-    work = np.concatenate(whole, -1, dtype=np.result_type(*parts, np.float64))
-    return work.reshape(math.prod(stack), *work.shape[-2:]) if len(stack) > 1 else work
-
-
-def _weighted(weights: Any, rows: Any) -> Any:
-    return (weights[..., None] * rows).sum(-2)
-
-
-def _eliminate(a: Any) -> Any:
-    """Factors the leading square in place, with partial pivoting. Gives the parity of the swaps."""
-    n, odd = a.shape[-2], np.zeros(a.shape[:-2], bool)
-    stack = (np.arange(len(a)),) if a.ndim > 2 else ()
-    for start in range(0, n, _PANEL):
-        stop = min(start + _PANEL, n)
-        for k in range(start, stop):
-            column = a[..., k:, k]
-            best = k + (np.abs(column.real) + np.abs(column.imag)).argmax(-1)
-            row = a[(*stack, best)].copy()
-            a[(*stack, best)] = a[..., k, :]
-            row[..., stop:] -= _weighted(row[..., start:k], a[..., start:k, stop:])
-            a[..., k, :] = row
-            odd ^= best != k
-            pivot = row[..., k, None]
-            factors = a[..., k + 1 :, k] / np.where(pivot == 0, 1, pivot)
-            a[..., k + 1 :, k] = factors
-            a[..., k + 1 :, k + 1 : stop] -= factors[..., None] * row[..., None, k + 1 : stop]
-        a[..., stop:, stop:] -= a[..., stop:, start:stop] @ a[..., start:stop, stop:]
-    return odd
-
-
-def _solved(a: Any, b: Any) -> Any:
-    dtype, n = _result_dtype(a, b), a.shape[-1]
-    if b.shape[-2] != n:
-        raise ValueError(f"solve: the shapes {a.shape} and {b.shape} do not match")
-    work = _workspace(a, b)
-    _eliminate(work)
-    if np.any(np.diagonal(work, 0, -2, -1) == 0):
-        raise np.linalg.LinAlgError("Singular matrix")
-    x = work[..., n:].copy()
-    for stop in range(n, 0, -_PANEL):
-        start = max(stop - _PANEL, 0)
-        for k in range(stop - 1, start - 1, -1):
-            known = _weighted(work[..., k, k + 1 : stop], x[..., k + 1 : stop, :])
-            x[..., k, :] = (x[..., k, :] - known) / work[..., k, k, None]
-        x[..., :start, :] -= work[..., :start, start:stop] @ x[..., start:stop, :]
-    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    return x.astype(dtype, copy=False).reshape(*stack, *b.shape[-2:])
-
-
-@routine(np.linalg.solve)
-def solve(a: Any, b: Any) -> Any:
-    a, b = _square(a), np.asarray(b)
-    if not b.ndim:
-        raise ValueError("solve: the right-hand side has no axes")
-    return _solved(a, b[:, None])[..., 0] if b.ndim == 1 else _solved(a, b)
-
-
-@routine(np.linalg.inv)
-def inv(a: Any) -> Any:
-    a = _square(a)
-    return _solved(a, np.eye(a.shape[-1], dtype=a.dtype))
-
-
-def _sign_and_logarithm(a: Any) -> tuple[Any, Any]:
-    work = _workspace(a)
-    odd = _eliminate(work)
-    pivots = np.diagonal(work, 0, -2, -1)
-    singular, sizes = (pivots == 0).any(-1), np.abs(pivots)
-    signs = pivots / sizes if a.dtype.kind == "c" else np.where(pivots < 0, -1.0, 1.0)
-    sign = np.where(singular, 0, np.where(odd, -signs.prod(-1), signs.prod(-1)))
-    logarithm = np.where(singular, -np.inf, np.log(sizes).sum(-1))
-    return sign.reshape(a.shape[:-2]), logarithm.reshape(a.shape[:-2])
-
-
-@routine(np.linalg.slogdet)
-def slogdet(a: Any) -> Any:
-    a = _square(a)
-    dtype, (sign, logarithm) = _result_dtype(a), _sign_and_logarithm(a)
-    return _SlogdetResult(sign.astype(dtype)[()], logarithm.astype(np.finfo(dtype).dtype)[()])
-
-
-@routine(np.linalg.det)
-def det(a: Any) -> Any:
-    a = _square(a)
-    dtype, (sign, logarithm) = _result_dtype(a), _sign_and_logarithm(a)
-    return (sign * np.exp(logarithm)).astype(dtype)
-
-
-@routine(np.linalg.cholesky)
-def cholesky(a: Any, /, *, upper: Any = False) -> Any:
-    a = _square(a)
-    dtype, n, work = _result_dtype(a), a.shape[-1], _workspace(a.mT if upper else a)
-    for start in range(0, n, _PANEL):
-        stop = min(start + _PANEL, n)
-        left = work[..., start:, :start]
-        work[..., start:, start:stop] -= left @ left[..., : stop - start, :].conj().mT
-        for k in range(start, stop):
-            known = work[..., k:, start:k] * work[..., k, None, start:k].conj()
-            column = work[..., k:, k] - known.sum(-1)
-            if np.any(column[..., 0].real <= 0):
-                raise np.linalg.LinAlgError("Matrix is not positive definite")
-            root = np.sqrt(column[..., 0].real)
-            work[..., k:, k] = column / root[..., None]
-            work[..., k, k] = root
-    lower = np.tril(work).reshape(a.shape)
-    return (lower.mT if upper else lower).astype(dtype, order="C")
-
-
-@routine(np.linalg.matrix_power)
-def matrix_power(a: Any, n: Any) -> Any:
-    a, n = _square(a), operator.index(n)
-    if n == 0:
-        return np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape).copy()
-    if n < 0:
-        a, n = inv(a), -n
-    while n % 2 == 0:
-        a, n = a @ a, n // 2
-    result = a
-    while n > 1:
-        a, n = a @ a, n // 2
-        if n % 2:
-            result = result @ a
-    return result
+@routine(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    x, ord = inexact(x), constant(ord, "the order of the norm")
+    axes = tuple(axes_of(axis, x.ndim))
+    if len(axes) not in (1, 2) and (ord is not None or axis is not None):
+        raise ValueError("Improper number of dimensions to norm.")
+    if ord is None or ord == ("fro" if len(axes) == 2 else 2):
+        squares = x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
+        return np.sqrt(squares.sum(axes, keepdims=keepdims))
+    sizes = np.abs(x)
+    if len(axes) == 2:
+        if ord not in (1, -1, np.inf, -np.inf):
+            unsupported(f"the matrix norm of order {ord!r}")
+        sizes = sizes.sum(axes[0] if ord in (1, -1) else axes[1], keepdims=True)
+        ord = np.inf if ord > 0 else -np.inf
+    if isinstance(ord, str):
+        raise ValueError(f"Invalid norm order '{ord}' for vectors")
+    if ord == np.inf:
+        return sizes.max(axes, keepdims=keepdims, initial=0)
+    if ord == -np.inf:
+        return sizes.min(axes, keepdims=keepdims)
+    if ord == 0:
+        return (x != 0).astype(sizes.dtype).sum(axes, keepdims=keepdims)
+    total = (sizes ** sizes.dtype.type(ord)).sum(axes, keepdims=keepdims)
+    return total if ord == 1 else total ** sizes.dtype.type(1 / ord)
 
 
 @routine(np.linalg.vector_norm)
@@ -167,11 +55,21 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any 
     return with_axes_kept(result, x, axis, keepdims)
 
 
-@routine(np.linalg.outer)
-def outer(x1: Any, x2: Any, /) -> Any:
-    if np.ndim(x1) != 1 or np.ndim(x2) != 1:
-        raise ValueError("Input arrays must be one-dimensional")
-    return np.outer(x1, x2)
+@routine(np.linalg.matrix_norm)
+def matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+    return np.linalg.norm(x, ord, (-2, -1), keepdims)
+
+
+@routine(np.trace, method="trace")
+def trace(
+    a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None, out: Any = None
+) -> Any:
+    return np.diagonal(a, offset, axis1, axis2).sum(-1, dtype, out)
+
+
+@routine(np.linalg.trace)
+def trace_of_stack(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Any:
+    return np.trace(x, offset, -2, -1, dtype)
 
 
 @routine(np.linalg.diagonal)
@@ -179,14 +77,41 @@ def diagonal(x: Any, /, *, offset: Any = 0) -> Any:
     return np.diagonal(x, offset, -2, -1)
 
 
-@routine(np.linalg.trace)
-def trace(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Any:
-    return np.trace(x, offset, -2, -1, dtype)
+@routine(np.linalg.outer)
+def outer(x1: Any, x2: Any, /) -> Any:
+    if np.ndim(x1) != 1 or np.ndim(x2) != 1:
+        raise ValueError("Input arrays must be one-dimensional")
+    return np.outer(x1, x2)
 
 
-@routine(np.linalg.matrix_norm)
-def matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
-    return np.linalg.norm(x, ord, (-2, -1), keepdims)
+@routine(np.cross)
+def cross(
+    a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None
+) -> Any:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = np.moveaxis(a, axisa, 0), np.moveaxis(b, axisb, 0)
+    if len(a) not in (2, 3) or len(b) not in (2, 3):
+        raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
+    if len(a) == 2 and len(b) == 2:
+        return np.array(a[0] * b[1] - a[1] * b[0], order="C")
+    result = np.empty((*np.broadcast_shapes(a.shape[1:], b.shape[1:]), 3), np.result_type(a, b))
+    # A missing component is left out, since 0 times an infinity would be NaN.
+    if len(a) == 2:
+        result[..., 0], result[..., 1] = a[1] * b[2], -(a[0] * b[2])
+    elif len(b) == 2:
+        result[..., 0], result[..., 1] = -(a[2] * b[1]), a[2] * b[0]
+    else:
+        result[..., 0], result[..., 1] = a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2]
+    result[..., 2] = a[0] * b[1] - a[1] * b[0]
+    return np.moveaxis(result, -1, axisc)
+
+
+@routine(np.linalg.cross)
+def cross_in_space(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
+    if np.shape(x1)[axis] != 3 or np.shape(x2)[axis] != 3:
+        raise ValueError("Both input arrays must be (arrays of) 3-dimensional vectors")
+    return cross(x1, x2, axis=axis)
 
 
 @routine(*if_present("matvec"))

@@ -9,7 +9,7 @@ import numpy as np
 
 from anyshape.frontend.library.operands import one_axis
 from anyshape.frontend.library.registry import routine, unsupported
-from anyshape.frontend.library.routines.arranging import along, empty_as, laid_out_as
+from anyshape.frontend.library.routines.common import along, empty_as, laid_out_as
 
 _STATISTICS: dict[str, Any] = {
     "maximum": np.max,

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend.library.registry import routine
-from anyshape.frontend.library.routines.scans import into
-from anyshape.frontend.library.routines.sorting import merged_last, with_axes_kept
+from anyshape.frontend.library.routines.common import into, merged_last, with_axes_kept
 
 _METHODS = ("linear", "lower", "higher", "midpoint", "nearest")
 # Hyndman and Fan's other definitions. The continuous ones have their two plotting positions.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.library.routines.elementary import join
+from anyshape.frontend.library.shortcuts import join
 
 
 def _part_width(dtype: Any) -> int:

@@ -1,4 +1,4 @@
-"""Functions in which each step depends on the one before."""
+"""Running totals, and the other methods of ufuncs that take one element after another."""
 
 from __future__ import annotations
 
@@ -9,23 +9,16 @@ import numpy as np
 
 from anyshape.frontend.library.operands import given_dtype, one_axis
 from anyshape.frontend.library.reductions import result_dtype
-from anyshape.frontend.library.registry import UFUNC_METHODS, Entry, if_present, routine
-
-
-def into(out: Any, result: Any) -> Any:
-    if out is None:
-        return result
-    if out.shape != result.shape:
-        raise ValueError(f"the output has shape {out.shape}, but the result has {result.shape}")
-    np.copyto(out, result, casting="unsafe")
-    return out
-
-
-def as_indices(given: Any) -> Any:
-    """An array of `intp`. Only a list may hold floats, as an empty one does."""
-    if isinstance(given, np.ndarray):
-        return given.astype(np.intp, casting="safe", copy=False)
-    return np.asarray(given).astype(np.intp)
+from anyshape.frontend.library.registry import (
+    UFUNC_METHODS,
+    Entry,
+    if_present,
+    routine,
+)
+from anyshape.frontend.library.routines.common import (
+    as_indices,
+    into,
+)
 
 
 def _scan(ufunc: Any, a: Any, axis: int) -> None:
@@ -158,57 +151,3 @@ def at(ufunc: Any, a: Any, indices: Any, b: Any = None, /) -> None:
 UFUNC_METHODS["accumulate"] = Entry("ufunc.accumulate", accumulate, interpreted=True)
 UFUNC_METHODS["reduceat"] = Entry("ufunc.reduceat", reduceat, interpreted=True)
 UFUNC_METHODS["at"] = Entry("ufunc.at", at, interpreted=True)
-
-
-@routine(np.bincount, creates=True)
-def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
-    if np.ndim(x) != 1:
-        raise ValueError("bincount needs an array with one axis")
-    keys = as_indices(x)
-    if minlength < 0:
-        raise ValueError("'minlength' must not be negative")
-    greatest = int(keys.astype(np.uint64).max(initial=0).astype(np.intp))  # or a negative one
-    if greatest < 0:
-        raise ValueError("'list' argument must have no negative elements")
-    length = max(greatest + 1 if len(keys) else 0, int(minlength))
-    if weights is None or not len(keys):
-        counts = np.zeros(length, np.intp)
-        for key in keys:
-            counts[key] += 1
-        return counts
-    weights = np.asarray(weights).astype(np.float64, casting="safe", copy=False)
-    if weights.shape != keys.shape:
-        raise ValueError("The weights and list don't have the same length.")
-    totals = np.zeros(length)
-    for key, weight in zip(keys, weights, strict=False):
-        totals[key] += weight
-    return totals
-
-
-@routine(np.repeat, method="repeat", creates=True)
-def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
-    a = np.reshape(a, -1) if axis is None else np.atleast_1d(a)
-    axis = one_axis(axis or 0, a.ndim)
-    length = a.shape[axis]
-    if np.ndim(repeats) > 1:
-        raise ValueError("repeats must have at most one axis")
-    if not np.ndim(repeats):
-        times = int(as_indices(repeats))
-        if times < 0 and length:
-            raise ValueError("negative dimensions are not allowed")
-        times = max(times, 0)
-        before, after = a.shape[:axis], a.shape[axis + 1 :]
-        copies = np.empty((*before, length, times, *after), a.dtype)
-        copies[...] = np.expand_dims(a, axis + 1)
-        return copies.reshape((*before, length * times, *after))
-    counts = np.broadcast_to(as_indices(repeats), length)
-    if counts.min(initial=0) < 0:
-        raise ValueError("repeats may not contain negative values.")
-    if counts.sum(dtype=np.float64) > 2.0**62:
-        raise ValueError("array is too big")
-    sources, filled = np.empty(counts.sum(), np.intp), 0
-    for i in range(length):
-        for _ in range(counts[i]):
-            sources[filled] = i
-            filled += 1
-    return np.take(a, sources, axis)

@@ -1,4 +1,4 @@
-"""Derivatives, polynomials, windows and other functions of sampled series."""
+"""Functions of sampled series: differences, integrals, interpolation, filters and windows."""
 
 from __future__ import annotations
 
@@ -7,7 +7,53 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend.library.operands import axes_of, one_axis
-from anyshape.frontend.library.registry import routine, unsupported
+from anyshape.frontend.library.registry import (
+    routine,
+    unsupported,
+)
+from anyshape.frontend.library.routines.common import (
+    along,
+    inexact,
+)
+from anyshape.frontend.library.shortcuts import (
+    join,
+)
+
+
+def _shifted(a: Any, axis: int) -> tuple[Any, Any]:
+    """Without the first element along an axis, and without the last."""
+    axis = one_axis(axis, a.ndim)
+    return a[along(axis, slice(1, None))], a[along(axis, slice(-1))]
+
+
+@routine(np.diff)
+def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
+    if n == 0:
+        return a
+    if n < 0:
+        raise ValueError(f"order must be non-negative but got {n}")
+    a = np.asarray(a)
+    axis = one_axis(axis, a.ndim)
+    if prepend is not None or append is not None:
+        edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
+        parts = [part for part in (prepend, a, append) if part is not None]
+        a = np.concatenate([p if np.ndim(p) else np.broadcast_to(p, edge) for p in parts], axis)
+    difference = np.not_equal if a.dtype == bool else np.subtract
+    a = difference(*_shifted(a, axis))
+    for _ in range(n - 1):
+        a = difference(*_shifted(a, axis))
+    return a
+
+
+@routine(np.trapezoid)
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+    y = np.asarray(y)
+    if x is not None and np.ndim(x) == 1:
+        dx = np.diff(x)[(slice(None), *[None] * (y.ndim - 1 - one_axis(axis, y.ndim)))]
+    elif x is not None:
+        dx = np.diff(x, axis=axis)
+    later, earlier = _shifted(y, axis)
+    return (dx * (later + earlier) / 2.0).sum(axis)
 
 
 def _slope(f: Any, spacing: Any, edge_order: Any, out: Any) -> None:
@@ -43,7 +89,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> An
     f = np.asarray(f)
     if f.dtype == bool:
         raise TypeError("cannot subtract booleans")
-    f, axes = f if f.dtype.kind in "fc" else f.astype(np.float64), axes_of(axis, f.ndim)
+    f, axes = inexact(f), axes_of(axis, f.ndim)
     spacings = varargs or (1.0,)
     if len(spacings) == 1 and not np.ndim(spacings[0]):
         spacings = spacings * len(axes)
@@ -52,8 +98,8 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> An
     if edge_order > 2:
         raise ValueError("'edge_order' greater than 2 not supported")
     results = tuple([np.empty_like(f) for _ in axes])
-    for along, spacing, result in zip(axes, spacings, results, strict=True):
-        _slope(np.moveaxis(f, along, 0), spacing, edge_order, np.moveaxis(result, along, 0))
+    for each, spacing, result in zip(axes, spacings, results, strict=True):
+        _slope(np.moveaxis(f, each, 0), spacing, edge_order, np.moveaxis(result, each, 0))
     return results[0] if len(results) == 1 else results
 
 
@@ -73,45 +119,108 @@ def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.
     folded = (jumps + half) % period - half
     folded = np.where((folded == -half) & (jumps > 0) & (half + half == period), half, folded)
     small = np.abs(jumps) < (period / 2 if discont is None else discont)
-    result, later = p.astype(dtype), (*[slice(None)] * one_axis(axis, p.ndim), slice(1, None))
+    result, later = p.astype(dtype), along(one_axis(axis, p.ndim), slice(1, None))
     result[later] += np.where(small, 0, folded - jumps).cumsum(axis)
     return result
 
 
-@routine(np.vander)
-def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
-    x = np.asarray(x)
-    if x.ndim != 1:
-        raise ValueError("x must be a one-dimensional array or sequence.")
-    result = np.ones((len(x), len(x) if N is None else N), np.result_type(x.dtype, np.intp))
-    powers = result if increasing else result[:, ::-1]
-    for k in range(1, result.shape[1]):
-        powers[:, k] = powers[:, k - 1] * x
+def _part_of(part: Any, number: Any) -> Any:
+    return None if number is None else part(number)
+
+
+@routine(np.interp)
+def interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Any:
+    if np.iscomplexobj(fp):
+        if not np.size(xp):
+            raise ValueError("array of sample points is empty")
+        re, im = (
+            interp(x, xp, part(fp), _part_of(part, left), _part_of(part, right), period)
+            for part in (np.real, np.imag)
+        )
+        return join(re, im)
+    if period is not None:
+        if period == 0 or np.shape(xp) != np.shape(fp):
+            raise ValueError("the period must not be 0, and xp and fp must have one length")
+        x, xp = (np.asarray(each, np.float64) % abs(period) for each in (x, xp))
+        order = np.argsort(xp)
+        order = np.concatenate([order[-1:], order, order[:1]])
+        xp, fp, left, right = xp[order], np.asarray(fp)[order], None, None
+        xp[:1] -= abs(period)
+        xp[-1:] += abs(period)
+    x, xp, fp = np.asarray(x, np.float64), np.asarray(xp, np.float64), np.asarray(fp, np.float64)
+    if xp.ndim != 1 or xp.shape != fp.shape or (not len(xp) and x.size):
+        raise ValueError("xp and fp must be lines of one length, which is not 0")
+    if not len(xp):
+        return np.empty(x.shape)[()]
+    low = np.maximum(np.searchsorted(xp, x, "right") - 1, 0)
+    high = np.minimum(low + 1, len(xp) - 1)
+    x0, x1, y0, y1 = xp[low], xp[high], fp[low], fp[high]
+    slope = (y1 - y0) / (x1 - x0)
+    y = slope * (x - x0) + y0
+    y = np.where(np.isnan(y), slope * (x - x1) + y1, y)
+    y = np.where((np.isnan(y) & (y0 == y1)) | (x == x0), y0, y)
+    y = np.where(x < xp[0], fp[0] if left is None else left, y)
+    y = np.where(x > xp[-1], fp[-1] if right is None else right, y)
+    return np.where(np.isnan(x) & (len(xp) > 1), x, y)[()]
+
+
+def _slide(a: Any, v: Any, mode: Any) -> Any:
+    """The sum of products at each shift of `v` along `a`, which is at least as long."""
+    if mode not in ("full", "same", "valid"):
+        raise ValueError("mode must be one of 'valid', 'same', or 'full'")
+    width, dtype = len(v), np.result_type(a, v)
+    before = {"full": width - 1, "same": width // 2, "valid": 0}[mode]
+    after = {"full": width - 1, "same": width - 1 - width // 2, "valid": 0}[mode]
+    result = np.empty(before + len(a) - width + 1 + after, dtype)
+    windows = np.lib.stride_tricks.sliding_window_view(a, width)
+    result[before : len(result) - after] = windows @ v
+    # Padding with zeros instead would turn an infinite weight into NaN.
+    for k in range(before):
+        result[k] = a[: width - before + k] @ v[before - k :]
+    for k in range(after):
+        result[len(result) - after + k] = a[len(a) - width + k + 1 :] @ v[: width - k - 1]
     return result
 
 
-@routine(np.polynomial.polynomial.polyval)
-def polyval_from_lowest(x: Any, c: Any) -> Any:
-    coefficients = np.atleast_1d(c)
-    if coefficients.ndim > 1:
-        unsupported("`polyval` of several polynomials at once", "call it for each")
-    if not len(coefficients):
-        raise IndexError("a polynomial needs a coefficient")
-    x, coefficients = np.asarray(x) if np.ndim(x) else x, coefficients + 0.0
-    total = coefficients[-1] + x * 0
-    for coefficient in coefficients[-2::-1]:
-        total = coefficient + total * x
-    return total
+def _lines(a: Any, v: Any) -> tuple[Any, Any]:
+    a, v = np.atleast_1d(a, v)
+    if a.ndim != 1 or v.ndim != 1 or not len(a) or not len(v):
+        raise ValueError("both arrays must have one axis, and not be empty")
+    dtype = np.result_type(a, v)
+    return a.astype(dtype, copy=False), v.astype(dtype, copy=False)
 
 
-@routine(np.polyder)
-def polyder(p: Any, m: Any = 1) -> Any:
-    if m < 0:
-        raise ValueError("Order of derivative must be positive (see polyint)")
-    p = np.asarray(p)
-    for _ in range(m):
-        p = p[:-1] * np.arange(len(p) - 1, 0, -1)
-    return p
+@routine(np.convolve)
+def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
+    a, v = _lines(a, v)
+    if len(v) > len(a):
+        a, v = v, a
+    return _slide(a, v[::-1].copy(), mode)
+
+
+@routine(np.correlate)
+def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
+    a, v = _lines(a, v)
+    if len(v) > len(a):
+        return _slide(v.conj(), a, mode)[::-1].copy()
+    return _slide(a, v.conj(), mode)
+
+
+@routine(np.logspace, creates=True)
+def logspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: Any = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Any:
+    if np.ndim(base):
+        unsupported("`np.logspace` with an array of bases", "write base ** np.linspace(...)")
+    return np.asarray(np.power(base, np.linspace(start, stop, num, endpoint, axis=axis)), dtype)
 
 
 @routine(np.geomspace)
@@ -139,28 +248,3 @@ _register_window(np.bartlett, lambda t: 1 - np.abs(t))
 _register_window(
     np.blackman, lambda t: 0.42 + 0.5 * np.cos(np.pi * t) + 0.08 * np.cos(2 * np.pi * t)
 )
-
-
-@routine(np.isposinf)
-def isposinf(x: Any) -> Any:
-    return np.isinf(x) & ~np.signbit(x)
-
-
-@routine(np.isneginf)
-def isneginf(x: Any) -> Any:
-    return np.isinf(x) & np.signbit(x)
-
-
-@routine(np.isreal)
-def isreal(x: Any) -> Any:
-    return np.imag(x) == 0
-
-
-@routine(np.iscomplex)
-def iscomplex(x: Any) -> Any:
-    return np.asarray(x).imag != 0
-
-
-@routine(np.fix)
-def fix(x: Any) -> Any:
-    return np.trunc(x)

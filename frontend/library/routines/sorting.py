@@ -1,22 +1,28 @@
-"""Sorting, selecting and searching."""
+"""Sorting, and searching what is sorted."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.library.operands import axes_of, one_axis
-from anyshape.frontend.library.registry import routine
-from anyshape.frontend.library.shortcuts import along_rows, looked_up, primitive, sorted_rows, store
+from anyshape.frontend.library.operands import one_axis
+from anyshape.frontend.library.registry import (
+    routine,
+)
+from anyshape.frontend.library.shortcuts import (
+    along_rows,
+    looked_up,
+    primitive,
+    sorted_rows,
+)
 
 
-def _before(a: Any, b: Any) -> Any:
+def precedes(a: Any, b: Any) -> Any:
     """The order of sorting, in which NaN is last."""
     if a.dtype.kind == "c":
         rank_a, rank_b = _nan_rank(a), _nan_rank(b)
-        by_parts = _before(a.real, b.real) | ~_before(b.real, a.real) & _before(a.imag, b.imag)
+        by_parts = precedes(a.real, b.real) | ~precedes(b.real, a.real) & precedes(a.imag, b.imag)
         return (rank_a < rank_b) | (rank_a == rank_b) & by_parts
     return ~(a >= b) & (a == a) if a.dtype.kind == "f" else a < b
 
@@ -56,13 +62,13 @@ def _stable_order(lines: Any) -> Any:
         return _lexical_order([lines.imag, lines.real, _nan_rank(lines)])
     if lines.dtype.kind == "f":
         lines = np.where(np.isnan(lines), np.nan, lines + 0)
-    return sorted_rows(_key(lines).astype(np.int64), positions=True)
+    return sorted_rows(_key(lines).astype(np.int64), as_positions=True)
 
 
-def _lexical_order(keys: Any) -> Any:
-    order = _stable_order(keys[0])
+def _lexical_order(keys: Any, axis: Any = -1) -> Any:
+    order = _stable_order(_lines(keys[0], axis))
     for key in keys[1:]:
-        order = along_rows(order, _stable_order(along_rows(key, order)))
+        order = along_rows(order, _stable_order(along_rows(_lines(key, axis), order)))
     return order
 
 
@@ -73,50 +79,6 @@ def _sorted(lines: Any, kind: Any, stable: Any) -> Any:
         return along_rows(lines, _stable_order(lines))
     keys = _key(lines).astype(np.int64 if lines.dtype.itemsize == 8 else np.int32)
     return _number(sorted_rows(keys), lines.dtype)
-
-
-def _split(columns: list[Any], low: Any, high: Any, goes_first: Any) -> Any:
-    """Brings the chosen keys of a range to its front, and gives where the others begin."""
-    front = low
-    for i in range(low, high):
-        chosen = goes_first(looked_up(columns[0], i))
-        for column in columns:
-            held = looked_up(column, i)
-            store(column, i, looked_up(column, front))
-            store(column, front, held)
-        front = front + chosen
-    return front
-
-
-def _quickselect(columns: list[Any], ranks: Any) -> None:
-    """Puts the element of each rank in its sorted place. Later ranks reuse the earlier cuts."""
-    keys, state = columns[0], np.uint64(1)
-    cuts = np.zeros(len(keys) + 1, bool)
-    cuts[0] = cuts[-1] = True
-    for rank in ranks:
-        low, high = rank, rank + 1
-        while not cuts[low]:
-            low -= 1
-        while not cuts[high]:
-            high += 1
-        while high - low > 1:
-            state = state * 6364136223846793005 + 1442695040888963407
-            pivot = keys[low + (state >> 16).astype(np.int64) % (high - low)]
-            cut = _split(columns, low, high, lambda key, pivot=pivot: _before(key, pivot))
-            if cut == low:  # the pivot is the least, and all that equal it are in place
-                cut = _split(columns, low, high, lambda key, pivot=pivot: ~_before(pivot, key))
-                cuts[low:cut] = True
-                low, high = (rank, rank + 1) if rank < cut else (low, high)
-            cuts[cut] = True
-            low, high = (low, np.minimum(high, cut)) if rank < cut else (cut, high)
-
-
-def _each_line(work: Any, columns: list[Any]) -> None:
-    if columns[0].ndim == 1:
-        work(columns)
-    else:
-        for i in range(len(columns[0])):
-            _each_line(work, [column[i] for column in columns])
 
 
 def _lines(a: Any, axis: Any) -> Any:
@@ -152,51 +114,10 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
 def lexsort(keys: Any, axis: Any = -1) -> Any:
     if not len(keys):
         raise TypeError("need sequence of keys with len > 0 in lexsort")
-    order = np.indices(_lines(keys[0], axis).shape)[-1].copy()
-    for key in keys:
-        if np.shape(key) != np.shape(keys[0]):
-            raise ValueError("all keys need to be the same shape")
-        order = along_rows(order, _stable_order(along_rows(_lines(np.asarray(key), axis), order)))
+    if any(np.shape(key) != np.shape(keys[0]) for key in keys):
+        raise ValueError("all keys need to be the same shape")
+    order = _lexical_order(keys, axis)
     return np.ascontiguousarray(_put_back(order, axis))
-
-
-def _selector(kth: Any, a: Any, axis: Any) -> Any:
-    ranks = np.atleast_1d(kth)
-    if ranks.dtype.kind not in "iu":
-        raise TypeError("Partition index must be integer")
-    length = np.size(a) if axis is None else np.shape(a)[one_axis(axis, np.ndim(a))]
-    ranks = ranks.astype(np.intp)
-    if ranks.ndim > 1 or (np.size(a) and np.any((ranks < -length) | (ranks >= length))):
-        raise ValueError(f"kth is out of bounds ({length})")
-    ranks = (ranks % length)[: len(ranks) * (length > 0)]
-    return lambda columns: _quickselect(columns, ranks)
-
-
-@routine(method="partition")
-def partition_in_place(a: Any, kth: Any, axis: Any = -1) -> None:
-    select = _selector(kth, a, axis)
-    if not a.flags.writeable:
-        raise ValueError("the array is read-only")
-    _each_line(select, [np.moveaxis(a, one_axis(axis, a.ndim), -1)])
-
-
-@routine(np.partition)
-def partition(a: Any, kth: Any, axis: Any = -1) -> Any:
-    result = np.asarray(a).flatten() if axis is None else np.copy(a)
-    partition_in_place(result, kth, -1 if axis is None else axis)
-    return result
-
-
-@routine(np.argpartition, method="argpartition")
-def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
-    select = _selector(kth, a, axis)
-    keys = np.asarray(a).flatten() if axis is None else np.array(a, ndmin=1)
-    axis = one_axis(-1 if axis is None else axis, keys.ndim)
-    order = np.empty(keys.shape, np.intp)
-    lines = np.moveaxis(order, axis, -1)
-    lines[...] = np.arange(keys.shape[axis])
-    _each_line(select, [np.moveaxis(keys, axis, -1), lines])
-    return order
 
 
 @routine(np.searchsorted, method="searchsorted")
@@ -212,7 +133,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     while left > 0:  # all keys halve their ranges in step
         half = (left + 1) // 2
         probe = looked_up(table, found + (half - 1)).astype(dtype, copy=False)
-        found += (_before(probe, keys) if side == "left" else ~_before(keys, probe)) * half
+        found += (precedes(probe, keys) if side == "left" else ~precedes(keys, probe)) * half
         left -= half
     return found
 
@@ -226,17 +147,3 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     if np.any(bins[1:] > bins[:-1]):
         raise ValueError("bins must be monotonically increasing or decreasing")
     return len(bins) - np.searchsorted(bins[::-1], x, side)
-
-
-def merged_last(a: Any, axis: Any) -> Any:
-    """The axes to reduce, merged into a last one."""
-    axes = axes_of(axis, a.ndim)
-    moved = np.moveaxis(a, axes, range(-len(axes), 0))
-    kept = moved.shape[: a.ndim - len(axes)]
-    return moved.reshape((*kept, math.prod([a.shape[k] for k in axes])))
-
-
-def with_axes_kept(result: Any, a: Any, axis: Any, keepdims: Any) -> Any:
-    if not keepdims:
-        return result
-    return np.expand_dims(result, [k - a.ndim for k in axes_of(axis, a.ndim)])
