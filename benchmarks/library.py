@@ -48,6 +48,7 @@ ROWS: dict[str, Callable[[Any], Any]] = {
     "interp": lambda x: np.interp(x, np.linspace(0, 1, len(x)), x),
     "unique": lambda x: np.unique(keys(x), return_counts=True),
     "isin": lambda x: np.isin(x, x[::2]),
+    "isin of integers": lambda x: np.isin(keys(x), keys(x[::2])),
     "histogram": lambda x: np.histogram(x, 100),
     "bincount": lambda x: np.bincount(keys(x)),
     "add.at": add_at,
@@ -67,6 +68,7 @@ ROWS: dict[str, Callable[[Any], Any]] = {
     "cholesky": lambda x: np.linalg.cholesky(square(x) + 1e4 * np.eye(len(square(x)))),
     "fft": lambda x: np.fft.fft(x),
     "fft of a prime": lambda x: np.fft.fft(x, len(x) + 3),
+    "rfft": lambda x: np.fft.rfft(x),
     "fft2": lambda x: np.fft.fft2(x.reshape(-1, 400)),
 }
 

@@ -15,14 +15,7 @@ from anyshape.frontend.flow.joins import resolving
 from anyshape.frontend.library import operators, subscripts, ufuncs
 from anyshape.frontend.library.operators import Operator
 from anyshape.frontend.library.registry import ATTRIBUTES, FUNCTIONS, METHODS, find, unsupported
-from anyshape.frontend.values import (
-    Array,
-    Data,
-    Numeric,
-    Symbolic,
-    known_size,
-    python_type,
-)
+from anyshape.frontend.values import Array, Data, Numeric, Symbolic, known_size, python_type
 
 
 class Bound(Symbolic):

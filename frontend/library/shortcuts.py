@@ -35,6 +35,16 @@ def positions(part: slice, size: Any) -> Any:
     return memory.hold(tensors.apply("add", steps, tensors.of_size(start)))
 
 
+def checked_indices(array: Any, keys: list[Any]) -> list[Any]:
+    """New arrays of the indices into the first axes, broadcast and counted from the start."""
+    if len(keys) > array.ndim:
+        raise IndexError("too many indices for array")
+    given = list(map(operands.tensor, keys))
+    shape = subscripts.picked_shape(given)
+    places = (subscripts.in_range(key, array.sizes[k], k, shape) for k, key in enumerate(given))
+    return [memory.hold(tensors.in_order(tensors.stretch(each, shape))) for each in places]
+
+
 def sorted_rows(keys: Any, as_positions: bool = False) -> Any:
     """Of `int32` or `int64` keys; or the positions that sort `int64` keys stably."""
     return memory.hold(tensors.sort(operands.tensor(keys), as_positions))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,13 +74,8 @@ def _parse(array: Array, key: Any) -> _Key:
             f"too many indices for array: array is {array.ndim}-dimensional, "
             f"but {taken} were indexed"
         )
-    basic, arrays, advanced, axis, place = (
-        list[Any](),
-        list[tuple[int, Tensor]](),
-        list[int](),
-        0,
-        0,
-    )
+    basic, arrays, advanced = list[Any](), list[tuple[int, Tensor]](), list[int]()
+    axis = place = 0
     for number, item in enumerate(items if ellipses else [*items, ...]):
         if item is None or item is ... or isinstance(item, slice):
             added: list[Any] = [_WHOLE] * (array.ndim - taken) if item is ... else [item]
@@ -141,6 +137,11 @@ def in_range(index: Tensor, size: Size, axis: int, shape: Shape) -> Tensor:
     return apply("add", index, apply("bitwise_and", sign, tensors.of_size(size)))
 
 
+def picked_shape(indices: Iterable[Tensor]) -> Shape:
+    complaint = "shape mismatch: indexing arrays could not be broadcast together with shapes"
+    return tensors.common_shape([index.shape for index in indices], IndexError, complaint)
+
+
 class _Lookup(NamedTuple):
     indices: list[Tensor]  # for each axis of the view. Their first axes are the index arrays'.
     order: list[int]  # of those axes in the result
@@ -160,8 +161,7 @@ def _lookup(key: _Key) -> _Lookup:
         else:
             given[first] = index
             unchecked.append(first)
-    complaint = "shape mismatch: indexing arrays could not be broadcast together with shapes"
-    picked = tensors.common_shape([index.shape for index in given.values()], IndexError, complaint)
+    picked = picked_shape(given.values())
     for axis in unchecked:
         given[axis] = in_range(given[axis], sizes[axis], axis, picked)
     kept = [axis for axis in range(len(sizes)) if axis not in given]

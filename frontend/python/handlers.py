@@ -9,10 +9,7 @@ from anyshape.frontend.flow.joins import resolving
 from anyshape.frontend.python import calls
 from anyshape.frontend.python.iteration import Generator, items, iterate
 from anyshape.frontend.python.scopes import usable
-from anyshape.frontend.values import (
-    Choice,
-    Symbolic,
-)
+from anyshape.frontend.values import Choice, Symbolic
 
 F = TypeVar("F", bound=Callable[..., Any])
 

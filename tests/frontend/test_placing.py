@@ -263,3 +263,32 @@ def test_ufunc_at_takes_whole_rows_without_an_index_for_each_element():
     anyshape.allocation_stats(reset=True)
     exe(*calls[0])
     assert anyshape.allocation_stats()["peak_bytes"] < 4 * table.nbytes
+
+
+@pytest.mark.parametrize("dtypes", ["i8 i8", "i1 u1", "i8 u8", "u8 i8", "u8 u8", "? i2"])
+def test_integers_are_found_in_near_and_far_sets(dtypes):
+    own, other = (np.dtype(name) for name in dtypes.split())
+    ends = [0, 1, -1, 127, -128, 2**60, 2**60 + 1, 2**63 - 1, -(2**63)]
+    elements = np.array([*ends, 2, 3, -2]).astype(own).reshape(3, 4)
+    sets = [[], [3, 1, 3], [-1, -2], [2**60, 2**60 + 1], ends[-2:], ends[-1:], ends[1:]]
+    assert_matches(
+        lambda x, members: (np.isin(x, members), np.isin(x.T, members, invert=True)),
+        f"{own.name}[n, m]",
+        f"{other.name}[k]",
+        calls=[(x, np.array(s, int).astype(other)) for x in (elements, elements[:0]) for s in sets],
+    )
+
+
+def test_long_lines_are_counted_in_parts_and_split_at_samples(check_lines):
+    lines = [RANDOM.normal(size=n) for n in (256, 257, 511, 512, 5000, 40_001)]
+    lines += [np.sort(lines[-1]), lines[-1].round(), np.where(lines[-1] > 1, np.nan, lines[-1])]
+    check_lines(
+        """
+        np.bincount(np.abs(np.nan_to_num(x) * 9).astype(int), np.nan_to_num(x))
+        np.bincount(x > 0), np.histogram(x, 7, (-1, 1), weights=(x > 0).astype("i2"))
+        k = [0, 9, len(x) // 2, -1]; np.partition(x, k)[k], x[np.argpartition(x, k)[k]]
+        np.nanmedian(x), np.nanquantile(x, np.linspace(0, 1, 11))
+        """,
+        {"x": "f64[n]"},
+        [(x,) for x in lines],
+    )

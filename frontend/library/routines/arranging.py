@@ -8,17 +8,9 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend.library.operands import one_axis
-from anyshape.frontend.library.registry import (
-    routine,
-)
-from anyshape.frontend.library.routines.common import (
-    as_indices,
-    cycled,
-    line_or_axis,
-)
-from anyshape.frontend.library.shortcuts import (
-    rotated,
-)
+from anyshape.frontend.library.registry import routine
+from anyshape.frontend.library.routines.common import as_indices, cycled, line_or_axis
+from anyshape.frontend.library.shortcuts import rotated
 
 
 @routine(np.flipud)
@@ -91,12 +83,12 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
         raise ValueError("repeats may not contain negative values.")
     if counts.sum(dtype=np.float64) > 2.0**62:
         raise ValueError("array is too big")
-    sources, filled = np.empty(counts.sum(), np.intp), 0
+    # Each source marks where its run starts. Of those that start in one place, the last has any.
+    sources, filled = np.zeros(counts.sum() + 1, np.intp), np.intp(0)
     for i in range(length):
-        for _ in range(counts[i]):
-            sources[filled] = i
-            filled += 1
-    return np.take(a, sources, axis)
+        sources[filled] = i
+        filled += counts[i]
+    return np.take(a, np.maximum.accumulate(sources[:-1]), axis)
 
 
 @routine(np.resize)

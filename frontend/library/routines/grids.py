@@ -6,15 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.library.registry import (
-    SUBSCRIPTS,
-    Entry,
-    routine,
-    unsupported,
-)
-from anyshape.frontend.library.routines.common import (
-    folded,
-)
+from anyshape.frontend.library.registry import SUBSCRIPTS, Entry, routine, unsupported
+from anyshape.frontend.library.routines.common import folded
 
 
 def _spread(lines: list[Any], sparse: Any) -> list[Any]:

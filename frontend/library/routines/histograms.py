@@ -7,18 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.library.registry import (
-    routine,
-    unsupported,
-)
-from anyshape.frontend.library.routines.common import (
-    as_indices,
-)
-from anyshape.frontend.library.shortcuts import (
-    looked_up,
-)
+from anyshape.frontend.library.registry import routine, unsupported
+from anyshape.frontend.library.routines.common import as_indices
+from anyshape.frontend.library.shortcuts import looked_up, store
 from anyshape.runtime.errors import UnsupportedError
 
+_PARTS = 16
+_KEYS_PER_BIN = 256
+_LINE = 8  # totals that fill a line of the cache, which two threads should not share
 _ESTIMATORS = ("auto", "fd", "rice", "scott", "sqrt", "sturges")
 
 
@@ -34,17 +30,24 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
         raise ValueError("'list' argument must have no negative elements")
     length = max(greatest + 1 if len(keys) else 0, int(minlength))
     if weights is None or not len(keys):
-        counts = np.zeros(length, np.intp)
-        for key in keys:
-            counts[key] += 1
-        return counts
+        return _binned(keys, None, length)
     weights = np.asarray(weights).astype(np.float64, casting="safe", copy=False)
     if weights.shape != keys.shape:
         raise ValueError("The weights and list don't have the same length.")
-    totals = np.zeros(length)
-    for key, weight in zip(keys, weights, strict=False):
-        totals[key] += weight
-    return totals
+    return _binned(keys, weights, length)
+
+
+def _binned(keys: Any, weights: Any, length: int) -> Any:
+    """Where bins are few, each stretch of the keys has its own, so that threads can share them."""
+    dtype = np.intp if weights is None else weights.dtype
+    parts = _PARTS if len(keys) >= _KEYS_PER_BIN * (length + _LINE) else 1
+    totals, each = np.zeros((parts, length + _LINE), dtype), -(-len(keys) // parts)
+    for part in range(parts):
+        own = totals[part]
+        for i in range(part * each, min((part + 1) * each, len(keys))):
+            key, weight = looked_up(keys, i), 1 if weights is None else looked_up(weights, i)
+            store(own, key, looked_up(own, key) + weight)
+    return totals[0, :length] if parts == 1 else totals[:, :length].sum(0, dtype)
 
 
 def _estimated_width(a: Any, estimator: str) -> Any:
@@ -113,12 +116,9 @@ def _slots(a: Any, edges: Any, even: bool) -> Any:
 
 def _totals(slots: Any, weights: Any, count: Any) -> Any:
     if weights is None:
-        return np.bincount(slots, minlength=count)
-    totals = np.zeros(
-        count, np.result_type(weights, 0 if weights.dtype.kind in "iu" else np.float64)
-    )
-    np.add.at(totals, slots, weights.reshape(-1))
-    return totals.astype(weights.dtype)
+        return _binned(slots, None, count)
+    wide = np.result_type(weights, 0 if weights.dtype.kind in "iu" else np.float64)
+    return _binned(slots, weights.reshape(-1).astype(wide, copy=False), count).astype(weights.dtype)
 
 
 def _numbers(a: Any) -> Any:

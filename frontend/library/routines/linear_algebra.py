@@ -8,16 +8,8 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend.library.operands import axes_of
-from anyshape.frontend.library.registry import (
-    if_present,
-    routine,
-    unsupported,
-)
-from anyshape.frontend.library.routines.common import (
-    inexact,
-    merged_last,
-    with_axes_kept,
-)
+from anyshape.frontend.library.registry import if_present, routine, unsupported
+from anyshape.frontend.library.routines.common import inexact, merged_last, with_axes_kept
 from anyshape.frontend.values import constant
 
 

@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.library.registry import (
-    routine,
-)
+from anyshape.frontend.library.registry import routine
 
 # Columns are eliminated so many at a time, which leaves most of the work to matrix products.
 _PANEL = 48
@@ -44,25 +42,41 @@ def _weighted(weights: Any, rows: Any) -> Any:
 
 
 def _eliminate(a: Any) -> Any:
-    """Factors the leading square in place, with partial pivoting. Gives the parity of the swaps."""
+    """Makes the leading square upper triangular, with partial pivoting, but for what lies below.
+
+    Gives the parity of the swaps.
+    """
     n, odd = a.shape[-2], np.zeros(a.shape[:-2], bool)
-    stack = (np.arange(len(a)),) if a.ndim > 2 else ()
+    stack, is_large = (np.arange(len(a)),) if a.ndim > 2 else (), n > _PANEL
     for start in range(0, n, _PANEL):
-        stop = min(start + _PANEL, n)
-        for k in range(start, stop):
-            column = a[..., k:, k]
+        width = min(_PANEL, n - start)
+        reach = start + width if is_large else a.shape[-1]
+        left, right = a[..., start:, start:reach], a[..., start:, reach:]
+        panel = left.mT.copy().mT if is_large else left  # with dense columns, if they are long
+        for k in range(width):
+            column = panel[..., k:, k]
             best = k + (np.abs(column.real) + np.abs(column.imag)).argmax(-1)
-            row = a[(*stack, best)].copy()
-            a[(*stack, best)] = a[..., k, :]
-            row[..., stop:] -= _weighted(row[..., start:k], a[..., start:k, stop:])
-            a[..., k, :] = row
             odd ^= best != k
-            pivot = row[..., k, None]
-            factors = a[..., k + 1 :, k] / np.where(pivot == 0, 1, pivot)
-            a[..., k + 1 :, k] = factors
-            a[..., k + 1 :, k + 1 : stop] -= factors[..., None] * row[..., None, k + 1 : stop]
-        a[..., stop:, stop:] -= a[..., stop:, start:stop] @ a[..., start:stop, stop:]
+            own = _taken_for(panel, (*stack, best), k)
+            panel[..., k, :] = own
+            if is_large:
+                rest = _taken_for(right, (*stack, best), k)
+                right[..., k, :] = rest - _weighted(own[..., :k], right[..., :k, :])
+            pivot = own[..., k, None]
+            factors = panel[..., k + 1 :, k] / np.where(pivot == 0, 1, pivot)
+            panel[..., k + 1 :, k] = factors
+            panel[..., k + 1 :, k + 1 :] -= factors[..., None] * own[..., None, k + 1 :]
+        if is_large:
+            left[..., :width, :] = panel[..., :width, :]
+            right[..., width:, :] -= panel[..., width:, :] @ right[..., :width, :]
     return odd
+
+
+def _taken_for(rows: Any, place: Any, k: int) -> Any:
+    """Takes out the row at a place, and puts row `k` there."""
+    taken = rows[place].copy()
+    rows[place] = rows[..., k, :]
+    return taken
 
 
 def _solved(a: Any, b: Any) -> Any:
@@ -126,21 +140,22 @@ def det(a: Any) -> Any:
 @routine(np.linalg.cholesky)
 def cholesky(a: Any, /, *, upper: Any = False) -> Any:
     a = _square(a)
-    dtype, n, work = _result_dtype(a), a.shape[-1], _workspace(a.mT if upper else a)
+    dtype, n, work = _result_dtype(a), a.shape[-1], _workspace(a if upper else a.mT)
+    work = np.ascontiguousarray(work)  # the upper factor, whose rows are dense
     for start in range(0, n, _PANEL):
         stop = min(start + _PANEL, n)
-        left = work[..., start:, :start]
-        work[..., start:, start:stop] -= left @ left[..., : stop - start, :].conj().mT
+        above = work[..., :start, start:]
+        work[..., start:stop, start:] -= above[..., : stop - start].conj().mT @ above
         for k in range(start, stop):
-            known = work[..., k:, start:k] * work[..., k, None, start:k].conj()
-            column = work[..., k:, k] - known.sum(-1)
-            if np.any(column[..., 0].real <= 0):
+            known = _weighted(work[..., start:k, k].conj(), work[..., start:k, k:])
+            row = work[..., k, k:] - known
+            if np.any(row[..., 0].real <= 0):
                 raise np.linalg.LinAlgError("Matrix is not positive definite")
-            root = np.sqrt(column[..., 0].real)
-            work[..., k:, k] = column / root[..., None]
+            root = np.sqrt(row[..., 0].real)
+            work[..., k, k:] = row / root[..., None]
             work[..., k, k] = root
-    lower = np.tril(work).reshape(a.shape)
-    return (lower.mT if upper else lower).astype(dtype, order="C")
+    work = work.reshape(a.shape)
+    return (np.triu(work) if upper else np.tril(work.mT)).astype(dtype, order="C")
 
 
 @routine(np.linalg.matrix_power)

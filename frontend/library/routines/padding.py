@@ -11,6 +11,8 @@ from anyshape.frontend.library.operands import one_axis
 from anyshape.frontend.library.registry import routine, unsupported
 from anyshape.frontend.library.routines.common import along, empty_as, laid_out_as
 
+_PLAIN = ("constant", "empty")
+_FOLDING = ("edge", "wrap", "reflect", "symmetric")
 _STATISTICS: dict[str, Any] = {
     "maximum": np.max,
     "minimum": np.min,
@@ -37,6 +39,13 @@ def _folded(places: Any, length: Any, mode: str) -> Any:
     period = 2 * length - 2 if mode == "reflect" else 2 * length
     places = places % period
     return np.where(places < length, places, period - places - (mode == "symmetric"))
+
+
+def _fold_out(layers: Any, before: int, length: int, mode: str) -> None:
+    """Fills the layers on both sides of the array's own from those."""
+    end = before + length
+    layers[:before] = layers[before + _folded(np.arange(-before, 0), length, mode)]
+    layers[end:] = layers[before + _folded(np.arange(length, len(layers) - before), length, mode)]
 
 
 def _margin(a: Any, axis: int, width: Any, mode: str, edge: int, end: Any) -> Any:
@@ -98,16 +107,7 @@ def pad(
     stat_length: Any = None,
     reflect_type: Any = "even",
 ) -> Any:
-    if mode not in (
-        "constant",
-        "empty",
-        "edge",
-        "wrap",
-        "reflect",
-        "symmetric",
-        "linear_ramp",
-        *_STATISTICS,
-    ):
+    if mode not in (*_PLAIN, *_FOLDING, "linear_ramp", *_STATISTICS):
         unsupported(f"the mode {mode!r} of `np.pad`")
     a = np.asarray(array)
     if isinstance(pad_width, dict):
@@ -117,7 +117,7 @@ def pad(
     if min([0, *[width for pair in widths for width in pair]]) < 0:
         raise ValueError("index can't contain negative values")
     axes = [(length, *pair) for length, pair in zip(a.shape, widths, strict=True)]
-    if mode not in ("constant", "empty"):
+    if mode not in _PLAIN:
         for length, before, after in axes:
             if length == 0 and before + after:
                 raise ValueError("can't extend an empty axis using modes other than 'constant'")
@@ -126,12 +126,13 @@ def pad(
             return laid_out_as(_extended(a, widths, mode, ends), a)
         if reflect_type == "odd" and mode in ("reflect", "symmetric"):
             return laid_out_as(_reflected_oddly(a, widths, mode == "symmetric"), a)
-        lines = [_folded(np.arange(-before, n + after), n, mode) for n, before, after in axes]
-        return laid_out_as(a[np.ix_(*lines)], a)
     result = empty_as(a, [before + length + after for length, before, after in axes])
     result[tuple([slice(before, before + length) for length, before, _ in axes])] = a
     for axis, (first, last) in enumerate(_pairs(constant_values, a.ndim)):
-        length, before, _ = axes[axis]
-        result[along(axis, slice(before))] = np.asarray(first)[()]
-        result[along(axis, slice(before + length, None))] = np.asarray(last)[()]
+        length, before, after = axes[axis]
+        if mode in _PLAIN:
+            result[along(axis, slice(before))] = np.asarray(first)[()]
+            result[along(axis, slice(before + length, None))] = np.asarray(last)[()]
+        elif before or after:  # the corners are right once their last axis has had its turn
+            _fold_out(np.moveaxis(result, axis, 0), before, length, mode)
     return result

@@ -7,14 +7,11 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend.library.operands import one_axis
-from anyshape.frontend.library.registry import (
-    routine,
-)
+from anyshape.frontend.library.registry import routine
 from anyshape.frontend.library.routines.sorting import precedes
-from anyshape.frontend.library.shortcuts import (
-    looked_up,
-    store,
-)
+from anyshape.frontend.library.shortcuts import looked_up, store
+
+_SAMPLED_FROM = 512
 
 
 def _split(columns: list[Any], low: Any, high: Any, goes_first: Any) -> Any:
@@ -30,6 +27,18 @@ def _split(columns: list[Any], low: Any, high: Any, goes_first: Any) -> Any:
     return front
 
 
+def _pivot(keys: Any, low: Any, high: Any, rank: Any, chance: Any) -> Any:
+    """In a long range, a key of a sample that lies just past the rank, seen from the nearer end."""
+    count = high - low
+    if keys.dtype.kind == "c" or count < _SAMPLED_FROM:
+        return keys[low + chance % count]
+    step = np.sqrt(count).astype(np.int64)
+    sample = np.sort(keys[low + chance % step : high : step])
+    margin = np.sqrt(len(sample)) / 2
+    place = (rank - low) / count * len(sample) + (margin if rank - low < high - rank else -margin)
+    return sample[int(place)]
+
+
 def _quickselect(columns: list[Any], ranks: Any) -> None:
     """Puts the element of each rank in its sorted place. Later ranks reuse the earlier cuts."""
     keys, state = columns[0], np.uint64(1)
@@ -43,7 +52,7 @@ def _quickselect(columns: list[Any], ranks: Any) -> None:
             high += 1
         while high - low > 1:
             state = state * 6364136223846793005 + 1442695040888963407
-            pivot = keys[low + (state >> 16).astype(np.int64) % (high - low)]
+            pivot = _pivot(keys, low, high, rank, (state >> 16).astype(np.int64))
             cut = _split(columns, low, high, lambda key, pivot=pivot: precedes(key, pivot))
             if cut == low:  # the pivot is the least, and all that equal it are in place
                 cut = _split(columns, low, high, lambda key, pivot=pivot: ~precedes(pivot, key))

@@ -7,10 +7,7 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend.library.operands import one_axis
-from anyshape.frontend.library.registry import (
-    routine,
-    unsupported,
-)
+from anyshape.frontend.library.registry import routine, unsupported
 from anyshape.frontend.library.routines.common import (
     along,
     as_indices,
@@ -21,9 +18,7 @@ from anyshape.frontend.library.routines.common import (
     laid_out_as,
     line_or_axis,
 )
-from anyshape.frontend.library.shortcuts import (
-    positions,
-)
+from anyshape.frontend.library.shortcuts import positions
 
 
 @routine(np.take, method="take")
@@ -163,9 +158,23 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
     return into(out, np.select(tests, choices, False)[()])
 
 
+def _spliced(a: Any, axis: int, start: int, stop: int, room: int) -> Any:
+    """A copy with so much room, still to be filled, in place of a range along the axis."""
+    length = a.shape[axis] - (stop - start) + room
+    result = empty_as(a, (*a.shape[:axis], length, *a.shape[axis + 1 :]))
+    result[along(axis, slice(start))] = a[along(axis, slice(start))]
+    result[along(axis, slice(start + room, None))] = a[along(axis, slice(stop, None))]
+    return result
+
+
 @routine(np.delete)
 def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     a, axis = line_or_axis(arr, axis)
+    if isinstance(obj, (int, np.integer)) and not isinstance(obj, bool):
+        if not -a.shape[axis] <= obj < a.shape[axis]:
+            raise IndexError(f"index {obj} is out of bounds for size {a.shape[axis]}")
+        place = int(obj) % a.shape[axis]
+        return _spliced(a, axis, place, place + 1, 0)
     kept = np.ones(a.shape[axis], bool)
     if not isinstance(obj, slice) and np.asarray(obj).dtype == bool and np.shape(obj) != kept.shape:
         raise ValueError("a boolean `obj` must have the length of the axis")
@@ -191,9 +200,11 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     added = np.array(values, a.dtype, copy=None, ndmin=a.ndim)
     added = added if np.ndim(obj) else np.moveaxis(added, 0, axis)
     if len(places) == 1:
-        places = places[0] + np.arange(added.shape[axis])
-    else:
-        places[np.argsort(places)] += np.arange(len(places))
+        place, room = int(places[0]), added.shape[axis]
+        result = _spliced(a, axis, place, place, room)
+        result[along(axis, slice(place, place + room))] = added
+        return result
+    places[np.argsort(places)] += np.arange(len(places))
     result = empty_as(a, (*a.shape[:axis], length + len(places), *a.shape[axis + 1 :]))
     is_old = np.ones(result.shape[axis], bool)
     is_old[places] = False

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.library.registry import (
-    routine,
-)
+from anyshape.frontend.library.registry import routine
 
 
 @routine(np.nan_to_num)

@@ -6,10 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.library.registry import (
-    routine,
-    unsupported,
-)
+from anyshape.frontend.library.registry import routine, unsupported
 
 
 @routine(np.polyval)

@@ -1,4 +1,4 @@
-"""Medians and quantiles, by selection and so in linear time."""
+"""Medians and quantiles."""
 
 from __future__ import annotations
 
@@ -9,6 +9,9 @@ import numpy as np
 from anyshape.frontend.library.registry import routine
 from anyshape.frontend.library.routines.common import into, merged_last, with_axes_kept
 
+# Sorting beats selecting on lines as short as this, and for more ranks than these few.
+_SHORT = 256
+_FEW = 8
 _METHODS = ("linear", "lower", "higher", "midpoint", "nearest")
 # Hyndman and Fan's other definitions. The continuous ones have their two plotting positions.
 _STEPWISE = ("inverted_cdf", "closest_observation")
@@ -30,9 +33,12 @@ def _counts(lines: Any, skips_nan: bool) -> Any:
 
 def _ranked(lines: Any, low: Any, high: Any) -> tuple[Any, Any]:
     """The elements of these ranks, which each line has its own of."""
-    work, ranks = lines.copy(), np.concatenate([low, high], -1)
-    for index in np.ndindex(work.shape[:-1]):
-        work[index].partition(ranks[index])
+    if lines.dtype.kind != "c" and (lines.shape[-1] <= _SHORT or low.shape[-1] > _FEW):
+        work = np.sort(lines)
+    else:
+        work, ranks = lines.copy(), np.concatenate([low, high], -1)
+        for index in np.ndindex(work.shape[:-1]):
+            work[index].partition(ranks[index])
     return np.take_along_axis(work, low, -1), np.take_along_axis(work, high, -1)
 
 

@@ -9,16 +9,9 @@ import numpy as np
 
 from anyshape.frontend.library.operands import given_dtype, one_axis
 from anyshape.frontend.library.reductions import result_dtype
-from anyshape.frontend.library.registry import (
-    UFUNC_METHODS,
-    Entry,
-    if_present,
-    routine,
-)
-from anyshape.frontend.library.routines.common import (
-    as_indices,
-    into,
-)
+from anyshape.frontend.library.registry import UFUNC_METHODS, Entry, if_present, routine
+from anyshape.frontend.library.routines.common import as_indices, into
+from anyshape.frontend.library.shortcuts import checked_indices
 
 
 def _scan(ufunc: Any, a: Any, axis: int) -> None:
@@ -136,10 +129,11 @@ def at(ufunc: Any, a: Any, indices: Any, b: Any = None, /) -> None:
     if (b is None) != (ufunc.nin == 1):
         raise ValueError("a second operand is needed for a binary ufunc, and for no other")
     keys = list(indices) if isinstance(indices, tuple) else [indices]
-    picks_rows = all(isinstance(key, np.ndarray) and key.dtype.kind == "i" for key in keys)
-    rest = a.shape[len(keys) :] if keys and picks_rows else ()
-    grids = np.broadcast_arrays(*np.indices(a.shape[: a.ndim - len(rest)], sparse=True))
-    places = [np.array(grid[indices]) for grid in grids]
+    if keys and all(isinstance(key, np.ndarray) and key.dtype.kind == "i" for key in keys):
+        rest, places = a.shape[len(keys) :], checked_indices(a, keys)
+    else:
+        rest, grids = (), np.broadcast_arrays(*np.indices(a.shape, sparse=True))
+        places = [np.array(grid[indices]) for grid in grids]
     shape, count = (*places[0].shape, *rest), places[0].size
     others = [] if b is None else [np.broadcast_to(np.array(b), shape).reshape(count, *rest)]
     places = [place.reshape(-1) for place in places]

@@ -7,17 +7,9 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend.library.operands import axes_of, one_axis
-from anyshape.frontend.library.registry import (
-    routine,
-    unsupported,
-)
-from anyshape.frontend.library.routines.common import (
-    along,
-    inexact,
-)
-from anyshape.frontend.library.shortcuts import (
-    join,
-)
+from anyshape.frontend.library.registry import routine, unsupported
+from anyshape.frontend.library.routines.common import along, inexact
+from anyshape.frontend.library.shortcuts import join
 
 
 def _shifted(a: Any, axis: int) -> tuple[Any, Any]:

@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend.library.registry import routine
+from anyshape.frontend.library.shortcuts import looked_up
 
+# Integers are looked up in a table of their whole range, if that has up to so many places for each.
+_TABLE_PER_ELEMENT = 6
 _All: Any = type(np.unique_all([0]))
 _Counts: Any = type(np.unique_counts([0]))
 _Inverse: Any = type(np.unique_inverse([0]))
@@ -78,11 +81,26 @@ def isin(
     *,
     kind: Any = None,
 ) -> Any:
-    element, table = np.asarray(element), np.sort(test_elements, axis=None)
-    if not len(table):
+    element, members = np.asarray(element), np.reshape(test_elements, -1)
+    if element.dtype.kind + members.dtype.kind in ("iu", "ui"):  # which may meet only as floats
+        members = members[members.astype(element.dtype) == members].astype(element.dtype)
+    if not len(members):
         return np.full(element.shape, bool(invert))
+    if np.result_type(element, members).kind in "iu" and element.ndim:
+        least = members.min().astype(np.int64)
+        span = _offsets(members.max(), least)
+        if span < _TABLE_PER_ELEMENT * (element.size + len(members)):
+            marks = np.full(int(span) + 2, bool(invert))
+            marks[_offsets(members, least)] = not invert
+            return looked_up(marks, np.minimum(_offsets(element, least), span + 1).astype(np.intp))
+    table = np.sort(members)
     nearest = table[np.minimum(np.searchsorted(table, element), len(table) - 1)]
     return np.asarray((nearest == element) != bool(invert))
+
+
+def _offsets(integers: Any, least: Any) -> Any:
+    """One below the least wraps round, and so lies beyond the greatest."""
+    return (integers.astype(np.int64) - least).astype(np.uint64)
 
 
 @routine(np.union1d)

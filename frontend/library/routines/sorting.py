@@ -7,15 +7,8 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend.library.operands import one_axis
-from anyshape.frontend.library.registry import (
-    routine,
-)
-from anyshape.frontend.library.shortcuts import (
-    along_rows,
-    looked_up,
-    primitive,
-    sorted_rows,
-)
+from anyshape.frontend.library.registry import routine
+from anyshape.frontend.library.shortcuts import along_rows, looked_up, primitive, sorted_rows
 
 
 def precedes(a: Any, b: Any) -> Any:

@@ -7,13 +7,8 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend.library.operands import one_axis
-from anyshape.frontend.library.registry import (
-    if_present,
-    routine,
-)
-from anyshape.frontend.library.routines.common import (
-    along,
-)
+from anyshape.frontend.library.registry import if_present, routine
+from anyshape.frontend.library.routines.common import along
 
 
 @routine(np.hstack)

@@ -7,13 +7,8 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend.library.operands import axes_of
-from anyshape.frontend.library.registry import (
-    routine,
-)
-from anyshape.frontend.library.routines.common import (
-    inexact,
-    into,
-)
+from anyshape.frontend.library.registry import routine
+from anyshape.frontend.library.routines.common import inexact, into
 
 
 @routine(np.ptp)
