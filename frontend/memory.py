@@ -12,7 +12,7 @@ from anyshape.dialect.access import Source, attribute, made_by
 from anyshape.dialect.types import DTYPES, DType
 from anyshape.frontend.emitter import current
 from anyshape.frontend.signals import Refusal
-from anyshape.frontend.tensors import Tensor, Window
+from anyshape.frontend.tensors import Shape, Tensor, Window
 from anyshape.frontend.values import Array, Memory, Numeric, Scalar
 
 MAX_RANK = 32
@@ -62,11 +62,16 @@ def _version(array: Array) -> tuple[int, ...]:
     return array.memory.writes, *(shared_memory(kind).writes for kind in aliases)
 
 
+def shape_now(array: Array) -> Shape:
+    """Its sizes, as simple as the facts here make them."""
+    return tuple(map(current().facts.simplify, array.sizes))
+
+
 def read(array: Numeric) -> Tensor:
     if not isinstance(array, Array):
         return Tensor(array.ir)
     emitter = current()
-    shape = tuple(map(emitter.facts.simplify, array.sizes))
+    shape = shape_now(array)
     version, tensor = emitter.known.get(("content", array.ir), (None, None))
     if version != _version(array):
         tensor = Tensor(emitter.read(array.ir, emitter.compute_all(shape)), shape)

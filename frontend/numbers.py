@@ -17,6 +17,7 @@ from anyshape.frontend.flow.joins import branch, for_each_option
 from anyshape.frontend.memory import read
 from anyshape.frontend.values import (
     NUMBER_DTYPES,
+    NUMBER_KINDS,
     Choice,
     Number,
     Numeric,
@@ -27,7 +28,6 @@ from anyshape.frontend.values import (
 )
 from anyshape.runtime.errors import UnsupportedError
 
-KINDS = (bool, int, float, complex)
 TOO_WIDE = "an integer does not fit in 64 bits"
 
 # A longer sum becomes a symbol of its own, so that a running total costs the same at each step.
@@ -44,7 +44,7 @@ COMPARISONS = frozenset({*_TESTS, *MIRRORED})
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, Number) or type(value) in KINDS
+    return isinstance(value, Number) or type(value) in NUMBER_KINDS
 
 
 def as_ir(number: Any, dtype: DType) -> Value:
@@ -111,7 +111,7 @@ def item(scalar: Value) -> Any:
 
 
 def _widest(*numbers: Any) -> type:
-    return max(map(python_type, numbers), key=KINDS.index)
+    return max(map(python_type, numbers), key=NUMBER_KINDS.index)
 
 
 def _undefined(name: str, *numbers: Any) -> TypeError:

@@ -21,6 +21,7 @@ from anyshape.frontend.messages import Message
 from anyshape.frontend.signals import NeedsConstant, Refusal
 
 NUMBER_DTYPES: dict[type, DType] = {bool: BOOL, int: I64, float: F64, complex: C128}
+NUMBER_KINDS = tuple(NUMBER_DTYPES)  # from the narrowest
 _NUMBER_TYPES = {dtype: kind for kind, dtype in NUMBER_DTYPES.items()}
 
 
@@ -183,9 +184,14 @@ class Indexed(Symbolic):
 
     def __init__(self, length: Size, item: Callable[[Size], Any], kind: type = range) -> None:
         super().__init__()
-        self.length = length
-        self.item = item
-        self.kind = kind
+        self._length, self._item, self.kind = length, item, kind
+
+    @property
+    def length(self) -> Size:
+        return self._length
+
+    def item(self, index: Size) -> Any:
+        return self._item(index)
 
     def needed_as(self, what: str) -> NoReturn:
         raise NeedsConstant(what, self.behind())

@@ -140,14 +140,10 @@ class _Loop:
 
 def _guess(start: Pattern, earlier: Pattern | None) -> Pattern:
     """A variable for a value that needed one of its own type before."""
-    leaf = opened(start) if isinstance(earlier, Leaf) else None
-    if not isinstance(leaf, Leaf) or not isinstance(earlier, Leaf):
+    if not isinstance(earlier, Leaf):
         return start
-    if (leaf.kind, leaf.dtype, len(leaf.sizes)) != (
-        earlier.kind,
-        earlier.dtype,
-        len(earlier.sizes),
-    ):
+    leaf = opened(start)
+    if not isinstance(leaf, Leaf) or leaf.form != earlier.form:
         return start
     sizes = tuple(
         now if then else then for now, then in zip(leaf.sizes, earlier.sizes, strict=True)
@@ -176,15 +172,9 @@ def _settles_after_one_trip(before: Pattern, after: Pattern) -> bool:
         if isinstance(before, Composite) and before.key == after.key:
             return any(map(_settles_after_one_trip, before.items, after.items))
         return isinstance(before, Fixed) and isinstance(before.value, (list, dict))
-    if not isinstance(after, Leaf) or after.kind is not np.ndarray:
+    if not isinstance(before, Leaf) or not isinstance(after, Leaf) or after.kind is not np.ndarray:
         return False
-    if not isinstance(before, Leaf):
-        return False
-    if (before.kind, before.dtype, len(before.sizes)) != (
-        np.ndarray,
-        after.dtype,
-        len(after.sizes),
-    ):
+    if before.form != after.form:
         return True
     pairs = list(zip(before.sizes, after.sizes, strict=True))
     return all(after.sizes) and any(not old & new for old, new in pairs)

@@ -21,6 +21,7 @@ from anyshape.frontend.memory import capture as capture_array
 from anyshape.frontend.signals import NeedsUnrolling
 from anyshape.frontend.values import (
     NUMBER_DTYPES,
+    NUMBER_KINDS,
     Array,
     Choice,
     Number,
@@ -31,7 +32,6 @@ from anyshape.frontend.values import (
 )
 
 MAX_VARIANTS = 8
-_WIDTH_ORDER = (bool, int, float, complex)
 
 
 @dataclass(eq=False)
@@ -53,6 +53,11 @@ class Leaf:
     value: Any = None
     variable: Value | None = None
     own: bool = False  # an array lies in memory that the function allocated
+
+    @property
+    def form(self) -> tuple[type, DType, int]:
+        """What two leaves need in common to share a variable."""
+        return self.kind, self.dtype, len(self.sizes)
 
 
 @dataclass(eq=False)
@@ -179,7 +184,7 @@ def opened(pattern: Pattern) -> Pattern:
     if not isinstance(pattern, Fixed):
         return pattern
     if not isinstance(
-        pattern.value, (Symbolic, tuple, slice, np.ndarray, np.generic, *_WIDTH_ORDER)
+        pattern.value, (Symbolic, tuple, slice, np.ndarray, np.generic, *NUMBER_KINDS)
     ):
         return pattern
     return Capture(current().algebra.tick()).open(pattern.value) or pattern
@@ -228,7 +233,7 @@ def unify(a: Pattern, b: Pattern, widen: bool) -> Pattern | None:
         return Composite(a.key, a.build, items)
     if not isinstance(a, Leaf) or not isinstance(b, Leaf):
         return None
-    if (a.kind, a.dtype, len(a.sizes)) == (b.kind, b.dtype, len(b.sizes)):
+    if a.form == b.form:
         if a.kind is np.ndarray and a.flag != b.flag:
             return None
         sizes = tuple(x & y for x, y in zip(a.sizes, b.sizes, strict=True))
@@ -240,10 +245,10 @@ def unify(a: Pattern, b: Pattern, widen: bool) -> Pattern | None:
 
 
 def _widens(narrow: Leaf, wide: Leaf) -> bool:
-    if narrow.kind not in _WIDTH_ORDER or wide.kind is np.ndarray:
+    if narrow.kind not in NUMBER_KINDS or wide.kind is np.ndarray:
         return False
-    if wide.kind in _WIDTH_ORDER:
-        return _WIDTH_ORDER.index(narrow.kind) < _WIDTH_ORDER.index(wide.kind)
+    if wide.kind in NUMBER_KINDS:
+        return NUMBER_KINDS.index(narrow.kind) < NUMBER_KINDS.index(wide.kind)
     if np.can_cast(narrow.dtype, wide.dtype) and narrow.kind is not bool:
         return True
     if narrow.kind is bool or wide.dtype.kind not in "fc":

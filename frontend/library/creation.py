@@ -12,9 +12,8 @@ from anyshape.dialect.types import DTYPES, F64, I64, DType
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch
-from anyshape.frontend.library import operands, ordering, shaping, ufuncs
+from anyshape.frontend.library import layout, operands, shaping, ufuncs
 from anyshape.frontend.library.formulas import select, with_number
-from anyshape.frontend.library.layout import is_contiguous, new_in_order
 from anyshape.frontend.library.operands import flag, given_dtype, tensor
 from anyshape.frontend.library.registry import implements, unsupported
 from anyshape.frontend.tensors import Shape, Tensor, Window, apply
@@ -46,8 +45,8 @@ def _new_like(model: Any, value: Any, dtype: Any, order: Any, shape: Any) -> Arr
     if constant(order, "`order`") in ("K", None):
         if len(values.shape) != source.ndim or source.contiguous or source.ndim < 2:
             return memory.hold(tensors.in_order(values))
-        values = tensors.like(values, ordering.resized(memory.read(source), values.shape))
-    return new_in_order(values, order, source)
+        values = tensors.like(values, layout.resized(memory.read(source), values.shape))
+    return layout.new_in_order(values, order, source)
 
 
 def _register_filled(plain: Any, like: Any, value: int | None) -> None:
@@ -115,12 +114,12 @@ def array(
         if copy is not None and not copy:
             raise ValueError("Unable to avoid copy while creating an array as requested.")
         if source is None:
-            return new_in_order(tensor(object, dtype), "F" if order == "F" else "C", None)
-        return new_in_order(tensor(source, dtype), order, source)
+            return layout.new_in_order(tensor(object, dtype), "F" if order == "F" else "C", None)
+        return layout.new_in_order(tensor(source, dtype), order, source)
 
     usable: Condition = False
     if source is not None and not copy and (dtype is None or dtype == source.dtype):
-        usable = order not in ("C", "F") or is_contiguous(source, order)
+        usable = order not in ("C", "F") or layout.is_contiguous(source, order)
     result = branch(usable, lambda: source, copied)
     extra = constant(ndmin, "`ndmin`") - result.ndim
     if extra <= 0:

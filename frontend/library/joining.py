@@ -9,7 +9,7 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.library import operands, ordering, shaping
+from anyshape.frontend.library import layout, operands, shaping
 from anyshape.frontend.library.lists import GrowingList
 from anyshape.frontend.library.operands import deliver, given_dtype, one_axis, tensor
 from anyshape.frontend.library.registry import implements, unlisted, unsupported
@@ -85,21 +85,23 @@ def stack(
 ) -> Any:
     if isinstance(arrays, (Array, Indexed)):
         (whole,) = _converted([tensor(arrays)], dtype, casting)
-        message = "need at least one array to stack"
-        current().require(dims.lt(0, whole.shape[0]), ValueError, message)
-        order = list(range(1, len(whole.shape)))
-        order.insert(one_axis(axis, len(whole.shape)), 0)
-        moved = whole.seen_through(Window.of_axes(whole.shape, order))
-        if not isinstance(arrays, Array) or arrays.contiguous:
-            return deliver(tensors.in_order(moved), out, casting)
-        (first,) = operands.rows(ordering.resized(whole, (1, *whole.shape[1:])))
-        layer = first.seen_through(
-            Window.of_axes(first.shape, [k - 1 if k else None for k in order])
-        )
-        votes = ordering.joining_votes([layer], moved.shape, order.index(0))
-        return deliver(ordering.elected(moved, votes), out, casting)
+        keeps_order = isinstance(arrays, Array) and not arrays.contiguous
+        return deliver(_stacked_rows(whole, axis, keeps_order), out, casting)
     given = _parts(arrays, "stack")
     parts = _converted(list(map(tensor, given)), dtype, casting)
     along = one_axis(axis, len(parts[0].shape) + 1)
     stacked = operands.stacked(parts, "stack", along, _may_be_out_of_order(given))
     return stacked if out is None else deliver(memory.read(stacked), out, casting)
+
+
+def _stacked_rows(whole: Tensor, axis: Any, keeps_order: bool) -> Tensor:
+    """`np.stack` of the rows of a tensor, however many they are."""
+    current().require(dims.lt(0, whole.shape[0]), ValueError, "need at least one array to stack")
+    order = list(range(1, len(whole.shape)))
+    order.insert(one_axis(axis, len(whole.shape)), 0)
+    moved = whole.seen_through(Window.of_axes(whole.shape, order))
+    if not keeps_order:
+        return tensors.in_order(moved)
+    (first,) = operands.rows(layout.resized(whole, (1, *whole.shape[1:])))
+    layer = first.seen_through(Window.of_axes(first.shape, [k - 1 if k else None for k in order]))
+    return layout.elected(moved, layout.joining_votes([layer], moved.shape, order.index(0)))

@@ -18,15 +18,17 @@ from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch, resolving
 from anyshape.frontend.flow.loops import loop
-from anyshape.frontend.library import indexing, operands
+from anyshape.frontend.library import operands, slicing
 from anyshape.frontend.signals import Refusal, Restart
 from anyshape.frontend.tensors import Shape, Tensor, Window
 from anyshape.frontend.values import (
     NUMBER_DTYPES,
+    NUMBER_KINDS,
     Array,
     Indexed,
     Number,
     Scalar,
+    Symbolic,
     integer,
     python_type,
 )
@@ -87,28 +89,30 @@ class Buffer:
 
 
 class GrowingList(Indexed):
+    kind = list
+
     def __init__(self, site: Hashable, first: Sequence[Any]) -> None:
-        super().__init__(0, self._item, list)
+        Symbolic.__init__(self)
         self._site, self._element = site, current().growing[site]
-        self._values = Buffer(F64 if self._element is None else self._element.dtype)
-        # For a list of arrays, a row for each: where its values start, and its shape.
-        holds_arrays = self._element is not None and self._element.kind is np.ndarray
-        self._table = Buffer(I64) if holds_arrays else None
-        if len(first) > 1 and is_scalar(first[0]) and all(item is first[0] for item in first):
+        self._make_storage()
+        is_flat = type(self) is GrowingList and len(first) > 1 and is_scalar(first[0])
+        if is_flat and all(item is first[0] for item in first):
             self.add_copies(first[0], len(first))
         else:
             for item in first:
                 self.append(item)
+
+    def _make_storage(self) -> None:
+        self._values = Buffer(F64 if self._element is None else self._element.dtype)
+        # For a list of arrays, a row for each: where its values start, and its shape.
+        holds_arrays = self._element is not None and self._element.kind is np.ndarray
+        self._table = Buffer(I64) if holds_arrays else None
 
     @property
     def length(self) -> Size:
         if self._table is None:
             return self._values.used
         return dims.floordiv(self._table.used, 1 + self._element.rank)
-
-    @length.setter
-    def length(self, _: Size) -> None:
-        pass
 
     def steady(self) -> Indexed:
         """The list as it is now, for a loop that must not change it."""
@@ -117,7 +121,7 @@ class GrowingList(Indexed):
         def item(index: Size) -> Any:
             if self.length != length:
                 raise Refusal("this list changes while a loop walks it", "use a `while` loop")
-            return self._item(index)
+            return self.item(index)
 
         return Indexed(length, item, list)
 
@@ -139,11 +143,11 @@ class GrowingList(Indexed):
     def sliced(self, part: slice) -> GrowingList:
         found = GrowingList(self._site, ())
         if self._table is not None:
-            start, length, step = indexing.span(part, self.length)
-            loop(length, lambda index, _: found.append(self._item(start + step * index)))
+            start, length, step = slicing.span(part, self.length)
+            loop(length, lambda index, _: found.append(self.item(start + step * index)))
             return found
         line = self._values.window(0, (self.length,))
-        found._values.add(memory.read(memory.view(line, indexing.window_of(line.sizes, [part]))))
+        found._values.add(memory.read(memory.view(line, slicing.window_of(line.sizes, [part]))))
         return found
 
     def reverse(self) -> None:
@@ -161,7 +165,7 @@ class GrowingList(Indexed):
         memory.write(self._values.window(target, (count,)), moved)
 
     def insert(self, index: Any, item: Any, /) -> None:
-        length, place = self.length, indexing.span(slice(index, None), self.length)[0]
+        length, place = self.length, slicing.span(slice(index, None), self.length)[0]
         place = dims.minimum(place, length)
         self.append(item)
         self._require_numbers("inserts into")
@@ -200,7 +204,7 @@ class GrowingList(Indexed):
         start, *shape = (emitter.symbol(word.ir, 0, dims.MAX_SIZE) for word in words)
         return start, tuple(shape)
 
-    def _item(self, index: Size) -> Any:
+    def item(self, index: Size) -> Any:
         if self._table is None:
             value = memory.read(self._values.window(index, ())).ir
             is_plain = self._element is None or self._element.kind in NUMBER_DTYPES
@@ -212,14 +216,14 @@ class GrowingList(Indexed):
     def put(self, index: Any, item: Any) -> None:
         if self._table is not None:
             raise Refusal("this replaces an array in a list that grows at run time", _PREALLOCATE)
-        place = indexing.position(numbers.size_of(index), self.length, 0)
+        place = slicing.position(numbers.size_of(index), self.length, 0)
         memory.write(self._values.window(place, ()), self._admitted(item))
 
     def pop(self, place: Any = -1, /) -> Any:
         current().require(dims.lt(0, self.length), IndexError, "pop from empty list")
         index = self.length - 1
-        taken = indexing.position(numbers.size_of(place), self.length, 0)
-        item = self._item(taken)
+        taken = slicing.position(numbers.size_of(place), self.length, 0)
+        item = self.item(taken)
         if taken != index:
             self._require_numbers("pops from inside")
             self._shift(taken + 1, taken, index - taken)
@@ -288,7 +292,7 @@ def _common(a: Element, b: Element) -> Element:
     if a == b:
         return a
     if a.kind in NUMBER_DTYPES and b.kind in NUMBER_DTYPES:
-        return max(a, b, key=lambda element: numbers.KINDS.index(element.kind))
+        return max(a, b, key=lambda element: NUMBER_KINDS.index(element.kind))
     for plain, other in ((a, b), (b, a)):
         widens = other.kind is not np.ndarray and np.can_cast(plain.dtype, other.dtype)
         if plain.kind in NUMBER_DTYPES and widens:

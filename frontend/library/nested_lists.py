@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NoReturn
 
@@ -17,7 +17,7 @@ from anyshape.frontend.library import operands
 from anyshape.frontend.library.lists import Buffer, GrowingList, growing_list
 from anyshape.frontend.signals import Refusal, Restart
 from anyshape.frontend.tensors import Tensor
-from anyshape.frontend.values import Array, Indexed, integer
+from anyshape.frontend.values import Array, integer
 
 _USE_AN_ARRAY = "keep the table in an array with two axes"
 
@@ -25,20 +25,12 @@ _USE_AN_ARRAY = "keep the table in an array with two axes"
 class RecordList(GrowingList):
     """A list of tuples of one length, as a list for each of their fields."""
 
-    def __init__(self, site: Hashable, first: Sequence[Any]) -> None:
-        Indexed.__init__(self, 0, self._item, list)
-        self._site, self._element = site, current().growing[site]
-        self._fields = [growing_list((site, k), ()) for k in range(self._element.width)]
-        for item in first:
-            self.append(item)
+    def _make_storage(self) -> None:
+        self._fields = [growing_list((self._site, k), ()) for k in range(self._element.width)]
 
     @property
     def length(self) -> Size:
         return self._fields[0].length
-
-    @length.setter
-    def length(self, _: Size) -> None:
-        pass
 
     def _paired(self, item: Any) -> Iterator[tuple[GrowingList, Any]]:
         if type(item) is not self._element.kind or len(item) != self._element.width:
@@ -52,7 +44,7 @@ class RecordList(GrowingList):
         for field, part in self._paired(item):
             field.append(part)
 
-    def _item(self, index: Size) -> Any:
+    def item(self, index: Size) -> Any:
         return self._built([field.item(index) for field in self._fields])
 
     def put(self, index: Any, item: Any) -> None:
@@ -76,7 +68,7 @@ class RecordList(GrowingList):
 
     def sliced(self, part: slice) -> GrowingList:
         found = copy.copy(self)
-        found.item, found._fields = found._item, [field.sliced(part) for field in self._fields]
+        found._fields = [field.sliced(part) for field in self._fields]
         return found
 
     def as_tensor(self) -> Tensor:
@@ -123,13 +115,9 @@ class _Gone(Buffer):
 class Table(GrowingList):
     """A list of lists of numbers. A row moves in when it is appended, and is then reached here."""
 
-    def __init__(self, site: Hashable, first: Sequence[Any]) -> None:
-        Indexed.__init__(self, 0, self._item, list)
-        self._site, self._element = site, current().growing[site]
-        self._numbers = growing_list((site, "numbers"), ())
+    def _make_storage(self) -> None:
+        self._numbers = growing_list((self._site, "numbers"), ())
         self._values, self._table = self._numbers._values, Buffer(I64)
-        for item in first:
-            self.append(item)
 
     def _append(self, item: Any) -> None:
         emitter = current()
@@ -150,10 +138,10 @@ class Table(GrowingList):
         self._values.add(item.as_tensor().cast(self._values.line.dtype))
         item._values = _Gone()
 
-    def _item(self, index: Size) -> Any:
+    def item(self, index: Size) -> Any:
         start, (length,) = self._entry(index)
         row = copy.copy(self._numbers)
-        row.item, row._values = row._item, _Span(self._values, start, length)
+        row._values = _Span(self._values, start, length)
         return row
 
     def _refuse(self, *given: Any, **named: Any) -> NoReturn:

@@ -17,7 +17,16 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch, resolving
 from anyshape.frontend.library import operands, ufuncs
 from anyshape.frontend.tensors import Window
-from anyshape.frontend.values import Array, Data, Indexed, Number, Numeric, python_type
+from anyshape.frontend.values import (
+    NUMBER_KINDS,
+    Array,
+    Data,
+    Indexed,
+    Number,
+    Numeric,
+    Scalar,
+    python_type,
+)
 
 
 class Operator(NamedTuple):
@@ -43,7 +52,7 @@ ARITHMETIC = _operators(
 COMPARISONS = _operators("lt:less le:less_equal gt:greater ge:greater_equal eq:equal ne:not_equal")
 UNARY = _operators("neg:negative pos:positive invert:invert abs:absolute")
 
-_OPERANDS = (Data, np.ndarray, np.generic, *numbers.KINDS)
+_OPERANDS = (Data, np.ndarray, np.generic, *NUMBER_KINDS)
 
 
 def applies(a: Any, b: Any) -> bool:
@@ -89,7 +98,7 @@ def binary(op: Operator, a: Any, b: Any, in_place: bool = False) -> Any:
 
 def _plain(value: Any) -> Any:
     """An integer of a subclass, such as an `IntEnum`, as a plain one."""
-    return int(value) if isinstance(value, int) and type(value) not in numbers.KINDS else value
+    return int(value) if isinstance(value, int) and type(value) not in NUMBER_KINDS else value
 
 
 def _power(array: Any, exponent: Any, out: Any) -> Any:
@@ -125,6 +134,18 @@ def unrelated(op: Operator, value: Data) -> Any:
     if not isinstance(value, Array):
         return answer
     return memory.result(tensors.fill(tensors.constant(answer, BOOL), value.sizes))
+
+
+def either(condition: Condition, a: Any, b: Any) -> Any:
+    """`a if condition else b`, with no branch if they are scalars of one type."""
+    emitter, kind = current(), python_type(a)
+    condition = emitter.facts.reduce(condition)
+    is_scalar = kind in NUMBER_KINDS or issubclass(kind, (np.number, np.bool_))
+    if isinstance(condition, bool) or kind is not python_type(b) or not is_scalar:
+        return branch(condition, lambda: a, lambda: b)
+    sides = (operands.tensor(side).ir for side in (a, b))
+    chosen = emitter.apply("select", emitter.compute(condition), *sides)
+    return Number(chosen) if kind in NUMBER_KINDS else Scalar(chosen)
 
 
 def only_element(value: Data, error: type[Exception], *message: Any) -> Value:

@@ -12,8 +12,7 @@ from anyshape.dialect.dims import Size
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch, resolving
-from anyshape.frontend.library import operands, ordering, subscripts
-from anyshape.frontend.library.layout import in_memory_order, is_contiguous, is_fortran
+from anyshape.frontend.library import layout, operands, subscripts
 from anyshape.frontend.library.operands import array, axes_of, one_axis
 from anyshape.frontend.library.registry import implements, unsupported
 from anyshape.frontend.tensors import Shape, Tensor, Window
@@ -228,7 +227,7 @@ def _order(order: Any) -> str:
 
 
 def _in_c_or_f(source: Array, order: str, use: Callable[[str], Any]) -> Any:
-    fortran = is_fortran(source) if order == "A" else order == "F"
+    fortran = layout.is_fortran(source) if order == "A" else order == "F"
     return branch(fortran, lambda: use("F"), lambda: use("C"))
 
 
@@ -245,7 +244,7 @@ def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any
     given, order = array(a), _order(order)
     if order == "K":
         raise ValueError("order 'K' is not permitted for reshaping")
-    sizes = _resolved(tuple(map(current().facts.simplify, given.sizes)), operands.sizes(shape))
+    sizes = _resolved(memory.shape_now(given), operands.sizes(shape))
     copies = None if copy is None else operands.flag(copy, "copy")
 
     def in_order(letter: str) -> Any:
@@ -277,8 +276,8 @@ def flatten(a: Any, order: Any = "C") -> Any:
     if order != "K":
         return _in_c_or_f(source, order, lambda letter: _flat_copy(_turned(source, letter)))
     values = memory.read(source)
-    copy = memory.hold(ordering.elected(values, [values]))
-    return reshaped(in_memory_order(copy), (dims.product(copy.sizes),))
+    copy = memory.hold(layout.elected(values, [values]))
+    return reshaped(layout.in_memory_order(copy), (dims.product(copy.sizes),))
 
 
 def _turned(source: Array, letter: str) -> Any:
@@ -291,9 +290,11 @@ def ravel(a: Any, order: Any = "C") -> Any:
     shape = (dims.product(source.sizes),)
 
     def in_order(letter: str) -> Any:
-        walked = in_memory_order(source) if letter == "K" else _turned(source, letter)
+        walked = layout.in_memory_order(source) if letter == "K" else _turned(source, letter)
         return branch(
-            is_contiguous(walked), lambda: reshaped(walked, shape), lambda: flatten(source, letter)
+            layout.is_contiguous(walked),
+            lambda: reshaped(walked, shape),
+            lambda: flatten(source, letter),
         )
 
     return in_order("K") if order == "K" else _in_c_or_f(source, order, in_order)

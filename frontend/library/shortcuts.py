@@ -8,7 +8,7 @@ from anyshape.dialect.types import I64
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.variables import size_of_axis
-from anyshape.frontend.library import indexing, operands, subscripts
+from anyshape.frontend.library import operands, slicing, subscripts
 from anyshape.frontend.values import Array
 
 
@@ -30,7 +30,7 @@ def with_plain_sizes(array: Array) -> Array:
 
 def positions(part: slice, size: Any) -> Any:
     """`np.arange(size)[part]`, at no more cost than what it picks."""
-    start, length, step = indexing.span(part, numbers.size_of(size))
+    start, length, step = slicing.span(part, numbers.size_of(size))
     steps = tensors.apply("multiply", tensors.iota((length,)), tensors.of_size(step))
     return memory.hold(tensors.apply("add", steps, tensors.of_size(start)))
 

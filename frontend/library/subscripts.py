@@ -12,9 +12,9 @@ from anyshape.dialect.dims import Size
 from anyshape.dialect.types import BOOL, I64
 from anyshape.frontend import memory, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.library import operands, ordering
+from anyshape.frontend.library import layout, operands
 from anyshape.frontend.library.formulas import select, with_number
-from anyshape.frontend.library.indexing import window_of
+from anyshape.frontend.library.slicing import window_of
 from anyshape.frontend.tensors import Shape, Tensor, Window, apply
 from anyshape.frontend.values import Array, Scalar, Symbolic, is_integer, python_type
 
@@ -153,7 +153,7 @@ class _Lookup(NamedTuple):
 
 
 def _lookup(key: _Key) -> _Lookup:
-    sizes = tuple(map(current().facts.simplify, key.view.sizes))
+    sizes = memory.shape_now(key.view)
     given, unchecked = dict[int, Tensor](), list[int]()
     for first, index in key.arrays:
         if index.dtype == BOOL:
@@ -184,12 +184,12 @@ def _votes(key: _Key, lookup: _Lookup) -> list[Tensor]:
     votes = []
     if len(lookup.kept) > 1 and not key.view.contiguous:
         pairs = [(axis, picked + place) for place, axis in enumerate(lookup.kept)]
-        votes.append(ordering.vote(memory.read(key.view), shape, pairs))
+        votes.append(layout.vote(memory.read(key.view), shape, pairs))
     alone = current().facts.reduce(dims.all_of(*(dims.eq(size, 1) for size in shape[picked:])))
     for _, index in key.arrays if alone is not False else ():
         if (rank := len(index.shape)) > 1 and index.dtype != BOOL:
             pairs = [(axis, picked - rank + axis) for axis in range(rank)]
-            votes.append(ordering.vote(index, shape, pairs, dims.choose(alone, 1, 0)))
+            votes.append(layout.vote(index, shape, pairs, dims.choose(alone, 1, 0)))
     return votes
 
 
@@ -203,7 +203,7 @@ def get(source: Any, subscript: Any) -> Any:
         return memory.hold(tensors.compress(memory.read(key.view), key.mask[1]))
     lookup = _lookup(key)
     values = tensors.gather(memory.read(key.view), lookup.indices)
-    found = memory.hold(ordering.elected(values, _votes(key, lookup)))
+    found = memory.hold(layout.elected(values, _votes(key, lookup)))
     if lookup.order == sorted(lookup.order):
         return found
     return memory.view(found, Window.of_axes(found.sizes, lookup.order))
@@ -247,7 +247,7 @@ def _without_leading_axes(values: Tensor, rank: int) -> Tensor:
 
 
 def assign(target: Array, values: Tensor) -> None:
-    shape = tuple(map(current().facts.simplify, target.sizes))
+    shape = memory.shape_now(target)
     memory.write(target, tensors.fit(values, shape))
 
 

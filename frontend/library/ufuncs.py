@@ -77,7 +77,7 @@ def of(ufunc: np.ufunc, *inputs: Any) -> Tensor:
 
 
 def _fitted(value: Tensor, target: Array) -> Tensor:
-    shape = tuple(map(current().facts.simplify, target.sizes))
+    shape = memory.shape_now(target)
     message = ("an operand of shape ", value.shape, " does not broadcast to the output's ", shape)
     tensors.require_stretchable(value.shape, shape, *message)
     return tensors.stretch(value, shape) if value.shape else value
@@ -144,7 +144,7 @@ def call(
         values = values.cast(target.dtype)
         if mask is not None:
             values = formulas.select(_fitted(mask, target), values, memory.read(target))
-        shape = tuple(map(current().facts.simplify, target.sizes))
+        shape = memory.shape_now(target)
         memory.write(target, tensors.stretch(values, shape))
         results.append(target)
     return results[0] if ufunc.nout == 1 else tuple(results)

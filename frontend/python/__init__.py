@@ -3,6 +3,11 @@
 Its modules call each other, so they are imported in one order, which starts here.
 """
 
-from anyshape.frontend.python import calls, combinatorics, iterables
+from anyshape.frontend.python import (
+    calls,
+    iterable_functions,
+    itertools_functions,
+    scalar_functions,
+)
 
-__all__ = ["calls", "combinatorics", "iterables"]
+__all__ = ["calls", "iterable_functions", "itertools_functions", "scalar_functions"]

@@ -7,6 +7,7 @@ import copy
 import math
 import operator
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,10 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.frontend import numbers
 from anyshape.frontend.library import creation
-from anyshape.frontend.library.lists import is_scalar
+from anyshape.frontend.library.lists import GrowingList, is_scalar
 from anyshape.frontend.library.operators import ARITHMETIC, COMPARISONS, UNARY
 from anyshape.frontend.library.registry import find_foreign, list_routine, unsupported
-from anyshape.frontend.python import conversions, natives, objects
+from anyshape.frontend.python import natives, objects
 from anyshape.frontend.python.handlers import NATIVE, handles
 from anyshape.frontend.python.iteration import items
 from anyshape.frontend.python.scopes import usable
@@ -113,10 +114,11 @@ def _text(*given: Any) -> Any:
     return Text(given[0]) if is_traced(given) else NATIVE
 
 
-@handles(copy.copy, copy.deepcopy, always=True)
-def _copy(value: Any, /) -> Any:
+def _copy(of_list: str, value: Any, /) -> Any:
     if isinstance(value, Array):
         return creation.copy(value)
+    if isinstance(value, GrowingList):
+        return list_routine(of_list)(value)
     if not isinstance(value, Symbolic) and is_traced(getattr(value, "__dict__", value)):
         unsupported("copying a container of arrays with the `copy` module", "copy each array")
     return value if isinstance(value, Symbolic) else NATIVE
@@ -132,6 +134,8 @@ def _errstate(**settings: Any) -> Any:
     return NATIVE
 
 
+handles(copy.copy, always=True)(partial(_copy, "copy"))
+handles(copy.deepcopy, always=True)(partial(_copy, "deep_copy"))
 handles(abs, always=True)(lambda value: objects.unary(UNARY["abs"], value))
 handles(bool, operator.truth, always=True)(lambda value=False: boolean(objects.truth(value)))
 handles(operator.getitem, always=True)(lambda container, key: objects.get_item(container, key))
@@ -141,5 +145,3 @@ for _op in (*ARITHMETIC.values(), *COMPARISONS.values()):
     handles(_op.native, always=True)(lambda a, b, op=_op: objects.binary(op, a, b))
 for _op in UNARY.values():
     handles(_op.native, always=True)(lambda value, op=_op: objects.unary(op, value))
-for _function, _handler in conversions.HANDLERS.items():
-    handles(_function)(_handler)

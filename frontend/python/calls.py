@@ -131,8 +131,8 @@ def _closure_of(function: FunctionType) -> Closure | None:
     return Closure(definition, function, None, defaults, keyword_defaults)
 
 
-def _lookup(table: Mapping[Any, Any], function: Any) -> Any:
-    return table.get(function) if getattr(type(function), "__hash__", None) else None
+def _is_hashable(function: Any) -> bool:
+    return type(function).__hash__ is not None
 
 
 def call(
@@ -170,7 +170,7 @@ def call(
         if (closure := _closure_of(function)) is not None:
             return closure.enter(arguments, keywords, leave)
         return sourceless.run(function, arguments, keywords)
-    if (handler := _lookup(handlers.HANDLERS, function)) is not None:
+    if _is_hashable(function) and (handler := handlers.HANDLERS.get(function)) is not None:
         result = handler(*arguments, **keywords)
         if result is not handlers.NATIVE:
             return result
@@ -203,7 +203,8 @@ def _call_traced(
 
 def _call_numpy(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     owner, entry = getattr(function, "__self__", None), None
-    if getattr(type(function), "__hash__", None) and np.ufunc not in map(type, (owner, function)):
+    if _is_hashable(function) and np.ufunc not in map(type, (owner, function)):
+        # No routine stands for a class, so one that is missing need not load them.
         entry = FUNCTIONS.get(function) if isinstance(function, type) else find(FUNCTIONS, function)
     if function is np.vectorize:
         return _vectorize(*arguments, **keywords)

@@ -1,4 +1,7 @@
-"""The table of the built-in and standard functions that the interpreter handles itself."""
+"""The table of the built-in and standard functions that the interpreter handles itself.
+
+The modules named `*_functions` fill it.
+"""
 
 from __future__ import annotations
 

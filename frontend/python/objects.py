@@ -16,12 +16,12 @@ from anyshape.dialect.dims import Condition
 from anyshape.frontend import numbers
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch, for_each_option, resolving
-from anyshape.frontend.library import indexing, lists, operands, operators, protocols, subscripts
+from anyshape.frontend.library import lists, operands, operators, protocols, slicing, subscripts
 from anyshape.frontend.library.attributes import Flags, set_shape
 from anyshape.frontend.library.flat import Flat
 from anyshape.frontend.library.operators import ARITHMETIC, COMPARISONS, Operator
 from anyshape.frontend.library.registry import SUBSCRIPTS, Entry, find, list_routine, unsupported
-from anyshape.frontend.python import calls, natives, tables
+from anyshape.frontend.python import calls, list_indexing, natives
 from anyshape.frontend.python.iteration import Range, items, iterate
 from anyshape.frontend.python.scopes import from_outside, usable
 from anyshape.frontend.values import (
@@ -93,14 +93,18 @@ def _binary(op: Operator, a: Any, b: Any, in_place: bool) -> Any:
         return a
     if operators.applies(a, b) and (traced or is_traced((a, b))):
         return operators.binary(op, a, b, in_place)
-    attempts = [(f"i{name}", a, b)] * in_place + [
-        (name, a, b),
-        (_REFLECTED.get(name, f"r{name}"), b, a),
-    ]
+    attempts = [(f"i{name}", a, b)] if in_place else []
+    attempts += [(name, a, b), (_REFLECTED.get(name, f"r{name}"), b, a)]
     for method_name, owner, other in attempts:
         method = special(owner, method_name)
         if method and (result := calls.call(method, (owner, other), {})) is not NotImplemented:
             return result
+    return _on_containers(op, a, b, in_place)
+
+
+def _on_containers(op: Operator, a: Any, b: Any, in_place: bool) -> Any:
+    """An operator that is neither on numbers and arrays nor the user's own."""
+    name, traced = op.special, isinstance(a, Symbolic) or isinstance(b, Symbolic)
     if name in ("add", "mod") and python_type(a) is str and is_traced((a, b)):
         return Text(a, b) if name == "add" else natives.formatted(a, b)
     if name in ("eq", "ne") and is_traced((a, b)):
@@ -223,7 +227,7 @@ def get_item(container: Any, key: Any) -> Any:
                 return container.sliced(key)
             container.needed_as("to slice this range, its length")
         length, item = container.length, container.item
-        return resolving(lambda k: item(indexing.position(numbers.size_of(k), length, 0)), key)
+        return resolving(lambda k: item(slicing.position(numbers.size_of(k), length, 0)), key)
     if isinstance(container, Symbolic):
         if isinstance(container, Text):
             container.needed_as("this text")
@@ -236,9 +240,9 @@ def get_item(container: Any, key: Any) -> Any:
         return entry(key)
     if isinstance(key, Choice):
         return for_each_option(key, lambda option: get_item(container, usable(option)))
-    if tables.applies(container, key):
-        return tables.get(container, key)
-    tables.prefer_memory(container, key)
+    if list_indexing.applies(container, key):
+        return list_indexing.get(container, key)
+    list_indexing.prefer_memory(container, key)
     key = _known_key(container, key)
     if isinstance(container, (tuple, list)) or type(container) is dict:
         found = container[key]
@@ -259,8 +263,8 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         unsupported(f"assigning to an item of this {python_type(container).__name__}")
     elif method := special(container, "setitem"):
         calls.call(method, (container, key, value), {})
-    elif _holds_numbers(container, value) and tables.applies(container, key):
-        tables.put(container, key, value)
+    elif _holds_numbers(container, value) and list_indexing.applies(container, key):
+        list_indexing.put(container, key, value)
     else:
         key = _known_key(container, key)
         current().heap.touch(container)

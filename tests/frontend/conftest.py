@@ -2,6 +2,7 @@
 
 import cmath
 import contextlib
+import copy
 import importlib
 import itertools
 import linecache
@@ -26,7 +27,7 @@ def _program(lines, names):
         source += [f"        {text}\n" for text in (*statements, f"return {result}")]
     file = f"<lines {next(_numbers)}>"
     linecache.cache[file] = (0, None, source, file)
-    namespace = {"np": np, "math": math, "cmath": cmath, "itertools": itertools}
+    namespace = {"np": np, "math": math, "cmath": cmath, "copy": copy, "itertools": itertools}
     if "special." in "".join(lines):
         namespace["special"] = importlib.import_module("scipy.special")
     exec(compile("".join(source), file, "exec"), namespace)

@@ -28,6 +28,28 @@ def test_lists_of_numbers(check_lines):
     )
 
 
+def test_a_copy_of_a_list_is_another_list(check_lines):
+    check_lines(
+        """
+        y = x.tolist(); z = copy.copy(y); z.append(1.0); z[0] = 7.0; np.array(y), np.array(z)
+        y = [(v, k) for v in x]; z = copy.copy(y); z.pop(); len(y), len(z)
+        y = [x * v for v in x]; z = copy.deepcopy(y); z.pop(); len(y), len(z)
+        y = [[k] * len(x) for _ in x]; z = copy.deepcopy(y); z[0][k] = 9; np.array(y), np.array(z)
+        """,
+        {"x": "f64[n]", "k": int},
+        [(x, k) for x in LINES for k in (0, 2)],
+    )
+
+
+def writes_ahead_of_its_pairs(x):
+    for i, (a, b) in enumerate(itertools.pairwise(x)):
+        x[i + 1] = a + b
+
+
+def test_pairs_hold_what_was_read():
+    assert_matches(writes_ahead_of_its_pairs, "f64[n]", calls=[(x,) for x in LINES])
+
+
 def test_lists_of_tuples_and_of_arrays(check_lines):
     check_lines(
         """

@@ -83,6 +83,7 @@ def test_transforms_along_several_axes(check_lines):
         np.fft.irfft2(np.c_[x, x.sum(1)] * (1 + 1j), (4, 5))
         np.fft.ifft2(x, axes=[0]), np.fft.rfft2(x, axes=[1]), np.fft.fftshift(x, 0)
         np.fft.fftn(x, [3], [0]), np.fft.ifftn(x, axes=())
+        np.fft.fftshift(x, ()), np.roll(x, 1, ())
         np.fft.irfftn(np.fft.rfftn(x, axes=[0]), axes=[0])
         """,
         {"x": "f64[n, m]"},

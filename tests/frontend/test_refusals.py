@@ -83,6 +83,19 @@ def iterator_used_twice(x, k):
     return total + sum(i for i, _ in pairs)  # here
 
 
+def reversed_range_used_twice(x, k):
+    steps = reversed(range(3))
+    total = sum(x * step for step in steps)
+    return total + sum(x * step for step in steps)  # here
+
+
+def grows_after_zip(x, k):
+    items = [1, 2]
+    pairs = zip(items, x, strict=False)
+    items.append(3)
+    return sum(a * b for a, b in pairs)  # here
+
+
 def orders_its_keys(x, k):
     table = {}
     if k:
@@ -111,6 +124,8 @@ def always_fails(x, k):
         (listed_then_written, "append a copy"),
         (grows_while_walked, "changes while"),
         (iterator_used_twice, "used before"),
+        (reversed_range_used_twice, "used before"),
+        (grows_after_zip, "changes while"),
         (orders_its_keys, "order of a dict"),
         (always_fails, "every call would raise IndexError"),
         (lambda x, k: x + np.random.rand(), "np.random.rand"),  # here

@@ -39,7 +39,9 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         return roll(a.reshape(-1), shift, 0).reshape(a.shape)
     shifts = list(shift) if np.ndim(shift) else [shift]
     axes = list(axis) if np.ndim(axis) else [axis]
-    count = max(len(shifts), len(axes))
+    count = len(axes) if len(shifts) == 1 else len(shifts)
+    if not count:
+        return np.copy(a)
     shifts, axes = (each * count if len(each) == 1 else each for each in (shifts, axes))
     for places, each in zip(shifts, axes, strict=True):
         moving = one_axis(each, a.ndim)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,10 @@ def remove(items: Any, value: Any, /) -> None:
 
 def copy(items: Any, /) -> Any:
     return items[:]
+
+
+def deep_copy(items: Any, /) -> Any:
+    return [deepcopy(item) for item in items]
 
 
 def joined(first: Any, second: Any, /) -> Any:

@@ -8,8 +8,8 @@ from anyshape.dialect import dims
 from anyshape.dialect.access import producer
 from anyshape.frontend import numbers
 from anyshape.frontend.emitter import current
-from anyshape.frontend.library import indexing, lists, operands, subscripts
-from anyshape.frontend.python.conversions import either
+from anyshape.frontend.library import lists, operands, slicing, subscripts
+from anyshape.frontend.library.operators import either
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.signals import ListGrows
 from anyshape.frontend.values import Array, Data, is_integer, is_traced, known_size, python_type
@@ -56,7 +56,7 @@ def _keep_in_memory(container: Any) -> None:
 def get(container: Any, key: Any) -> Any:
     if type(container[0]) is tuple:
         return tuple(get(column, key) for column in zip(*container, strict=True))
-    index = indexing.position(numbers.size_of(key), len(container), 0)
+    index = slicing.position(numbers.size_of(key), len(container), 0)
     if not is_traced(container):
         found = subscripts.row(operands.array(container), index)
         return numbers.item(found.ir) if numbers.is_number(container[0]) else found
@@ -69,7 +69,7 @@ def get(container: Any, key: Any) -> Any:
 
 
 def put(container: list[Any], key: Any, value: Any) -> None:
-    index = indexing.position(numbers.size_of(key), len(container), 0)
+    index = slicing.position(numbers.size_of(key), len(container), 0)
     if len(container) > _SHORT:
         _keep_in_memory(container)
         index = known_size(index, "an index into this list")

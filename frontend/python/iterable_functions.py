@@ -16,11 +16,12 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import Join, block, branch
 from anyshape.frontend.library import lists, operands, subscripts
 from anyshape.frontend.library.flat import Flat
-from anyshape.frontend.library.operators import ARITHMETIC, COMPARISONS
-from anyshape.frontend.python import calls, conversions, objects
+from anyshape.frontend.library.operators import ARITHMETIC, COMPARISONS, either
+from anyshape.frontend.python import calls, objects
 from anyshape.frontend.python.handlers import NATIVE, handles
 from anyshape.frontend.python.iteration import Generator, Range, Walk, fold, indexed, items, iterate
 from anyshape.frontend.python.scopes import usable
+from anyshape.frontend.signals import Refusal
 from anyshape.frontend.values import (
     UNBOUND,
     Array,
@@ -71,8 +72,14 @@ def as_indexed(value: Any) -> Indexed:
     if (walk := indexed(value)) is not None:
         return walk
     listed = value if isinstance(value, (list, tuple)) else list(items(value))
-    what = "an index into a list"
-    return Indexed(len(listed), lambda index: usable(listed[known_size(index, what)]))
+    length = len(listed)
+
+    def item(index: Size) -> Any:
+        if len(listed) != length:
+            raise Refusal("this list changes while a loop walks it", "use a `while` loop")
+        return usable(listed[known_size(index, "an index into a list")])
+
+    return Indexed(length, item)
 
 
 @handles(zip, always=True)
@@ -116,8 +123,6 @@ def _counted(iterator: Any, first: Any) -> Any:
 
 @handles(reversed, always=True)
 def _reversed(sequence: Any, /) -> Any:
-    if isinstance(sequence, range):
-        return sequence[::-1]
     if isinstance(sequence, Walk) or not is_walkable(sequence):
         return NATIVE
     walk = as_indexed(sequence)
@@ -234,13 +239,11 @@ def _register_extreme(function: Callable[..., Any], beats: str, of_integers: str
     def better(best: Any, item: Any) -> Any:
         if python_type(best) is python_type(item) is int:
             return numbers.extreme(of_integers, best, item)
-        return conversions.either(
-            objects.truth(objects.binary(COMPARISONS[beats], item, best)), item, best
-        )
+        return either(objects.truth(objects.binary(COMPARISONS[beats], item, best)), item, best)
 
     def better_pair(best: Any, pair: Any) -> Any:
         wins = objects.binary(COMPARISONS[beats], pair[0], objects.get_item(best, 0))
-        return conversions.either(objects.truth(wins), pair, best)
+        return either(objects.truth(wins), pair, best)
 
     @handles(function, always=True)
     def extreme(first: Any, /, *others: Any, key: Any = None, default: Any = UNBOUND) -> Any:

@@ -16,7 +16,7 @@ from anyshape.frontend.flow.joins import branch
 from anyshape.frontend.library import operands
 from anyshape.frontend.python import calls, objects
 from anyshape.frontend.python.handlers import NATIVE, handles
-from anyshape.frontend.python.iterables import as_indexed, is_walkable
+from anyshape.frontend.python.iterable_functions import as_indexed, is_walkable
 from anyshape.frontend.python.iteration import Cycle, Generator, Range, Walk, fold, items, iterate
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.values import UNBOUND, Indexed, constant, integer
@@ -34,8 +34,19 @@ def _pairwise(iterable: Any, /) -> Any:
     if not is_walkable(iterable):
         return NATIVE
     walk = as_indexed(iterable)
-    count = dims.maximum(walk.length - 1, 0)
-    return Walk(count, lambda i: (walk.item(i), walk.item(i + 1)), itertools.pairwise)
+    count, held = dims.maximum(walk.length - 1, 0), current().heap.adopt({"last": UNBOUND})
+
+    def pair(index: Size) -> tuple[Any, Any]:
+        if isinstance(walk, Range) or getattr(iterable, "ndim", 1) > 1:
+            return walk.item(index), walk.item(index + 1)
+        # An item is read once, so a write to it between two trips does not show.
+        is_first = objects.identical(held["last"], UNBOUND)
+        first = branch(is_first, lambda: walk.item(index), lambda: usable(held["last"]))
+        current().heap.touch(held)
+        held["last"] = walk.item(index + 1)
+        return first, held["last"]
+
+    return Walk(count, pair, itertools.pairwise)
 
 
 @handles(itertools.product, always=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import cmath
 import math
-from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
@@ -12,25 +11,13 @@ import numpy as np
 
 from anyshape.dialect import dims
 from anyshape.dialect.access import Value
-from anyshape.dialect.dims import Condition
 from anyshape.dialect.types import C128, F64, I64, DType, type_of
 from anyshape.frontend import numbers
 from anyshape.frontend.emitter import current
-from anyshape.frontend.flow.joins import branch
 from anyshape.frontend.library import operands, selection
 from anyshape.frontend.library.registry import unsupported
+from anyshape.frontend.python.handlers import handles
 from anyshape.frontend.values import Array, Number, Scalar, constant, integer, python_type
-
-
-def either(condition: Condition, a: Any, b: Any) -> Any:
-    """`a if condition else b`, with no branch if they are scalars of one type."""
-    emitter, kind = current(), python_type(a)
-    condition = emitter.facts.reduce(condition)
-    is_scalar = kind in numbers.KINDS or issubclass(kind, (np.number, np.bool_))
-    if isinstance(condition, bool) or kind is not python_type(b) or not is_scalar:
-        return branch(condition, lambda: a, lambda: b)
-    chosen = emitter.apply("select", emitter.compute(condition), *map(_scalar, (a, b)))
-    return Number(chosen) if kind in numbers.KINDS else Scalar(chosen)
 
 
 def _scalar(value: Any) -> Value:
@@ -56,6 +43,7 @@ def _float(value: Any) -> Value:
     return current().cast(_real(value), F64)
 
 
+@handles(complex)
 def _complex(real: Any = 0, imag: Any = None) -> Number:
     emitter = current()
     if imag is None:
@@ -71,6 +59,7 @@ def _to_whole(rounding: str, value: Any) -> Any:
     return numbers.to_int(current().apply(rounding, scalar) if is_float else scalar)
 
 
+@handles(round)
 def _round(number: Any, ndigits: Any = None) -> Any:
     if isinstance(number, Array):
         raise TypeError("type numpy.ndarray doesn't define __round__ method")
@@ -129,11 +118,13 @@ def _total(name: str, *given: Any) -> Number:
     return Number(current().apply(name, *map(_float, given)))
 
 
+@handles(math.log)
 def _log(x: Any, base: Any = None) -> Any:
     result = _checked("log", x, at_infinity=ValueError)
     return result if base is None else numbers.binary("divide", result, _log(base))
 
 
+@handles(math.pow)
 def _pow(x: Any, y: Any) -> Any:
     emitter, base, exponent = current(), _float(x), _float(y)
     zero = emitter.number(0, base)
@@ -145,12 +136,14 @@ def _pow(x: Any, y: Any) -> Any:
     return _checked("power", x, y, at_infinity=OverflowError)
 
 
+@handles(math.hypot)
 def _hypot(*coordinates: Any) -> Any:
     first, *others = map(_float, coordinates)
     emitter = current()
     return Number(reduce(partial(emitter.apply, "hypot"), others, emitter.apply("absolute", first)))
 
 
+@handles(math.isqrt)
 def _isqrt(n: Any) -> Any:
     emitter, size = current(), numbers.size_of(n)
     emitter.require(dims.le(0, size), ValueError, "isqrt() argument must be nonnegative")
@@ -159,21 +152,13 @@ def _isqrt(n: Any) -> Any:
     return integer(dims.choose(dims.lt(size, root * root), root - 1, root))
 
 
-HANDLERS: dict[Any, Callable[..., Any]] = {
-    int: lambda value: numbers.to_int(_real(value)),
-    float: lambda value: Number(_float(value)),
-    complex: _complex,
-    round: _round,
-    math.log: _log,
-    math.pow: _pow,
-    math.hypot: _hypot,
-    math.isqrt: _isqrt,
-    math.degrees: lambda x: numbers.binary("multiply", Number(_float(x)), 180 / math.pi),
-    math.radians: lambda x: numbers.binary("multiply", Number(_float(x)), math.pi / 180),
-    cmath.phase: lambda z: _total("arctan2", _complex(z).imag, _complex(z).real),
-}
+handles(int)(lambda value: numbers.to_int(_real(value)))
+handles(float)(lambda value: Number(_float(value)))
+handles(math.degrees)(lambda x: numbers.binary("multiply", Number(_float(x)), 180 / math.pi))
+handles(math.radians)(lambda x: numbers.binary("multiply", Number(_float(x)), math.pi / 180))
+handles(cmath.phase)(lambda z: _total("arctan2", _complex(z).imag, _complex(z).real))
 for _name in ("floor", "ceil", "trunc"):
-    HANDLERS[getattr(math, _name)] = partial(_to_whole, _name)
+    handles(getattr(math, _name))(partial(_to_whole, _name))
 for _names, _handler in (
     ("isnan isinf isfinite copysign cbrt fabs:absolute", _total),
     ("atan:arctan atan2:arctan2 asinh:arcsinh", _total),
@@ -182,7 +167,7 @@ for _names, _handler in (
     ("exp exp2 expm1 sinh cosh", partial(_checked, at_infinity=OverflowError)),
 ):
     for _name in _names.split():
-        HANDLERS[getattr(math, _name.split(":")[0])] = partial(_handler, _name.split(":")[-1])
+        handles(getattr(math, _name.split(":")[0]))(partial(_handler, _name.split(":")[-1]))
 for _name in ("sqrt", "exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh"):
     _error = ValueError if _name == "log" else OverflowError
-    HANDLERS[getattr(cmath, _name)] = partial(_checked, _name, at_infinity=_error, dtype=C128)
+    handles(getattr(cmath, _name))(partial(_checked, _name, at_infinity=_error, dtype=C128))
