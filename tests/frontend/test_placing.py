@@ -285,6 +285,7 @@ def test_long_lines_are_counted_in_parts_and_split_at_samples(check_lines):
     check_lines(
         """
         np.bincount(np.abs(np.nan_to_num(x) * 9).astype(int), np.nan_to_num(x))
+        np.bincount(np.where(len(x) == 256, 2**63 - 2, x > 0))
         np.bincount(x > 0), np.histogram(x, 7, (-1, 1), weights=(x > 0).astype("i2"))
         k = [0, 9, len(x) // 2, -1]; np.partition(x, k)[k], x[np.argpartition(x, k)[k]]
         np.nanmedian(x), np.nanquantile(x, np.linspace(0, 1, 11))

@@ -40,14 +40,15 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
 def _binned(keys: Any, weights: Any, length: int) -> Any:
     """Where bins are few, each stretch of the keys has its own, so that threads can share them."""
     dtype = np.intp if weights is None else weights.dtype
-    parts = _PARTS if len(keys) >= _KEYS_PER_BIN * (length + _LINE) else 1
-    totals, each = np.zeros((parts, length + _LINE), dtype), -(-len(keys) // parts)
+    is_split = length <= len(keys) // _KEYS_PER_BIN - _LINE
+    parts, width = (_PARTS, length + _LINE) if is_split else (1, length)
+    totals, each = np.zeros((parts, width), dtype), -(-len(keys) // parts)
     for part in range(parts):
         own = totals[part]
         for i in range(part * each, min((part + 1) * each, len(keys))):
             key, weight = looked_up(keys, i), 1 if weights is None else looked_up(weights, i)
             store(own, key, looked_up(own, key) + weight)
-    return totals[0, :length] if parts == 1 else totals[:, :length].sum(0, dtype)
+    return totals[:, :length].sum(0, dtype) if is_split else totals[0, :length]
 
 
 def _estimated_width(a: Any, estimator: str) -> Any:

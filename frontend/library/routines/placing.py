@@ -172,7 +172,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     a, axis = line_or_axis(arr, axis)
     if isinstance(obj, (int, np.integer)) and not isinstance(obj, bool):
         if not -a.shape[axis] <= obj < a.shape[axis]:
-            raise IndexError(f"index {obj} is out of bounds for size {a.shape[axis]}")
+            raise IndexError(f"index {obj} is out of bounds for an axis of size {a.shape[axis]}")
         place = int(obj) % a.shape[axis]
         return _spliced(a, axis, place, place + 1, 0)
     kept = np.ones(a.shape[axis], bool)
