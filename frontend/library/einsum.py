@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anyshape.frontend import memory, tensors
-from anyshape.frontend.library import operands, shaping
+from anyshape.frontend.library import operands
 from anyshape.frontend.library.operands import deliver, given_dtype, require_equal, tensor
-from anyshape.frontend.library.products import grouped, matrix_product, working
+from anyshape.frontend.library.products import product_over, working
 from anyshape.frontend.library.registry import implements
 from anyshape.frontend.tensors import Shape, Tensor, Window, apply
 from anyshape.frontend.values import constant
@@ -115,15 +115,10 @@ def _contracted(a: _Term, b: _Term, needed: set[str]) -> _Term:
     if not (rows and columns and inner and a.values.dtype.kind in "fc"):
         order = [*labels, *inner]
         return _Term(apply("multiply", a.aligned(order), b.aligned(order)), order).summed(labels)
-
-    def matrices(term: _Term, *groups: list[str]) -> Tensor:
-        named = [*([label] for label in stack), *groups]
-        return grouped(term.values, *(list(map(term.labels.index, group)) for group in named))
-
-    product = matrix_product(matrices(a, rows, inner), matrices(b, inner, columns))
-    sizes = dict(zip([*a.labels, *b.labels], (*a.values.shape, *b.values.shape), strict=True))
-    shape = tuple(sizes[label] for label in labels)
-    return _Term(memory.read(shaping.reshaped(memory.hold(product), shape)), labels)
+    if len(columns) > len(rows):  # the left factor is the one that is never copied
+        a, b, rows, columns = b, a, columns, rows
+    left, right = a.aligned([*stack, *rows, *inner]), b.aligned([*stack, *inner, *columns])
+    return _Term(product_over(left, right, len(inner), len(stack)), [*stack, *rows, *columns])
 
 
 def _aligning(shape: Shape, labels: Sequence[str], order: Sequence[str]) -> Window:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,10 +41,8 @@ def _contract(a: Tensor, b: Tensor, a_axes: Sequence[int], b_axes: Sequence[int]
     b_free = [axis for axis in range(len(b.shape)) if axis not in b_axes]
     outer = (*(a.shape[axis] for axis in a_free), *(b.shape[axis] for axis in b_free))
     if a_free and b_free and inner and a.dtype.kind in "fc":
-        product = matrix_product(grouped(a, a_free, a_axes), grouped(b, b_axes, b_free))
-        if len(outer) > 2:
-            product = memory.read(shaping.reshaped(memory.hold(product), outer))
-        return product.cast(dtype)
+        left, right = _permuted(a, [*a_free, *a_axes]), _permuted(b, [*b_axes, *b_free])
+        return product_over(left, right, len(inner)).cast(dtype)
     shape, summed = (*outer, *inner), list(range(len(outer), len(outer) + len(inner)))
     sides = []
     for side, free, paired, first in ((a, a_free, a_axes, 0), (b, b_free, b_axes, len(a_free))):
@@ -54,22 +53,35 @@ def _contract(a: Tensor, b: Tensor, a_axes: Sequence[int], b_axes: Sequence[int]
     return tensors.in_order(tensors.reduce("add", apply("multiply", *sides), summed).cast(dtype))
 
 
-def grouped(values: Tensor, *groups: Sequence[int]) -> Tensor:
-    """Merges each group of axes into one."""
-    order = [axis for group in groups for axis in group]
-    ordered = values.seen_through(Window.of_axes(values.shape, order))
-    if all(len(group) == 1 for group in groups):
-        return ordered
-    shape = tuple(dims.product(values.shape[axis] for axis in group) for group in groups)
-    return memory.read(shaping.reshaped(memory.hold(tensors.in_order(ordered)), shape))
+def _permuted(values: Tensor, axes: Sequence[int | None]) -> Tensor:
+    return values.seen_through(Window.of_axes(values.shape, axes))
 
 
-def matrix_product(a: Tensor, b: Tensor) -> Tensor:
+def _reshaped(values: Tensor, shape: Shape) -> Tensor:
+    if shape == values.shape:
+        return values
+    return memory.read(shaping.reshaped(memory.hold(tensors.in_order(values)), shape))
+
+
+def product_over(a: Tensor, b: Tensor, depth: int, stacked: int = 0) -> Tensor:
+    """`[*stack, *rows, *k]` times `[*stack, *k, *columns]`, where k stands for `depth` axes.
+
+    Only the columns have to merge, so `a` is read in place even if it is a view of windows.
+    """
+    leading, columns = a.shape[: -depth - 1], b.shape[stacked + depth :]
+    b = _reshaped(b, (*b.shape[: stacked + depth], dims.product(columns)))
+    axes = [*range(stacked), *[None] * (len(leading) - stacked), *range(stacked, len(b.shape))]
+    b = tensors.stretch(_permuted(b, axes), (*leading, *b.shape[stacked:]))
+    return _reshaped(_matrix_product(a, b, depth), (*a.shape[:-depth], *columns))
+
+
+def _matrix_product(a: Tensor, b: Tensor, depth: int = 1) -> Tensor:
+    times = partial(tensors.matmul, depth=depth)
     if a.dtype.kind == "f":
-        return tensors.matmul(a, b)
+        return times(a, b)
     (p, q), (r, s) = ([apply(part, side) for part in ("real", "imag")] for side in (a, b))
-    re = apply("subtract", tensors.matmul(p, r), tensors.matmul(q, s))
-    return apply("complex", re, apply("add", tensors.matmul(p, s), tensors.matmul(q, r)))
+    re = apply("subtract", times(p, r), times(q, s))
+    return apply("complex", re, apply("add", times(p, s), times(q, r)))
 
 
 @implements(np.matmul, np.linalg.matmul)
@@ -90,7 +102,7 @@ def matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
         tensors.stretch(side, (*batch, *side.shape[-2:])).cast(working(dtype)) for side in (a, b)
     )
     if dtype.kind in "fc":
-        return deliver(matrix_product(a, b).cast(dtype), out)
+        return deliver(_matrix_product(a, b).cast(dtype), out)
     shape, k = (*a.shape, b.shape[-1]), len(batch)
     left, right = _placed(a, shape, range(k + 2)), _placed(b, shape, [*range(k), k + 1, k + 2])
     total = tensors.reduce("add", apply("multiply", left, right), [k + 1])

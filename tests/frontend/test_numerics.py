@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import anyshape
-from support import layouts
+from support import assert_matches, layouts
 
 RANDOM = np.random.default_rng(0)
 
@@ -58,6 +58,24 @@ def test_products_of_matrices(check_lines):
         {"a": "f64[n, m]", "k": int},
         list(zip(samples((3, 3), (0, 0), (1, 1), (5, 7)), [0, 1, 2, 6, -3, 2, 5, 1], strict=True)),
     )
+
+
+def over_windows(image, weights):
+    windows = np.lib.stride_tricks.sliding_window_view(image, (2, 3), axis=(1, 2))
+    plain = np.tensordot(windows, weights, ((0, 3, 4), (1, 2, 3)))
+    turned = np.tensordot(weights * 1j, windows, ((3, 1), (4, 0)))
+    stacked = np.einsum("ocab,chwab->cowh", weights, windows)
+    return plain, turned, stacked, plain.flags.c_contiguous, turned.flags.c_contiguous
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda:sim"])
+def test_products_over_several_axes(target):
+    calls = [
+        (image, RANDOM.normal(size=(outputs, len(image), 2, 3)))
+        for outputs in (0, 1, 19)
+        for image in samples((5, 9, 12), (1, 2, 3), (0, 4, 4))
+    ]
+    assert_matches(over_windows, "f64[c, h, w]", "f64[o, c, 2, 3]", calls=calls, target=target)
 
 
 def test_transforms_of_every_length(check_lines):
