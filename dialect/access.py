@@ -39,9 +39,9 @@ def terminator(block: ir.Block) -> Op:
     return ops_of(block)[-1]
 
 
-def yielded(block: ir.Block) -> Value:
-    """The value of a region of an `ash` op."""
-    return ops_of(block)[-2].operands[0]
+def yields(block: ir.Block) -> list[Value]:
+    """The values of a region of an `ash` op, which may have none."""
+    return [v for op in ops_of(block)[-2:-1] if op.name == "ash.yield" for v in op.operands]
 
 
 def walk(root: Op) -> list[Op]:

@@ -92,10 +92,10 @@ class Builder:
     ) -> Value:
         return self.op(name, operands, [result], **attributes).result
 
-    def end(self, value: Value | None = None) -> None:
+    def end(self, *values: Value) -> None:
         """Closes a region of an `ash` op, which MLIR gives no terminator of its own."""
-        if value is not None:
-            self.op("ash.yield", [value])
+        if values:
+            self.op("ash.yield", values)
         self.op("ub.unreachable")
 
     def constant(self, number: Number, dtype: DType = I64) -> Value:

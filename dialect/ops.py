@@ -140,10 +140,11 @@ _op("return", "", "Leaves the function.", Effect.CONTROL)
 _op("kernel", "sizes:size*", "Runs for each point, in C order if `ordered`, else in any order.",
     attributes="ordered:integer", regions="body")
 _op("each", "sizes:size*", "An inner loop of a kernel, in any order.", regions="body")
-_op("fold", "identity:scalar sizes:size* -> out:scalar",
-    "Combines what the body yields at each point, in any order.",
-    attributes="kind:string", regions="body combine")
-_op("yield", "value:scalar", "The value of a region.")
+_op("fold", "numbers:scalar* -> totals:scalar*",
+    "Combines what the body yields at each point, in any order. The numbers are an identity for "
+    "each total, and then the sizes. `kind` names an elementwise op for each total.",
+    attributes="kind:string", regions="body")
+_op("yield", "values:scalar*", "The values of a region.")
 _op("load", "source:ref indices:size* -> out:scalar", "One element.", Effect.READ)
 _op("store", "target:ref value:scalar indices:size*", "Assigns one element.", Effect.WRITE)
 _op("store_if", "target:ref value:scalar condition:bool indices:size*",
@@ -190,8 +191,9 @@ _op("simd", "count:size", "Runs for `count` points, `lanes` at a time. Unless `d
     "a faster body of that many lanes for unit strides. If it is marked `repeatable`, that body "
     "may do a point twice.", attributes="lanes:integer dense:integer",
     regions="body")
-_op("simd_fold", "identity:scalar count:size -> out:scalar",
-    "A `simd` that combines its yields. Those of a sum may be narrower than the result.",
+_op("simd_fold", "numbers:scalar* -> totals:scalar*",
+    "A `simd` that combines its yields, given their identities and then the count. Those of a sum "
+    "may be narrower than its total. One marked `searches` ends at the first yield that counts.",
     attributes="lanes:integer dense:integer", regions="body combine")
 _op("arrange", "nest:size* -> out:size*", "An equivalent nest that is faster to walk.",
     attributes="rank:integer addresses:integer flags:integer")
@@ -201,8 +203,8 @@ _op("launch", "cost:size nest:size*", "Runs the body on blocks of the nest, on s
 _op("compact", "cost:size target:size room:size nest:size*",
     "A launch whose body stores a value and a flag for each point. It packs the flagged values.",
     attributes="rank:integer itemsize:integer", regions="body")
-_op("launch_fold", "identity:scalar cost:size nest:size* -> out:scalar",
-    "A launch that combines what its blocks yield.",
+_op("launch_fold", "numbers:scalar* -> totals:scalar*",
+    "A launch that combines what its blocks yield. Their identities come first.",
     attributes="rank:integer lanes:integer uses:integers", regions="body combine")
 
 # The GPU's form of kernels. Addresses are those of the device.

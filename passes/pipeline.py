@@ -15,10 +15,12 @@ from anyshape.dialect.verify import parse, verify
 from anyshape.passes import report, toolchain
 from anyshape.passes.cpu.lower import lower_to_llvm
 from anyshape.passes.cpu.schedules.columns import split_columns
+from anyshape.passes.cpu.schedules.finished_lanes import free_lanes
 from anyshape.passes.cpu.schedules.independence import share_loops
 from anyshape.passes.cpu.schedules.packing import pack_operands
 from anyshape.passes.cpu.schedules.row_blocks import block_rows
 from anyshape.passes.cpu.schedules.scalar_loops import widen_loops
+from anyshape.passes.cpu.schedules.siblings import merge_siblings
 from anyshape.passes.cpu.schedules.small_kernels import inline_small
 from anyshape.passes.cpu.schedules.wraps import split_wraps
 from anyshape.passes.cpu.threads import thread_kernels
@@ -98,7 +100,9 @@ PIPELINE = (
     _for_gpu("prepare-gpu"),
     Pass("fuse", _fuse),
     Pass("exit-early", _plain(exit_early, simplify)),
+    Pass("free-lanes", _plain(free_lanes), optional=True, only_for="cpu"),
     Pass("block-rows", _plain(block_rows, simplify), optional=True, only_for="cpu"),
+    Pass("merge-siblings", _plain(merge_siblings, simplify), optional=True, only_for="cpu"),
     Pass("widen-loops", _plain(widen_loops, simplify), optional=True, only_for="cpu"),
     Pass("share-loops", _plain(share_loops), optional=True, only_for="cpu"),
     Pass("dedup-regions", _plain(dedup_regions), optional=True),

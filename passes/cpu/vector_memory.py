@@ -76,6 +76,12 @@ class Lanes:
             first = builder.position(first, index, times)
         return Linear(first, builder.word(step))
 
+    def cut(self, vector: Value, piece: int) -> list[Value]:
+        if self.count <= piece:
+            return [vector]
+        starts = range(0, self.count, piece)
+        return [self.shuffle(vector, vector, range(at, at + piece)) for at in starts]
+
     def joined(self, pieces: list[Value]) -> Value:
         while len(pieces) > 1:
             order = range(2 * ir.VectorType(pieces[0].type).shape[0])

@@ -143,10 +143,8 @@ class Widener:
         if not has_flags or lanes.count <= piece or not isinstance(kinds[0], ir.VectorType):
             return list(emit(operands, kinds).results)
         kinds = [lanes.wide(kind.element_type, piece) for kind in kinds]
-        pieces = [
-            emit([lanes.shuffle(v, v, range(at, at + piece)) for v in operands], kinds).results
-            for at in range(0, lanes.count, piece)
-        ]
+        groups = zip(*(lanes.cut(value, piece) for value in operands), strict=True)
+        pieces = [emit(list(group), kinds).results for group in groups]
         return [lanes.joined(list(column)) for column in zip(*pieces, strict=True)]
 
     def _is_settled(self, flag: Value) -> bool:
@@ -280,10 +278,14 @@ class Widener:
         self._lanes.store(self._address(address), self.vectors(value), type_of(value).dtype)
 
     def _any(self, op: Op) -> None:
-        builder, condition, mask = self._builder, op.operands[0], self._lanes.mask
+        self.parts[op.result] = [self.any(op.operands[0])]
+
+    def any(self, condition: Value) -> Value:
+        builder, lanes = self._builder, self._lanes
         [flags] = self._like(condition, condition)
-        if condition in self._kinds.varying:
-            flags = flags if mask is None else builder.binary("andi", flags, mask)
-            kind = ir.Attribute.parse("#vector.kind<or>")
-            flags = builder.value("vector.reduction", [flags], types.FLAG, kind=kind)
-        self.parts[op.result] = [flags]
+        if condition not in self._kinds.varying:
+            return flags
+        flags = flags if lanes.mask is None else builder.binary("andi", flags, lanes.mask)
+        flags = reduce(partial(builder.binary, "ori"), lanes.cut(flags, self._kinds.least_lanes))
+        kind = ir.Attribute.parse("#vector.kind<or>")
+        return builder.value("vector.reduction", [flags], types.FLAG, kind=kind)

@@ -53,6 +53,8 @@ def _arithmetic(op: Op, operands: list[Value]) -> Value | None:
     kind = type_of(operands[0])
     if kind.dtype not in (I64, BOOL) or type_of(op.result).rank:
         return None
+    if operands[0] == operands[1] and op.name in ("ash.bitwise_and", "ash.bitwise_or"):
+        return operands[0]
     numbers = list(map(constant_of, operands))
     if None not in numbers:
         dtype = type_of(op.result).dtype

@@ -42,7 +42,8 @@ static inline side side_at(side whole, ash_word row, ash_word column) {
     return whole;
 }
 
-/* moves.c: copies items between two places that do not overlap. */
+/* moves.c: these copy between two places that do not overlap. */
+void ash_move_bytes(char *to, const char *from, size_t bytes);
 void ash_move(ash_word itemsize, ash_word rows, ash_word count, side to, side from);
 
 /* copy.c: the task of a nest whose two operands are the target and the source. Its frame is the

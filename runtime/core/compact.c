@@ -146,7 +146,7 @@ static void run_piece(ash_call *call, const void *context, ash_word item, int se
     ash_word taken = min_word((end - packed) / itemsize, work->room - first);
     work->placed_values = first + taken;
     atomic_store(&work->placed_pieces, piece + 1);
-    memcpy(work->target + first * itemsize, packed, taken * itemsize);
+    ash_move_bytes(work->target + first * itemsize, packed, taken * itemsize);
     ash_spend(call, PIECE_POINTS * kernel->cost);
 }
 

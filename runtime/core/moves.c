@@ -35,12 +35,36 @@ INLINED void move_halves(size_t half, ash_word rows, ash_word bytes, side to, si
     }
 }
 
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+#define MOST_VECTOR_BYTES (256 << 10)
+
+__attribute__((target("avx2"))) static void move_vectors(char *to, const char *from, size_t bytes) {
+    size_t last = bytes - 32;
+    _mm256_storeu_si256((__m256i *)to, _mm256_loadu_si256((const __m256i *)from));
+#pragma GCC unroll 4
+    for (size_t at = -(uintptr_t)to & 31; at < last; at += 32)
+        _mm256_store_si256((__m256i *)(to + at), _mm256_loadu_si256((const __m256i *)(from + at)));
+    _mm256_storeu_si256((__m256i *)(to + last), _mm256_loadu_si256((const __m256i *)(from + last)));
+}
+#endif
+
+/* From about a kilobyte, glibc's memcpy is `rep movsb`, which is slow on AMD's processors. */
+void ash_move_bytes(char *to, const char *from, size_t bytes) {
+#if defined(__x86_64__)
+    if (ash_has_avx2 && bytes >= 32 && bytes <= MOST_VECTOR_BYTES)
+        return move_vectors(to, from, bytes);
+#endif
+    memcpy(to, from, bytes);
+}
+
 static void move_rows(ash_word rows, ash_word bytes, side to, side from) {
     if (to.row_step == bytes && from.row_step == bytes) {
-        memcpy(to.start, from.start, rows * bytes);
+        ash_move_bytes(to.start, from.start, rows * bytes);
     } else if (bytes > 64) {
         for (; rows--; to.start += to.row_step, from.start += from.row_step)
-            memcpy(to.start, from.start, bytes);
+            ash_move_bytes(to.start, from.start, bytes);
     } else if (bytes >= 32) {
         move_halves(32, rows, bytes, to, from);
     } else if (bytes >= 16) {
@@ -91,8 +115,6 @@ INLINED void transpose(size_t itemsize, ash_word rows, ash_word count, side to, 
 }
 
 #if defined(__x86_64__)
-#include <immintrin.h>
-
 #define MAX_SPREAD 4
 
 /* Small items that lie `spread` items apart, as the channels of an image do, come 16 bytes at a

@@ -1,0 +1,114 @@
+"""`free-lanes`: in a masked loop, a value that nobody reads afterwards goes on unmasked.
+
+A mask that depends only on what it freezes stays false once it is. The loop can then carry the
+mask instead, and the select leaves the chain of instructions that each trip waits on.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from mlir import ir
+
+from anyshape.dialect.access import (
+    Op,
+    Value,
+    blocks_of,
+    body,
+    home,
+    is_used,
+    made_by,
+    ops_of,
+    replace,
+    terminator,
+    uses,
+    walk,
+)
+from anyshape.dialect.builder import Builder
+from anyshape.dialect.types import type_of
+from anyshape.passes.kernels.anatomy import host_kernels
+from anyshape.passes.structure import extend_terminator, recreate
+
+# These take no longer for the infinities and NaNs that finished lanes run into.
+_STEADY = frozenset(
+    f"ash.{name}"
+    for name in ("add", "subtract", "multiply", "negative", "real", "imag", "complex", "conjugate")
+) | {"ash.less", "ash.less_equal", "ash.bitwise_and", "ash.bitwise_or", "ash.invert"}
+
+
+def free_lanes(module: ir.Module) -> bool:
+    """Says whether it changed anything."""
+    loops = [op for kernel in host_kernels(module) for op in walk(kernel) if op.name == "scf.while"]
+    changed = False
+    for loop in loops:
+        if selects := _needless_selects(loop):
+            _carry_mask(loop, selects)
+            changed = True
+    return changed
+
+
+def _needless_selects(loop: Op) -> list[Op]:
+    trip = body(loop, 1)
+    frozen: dict[Value, Op] = {}
+    for old, new in zip(trip.arguments, terminator(trip).operands, strict=True):
+        select = made_by(new, "ash.select")
+        if select and select.operands[2] == old and home(select.operands[0]) == trip:
+            frozen[old] = select
+    unread = {
+        old: frozen[old]
+        for old, result in zip(trip.arguments, loop.results, strict=True)
+        if old in frozen and not is_used(result) and type_of(old).dtype.kind in "fc"
+    }
+    masks = {select.operands[0] for select in unread.values()}
+    if len(masks) != 1 or any(len(uses(select.result)) > 1 for select in unread.values()):
+        return []
+    [mask] = masks
+    changing = {a for a in trip.arguments if a not in frozen or frozen[a].operands[0] != mask}
+    stale, selects = _spread(trip, set(unread), mask), list(unread.values())
+    if mask not in stale or mask in _spread(trip, changing, mask):
+        return []
+    users = {user for value in stale - {mask} for user, _ in uses(value)}.difference(selects)
+    return selects if all(_is_harmless(user, mask, stale) for user in users) else []
+
+
+def _spread(trip: ir.Block, values: set[Value], mask: Value) -> set[Value]:
+    """All that is computed from the values, as far as the mask and the selects that take it."""
+    reached = set(values)
+    for op in ops_of(trip):
+        taken = {value for inner in walk(op) for value in inner.operands} - {mask}
+        if not reached.isdisjoint(taken) and not _selects_by(op, mask):
+            reached.update(op.results)
+    return reached
+
+
+def _selects_by(op: Op, mask: Value) -> bool:
+    return op.name == "ash.select" and op.operands[0] == mask
+
+
+def _is_harmless(user: Op, mask: Value, stale: set[Value]) -> bool:
+    """Whether what a finished lane holds can neither be seen through this op, nor slow it."""
+    if _selects_by(user, mask):
+        return user.operands[2] not in stale
+    if user.name == "ash.absolute":  # of a complex number, it needs no root if it is compared
+        return all(op.name in ("ash.less", "ash.less_equal") for op, _ in uses(user.result))
+    return user.name in _STEADY
+
+
+def _carry_mask(loop: Op, selects: list[Op]) -> None:
+    """As integers, since LLVM would pack a carried flag into narrower lanes and back."""
+    mask, dtype = selects[0].operands[0], type_of(selects[0].result).dtype
+    bits = np.dtype(f"i{max(dtype.itemsize // (2 if dtype.kind == 'c' else 1), 4)}")
+    for select in selects:
+        replace(select, [select.operands[1]])
+    host = Builder.before(loop)
+    start, zero = host.constant(-1, bits), host.constant(0, bits)
+    longer = recreate(loop, [*loop.operands, start], [*loop.results.types, start.type])
+    replace(loop, list(longer.results)[:-1])
+    test, trip = blocks_of(longer)
+    extend_terminator(test, [test.add_argument(start.type, host.location)])
+
+    users, inside = uses(mask), Builder.after(mask.owner.operation)
+    alive = inside.apply("select", mask, trip.add_argument(start.type, host.location), zero)
+    still = inside.apply("less", alive, zero)
+    for user, port in users:
+        user.operands[port] = still
+    extend_terminator(trip, [alive])

@@ -1,0 +1,262 @@
+"""`merge-siblings`: kernels and folds that walk the same arrays over one domain become one.
+
+So `x.min(), x.max()` is one pass, and a value that only merged kernels need gets no memory. The
+earlier of a pair moves down to the later, and what depends on it moves below both.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import cached_property
+
+from mlir import ir
+
+from anyshape.dialect import types
+from anyshape.dialect.access import (
+    Op,
+    Value,
+    attribute,
+    blocks_of,
+    body,
+    captures,
+    functions,
+    made_by,
+    ops_of,
+    own_effect,
+    replace,
+    uses,
+    walk,
+    yields,
+)
+from anyshape.dialect.builder import Builder
+from anyshape.dialect.ops import Effect
+from anyshape.dialect.types import is_ref
+from anyshape.passes.graph.aliases import Aliases
+from anyshape.passes.graph.folding import base_of
+from anyshape.passes.kernels.anatomy import (
+    KERNELS,
+    STORES,
+    indices_of,
+    instructions,
+    is_search,
+    may_overlap,
+    new_fold,
+    sizes_of,
+    totals_of,
+)
+
+_MOST_TRIED = 4  # of the earlier kernels over a domain
+_MOST_PASSED = 256  # ops between a pair
+_MOST_WORK = 400  # instructions
+_MOST_ACCESSES = 24
+_MOST_TOTALS = 6  # each takes registers
+
+
+def merge_siblings(module: ir.Module) -> bool:
+    """Says whether it changed anything."""
+    mergers = list(map(_Merger, functions(module)))
+    for merger in mergers:
+        merger.block(body(merger.function))
+    return any(merger.changed for merger in mergers)
+
+
+class _Member:
+    """A kernel or a fold that may be merged."""
+
+    def __init__(self, op: Op) -> None:
+        self.op, self.axes = op, list(body(op).arguments)
+        self.ops = walk(op)[1:]
+        self.loops = [inner for inner in self.ops if len(inner.regions)]
+        self.loads = [inner for inner in self.ops if inner.name == "ash.load"]
+        self.stores = [inner for inner in self.ops if inner.name == "ash.store"]
+
+    @cached_property
+    def streams(self) -> set[Value]:
+        """The arrays of which each point takes another element."""
+        axes = {*self.axes, *(axis for loop in self.loops for axis in body(loop).arguments)}
+        accesses = [op for op in self.loads + self.stores if axes <= _indices_in(op)]
+        return {base_of(access.operands[0]) for access in accesses}
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is flat, or a kernel with one flat fold that comes before its stores."""
+        op = self.op
+        if op.name == "ash.kernel" and (attribute(op, "ordered") or may_overlap(op)):
+            return False
+        if not self.loops:
+            return not is_search(op)
+        [fold, *others] = self.loops
+        is_lone = op.name == "ash.kernel" and fold.name == "ash.fold" and not others
+        return is_lone and not is_search(fold) and set(self.stores).isdisjoint(walk(fold))
+
+    @property
+    def domain(self) -> tuple[tuple[Value, ...], ...]:
+        return tuple(tuple(sizes_of(loop)) for loop in (self.op, *self.loops))
+
+    def element(self, access: Op) -> tuple[object, ...] | None:
+        """What an access touches, if that is the point's own element of a new array."""
+        places = [self.axes.index(i) if i in self.axes else i for i in indices_of(access)]
+        is_own = all(isinstance(i, int) or made_by(i, "ash.constant") for i in places)
+        covers = sum(isinstance(i, int) for i in set(places)) == len(self.axes)
+        ref = access.operands[0]
+        return (ref, *places) if is_own and covers and made_by(ref, "ash.alloc") else None
+
+
+def _indices_in(access: Op) -> set[Value]:
+    positions = filter(None, (made_by(index, "ash.position") for index in indices_of(access)))
+    return {*indices_of(access), *(value for op in positions for value in op.operands)}
+
+
+def _pays(first: _Member, second: _Member) -> bool:
+    both = first.ops + second.ops
+    totals = sum(len(op.results) for op in (first.op, second.op, *first.loops, *second.loops))
+    return (
+        not first.streams.isdisjoint(second.streams)
+        and totals <= _MOST_TOTALS
+        and sum(map(instructions, both)) <= _MOST_WORK
+        and sum(op.name in ("ash.load", "ash.store") for op in both) <= _MOST_ACCESSES
+    )
+
+
+class _Merger:
+    def __init__(self, function: Op) -> None:
+        self.function, self.changed = function, False
+
+    @cached_property
+    def _aliases(self) -> Aliases:
+        return Aliases(self.function)
+
+    def block(self, block: ir.Block) -> None:
+        ops = ops_of(block)
+        kernels = [op for op in ops if op.name in KERNELS]
+        earlier: dict[object, list[_Member]] = defaultdict(list)
+        for member in map(_Member, kernels if len(kernels) > 1 else ()):
+            if not member.is_plain:
+                continue
+            peers = earlier[member.domain]
+            for peer in reversed(peers[-_MOST_TRIED:]):
+                if _pays(peer, member) and self._bring_together(peer, member):
+                    peers.remove(peer)
+                    member, self.changed = _Member(_merge(peer, member)), True  # noqa: PLW2901
+            peers.append(member)
+        for op in ops_of(block) if len(kernels) > 1 else ops:
+            for inner in blocks_of(op)[: 1 if op.name in KERNELS else None]:
+                self.block(inner)
+
+    def _touched(self, ops: list[Op]) -> tuple[set[Value], set[Value]]:
+        """The groups of memory that the ops read or write, and those that they write."""
+        users = [op for op in ops if op.name in STORES or Effect.READ in own_effect(op.name)]
+        group = self._aliases.group
+        touched = {group(ref) for op in users for ref in op.operands if is_ref(ref)}
+        return touched, {group(op.operands[0]) for op in users if op.name in STORES}
+
+    def _bring_together(self, first: _Member, second: _Member) -> bool:
+        """If they can run as one, moves what depends on the first below the second."""
+        if not self._agree_on_points(first, second):
+            return False
+        made, (touched, written) = set(first.op.results), self._touched(first.ops)
+        given = {self._aliases.group(v) for v in body(self.function).arguments if is_ref(v)}
+        dependents: list[Op] = []
+        op = first.op
+        for _ in range(_MOST_PASSED):
+            op = ir.InsertionPoint.after(op).ref_operation.operation
+            if op == second.op:
+                break
+            inner = walk(op) if len(op.regions) else [op]
+            own_touched, own_written = self._touched(inner)
+            uses_made = any(value in made for each in inner for value in each.operands)
+            depends = uses_made or own_touched & written or own_written & touched
+            if any(Effect.CONTROL in own_effect(each.name) for each in inner) and (
+                depends or written & given
+            ):
+                return False
+            if depends:
+                dependents.append(op)
+                made.update(op.results)
+                touched, written = touched | own_touched, written | own_written
+        else:
+            return False
+        touched, written = self._touched([each for op in dependents for each in walk(op)])
+        own_touched, own_written = self._touched(second.ops)
+        if own_touched & written or own_written & touched:
+            return False
+        if not made.isdisjoint([*second.op.operands, *captures(second.op)]):
+            return False
+        for op in reversed(dependents):
+            op.move_after(second.op)
+        return True
+
+    def _agree_on_points(self, first: _Member, second: _Member) -> bool:
+        """Whether all that one writes and the other touches is each point's own element."""
+        for writer, other in ((first, second), (second, first)):
+            for store in writer.stores:
+                own, target = writer.element(store), store.operands[0]
+                for access in other.loads + other.stores:
+                    if self._aliases.may_overlap(target, access.operands[0]) and (
+                        own is None or own != other.element(access) or _feeds_loop(access, other)
+                    ):
+                        return False
+        return True
+
+
+def _feeds_loop(access: Op, member: _Member) -> bool:
+    """Whether it stands in the member's fold, or above it."""
+    return any(member.ops.index(access) <= member.ops.index(walk(f)[-1]) for f in member.loops)
+
+
+def _merge(first: _Member, second: _Member) -> Op:
+    """All stores come last, so that the two can share their loads."""
+    builder, sizes = Builder.before(second.op), sizes_of(second.op)
+    totals = totals_of(first.op) + totals_of(second.op)
+    if totals:
+        merged = new_fold(builder, totals, sizes)
+    else:
+        merged = builder.op("ash.kernel", sizes, regions=1, ordered=False)
+    if any("in_place" in member.op.attributes for member in (first, second)) or (
+        {load.operands[0] for load in first.loads} & {store.operands[0] for store in second.stores}
+    ):
+        merged.attributes["in_place"] = ir.UnitAttr.get()
+
+    stores: dict[object, Op] = {}
+    with builder.region(merged, 0, [types.SIZE] * len(sizes)) as axes:
+        for member in (first, second):
+            for op in ops_of(body(member.op))[: -2 if len(member.op.results) else -1]:
+                element = member.element(op) if op.name in ("ash.load", "ash.store") else None
+                if op.name == "ash.load" and element in stores:
+                    replace(op, [stores[element].operands[1]])
+                elif op.name != "ash.store":
+                    builder.move(op)
+                else:
+                    stores[element or op] = op
+        kept = [store for store in stores.values() if _is_needed(store)]
+        for store in kept:
+            builder.move(store)
+        folds = [member.op for member in (first, second) if len(member.op.results)]
+        builder.end(*(value for fold in folds for value in yields(body(fold))))
+    results = iter(merged.results)
+    for member in (first, second):
+        for old, new in zip(member.axes, axes, strict=True):
+            old.replace_all_uses_with(new)
+        replace(member.op, [next(results) for _ in member.op.results])
+    return _merge_folds(merged) if first.loops else merged
+
+
+def _is_needed(store: Op) -> bool:
+    target = store.operands[0]
+    return not made_by(target, "ash.alloc") or any(op.name != "ash.store" for op, _ in uses(target))
+
+
+def _merge_folds(kernel: Op) -> Op:
+    """Each half of a merged kernel brings one fold, and neither fold needs the other."""
+    ops = ops_of(body(kernel))
+    first, second = (op for op in ops if op.name == "ash.fold")
+    made = set(first.results)
+    dependents = []
+    for op in ops[ops.index(first) + 1 : ops.index(second)]:
+        if not made.isdisjoint(op.operands):
+            dependents.append(op)
+            made.update(op.results)
+    for op in reversed(dependents):
+        op.move_after(second)
+    _merge(_Member(first), _Member(second))
+    return kernel
