@@ -12,8 +12,11 @@ from mlir import ir
 from anyshape.dialect import types
 from anyshape.dialect.access import Number, Op, Value, body, constant_of, ops_of
 from anyshape.dialect.elementwise import ELEMENTWISE
+from anyshape.dialect.ops import MOST_TOTALS, OPS
 from anyshape.dialect.types import BOOL, I64, SIZE, DType, Form, Type, type_of
 from anyshape.dialect.views import View
+
+_WITH_TOTALS = {name for name, op in OPS.items() if any(p.count == "+" for p in op.operands)}
 
 
 @cache
@@ -33,6 +36,15 @@ def to_attribute(value: Any) -> ir.Attribute:
 
 def _mlir(kind: Type | ir.Type) -> ir.Type:
     return kind.mlir if isinstance(kind, Type) else kind
+
+
+def _port_sizes(name: str, operands: int, results: int) -> dict[str, ir.Attribute]:
+    """MLIR has to be told which of the ports for totals are in use."""
+    totals = results or operands
+    used = [int(number < totals) for number in range(MOST_TOTALS)]
+    sizes = {"operandSegmentSizes": used + [operands - totals] * (len(OPS[name].operands) - 1)}
+    sizes |= {"resultSegmentSizes": used} if results else {}
+    return {key: ir.DenseI32ArrayAttr.get(numbers) for key, numbers in sizes.items()}
 
 
 class Builder:
@@ -77,6 +89,8 @@ class Builder:
         regions: int = 0,
         **attributes: Any,
     ) -> Op:
+        if name in _WITH_TOTALS:
+            attributes |= _port_sizes(name, len(operands), len(results))
         return ir.Operation.create(
             name,
             [_mlir(kind) for kind in results],

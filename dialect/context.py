@@ -9,13 +9,14 @@ import threading
 import types
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from mlir import ir
 from mlir._mlir_libs import _mlirDialectsIRDL as irdl
 
-from anyshape.dialect.ops import OPS, OpDefinition, Port
+from anyshape.dialect.ops import MOST_TOTALS, OPS, OpDefinition, Port
 
 _UPSTREAM = ("irdl", "func", "scf", "arith", "math", "complex", "vector", "llvm", "ub", "cf")
 
@@ -42,12 +43,21 @@ def _forget_lock() -> None:
 os.register_at_fork(after_in_child=_forget_lock)
 
 
+def _spelt_out(ports: tuple[Port, ...]) -> list[Port]:
+    """IRDL gives all values of a port one type, so each total has a port of its own."""
+    return [
+        replace(port, name=f"{port.name}{number}") if port.count == "+" else port
+        for port in ports
+        for number in range(MOST_TOTALS if port.count == "+" else 1)
+    ]
+
+
 def _operation_irdl(op: OpDefinition) -> str:
     def listed(ports: tuple[Port, ...]) -> str:
-        counts = {"": "", "*": "variadic ", "?": "optional "}
-        return ", ".join(f"{port.name}: {counts[port.count]}%{port.name}" for port in ports)
+        counts = {"": "", "*": "variadic ", "+": "optional "}
+        return ", ".join(f"{p.name}: {counts[p.count]}%{p.name}" for p in _spelt_out(ports))
 
-    ports = op.operands + op.results + op.attributes
+    ports = _spelt_out(op.operands + op.results + op.attributes)
     lines = [f"%{port.name} = {_CONSTRAINTS.get(port.constraint, 'irdl.any')}" for port in ports]
     lines += [f"%{name} = irdl.region with size 1" for name in op.regions]
     lines += [f"irdl.operands({listed(op.operands)})", f"irdl.results({listed(op.results)})"]

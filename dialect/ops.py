@@ -1,7 +1,8 @@
 """The op table. The dialect's IRDL, its verifier, CSE and dead-code removal all read it.
 
-Operands and results are written `name:constraint`, with `*` for any number and `?` for at most
-one. A `value` is a scalar or a tensor; a `size` is an `i64`; `data` is a value or a ref.
+Operands and results are written `name:constraint`, with `*` for any number of one type, and `+` for
+one of each total of a fold. A `value` is a scalar or a tensor; a `size` is an `i64`; `data` is a
+value or a ref.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ class Effect(Flag):
 class Port:
     name: str
     constraint: str
-    count: str  # "", "*" or "?"
+    count: str  # "", "*" or "+"
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,13 @@ class OpDefinition:
 
 
 OPS: dict[str, OpDefinition] = {}
+MOST_TOTALS = 6
 
 
 def _ports(text: str) -> tuple[Port, ...]:
     pairs = (word.split(":") for word in text.split())
     return tuple(
-        Port(name, kind.rstrip("*?"), kind[len(kind.rstrip("*?")) :]) for name, kind in pairs
+        Port(name, kind.rstrip("*+"), kind[len(kind.rstrip("*+")) :]) for name, kind in pairs
     )
 
 
@@ -140,11 +142,10 @@ _op("return", "", "Leaves the function.", Effect.CONTROL)
 _op("kernel", "sizes:size*", "Runs for each point, in C order if `ordered`, else in any order.",
     attributes="ordered:integer", regions="body")
 _op("each", "sizes:size*", "An inner loop of a kernel, in any order.", regions="body")
-_op("fold", "numbers:scalar* -> totals:scalar*",
-    "Combines what the body yields at each point, in any order. The numbers are an identity for "
-    "each total, and then the sizes. `kind` names an elementwise op for each total.",
+_op("fold", "identities:scalar+ sizes:size* -> totals:scalar+",
+    "Combines what the body yields at each point, in any order. `kind` names an op for each total.",
     attributes="kind:string", regions="body")
-_op("yield", "values:scalar*", "The values of a region.")
+_op("yield", "values:scalar+", "The values of a region.")
 _op("load", "source:ref indices:size* -> out:scalar", "One element.", Effect.READ)
 _op("store", "target:ref value:scalar indices:size*", "Assigns one element.", Effect.WRITE)
 _op("store_if", "target:ref value:scalar condition:bool indices:size*",
@@ -173,6 +174,7 @@ _op("retain", "source:ref", "Takes a reference to its buffer.", Effect.WRITE)
 _op("release", "source:ref", "Drops a reference to its buffer.", Effect.WRITE)
 
 # The CPU's form of kernels: addresses, and nests as the runtime takes them.
+_LAUNCH_SETTINGS = "rank:integer lanes:integer flags:integer uses:integers rows:integers"
 _op("address", "source:ref -> out:size", "The address of its first element.")
 _op("peek", "address:size -> out:scalar", "Loads from an address.", Effect.READ)
 _op("poke", "address:size value:scalar", "Stores at an address.", Effect.WRITE)
@@ -191,21 +193,22 @@ _op("simd", "count:size", "Runs for `count` points, `lanes` at a time. Unless `d
     "a faster body of that many lanes for unit strides. If it is marked `repeatable`, that body "
     "may do a point twice.", attributes="lanes:integer dense:integer",
     regions="body")
-_op("simd_fold", "numbers:scalar* -> totals:scalar*",
-    "A `simd` that combines its yields, given their identities and then the count. Those of a sum "
-    "may be narrower than its total. One marked `searches` ends at the first yield that counts.",
+_op("simd_fold", "identities:scalar+ count:size -> totals:scalar+",
+    "A `simd` that combines its yields. Those of a sum may be narrower than its total. One marked "
+    "`searches` may end at its first hit.",
     attributes="lanes:integer dense:integer", regions="body combine")
 _op("arrange", "nest:size* -> out:size*", "An equivalent nest that is faster to walk.",
     attributes="rank:integer addresses:integer flags:integer")
 _op("launch", "cost:size nest:size*", "Runs the body on blocks of the nest, on several threads. "
-    "Given the `uses` of its operands, the runtime arranges the nest and may stage them.",
-    attributes="rank:integer lanes:integer flags:integer uses:integers", regions="body")
+    "Given the `uses` of its operands, the runtime arranges the nest and may stage them. "
+    "`rows` pairs the operands and uses of rows that it may stage, whose lengths follow the nest.",
+    attributes=_LAUNCH_SETTINGS, regions="body")
 _op("compact", "cost:size target:size room:size nest:size*",
     "A launch whose body stores a value and a flag for each point. It packs the flagged values.",
     attributes="rank:integer itemsize:integer", regions="body")
-_op("launch_fold", "numbers:scalar* -> totals:scalar*",
-    "A launch that combines what its blocks yield. Their identities come first.",
-    attributes="rank:integer lanes:integer uses:integers", regions="body combine")
+_op("launch_fold", "identities:scalar+ numbers:size* -> totals:scalar+",
+    "A launch that combines what its blocks yield. The numbers are those of a `launch`.",
+    attributes=_LAUNCH_SETTINGS, regions="body combine")
 
 # The GPU's form of kernels. Addresses are those of the device.
 _op("restride", "source:ref sizes:size* -> out:ref possible:bool",

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, ancestors, attribute, body, ops_of, source_of, walk
+from anyshape.dialect.access import Op, ancestors, attribute, body, source_of, walk, yields
 from anyshape.dialect.elementwise import ELEMENTWISE, REDUCTIONS, Result
 from anyshape.dialect.ops import OPS, Port
 from anyshape.dialect.types import BOOL, I64, SIZE, Form, Type, content_of, type_of, value_type
@@ -231,10 +231,11 @@ def _jump(op: Op, operands: list[Type], results: list[Type]) -> None:
 def _domain(op: Op, operands: list[Type], results: list[Type]) -> None:
     rank = 1 if op.name == "ash.for" else len(operands) - len(results)
     _need(list(map(type_of, body(op).arguments)) == [SIZE] * rank, "needs an index for each axis")
-    for region in range(len(op.regions) if results else 0):
-        last = ops_of(body(op, region))[-2:]
-        _need(last[0].name == "ash.yield", "must yield a value")
-        _same_elements(type_of(last[0].operands[0]), operands[0], results[0])
+    if op.name == "ash.fold":
+        terms = list(map(type_of, yields(body(op))))
+        _need(results and terms == results, "must yield a value for each total")
+        _need(operands[: len(results)] == results, "needs an identity for each total")
+        _need(len(attribute(op, "kind").split()) == len(results), "needs a kind for each total")
 
 
 @_rule("load", "store", "load_if", "store_if")

@@ -12,6 +12,7 @@ from anyshape.dialect.builder import to_attribute
 from anyshape.dialect.canonical import origin_of
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.passes.kernels.anatomy import TIMED
+from anyshape.passes.kernels.folds import totals_of
 from anyshape.passes.product import Check, Kernel, Place, Product, Region
 from anyshape.passes.structure import LOOPS
 
@@ -89,13 +90,9 @@ def _summary(ops: list[Op]) -> str:
         "scf.for": "loop",
         "scf.while": "loop with an early exit",
     }
-    words, combining = [], set()
+    words = []
     for op in ops:
-        if op in combining:
-            continue
-        if op.name == "ash.fold":
-            combining.update(ops_of(body(op, 1)))
-            words.append(f"{attribute(op, 'kind')}.reduce")
-        elif op.name in names or (op.name in ELEMENTWISE and op.name != "ash.cast"):
+        words += [f"{total.kind}.reduce" for total in totals_of(op)]
+        if op.name in names or (op.name in ELEMENTWISE and op.name != "ash.cast"):
             words.append(names.get(op.name) or ELEMENTWISE[op.name].name)
     return ", ".join(dict.fromkeys(words)) or "copy"

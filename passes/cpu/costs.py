@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, Value, blocks_of, body, home, made_by, ops_of, walk, yielded
+from anyshape.dialect.access import Op, Value, blocks_of, body, home, ops_of, walk, yields
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import DType, Form, type_of
@@ -14,9 +14,9 @@ from anyshape.passes.kernels.anatomy import (
     ACCESSES,
     INNER_LOOPS,
     instructions,
-    is_widened,
     sizes_of,
 )
+from anyshape.passes.kernels.folds import totals_of
 
 _CYCLE = 16  # the runtime counts in sixteenths
 _MOST = 2**30
@@ -39,11 +39,14 @@ class Width(NamedTuple):
 def width_of(loop: Op, vector_bits: int) -> Width:
     """The narrowest numbers fill a register at least, unless the widest would then take many."""
     ops = walk(loop)
-    widenings = {made_by(yielded(body(op)), "ash.cast") for op in ops if is_widened(op)}
+    folds = [op for op in ops if op.name == "ash.fold"]
+    terms = [pair for op in folds for pair in zip(totals_of(op), yields(body(op)), strict=True)]
+    widenings = {term for total, term in terms if total.is_widened}
     kinds = [type_of(op.operands[0]) for op in ops if op.name in ACCESSES]
     sizes = {_part_size(kind.dtype) for kind in kinds if kind.dtype.kind != "b"}
     for op in ops:
-        kind = type_of(op.result) if op.name in ELEMENTWISE and op not in widenings else None
+        is_counted = op.name in ELEMENTWISE and op.result not in widenings
+        kind = type_of(op.result) if is_counted else None
         if kind is not None and kind.form is Form.SCALAR and kind.dtype.kind != "b":
             size = _part_size(kind.dtype)
             sizes.add(max(size, 4) if kind.dtype.kind == "f" else size)  # f16 computes as f32
@@ -51,9 +54,11 @@ def width_of(loop: Op, vector_bits: int) -> Width:
     limit = min(_MOST_REGISTERS_PER_VALUE * register // max(sizes, default=1), register)
     least = min(register // min(sizes, default=1), limit)
     # Each instruction waits on the last, so several chains side by side take little longer.
-    work = sum(map(instructions, ops))
+    work = sum(map(instructions, ops)) + len(terms)
     if any(op.name in ("scf.for", "scf.while") for op in ops):
         chains = 2 if work < 8 * _SHORT_CHAIN else 1
+    elif any(len(fold.results) > 2 for fold in folds):  # whose totals fill the registers
+        chains = 2
     elif any(op.name in INNER_LOOPS for op in ops[1:]) or (
         loop.name == "ash.fold" and work < _SHORT_CHAIN
     ):

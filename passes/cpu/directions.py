@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from anyshape.dialect.access import Op, Value, body, ops_of
+from anyshape.dialect.access import Op, Value, body, ops_of, walk
 from anyshape.dialect.builder import Builder, known
 from anyshape.dialect.types import type_of
 from anyshape.passes.cpu.nests import Nest
@@ -14,10 +14,13 @@ WIDE_ROW = 16  # points that are enough for the lanes to go across
 
 _TINY_LOOP = 4
 _SHORT_LOOP = 16  # below this, adding up the lanes costs more than gathering them
+# The longest rows that repay transposing: for one reduction, for several, and for all operands.
+_ONE_FOLD_BYTES, _FOLDS_BYTES, _STAGED_BYTES = 112, 288, 768
 
 
-def goes_across(host: Builder, nest: Nest, leaf: Op) -> Value | bool:
-    """Judged by one innermost loop. True if it is known now."""
+def goes_across(host: Builder, nest: Nest, leaves: list[Op]) -> Value | bool:
+    """Judged by the first innermost loop. True if it is known now."""
+    leaf = leaves[0]
     length, index, row = nest.sizes_of(leaf)[-1], body(leaf).arguments[-1], nest.row_length
     if isinstance(fixed := known(length), int) and fixed <= _TINY_LOOP:
         return True
@@ -38,6 +41,20 @@ def goes_across(host: Builder, nest: Nest, leaf: Op) -> Value | bool:
         if address.operand is not None:
             gaps_across = either(gaps_across, is_gapped(access, nest.step_in_row(address.operand)))
     short = both(below(length, _SHORT_LOOP), below(length, row))
+    if (longest := _longest_staged(nest, leaves)) >= _SHORT_LOOP:
+        short = either(short, both(below(length, longest + 1), below(2 * longest, row)))
     roomy = both(below(length, LONG_LOOP), below(WIDE_ROW - 1, row))
     suits = either(both(gaps_along, below(1, row)), roomy)
     return either(short, both(suits, host.apply("invert", gaps_across)))
+
+
+def _longest_staged(nest: Nest, leaves: list[Op]) -> int:
+    """Up to this length, it is faster for the runtime to transpose the rows."""
+    staged = {row.operand: row.itemsize for row in nest.rows}
+    addresses = [nest.addresses[op] for leaf in leaves for op in walk(leaf) if op in nest.addresses]
+    walked = {address.operand for address in addresses if address.steps} - {None}
+    if not staged or not walked <= staged.keys() or not set(staged.values()) <= {4, 8}:
+        return 0
+    folds = sum(len(leaf.results) for leaf in leaves)
+    widest = (_FOLDS_BYTES if folds > 1 else _ONE_FOLD_BYTES) // max(staged.values())
+    return min(widest, _STAGED_BYTES // sum(staged.values()))

@@ -5,6 +5,7 @@ Each launch becomes a task function, which finds what it captured in a frame on 
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -24,7 +25,7 @@ from anyshape.dialect.access import (
     ops_of,
     terminator,
     walk,
-    yielded,
+    yields,
 )
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.passes.cpu.machine import CONVERSION, WORD
@@ -203,29 +204,30 @@ class _Lowerer:
         task, itemsize = self._task_of(routine, op), attribute(op, "itemsize")
         routine.runtime("compact", *task, *_nest(routine, op, nest), cost, itemsize, target, room)
 
-    def _launch(self, routine: Routine, op: Op) -> list[Value]:
-        folds = op.name == "ash.launch_fold"
-        cost, *nest = list(op.operands)[folds:]
-        partials = routine.scratch([], _SLOT * _MAX_CHUNKS) if folds else routine.word(0)
-        if folds:
-            routine.poke(partials, op.operands[0])
-        uses, task = attribute(op, "uses"), self._task_of(routine, op, partials)
-        settings = (cost, attribute(op, "lanes"), 0 if folds else attribute(op, "flags"), partials)
-        [chunks] = routine.runtime(
-            "sweep" if uses else "launch", *task, *_nest(routine, op, nest, uses), *settings
-        )
-        if not folds:
-            return []
+    def _launch(self, routine: Routine, op: Op) -> None:
+        self._run(routine, op, list(op.operands), 0)
 
-        def trip(chunk: Value, total: list[Value]) -> list[Value]:
-            place = routine.plus(partials, routine.times(chunk, WORD * _SLOT))
-            return [
-                _combine(routine, op, {}, total[0], routine.peek(place, type_of(op.result).dtype))
-            ]
+    def _launch_fold(self, routine: Routine, op: Op) -> list[Value]:
+        count = len(op.results)
+        table = routine.scratch([routine.word(0)], _SLOT * _MAX_CHUNKS * (1 + count))
+        chunks = self._run(routine, op, list(op.operands)[count:], table)
 
-        return routine.count([routine.word(0), chunks, routine.word(1)], [op.operands[0]], trip)
+        def trip(chunk: Value, totals: list[Value]) -> list[Value]:
+            return _combine(routine, op, {}, totals, _Chunk(routine, op, table, chunk).load())
 
-    _launch_fold = _launch
+        bounds = [routine.word(0), chunks, routine.word(1)]
+        return routine.count(bounds, list(op.operands)[:count], trip)
+
+    def _run(self, routine: Routine, op: Op, numbers: list[Value], table: Value | int) -> Value:
+        """Gives the number of chunks."""
+        (cost, *nest), uses, rows = numbers, attribute(op, "uses"), attribute(op, "rows")
+        name, described = "sweep" if uses else "launch", uses
+        if count := len(rows) // 2:
+            nest, triples = nest[:-count], zip(rows[::2], rows[1::2], nest[-count:], strict=True)
+            name, described = "launch_rows", [count, *itertools.chain(*triples)]
+        task = self._task_of(routine, op, table)
+        settings = (cost, attribute(op, "lanes"), attribute(op, "flags"), table)
+        return routine.runtime(name, *task, *_nest(routine, op, nest, described), *settings)[0]
 
     def _task(
         self, caller: Routine, op: Op, captured: list[Value], passed: list[Value], refs: list[Value]
@@ -251,13 +253,11 @@ class _Lowerer:
             for user, number in [(use.owner.operation, use.operand_number) for use in old.uses]:
                 if user in own:
                     user.operands[number] = new
-        ops = ops_of(work)[: -1 - folds]
+        ops = ops_of(work)[: -2 if folds else -1]
         for inner in ops:
             task.move(inner)
         if folds:
-            place = task.plus(task.load_words(frame, 1)[0], task.times(chunk, WORD * _SLOT))
-            so_far = task.peek(place, type_of(op.result).dtype)
-            task.poke(place, _combine(task, op, mapping, so_far, yielded(work)))
+            _Chunk(task, op, task.load_words(frame, 1)[0], chunk).add(yields(work), mapping)
             ops_of(work)[0].erase()
         task.op("func.return")
         self._ops(task, ops)
@@ -265,11 +265,11 @@ class _Lowerer:
 
 
 def _nest(
-    routine: Routine, op: Op, words: list[Value], uses: Sequence[int] = ()
+    routine: Routine, op: Op, words: list[Value], described: Sequence[Value | int] = ()
 ) -> list[Value | int]:
     """Its rank, its number of operands and its address."""
     rank = attribute(op, "rank")
-    address = routine.scratch([*words, *map(routine.word, uses)])
+    address = routine.scratch([*words, *map(routine.word, described)])
     return [rank, (len(words) - rank) // (1 + rank), address]
 
 
@@ -286,12 +286,42 @@ def _read_frame(routine: Routine, frame: Value, values: list[Value]) -> dict[Val
     }
 
 
-def _combine(routine: Routine, fold: Op, mapping: dict[Value, Value], a: Value, b: Value) -> Value:
+class _Chunk:
+    """A chunk's totals. Their table starts with a flag for each chunk, which the runtime clears."""
+
+    def __init__(self, routine: Routine, fold: Op, table: Value, chunk: Value) -> None:
+        self._routine, self._fold, slot = routine, fold, WORD * _SLOT
+        self._flag = routine.plus(table, routine.times(chunk, slot))
+        self._places = [
+            routine.plus(self._flag, slot * _MAX_CHUNKS * (1 + k)) for k in range(len(fold.results))
+        ]
+
+    def load(self) -> list[Value]:
+        pairs = zip(self._places, self._fold.results, strict=True)
+        return [self._routine.peek(place, type_of(total).dtype) for place, total in pairs]
+
+    def add(self, values: list[Value], mapping: dict[Value, Value]) -> None:
+        routine = self._routine
+        totals = routine.branch(
+            routine.compare("eq", routine.load_words(self._flag, 1)[0], 0),
+            [value.type for value in values],
+            lambda: values,
+            lambda: _combine(routine, self._fold, mapping, self.load(), values),
+        )
+        for place, total in zip(
+            [self._flag, *self._places], [routine.word(1), *totals], strict=True
+        ):
+            routine.poke(place, total)
+
+
+def _combine(
+    routine: Routine, fold: Op, mapping: dict[Value, Value], a: list[Value], b: list[Value]
+) -> list[Value]:
     combiner = body(fold, 1)
-    mapping = mapping | dict(zip(combiner.arguments, (a, b), strict=True))
+    mapping = mapping | dict(zip(combiner.arguments, a + b, strict=True))
     for op in ops_of(combiner)[:-2]:
         if op.name == "ash.any":
             mapping[op.result] = mapping[op.operands[0]]
         else:
             routine.clone(op, mapping)
-    return mapping[yielded(combiner)]
+    return [mapping[value] for value in yields(combiner)]

@@ -9,10 +9,10 @@ from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, blocks_of, body, made_by, uses, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
-from anyshape.passes.kernels.anatomy import ACCESSES, indices_of, may_overlap, sizes_of
+from anyshape.passes.kernels.anatomy import ACCESSES, INNER_LOOPS, indices_of, may_overlap, sizes_of
 
 # As in abi.h.
-ORDERED, _SHORT_ROWS, MAY_OVERLAP = 1, 2, 4
+ORDERED, _SHORT_ROWS, MAY_OVERLAP, IN_STRIPS = 1, 2, 4, 8
 _IN_PLACE = 0x400
 _USES = {"ash.load": 0x100, "ash.store": 0x200}
 
@@ -47,40 +47,88 @@ def address_of(host: Builder, access: Op, inside: set[Value]) -> tuple[Value, di
     return host.size(start), {index: host.size(step) for index, step in steps.items()}
 
 
+@dataclass
+class Row:
+    """What a point walks in a single inner loop, or in several of the same length."""
+
+    operand: int
+    length: Value
+    step: Value
+    itemsize: int
+    use: int  # whether its first access reads, and whether any writes
+
+
 class Nest:
     def __init__(self, host: Builder, kernel: Op) -> None:
-        ops, axes = walk(kernel), list(body(kernel).arguments)
+        ops, self._axes = walk(kernel), list(body(kernel).arguments)
         inside = {result for op in ops[1:] for result in op.results}
         inside.update(value for op in ops for block in blocks_of(op) for value in block.arguments)
-        self.rank = len(axes)
+        self.rank = len(self._axes)
         self.addresses: dict[Op, Address] = {}
         self.counters: dict[Value, int] = {}  # the operand for each index that is used as a number
         self.words = sizes_of(kernel)
         self.is_banded = "banded" in kernel.attributes
-        self._sizes: dict[Op, list[Value]] = {}  # of the inner loops that have been arranged
         self.uses: list[int] = []  # of each operand, as the runtime's `sweep` takes them
-
-        operands: dict[tuple[object, ...], Address] = {}
+        self.rereads_rows = False  # an inner loop loads the same for all points along some axis
+        self._sizes: dict[Op, list[Value]] = {}  # of the inner loops that have been arranged
+        self._lengths = {  # of the inner loops that have one axis, by its index
+            body(op).arguments[0]: sizes_of(op)[0]
+            for op in ops[1:]
+            if op.name in INNER_LOOPS and len(sizes_of(op)) == 1 and sizes_of(op)[0] not in inside
+        }
         accesses = [op for op in ops if op.name in ACCESSES]
-        for access in sorted(accesses, key=lambda op: not op.name.startswith("ash.store")):
-            key = (may_overlap(kernel) and access.name, access.operands[0], *indices_of(access))
-            if key not in operands:
-                start, steps = address_of(host, access, inside)
-                outer = [steps.pop(axis, None) for axis in axes]
-                moves = any(step is not None for step in outer)
-                operands[key] = Address(
-                    start, self._add(host, start, outer) if moves else None, steps
-                )
-            address = self.addresses[access] = operands[key]
-            if address.operand is not None:
-                self.uses[address.operand] |= type_of(access.operands[0]).dtype.itemsize
-                self.uses[address.operand] |= 0 if address.steps else _USES.get(access.name, 0)
-        for key, address in operands.items():
-            if key[0] == "ash.load" and ("ash.store", *key[1:]) in operands:
-                self.uses[address.operand or 0] |= _IN_PLACE
-        for axis in filter(self.is_used_as_number, axes):
-            unit = [host.size(1) if other == axis else None for other in axes]
+        self._add_operands(host, accesses, inside, may_overlap(kernel))
+        self.rows = self._find_rows(accesses)
+        for axis in filter(self.is_used_as_number, self._axes):
+            unit = [host.size(1) if other == axis else None for other in self._axes]
             self.counters[axis] = self._add(host, host.size(0), unit)
+
+    def _add_operands(
+        self, host: Builder, accesses: list[Op], inside: set[Value], overlaps: bool
+    ) -> None:
+        """Stores come first. Where they may overlap the loads, the two share no operand."""
+        operands: dict[tuple[object, ...], int] = {}
+        for access in sorted(accesses, key=lambda op: not op.name.startswith("ash.store")):
+            start, steps = address_of(host, access, inside)
+            outer = [steps.pop(axis, None) for axis in self._axes]
+            if all(step is None for step in outer):
+                self.addresses[access] = Address(start, None, steps)
+                continue
+            place = (access.operands[0], *map(self._key_of, indices_of(access)))
+            key = (overlaps and access.name, *place)
+            if key not in operands:
+                operands[key] = self._add(host, start, outer)
+            self.addresses[access] = Address(start, operands[key], steps)
+            use = type_of(access.operands[0]).dtype.itemsize
+            use |= 0 if steps else _USES.get(access.name, 0)
+            is_target = key[0] == "ash.load" and ("ash.store", *place) in operands
+            self.uses[operands[key]] |= use | _IN_PLACE * is_target
+            self.rereads_rows |= bool(steps) and any(step is None for step in outer)
+
+    def _key_of(self, index: Value) -> object:
+        """The same for the indices of inner loops that have the same length."""
+        if position := made_by(index, "ash.position"):
+            return tuple(map(self._key_of, position.operands))
+        return ("within", self._lengths[index]) if index in self._lengths else index
+
+    def _find_rows(self, accesses: list[Op]) -> list[Row]:
+        """Those that the runtime may copy: an array that is written must be just one row."""
+        rows: dict[int, Row] = {}
+        users: dict[Value, set[int | None]] = defaultdict(set)
+        refused: set[int | None] = set()
+        for access in accesses:
+            ref, address = access.operands[0], self.addresses[access]
+            users[ref].add(address.operand)
+            index, *others = address.steps or [ref]
+            if address.operand is None or others or index not in self._lengths:
+                refused.add(address.operand)
+                continue
+            itemsize, use = type_of(ref).dtype.itemsize, _USES[access.name]
+            row = Row(address.operand, self._lengths[index], address.steps[index], itemsize, use)
+            rows.setdefault(row.operand, row).use |= use & _USES["ash.store"]
+        for ref in {op.operands[0] for op in accesses if op.name.startswith("ash.store")}:
+            refused |= users[ref] if len(users[ref]) > 1 else set()
+        return [row for row in rows.values() if row.operand not in refused]
 
     def arrange(self, host: Builder, ordered: bool, short_rows: bool = False) -> None:
         """With `short_rows`, the last axis stays the densest even if it is short."""
@@ -101,8 +149,7 @@ class Nest:
         rank, zero = len(indices), host.size(0)
         if rank < 2 or self.is_banded or any(map(self.is_used_as_number, indices)):
             return
-        own = (self.addresses[op] for op in walk(leaf) if op in self.addresses)
-        addresses = list({id(address): address for address in own}.values())
+        addresses = [self.addresses[op] for op in walk(leaf) if op in self.addresses]
         words = sizes_of(leaf)
         for address in addresses:
             words += [zero, *(address.steps.get(index, zero) for index in indices)]

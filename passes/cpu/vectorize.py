@@ -24,17 +24,14 @@ from anyshape.dialect.access import (
     ops_of,
     replace,
     walk,
-    yielded,
+    yields,
 )
-from anyshape.dialect.types import type_of
-from anyshape.passes.cpu.machine import Machine, part_types
+from anyshape.passes.cpu.lane_totals import LaneTotals
+from anyshape.passes.cpu.machine import Machine
 from anyshape.passes.cpu.vector_memory import Lanes, Linear
-from anyshape.passes.cpu.widening import Kinds, Widener, lanes_in
+from anyshape.passes.cpu.widening import Kinds, Widener
 from anyshape.runtime.targets import Target
 
-# A long float sum is a tree of subtotals over this many groups, so errors do not pile up.
-_SUBTOTALS = (64 * 64, 64)
-_NARROW_SUBTOTALS = (16,)  # as many terms as NumPy adds in a row; the subtotals are widened
 _LIGHT_OPS = 10  # for each load
 
 # The steps that a dense body takes for granted. None stands for the general body.
@@ -71,14 +68,16 @@ class _Loop:
         self._lanes: int = attribute(op, "lanes")
         self._builder = Machine(ir.InsertionPoint(op), op.location)
         self._builder.on_device = bool(target.gpu)
-        self._is_fold = bool(len(op.results))
-        self._widens = self._is_fold and yielded(body(op)).type != op.result.type
+        self._totals = LaneTotals(self._builder, target, op, self._kinds)
 
     def emit(self) -> list[Value]:
         builder, op = self._builder, self._op
         count, whole = op.operands[-1], builder.word(0)
-        totals = self._identity(self._lanes)
-        if lanes := attribute(op, "dense"):
+        totals, lanes = self._totals.start(self._lanes), attribute(op, "dense")
+        select = "searches" in op.attributes and made_by(yields(body(op))[0], "arith.select")
+        if lanes and select:
+            whole, count = self._skip_misses(lanes, count, select.operands[0])
+        elif lanes:
             for fixed in self._dense_bodies():
                 if "repeatable" in op.attributes:
                     whole = self._cover(lanes, whole, count, fixed)
@@ -87,7 +86,7 @@ class _Loop:
                 first, whole = whole, builder.choose(self._has_steps(fixed), stop, whole)
                 totals = self._sweep(lanes, first, whole, totals, fixed)
         totals = self._sweep(self._lanes, whole, count, totals, None)
-        return [self._across_lanes(totals)] if totals else []
+        return self._totals.across_lanes(totals)
 
     def _cover(self, lanes: int, done: Value, count: Value, fixed: dict[Value, int]) -> Value:
         """Leaves no tail: the last group steps back over points that are already done."""
@@ -104,14 +103,29 @@ class _Loop:
         builder.count([builder.word(0), builder.choose(fits, count, 0), whole], [], stretch)
         return builder.choose(fits, count, done)
 
-    def _identity(self, count: int, of_terms: bool = False) -> list[Value]:
-        if not self._is_fold:
-            return []
-        builder, lanes = self._builder, Lanes(self._builder, self._target, count, None)
-        if of_terms and self._widens:
-            kinds = part_types(type_of(yielded(body(self._op))).dtype)
-            return [lanes.zeros(lanes.wide(kind)) for kind in kinds]
-        return list(map(lanes.splat, builder.split(self._op.operands[0])))
+    def _skip_misses(self, lanes: int, count: Value, hit: Value) -> tuple[Value, Value]:
+        """The points that a search has to look at: the first group with a hit, or else the tail."""
+        builder, fixed = self._builder, self._kinds.stored
+        whole = builder.choose(self._has_steps(fixed), builder.binary("andi", count, -lanes), 0)
+
+        def trip(state: list[Value]) -> tuple[Value, list[Value]]:
+            found = self._group(Lanes(builder, self._target, lanes, None), fixed, state[0]).any(hit)
+            following = builder.plus(state[0], lanes)
+            again, index = builder.branch(
+                builder.expect(found, False),
+                [types.FLAG, types.SIZE],
+                lambda: [builder.integer(0, found.type), state[0]],
+                lambda: [builder.compare("slt", following, whole), following],
+            )
+            return again, [index]
+
+        zero = builder.word(0)
+        search = partial(builder.repeat, [zero], trip)
+        [first] = builder.branch(
+            builder.compare("ne", whole, 0), [types.SIZE], search, lambda: [zero]
+        )
+        is_found = builder.compare("slt", first, whole)
+        return first, builder.choose(is_found, builder.plus(first, lanes), count)
 
     def emit_for_one_thread(self) -> list[Value]:
         """A GPU's thread has one group at most. Unless it is whole and aligned, it goes singly."""
@@ -127,10 +141,9 @@ class _Loop:
                 fits = builder.binary("andi", fits, builder.compare("eq", offset, 0))
 
         def together() -> list[Value]:
-            totals = self._trip(
-                self._lanes, {}, count, builder.word(0), self._identity(self._lanes)
-            )
-            return [self._across_lanes(totals)] if totals else []
+            start = self._totals.start(self._lanes)
+            totals = self._trip(self._lanes, {}, count, builder.word(0), start)
+            return self._totals.across_lanes(totals)
 
         def single(lane: Value, totals: list[Value]) -> list[Value]:
             values = builder.inline(body(op), [lane])
@@ -162,79 +175,46 @@ class _Loop:
     def _sweep(
         self, lanes: int, first: Value, stop: Value, totals: list[Value], fixed: Steps
     ) -> list[Value]:
-        builder, trip = self._builder, partial(self._trip, lanes, fixed, stop)
+        builder, own, trip = self._builder, self._totals, partial(self._trip, lanes, fixed, stop)
 
         def level(
             spans: Sequence[int], first: Value, stop: Value, totals: list[Value]
         ) -> list[Value]:
             if not spans:
-                start = self._identity(lanes, of_terms=True)
-                run = builder.count([first, stop, builder.word(lanes)], start, trip)
-                return self._combine(totals, self._widened(self._halve(run, self._lanes)))
+                bounds = [first, stop, builder.word(lanes)]
+                subtotals = builder.count(bounds, own.start_subtotals(lanes), trip)
+                return own.combine(totals, own.widen(own.halve(subtotals, self._lanes)))
             span = builder.word(lanes * spans[0])
 
             def part(start: Value, so_far: list[Value]) -> list[Value]:
                 end = builder.binary("minsi", builder.plus(start, span), stop)
                 if len(spans) == 1:
                     return level((), start, end, so_far)
-                subtotals = level(spans[1:], start, end, self._identity(self._lanes))
-                return self._combine(so_far, subtotals)
+                return own.combine(so_far, level(spans[1:], start, end, own.start(self._lanes)))
 
             return builder.count([first, stop, span], totals, part)
 
-        is_float = self._is_fold and type_of(self._op.result).dtype in (types.F64, types.C128)
-        is_sum = is_float and any(op.name == "arith.addf" for op in ops_of(body(self._op, 1)))
-        spans = _NARROW_SUBTOTALS if self._widens else _SUBTOTALS if is_sum else ()
-        return level(spans, first, stop, totals)
+        return level(own.spans, first, stop, totals)
 
-    def _trip(
-        self, count: int, fixed: Steps, stop: Value, index: Value, totals: list[Value]
-    ) -> list[Value]:
-        builder, block, active = self._builder, body(self._op), None
-        if fixed is None:
-            active = builder.binary("minsi", builder.binary("subi", stop, index), count)
-        lanes = Lanes(builder, self._target, count, active)
+    def _group(self, lanes: Lanes, fixed: Steps, index: Value) -> Widener:
+        """Copies the body for the points from `index` on."""
+        builder, block = self._builder, body(self._op)
         widener = Widener(lanes, self._kinds)
         widener.parts.update((step, [builder.word(size)]) for step, size in (fixed or {}).items())
         widener.lines[block.arguments[0]] = Linear(index, builder.word(1))
-        widener.copy(ops_of(block)[: -2 if totals else -1])
-        if not totals:
-            return []
-        values = widener.vectors(yielded(block))
+        widener.copy(ops_of(block)[: -2 if len(self._op.results) else -1])
+        return widener
+
+    def _trip(
+        self, count: int, fixed: Steps, stop: Value, index: Value, subtotals: list[Value]
+    ) -> list[Value]:
+        builder, active = self._builder, None
+        if fixed is None:
+            active = builder.binary("minsi", builder.binary("subi", stop, index), count)
+        lanes = Lanes(builder, self._target, count, active)
+        widener = self._group(lanes, fixed, index)
+        terms = [part for term in yields(body(self._op)) for part in widener.vectors(term)]
         if lanes.mask is not None:
-            neutral = self._identity(count, of_terms=True)
-            values = list(map(partial(builder.choose, lanes.mask), values, neutral))
-        return self._combine(totals, values)
-
-    def _widened(self, parts: list[Value]) -> list[Value]:
-        if not self._widens:
-            return parts
-        kind = ir.VectorType.get([self._lanes], types.scalar(types.F64).mlir)
-        return [self._builder.value("arith.extf", [part], kind) for part in parts]
-
-    def _combine(self, a: list[Value], b: list[Value]) -> list[Value]:
-        if self._widens or not a:
-            return list(map(partial(self._builder.binary, "addf"), a, b))
-        block = body(self._op, 1)
-        widener = Widener(Lanes(self._builder, self._target, lanes_in(a), None), self._kinds)
-        widener.parts.update(zip(block.arguments, (a, b), strict=True))
-        widener.copy(ops_of(block)[:-2])
-        return widener.vectors(yielded(block))
-
-    def _halve(self, totals: list[Value], until: int) -> list[Value]:
-        while totals and (count := lanes_in(totals) // 2) >= until:
-            lanes = Lanes(self._builder, self._target, count, None)
-            low, high = (
-                [lanes.shuffle(part, part, range(first, first + count)) for part in totals]
-                for first in (0, count)
-            )
-            totals = self._combine(low, high)
-        return totals
-
-    def _across_lanes(self, totals: list[Value]) -> Value:
-        builder, dtype = self._builder, type_of(self._op.result).dtype
-        kind, zero = part_types(dtype)[0], builder.word(0)
-        last = self._halve(totals, 1)
-        return builder.join(
-            [builder.value("llvm.extractelement", [part, zero], kind) for part in last], dtype
-        )
+            neutral = self._totals.start_subtotals(count)
+            terms = list(map(partial(builder.choose, lanes.mask), terms, neutral))
+        return self._totals.combine(subtotals, terms)

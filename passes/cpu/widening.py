@@ -108,7 +108,7 @@ class Widener:
             for kind in part_types(type_of(value).dtype)
         ]
 
-    def _bind(self, old: Sequence[Value], new: Sequence[Value]) -> None:
+    def bind(self, old: Sequence[Value], new: Sequence[Value]) -> None:
         remaining = iter(new)
         for value in old:
             self.parts[value] = [next(remaining) for _ in part_types(type_of(value).dtype)]
@@ -130,7 +130,7 @@ class Widener:
                     parts = [parts[name == "complex.im"]]
                 elif name not in ("complex.create", CONVERSION):
                     parts = self._plain(op, parts)
-                self._bind(results, parts)
+                self.bind(results, parts)
 
     def _plain(self, op: Op, operands: list[Value]) -> list[Value]:
         """Flags go a register at a time: LLVM would pack wider ones into bytes and back."""
@@ -169,10 +169,10 @@ class Widener:
                 *inner, end = ops_of(block)
                 if inner and inner[0].name == "ash.poll" and not builder.on_device:
                     new, inner = self._poll(new), inner[1:]
-                self._bind(arguments, new)
+                self.bind(arguments, new)
                 self.copy(inner)
                 builder.op(end.name, operands(end))
-        self._bind(results, list(copy.results))
+        self.bind(results, list(copy.results))
 
     def _poll(self, state: list[Value]) -> list[Value]:
         """Saves vectors itself: LLVM would keep on the stack, all through the loop, any that live

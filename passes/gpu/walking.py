@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, attribute, body, ops_of, walk, yielded
+from anyshape.dialect.access import Op, Value, attribute, body, ops_of, walk, yields
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
 from anyshape.passes.cpu.costs import is_worth_two_bodies
 from anyshape.passes.cpu.nests import Address, Nest
 from anyshape.passes.gpu.words import Word, product
 from anyshape.passes.kernels.anatomy import ACCESSES, INNER_LOOPS
+from anyshape.passes.kernels.folds import add_combiner, combine
 from anyshape.passes.structure import LOOPS
 
 _VECTOR_BYTES = 16
@@ -85,7 +86,7 @@ class Walker:
         return [self.mapped(loop.operands[0])] if len(loop.results) else []
 
     def combine(self, fold: Op, a: Value, b: Value) -> Value:
-        return self.builder.inline(body(fold, 1), (a, b), self.mapping)[0]
+        return combine(self.builder, fold, [a], [b])[0]
 
     def mapped(self, value: Value) -> Value:
         return self.mapping.get(value, value)
@@ -116,11 +117,11 @@ class Walker:
             for axis, step in (steps if is_own else {last: builder.size(1)}).items():
                 self.mapping[axis] = self._position(self.mapping[axis], step, lane)
             self._lane = lane, lines
-            builder.end(self.run(loop))
+            term = self.run(loop)
+            builder.end(*([] if term is None else [term]))
             self._lane = None
         if kinds:
-            with builder.region(simd, 1, kinds * 2) as pair:
-                builder.end(self.combine(loop, *pair))
+            add_combiner(builder, loop, simd, kinds)
         return simd.result if kinds else None
 
     def _step(self, address: Address, inner_index: Value | None) -> Value:
@@ -162,7 +163,7 @@ class Walker:
                 builder.clone(op, self.mapping)
             if results is not None:
                 self.mapping.update(zip(op.results, results, strict=True))
-        return self.mapped(yielded(block)) if len(loop.results) else None
+        return self.mapped(yields(block)[0]) if len(loop.results) else None
 
     def access(self, op: Op) -> list[Value]:
         builder, operands = self.builder, list(map(self.mapped, op.operands))

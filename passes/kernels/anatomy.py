@@ -79,11 +79,6 @@ def is_across(kernel: Op) -> bool:
     return "across" in kernel.attributes or "banded" in kernel.attributes
 
 
-def is_widened(op: Op) -> bool:
-    """Whether it is a sum that yields a cast to wider floats only for the sake of long totals."""
-    return op.name == "ash.fold" and "widened" in op.attributes
-
-
 def may_overlap(kernel: Op) -> bool:
     """Whether its one target may overlap what it loads, all of which counts as loaded first."""
     return "overlaps" in kernel.attributes

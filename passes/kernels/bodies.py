@@ -15,6 +15,7 @@ from anyshape.dialect.access import Op, Value, attribute, body, ops_of
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.elementwise import identity
 from anyshape.dialect.types import DType, is_tensor, type_of
+from anyshape.passes.kernels.folds import Total, new_fold
 from anyshape.passes.kernels.indices import Axis, Index, Loop, Point, axes_in, innermost
 from anyshape.passes.kernels.planning import WRAPPERS, Instance, Root
 
@@ -237,12 +238,7 @@ def _accumulator(kind: str, dtype: DType) -> DType:
 
 
 def _fold(builder: Builder, instance: Instance, sizes: list[Value]) -> Op:
-    kind = attribute(instance.node.op, "kind")
-    dtype = _accumulator(kind, type_of(instance.node.op.result).dtype)
+    kind, own = attribute(instance.node.op, "kind"), type_of(instance.node.op.result).dtype
+    dtype = _accumulator(kind, own)
     start = builder.constant(identity(kind, dtype), dtype)
-    fold = builder.op("ash.fold", [start, *sizes], [start.type], regions=2, kind=kind)
-    if kind == "add" and type_of(instance.node.op.result).dtype.char in "fF":
-        fold.attributes["widened"] = ir.UnitAttr.get()
-    with builder.region(fold, 1, [start.type] * 2) as pair:
-        builder.end(builder.apply(kind, *pair))
-    return fold
+    return new_fold(builder, [Total(kind, start, kind == "add" and own.char in "fF")], sizes)

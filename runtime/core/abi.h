@@ -16,7 +16,7 @@
 
 #include <stdint.h>
 
-#define ASH_ABI_VERSION 2
+#define ASH_ABI_VERSION 3
 #define ASH_MAX_RANK 32
 #define ASH_MAX_SIZE ((int64_t)1 << 48) /* of one axis, and of a whole array in elements */
 #define ASH_MAX_CHUNKS 256
@@ -48,7 +48,7 @@ typedef void (*ash_main)(ash_call *call, const ash_word *arguments, ash_word *re
 typedef void (*ash_task)(ash_call *call, const void *frame, const ash_word *block);
 
 enum { ASH_LAYOUT_UFUNC = 0, ASH_LAYOUT_LIKE = 1 };
-enum { ASH_ORDERED = 1, ASH_SHORT_ROWS = 2, ASH_MAY_OVERLAP = 4 };
+enum { ASH_ORDERED = 1, ASH_SHORT_ROWS = 2, ASH_MAY_OVERLAP = 4, ASH_IN_STRIPS = 8 };
 enum { ASH_READS = 0x100, ASH_WRITES = 0x200, ASH_IN_PLACE = 0x400 };
 
 typedef struct ash_runtime {
@@ -100,6 +100,7 @@ typedef struct ash_runtime {
      * into at most ASH_MAX_CHUNKS chunks that depend on the sizes, `cost` and `lanes` alone; one
      * thread runs the blocks of a chunk, in order. With ASH_ORDERED the calling thread visits all
      * points in order, as chunk 0. Returns the number of chunks: 0 for a nest with no points.
+     * ASH_IN_STRIPS is a hint that a point reads much, and the same as those in other rows do.
      *
      * If `partials` is not NULL it has two words for each possible chunk, and those of chunk 0
      * are copied to the others in use before any task runs. */
@@ -167,6 +168,16 @@ typedef struct ash_runtime {
      * `gives_positions`, keys of 8 bytes are replaced by the positions that sort them stably. */
     void (*sort)(ash_call *call, ash_word site, ash_word itemsize, ash_word rank,
                  const ash_word *keys, ash_word gives_positions);
+
+    /* Since version 3. */
+
+    /* As `launch`, for a nest of at least one axis in which each point walks rows of its own. A
+     * count follows the nest, and for each such row its operand, its use as in `sweep`, and its
+     * length. The last operands stand still, and hold the steps within those rows. The task may be
+     * given copies of the rows, with other steps. */
+    ash_word (*launch_rows)(ash_call *call, ash_task task, const void *frame, ash_word rank,
+                            ash_word operands, const ash_word *nest, ash_word cost, ash_word lanes,
+                            ash_word flags, ash_word *partials);
 } ash_runtime;
 
 #define ASH_BLOCK_THREADS 256

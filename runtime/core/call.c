@@ -68,6 +68,7 @@ static const ash_runtime table = {
     .compact = ash_compact,
     .share = ash_share,
     .sort = ash_sort,
+    .launch_rows = ash_launch_rows,
 };
 
 /* Field by field, since clearing the whole struct would show in the cost of a tiny call. */

@@ -102,6 +102,11 @@ ash_word ash_sweep(ash_call *call, ash_task task, const void *frame, ash_word ra
                    ash_word operands, ash_word *nest, ash_word cost, ash_word lanes, ash_word flags,
                    ash_word *partials);
 
+/* short_rows.c */
+ash_word ash_launch_rows(ash_call *call, ash_task task, const void *frame, ash_word rank,
+                         ash_word operands, const ash_word *nest, ash_word cost, ash_word lanes,
+                         ash_word flags, ash_word *partials);
+
 /* compact.c */
 void ash_compact(ash_call *call, ash_task task, const void *frame, ash_word rank, ash_word operands,
                  ash_word *nest, ash_word cost, ash_word itemsize, ash_word target, ash_word room);
@@ -131,14 +136,12 @@ void ash_copy(ash_call *call, ash_word itemsize, ash_word rank, const ash_word *
 /* matmul.c */
 void ash_matmul(ash_call *call, ash_word site, ash_word itemsize, ash_word rank,
                 const ash_word *out, const ash_word *a, const ash_word *b);
+void ash_contract(ash_call *call, ash_word site, ash_word itemsize, ash_word rank, ash_word depth,
+                  const ash_word *out, const ash_word *a, const ash_word *b);
 
 /* profile.c */
 #define NO_KERNEL (-1)
 void ash_start_profile(ash_run *run);
 void ash_record_time(ash_call *call, ash_word kernel, int64_t start);
-
-/* matmul.c */
-void ash_contract(ash_call *call, ash_word site, ash_word itemsize, ash_word rank, ash_word depth,
-                  const ash_word *out, const ash_word *a, const ash_word *b);
 
 #endif

@@ -14,6 +14,8 @@
 #define TALL_ROWS 32
 #define MAX_PIECE_POINTS 256
 #define BAND_BLOCK_POINTS 512 /* in each row of a band, so that all its rows fit in cache */
+#define STRIP_BYTES (24 << 10) /* a point's cost is at least the bytes that it reads */
+#define STRIP_ROWS 8
 
 typedef struct {
     ash_task task;
@@ -24,6 +26,7 @@ typedef struct {
     ash_word band_rows;
     ash_word piece_points, band_pieces, pieces;
     ash_word block_points; /* the longest part of a row that one block takes */
+    ash_word strip_points; /* the same, in a block of several whole rows */
     ash_word chunks;
 } schedule;
 
@@ -85,8 +88,9 @@ static void run_chunk(ash_call *call, const void *context, ash_word chunk, int s
         if (batch && piece == 0 && pieces >= plan->band_pieces) {
             rows = min_word(batch, sizes[last - 1] - index[last - 1]);
             if (rows * plan->band_pieces > pieces) rows = pieces / plan->band_pieces;
-            index[last] = 0;
-            run_block(call, plan, block, index, rows, plan->row_points);
+            for (index[last] = 0; index[last] < plan->row_points; index[last] += plan->strip_points)
+                run_block(call, plan, block, index, rows,
+                          min_word(plan->strip_points, plan->row_points - index[last]));
             pieces -= rows * plan->band_pieces;
         } else {
             ash_word taken = min_word(pieces, plan->band_pieces - piece);
@@ -119,6 +123,15 @@ static void cut(schedule *plan, ash_word points, ash_word work, ash_word lanes, 
     ash_word chunks = ordered || work < PARALLEL_COST ? 1 : work / CHUNK_COST;
     chunks = min_word(chunks, ASH_MAX_CHUNKS);
     if (flags & TALL_BLOCKS && bands >= 4 * TALL_ROWS) chunks = min_word(chunks, bands / TALL_ROWS);
+    plan->strip_points = row_points;
+    if (flags & ASH_IN_STRIPS && rows_together >= SHORT_AXIS && bands >= 8 * STRIP_ROWS) {
+        /* The rows take turns on a strip, so that what they share stays in the nearest cache. */
+        ash_word strips = row_points / (ceil_div(STRIP_BYTES, plan->cost * lanes) * lanes);
+        if (strips > 1) {
+            plan->strip_points = round_up(ceil_div(row_points, strips), lanes);
+            chunks = min_word(chunks, bands / STRIP_ROWS);
+        }
+    }
     ash_word enough = chunks * PIECES_PER_CHUNK;
     ash_word piece_points = lanes;
     if (chunks == 1 || bands >= enough) {

@@ -38,9 +38,10 @@ INLINED void move_halves(size_t half, ash_word rows, ash_word bytes, side to, si
 #if defined(__x86_64__)
 #include <immintrin.h>
 
+#define WITH_AVX2 __attribute__((target("avx2")))
 #define MOST_VECTOR_BYTES (256 << 10)
 
-__attribute__((target("avx2"))) static void move_vectors(char *to, const char *from, size_t bytes) {
+WITH_AVX2 static void move_vectors(char *to, const char *from, size_t bytes) {
     size_t last = bytes - 32;
     _mm256_storeu_si256((__m256i *)to, _mm256_loadu_si256((const __m256i *)from));
 #pragma GCC unroll 4
@@ -97,24 +98,57 @@ INLINED void transpose_square(size_t itemsize, side to, side from) {
     *(four *)(to.start + 3 * to.row_step) = PICK(four, high_ab, high_cd, 2, 3, 6, 7);
 }
 
-/* The target is dense along its rows, and the source across them. The last square of each row and
- * column is moved back to fit. */
-INLINED void transpose(size_t itemsize, ash_word rows, ash_word count, side to, side from) {
-    ash_word edge = 16 / itemsize;
+typedef void transposer(size_t itemsize, side to, side from);
+
+/* The target is dense along its rows, and the source across them. `each` takes `squares` side by
+ * side. The last of each row and column is moved back to fit. */
+INLINED void transpose(size_t itemsize, transposer each, int squares, ash_word rows, ash_word count,
+                       side to, side from) {
+    ash_word edge = 16 / itemsize, width = squares * edge;
     to.step = from.row_step = itemsize;
     for (ash_word first = 0; first < count; first += STRIP) {
         ash_word end = min_word(first + STRIP, count);
         for (ash_word next_row = 0; next_row < rows; next_row += edge) {
             ash_word row = min_word(next_row, rows - edge);
-            for (ash_word next = first; next < end; next += edge) {
-                ash_word column = min_word(next, count - edge);
-                transpose_square(itemsize, side_at(to, row, column), side_at(from, row, column));
+            for (ash_word next = first; next < end; next += width) {
+                ash_word column = min_word(next, count - width);
+                each(itemsize, side_at(to, row, column), side_at(from, row, column));
             }
         }
     }
 }
 
 #if defined(__x86_64__)
+INLINED WITH_AVX2 __m256 load_halves(side from, ash_word low, ash_word high) {
+    return _mm256_loadu2_m128((float *)side_at(from, 0, high).start,
+                              (float *)side_at(from, 0, low).start);
+}
+
+INLINED WITH_AVX2 void transpose_two_squares(size_t itemsize, side to, side from) {
+    __m256 halves[4];
+    if (itemsize == 8) {
+        halves[0] = load_halves(from, 0, 2), halves[1] = load_halves(from, 1, 3);
+    } else {
+        __m256 a = load_halves(from, 0, 4), b = load_halves(from, 1, 5);
+        __m256 c = load_halves(from, 2, 6), d = load_halves(from, 3, 7);
+        halves[0] = _mm256_unpacklo_ps(a, b), halves[1] = _mm256_unpacklo_ps(c, d);
+        halves[2] = _mm256_unpackhi_ps(a, b), halves[3] = _mm256_unpackhi_ps(c, d);
+    }
+#pragma GCC unroll 2
+    for (size_t row = 0; row < 16 / itemsize; row += 2) {
+        __m256 left = halves[row], right = halves[row + 1];
+        _mm256_storeu_ps((float *)side_at(to, row, 0).start, _mm256_shuffle_ps(left, right, 0x44));
+        _mm256_storeu_ps((float *)side_at(to, row + 1, 0).start,
+                         _mm256_shuffle_ps(left, right, 0xee));
+    }
+}
+
+WITH_AVX2 static void transpose_wide(size_t itemsize, ash_word rows, ash_word count, side to,
+                                     side from) {
+    if (itemsize == 4) transpose(4, transpose_two_squares, 2, rows, count, to, from);
+    else transpose(8, transpose_two_squares, 2, rows, count, to, from);
+}
+
 #define MAX_SPREAD 4
 
 /* Small items that lie `spread` items apart, as the channels of an image do, come 16 bytes at a
@@ -161,8 +195,12 @@ void ash_move(ash_word itemsize, ash_word rows, ash_word count, side to, side fr
         count = rows, rows = height, to = turned(to), from = turned(from);
     }
     if (to.step == itemsize && from.row_step == itemsize && min_word(rows, count) * itemsize >= 16) {
-        if (itemsize == 4) return transpose(4, rows, count, to, from);
-        if (itemsize == 8) return transpose(8, rows, count, to, from);
+#if defined(__x86_64__)
+        if (ash_has_avx2 && (itemsize == 4 || itemsize == 8) && count * itemsize >= 32)
+            return transpose_wide(itemsize, rows, count, to, from);
+#endif
+        if (itemsize == 4) return transpose(4, transpose_square, 1, rows, count, to, from);
+        if (itemsize == 8) return transpose(8, transpose_square, 1, rows, count, to, from);
     }
 #if defined(__x86_64__)
     if (has_channels(itemsize, count, to, from)) {

@@ -31,6 +31,14 @@ static ash_word sweep(ash_call *call, ash_task task, const void *frame, ash_word
     return chunks;
 }
 
+static ash_word launch_rows(ash_call *call, ash_task task, const void *frame, ash_word rank,
+                            ash_word operands, const ash_word *nest, ash_word cost, ash_word lanes,
+                            ash_word flags, ash_word *partials) {
+    TIMED(call->kernel, ash_word chunks = ash_launch_rows(call, task, frame, rank, operands, nest,
+                                                          cost, lanes, flags, partials));
+    return chunks;
+}
+
 static void compact(ash_call *call, ash_task task, const void *frame, ash_word rank,
                     ash_word operands, ash_word *nest, ash_word cost, ash_word itemsize,
                     ash_word target, ash_word room) {
@@ -69,6 +77,7 @@ void ash_start_profile(ash_run *run) {
     ash_runtime *table = &run->profile->table;
     *table = *run->root.table;
     table->launch = launch;
+    table->launch_rows = launch_rows;
     table->sweep = sweep;
     table->compact = compact;
     table->matmul = matmul;

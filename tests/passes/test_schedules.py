@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import anyshape
-from support import assert_matches, fresh_copy, layouts, run_python
+from support import assert_matches, fresh_copy, in_all_layouts, run_python
 
 RANDOM = np.random.default_rng(8)
 
@@ -15,10 +15,6 @@ def floats(*shape, dtype=np.float64):
 
 def numbers(*shape, dtype=np.int64):
     return RANDOM.integers(0, 100, shape).astype(dtype)
-
-
-def in_all_layouts(*calls):
-    return [(first, *rest) for array, *rest in calls for first in layouts(array)]
 
 
 def stage(function, *specs, name):
@@ -382,3 +378,85 @@ def test_the_number_of_threads_changes_no_bit(tmp_path):
         print(hashlib.sha256(b"".join(each.tobytes() for each in results)).hexdigest())
     """
     assert len({run_python(tmp_path, script, ANYSHAPE_THREADS=n) for n in ("1", "3", "16")}) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
+def test_short_rows_are_transposed_for_the_lanes(dtype):
+    def rows(x, y, gain):
+        weights = np.exp(x - x.max(axis=1, keepdims=True))
+        shares = weights / weights.sum(axis=1, keepdims=True)
+        y += (x * gain).sum(axis=1, keepdims=True)
+        return shares, (x[:, 1:] * y[:, :-1]).sum(axis=1), y.min(axis=1).sum()
+
+    shapes = [(16, 1), (17, 2), (300, 3), (1001, 7), (259, 16), (5000, 19), (700, 36), (333, 72)]
+    calls = [tuple(numbers(*s, dtype=dtype) % 5 for s in ((n, m), (n, m), (m,))) for n, m in shapes]
+    specs = (f"{dtype}[n, m]", f"{dtype}[n, m]", f"{dtype}[m]")
+    assert_matches(rows, *specs, calls=in_all_layouts(*calls))
+
+
+def test_a_row_is_not_staged_if_its_array_is_also_read_in_another_way():
+    def off_diagonal(x):
+        return x.sum(axis=(1, 2)) - np.trace(x, axis1=1, axis2=2)
+
+    calls = [(floats(n, m, m),) for n in (40, 301) for m in (0, 1, 3, 9)]
+    assert_matches(off_diagonal, "f64[n, m, m]", calls=in_all_layouts(*calls))
+
+
+def test_wide_pairs_go_in_strips():
+    def distances(a, b):
+        squares = ((a[:, None] - b) ** 2).sum(axis=2)
+        return squares, np.abs(a[:, None] - b).max(axis=2).sum()
+
+    calls = [
+        (floats(n, d), floats(m, d)) for n, m, d in [(70, 3001, 3), (131, 299, 64), (9, 50, 7)]
+    ]
+    assert_matches(distances, "f64[n, d]", "f64[m, d]", calls=in_all_layouts(*calls))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "float32", "float64"])
+def test_a_search_stops_at_the_first_hit(dtype):
+    def first(x):
+        return x.argmax(axis=1), x.argmin(axis=0), x.argmax(), x[0, 1:].argmin()
+
+    def with_ties(n, m, top):
+        x = np.zeros((n, m), dtype)
+        for row in x:
+            row[RANDOM.integers(0, m, 2)] = top
+        return (x,)
+
+    tops = (1, np.nan) if dtype.startswith("float") else (1,)
+    shapes = [(1, 2), (50, 16), (90, 97), (200, 129), (3, 100_001)]
+    calls = [with_ties(*shape, top) for shape in shapes for top in tops]
+    assert_matches(first, f"{dtype}[n, m]", calls=in_all_layouts(*calls))
+
+
+def escape(c, steps, gives_z):
+    z, count = np.zeros_like(c), np.zeros(c.shape, np.int64)
+    for step in range(steps):
+        inside = np.abs(z) < 2
+        count[inside] = step
+        z[inside] = z[inside] * z[inside] + c[inside]
+    return (count, z) if gives_z else count
+
+
+def bounce(x, steps):
+    """Unmasked, a lane that has left the range would come back to it."""
+    x, last = x.copy(), np.zeros_like(x)
+    for _ in range(steps):
+        inside = (x < 5) & (x > -3)
+        last[inside] = x[inside]
+        x[inside] = 3 - x[inside] * 1.5
+    return last
+
+
+def test_finished_lanes_run_on_only_where_nobody_sees_them():
+    grid = (numbers(301) - 70 + 1j * numbers(301)) / 64
+    for gives_z in (False, True):
+        specs = ("c128[n]", "int", anyshape.static(gives_z))
+        assert_matches(escape, *specs, calls=[(grid, steps, gives_z) for steps in (0, 1, 9, 600)])
+        stages = anyshape.explain(escape, *specs).stages
+        assert (stages["free-lanes"] == stages["exit-early"]) == gives_z
+    line = np.linspace(-8, 8, 1001)
+    assert_matches(bounce, "f64[n]", "int", calls=[(line, steps) for steps in (0, 2, 7, 300)])
+    stages = anyshape.explain(bounce, "f64[n]", "int").stages
+    assert stages["free-lanes"] != stages["exit-early"]

@@ -1,6 +1,6 @@
 """Helpers that any test may import."""
 
-from support.arrays import fresh_copy, layouts
+from support.arrays import fresh_copy, in_all_layouts, layouts
 from support.matching import assert_behaves_like, assert_matches, assert_same
 from support.processes import run_python
 
@@ -9,6 +9,7 @@ __all__ = [
     "assert_matches",
     "assert_same",
     "fresh_copy",
+    "in_all_layouts",
     "layouts",
     "run_python",
 ]

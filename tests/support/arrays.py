@@ -22,6 +22,11 @@ def layouts(array):
     return copies
 
 
+def in_all_layouts(*calls):
+    """Each call once for each layout of its first argument."""
+    return [(first, *rest) for array, *rest in calls for first in layouts(array)]
+
+
 def map_leaves(function, value):
     if isinstance(value, dict):
         return {key: map_leaves(function, item) for key, item in value.items()}

@@ -11,7 +11,7 @@ from functools import partial, reduce
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, attribute, attributes, body, ops_of, walk
+from anyshape.dialect.access import Op, Value, attribute, attributes, body, ops_of, replace, walk
 from anyshape.dialect.builder import Builder, known
 from anyshape.dialect.types import type_of
 from anyshape.passes.kernels.anatomy import (
@@ -21,6 +21,7 @@ from anyshape.passes.kernels.anatomy import (
     shift_index,
     sizes_of,
 )
+from anyshape.passes.kernels.folds import new_fold, totals_of
 from anyshape.passes.structure import LOOPS
 
 _LEAST_ROWS = 32  # of a band: about as many as the processor can prefetch side by side
@@ -95,17 +96,18 @@ def _split(kernel: Op, fold: Op, down: Value) -> None:
     def in_bands() -> None:
         sizes = [bands, *sizes_of(kernel)]
         strides = [reduce(host.multiply, sizes[k + 1 :], known(1)) for k in range(len(sizes))]
-        kind = types.ref(type_of(fold.result).dtype, len(sizes))
-        totals = host.value("ash.alloc", [*sizes, *map(host.size, strides)], kind, zeroed=False)
-        _fold_bands(host, kernel, fold, totals, band)
-        _combine_bands(host, kernel, totals)
+        numbers = [*sizes, *map(host.size, strides)]
+        kinds = [types.ref(type_of(total).dtype, len(sizes)) for total in fold.results]
+        tables = [host.value("ash.alloc", numbers, kind, zeroed=False) for kind in kinds]
+        _fold_bands(host, kernel, tables, bands, band)
+        _combine_bands(host, kernel, tables, bands)
 
     host.branch(host.all_of(*tests), [], in_bands, lambda: host.move(kernel))
 
 
-def _fold_bands(host: Builder, kernel: Op, fold: Op, totals: Value, band: Value) -> None:
+def _fold_bands(host: Builder, kernel: Op, tables: list[Value], bands: Value, band: Value) -> None:
     """The kernel up to its fold, for each band. Its first axis is one that lanes never cross."""
-    sizes = [totals.owner.operands[0], *sizes_of(kernel)]
+    sizes, [fold] = [bands, *sizes_of(kernel)], inner_loops(kernel)
     first = host.op("ash.kernel", sizes, regions=1, **attributes(kernel))
     first.attributes["banded"] = ir.UnitAttr.get()
     with host.region(first, 0, [types.SIZE] * len(sizes)) as (number, *point):
@@ -114,26 +116,28 @@ def _fold_bands(host: Builder, kernel: Op, fold: Op, totals: Value, band: Value)
             if op == fold:
                 break
             host.clone(op, mapping)
-        left = host.apply("subtract", fold.operands[1], host.apply("multiply", number, band))
+        left = host.apply("subtract", sizes_of(fold)[0], host.apply("multiply", number, band))
         length = host.apply("minimum", left, band)
         copy = host.clone(fold, mapping)
-        copy.operands[1] = length
-        host.op("ash.store", [totals, copy.result, number, *point])
+        copy.operands[len(tables)] = length
+        for table, total in zip(tables, copy.results, strict=True):
+            host.op("ash.store", [table, total, number, *point])
         host.end()
 
     shift_index(body(copy).arguments[0], band, number, Builder.before(first))
 
 
-def _combine_bands(host: Builder, kernel: Op, totals: Value) -> None:
+def _combine_bands(host: Builder, kernel: Op, tables: list[Value], bands: Value) -> None:
     """The whole kernel, with a fold over the bands' totals in place of its own."""
     second = host.clone(kernel, {})
     second.attributes["across"] = ir.UnitAttr.get()
     [old] = inner_loops(second)
-    builder, kind = Builder.before(old), old.result.type
-    operands = [old.operands[0], totals.owner.operands[0]]
-    new = builder.op("ash.fold", operands, [kind], regions=2, kind=attribute(old, "kind"))
+    builder = Builder.before(old)
+    new = new_fold(builder, [total._replace(is_widened=False) for total in totals_of(old)], [bands])
     with builder.region(new, 0, [types.SIZE]) as (number,):
-        builder.end(builder.value("ash.load", [totals, number, *body(second).arguments], kind))
-    body(old, 1).append_to(new.regions[1])
-    old.result.replace_all_uses_with(new.result)
-    old.erase()
+        point, pairs = (
+            [number, *body(second).arguments],
+            zip(tables, new.results.types, strict=True),
+        )
+        builder.end(*(builder.value("ash.load", [table, *point], kind) for table, kind in pairs))
+    replace(old, new.results)

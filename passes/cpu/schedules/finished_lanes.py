@@ -81,7 +81,7 @@ def _spread(trip: ir.Block, values: set[Value], mask: Value) -> set[Value]:
 
 
 def _selects_by(op: Op, mask: Value) -> bool:
-    return op.name == "ash.select" and op.operands[0] == mask
+    return bool(op.name == "ash.select" and op.operands[0] == mask)
 
 
 def _is_harmless(user: Op, mask: Value, stale: set[Value]) -> bool:

@@ -19,6 +19,7 @@ from anyshape.dialect.access import (
     blocks_of,
     body,
     captures,
+    constant_of,
     functions,
     made_by,
     ops_of,
@@ -29,7 +30,7 @@ from anyshape.dialect.access import (
     yields,
 )
 from anyshape.dialect.builder import Builder
-from anyshape.dialect.ops import Effect
+from anyshape.dialect.ops import MOST_TOTALS, Effect
 from anyshape.dialect.types import is_ref
 from anyshape.passes.graph.aliases import Aliases
 from anyshape.passes.graph.folding import base_of
@@ -38,18 +39,15 @@ from anyshape.passes.kernels.anatomy import (
     STORES,
     indices_of,
     instructions,
-    is_search,
     may_overlap,
-    new_fold,
     sizes_of,
-    totals_of,
 )
+from anyshape.passes.kernels.folds import is_search, new_fold, totals_of
 
 _MOST_TRIED = 4  # of the earlier kernels over a domain
 _MOST_PASSED = 256  # ops between a pair
 _MOST_WORK = 400  # instructions
 _MOST_ACCESSES = 24
-_MOST_TOTALS = 6  # each takes registers
 
 
 def merge_siblings(module: ir.Module) -> bool:
@@ -95,11 +93,10 @@ class _Member:
 
     def element(self, access: Op) -> tuple[object, ...] | None:
         """What an access touches, if that is the point's own element of a new array."""
-        places = [self.axes.index(i) if i in self.axes else i for i in indices_of(access)]
-        is_own = all(isinstance(i, int) or made_by(i, "ash.constant") for i in places)
-        covers = sum(isinstance(i, int) for i in set(places)) == len(self.axes)
-        ref = access.operands[0]
-        return (ref, *places) if is_own and covers and made_by(ref, "ash.alloc") else None
+        ref, axes = access.operands[0], {axis: f"axis {k}" for k, axis in enumerate(self.axes)}
+        places = [axes.get(index, constant_of(index)) for index in indices_of(access)]
+        is_own = None not in places and set(places).issuperset(axes.values())
+        return (ref, *places) if is_own and made_by(ref, "ash.alloc") else None
 
 
 def _indices_in(access: Op) -> set[Value]:
@@ -112,7 +109,7 @@ def _pays(first: _Member, second: _Member) -> bool:
     totals = sum(len(op.results) for op in (first.op, second.op, *first.loops, *second.loops))
     return (
         not first.streams.isdisjoint(second.streams)
-        and totals <= _MOST_TOTALS
+        and totals <= MOST_TOTALS
         and sum(map(instructions, both)) <= _MOST_WORK
         and sum(op.name in ("ash.load", "ash.store") for op in both) <= _MOST_ACCESSES
     )
@@ -137,7 +134,7 @@ class _Merger:
             for peer in reversed(peers[-_MOST_TRIED:]):
                 if _pays(peer, member) and self._bring_together(peer, member):
                     peers.remove(peer)
-                    member, self.changed = _Member(_merge(peer, member)), True  # noqa: PLW2901
+                    member, self.changed = _Member(_merge(peer, member)), True
             peers.append(member)
         for op in ops_of(block) if len(kernels) > 1 else ops:
             for inner in blocks_of(op)[: 1 if op.name in KERNELS else None]:

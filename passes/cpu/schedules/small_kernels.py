@@ -17,6 +17,7 @@ from anyshape.passes.kernels.anatomy import (
     may_overlap,
     sizes_of,
 )
+from anyshape.passes.kernels.folds import combine
 from anyshape.passes.structure import LOOPS
 
 _LAUNCH = 160  # instructions that take as long as one
@@ -33,7 +34,8 @@ def inline_small(module: ir.Module) -> bool:
 
 
 def _work(kernel: Op) -> int:
-    return sum(instructions(op) or op.name in ("ash.load", "ash.store") for op in walk(kernel)) + 1
+    own = sum(instructions(op) or op.name in ("ash.load", "ash.store") for op in walk(kernel))
+    return own + len(kernel.results) + 1
 
 
 def _is_candidate(kernel: Op) -> bool:
@@ -64,8 +66,7 @@ def _inline(kernel: Op) -> None:
 
     def loops(point: list[Value], totals: list[Value]) -> list[Value]:
         if len(point) == len(sizes):
-            values = builder.inline(body(kernel), point)
-            return builder.inline(body(kernel, 1), totals + values) if totals else []
+            return combine(builder, kernel, totals, builder.inline(body(kernel), point))
         bounds = [builder.size(0), sizes[len(point)], builder.size(1)]
         loop = builder.loop(bounds, totals, lambda index, state: loops([*point, index], state))
         loop.attributes["short"] = ir.UnitAttr.get()

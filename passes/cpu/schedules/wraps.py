@@ -15,6 +15,7 @@ from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, attribute, body, captures, made_by, uses, walk
 from anyshape.dialect.builder import Builder
 from anyshape.passes.kernels.anatomy import host_kernels, shift_index, sizes_of
+from anyshape.passes.kernels.folds import combine
 
 
 class _Wrap(NamedTuple):
@@ -68,7 +69,7 @@ def _split(kernel: Op, wraps: dict[int, list[_Wrap]]) -> None:
     def boxes(remaining: list[int], totals: list[Value]) -> list[Value]:
         if not remaining:
             host.move(kernel)
-            return host.inline(body(kernel, 1), [*totals, *kernel.results]) if totals else []
+            return combine(host, kernel, totals, list(kernel.results))
         axis, *rest = remaining
 
         def segment(state: list[Value]) -> tuple[Value, list[Value]]:

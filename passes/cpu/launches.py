@@ -1,0 +1,295 @@
+"""A kernel as a launch, whose body walks one block of its domain."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from mlir import ir
+
+from anyshape.dialect import types
+from anyshape.dialect.access import (
+    Op,
+    Value,
+    attribute,
+    body,
+    ops_of,
+    walk,
+    yields,
+)
+from anyshape.dialect.builder import Builder
+from anyshape.dialect.types import type_of
+from anyshape.passes.cpu import costs
+from anyshape.passes.cpu.directions import goes_across
+from anyshape.passes.cpu.nests import IN_STRIPS, MAY_OVERLAP, ORDERED, Nest
+from anyshape.passes.cpu.runs import copy_in_runs, test_of
+from anyshape.passes.kernels.anatomy import (
+    ACCESSES,
+    INNER_LOOPS,
+    inner_loops,
+    is_across,
+    leaf_loops,
+    may_overlap,
+)
+from anyshape.passes.kernels.folds import add_combiner, combine, is_search, narrowed, totals_of
+from anyshape.passes.structure import LOOPS
+from anyshape.runtime.targets import Target
+
+_SUBTOTAL = 64  # terms
+
+# Builds the work at one index, and gives what a fold yields there.
+Work = Callable[[Value], list[Value]]
+
+
+def at_address(
+    builder: Builder, op: Op, address: Value, mapping: dict[Value, Value]
+) -> list[Value]:
+    """A skipped access goes to a spare place, since a branch on a mask is often mispredicted."""
+    operands = [mapping.get(value, value) for value in op.operands]
+    if op.name.endswith("_if"):
+        spare = builder.value("ash.spare", [], types.SIZE, bytes=16)
+        address = builder.apply("select", operands[2], address, spare)
+    if op.name.startswith("ash.store"):
+        builder.op("ash.poke", [address, operands[1]])
+        return []
+    value = builder.value("ash.peek", [address], op.result.type)
+    return [
+        value if op.name == "ash.load" else builder.apply("select", operands[2], value, operands[1])
+    ]
+
+
+def _is_repeatable(loop: Op) -> bool:
+    """Whether doing a point twice does no harm."""
+    accesses = [op for op in walk(loop) if op.name in ACCESSES]
+    stored = {op.operands[0] for op in accesses if op.name.startswith("ash.store")}
+    return stored.isdisjoint(op.operands[0] for op in accesses if op.name.startswith("ash.load"))
+
+
+class Launch:
+    def __init__(self, op: Op, target: Target) -> None:
+        self._op, self._bits = op, target.vector_bits
+        self._builder = Builder.before(op)
+        own = {inner.name: inner for inner in ops_of(body(op))}
+        self._has_cursor = "ash.cursor" in own
+        self._packed = own.get("ash.store_if") if self._has_cursor else None
+        is_ordered = op.name == "ash.kernel" and bool(attribute(op, "ordered"))
+        self._ordered = is_ordered and self._packed is None
+        self._is_flat = not self._ordered and not inner_loops(op)
+        self._nest = Nest(self._builder, op)
+        if not self._is_flat:
+            self._nest.arrange(self._builder, self._ordered)
+            for leaf in leaf_loops(op):
+                self._nest.arrange_leaf(self._builder, leaf)
+        self._mapping: dict[Value, Value] = {}
+        self._operands: list[Value] = []  # of the nest, at the current point
+        self._row_steps: dict[int | None, Value] = {}  # as the runtime gives them, by operand
+        self._across = False
+        self._cursor: Value | None = None
+
+    def emit(self) -> list[Value]:
+        host, ops = self._builder, walk(self._op)
+        lanes = 1 if self._ordered else costs.width_of(self._op, self._bits).most
+        loops = (op for op in ops if op.name in LOOPS)
+        trips = {
+            op: host.apply("subtract", test_of(op).operands[1], op.operands[0]) for op in loops
+        }
+        cost = costs.cost_of_point(host, body(self._op), lanes, trips)
+        if self._ordered or self._is_flat or is_across(self._op):
+            return self._launch(cost, lanes, across=not self._ordered)
+        across, along = (partial(self._launch, cost, *how) for how in ((lanes, True), (1, False)))
+        choice = goes_across(host, self._nest, leaf_loops(self._op))
+        if isinstance(choice, bool):
+            return across()
+        return host.branch(choice, list(self._op.results.types), across, along)
+
+    def _launch(self, cost: Value, lanes: int, across: bool) -> list[Value]:
+        builder, op, nest = self._builder, self._op, self._nest
+        self._across, self._mapping = across, {}
+        cell, operands, words = None, nest.operands, [cost, *nest.words]
+        rows = nest.rows if across else []
+        for row in rows:
+            words += [row.step, *[builder.size(0)] * nest.rank]
+        words += [row.length for row in rows]
+        settings = {"rank": nest.rank, "lanes": lanes, "uses": nest.uses if self._is_flat else []}
+        settings["rows"] = [n for row in rows for n in (row.operand, row.itemsize | row.use)]
+        flags = ORDERED * self._ordered + MAY_OVERLAP * may_overlap(op)
+        flags += IN_STRIPS * (across and nest.rereads_rows)
+        if self._packed is not None:
+            target = self._packed.operands[0]
+            place = builder.value("ash.address", [target], types.SIZE)
+            room = builder.value("ash.dim", [target], types.SIZE, axis=0)
+            words, itemsize = [cost, place, room, *nest.words], type_of(target).dtype.itemsize
+            launch = builder.op("ash.compact", words, [], 1, rank=nest.rank, itemsize=itemsize)
+            operands += 2
+        elif op.name == "ash.fold":
+            words, kinds = [*self._identities(op), *words], list(op.results.types)
+            launch = builder.op("ash.launch_fold", words, kinds, 2, flags=flags, **settings)
+            add_combiner(builder, op, launch, kinds)
+        else:
+            if self._has_cursor:
+                cell = builder.value("ash.spare", [], types.SIZE, bytes=16)
+                builder.op("ash.poke", [cell, builder.size(0)])
+            launch = builder.op("ash.launch", words, [], 1, flags=flags, **settings)
+        with builder.region(launch, 0, [types.SIZE] * (2 + 3 * (operands + len(rows)))) as block:
+            steps = block[2 + 3 * operands :: 3]
+            self._row_steps = {row.operand: step for row, step in zip(rows, steps, strict=True)}
+            builder.end(*self._block(block[: 2 + 3 * operands], cell))
+        return list(launch.results)
+
+    def _block(self, block: list[Value], cell: Value | None) -> list[Value]:
+        builder, op, (rows, count, *words) = self._builder, self._op, block
+        starts, row_steps, steps = words[::3], words[1::3], words[2::3]
+
+        def point(firsts: Sequence[Value], index: Value) -> list[Value]:
+            self._operands = [
+                self._position(f, s, index) for f, s in zip(firsts, steps, strict=True)
+            ]
+            for axis, operand in self._nest.counters.items():
+                is_band = self._nest.is_banded and axis == body(op).arguments[0]
+                self._mapping[axis] = firsts[operand] if is_band else self._operands[operand]
+            return self._body(op)
+
+        def line(firsts: Sequence[Value]) -> list[Value]:
+            work = partial(point, firsts)
+            if self._across:
+                return self._simd(op, count, work)
+            return self._sequential(op, count, work)
+
+        def row(number: Value) -> list[Value]:
+            return line(
+                [self._position(*pair, number) for pair in zip(starts, row_steps, strict=True)]
+            )
+
+        self._cursor = None if cell is None else builder.value("ash.peek", [cell], types.SIZE)
+        totals = line(starts) if self._nest.rank == 1 else self._sequential(op, rows, row)
+        if cell is not None and self._cursor is not None:
+            builder.op("ash.poke", [cell, self._cursor])
+        return totals
+
+    def _position(self, *numbers: Value) -> Value:
+        return self._builder.value("ash.position", numbers, types.SIZE)
+
+    def _mapped(self, value: Value) -> Value:
+        return self._mapping.get(value, value)
+
+    def _identities(self, loop: Op) -> list[Value]:
+        return [self._mapped(total.identity) for total in totals_of(loop)]
+
+    def _body(self, loop: Op) -> list[Value]:
+        builder, mapping = self._builder, self._mapping
+        for op in ops_of(body(loop))[: -2 if len(loop.results) else -1]:
+            builder.location = op.location
+            if op.name in ACCESSES:
+                results = at_address(builder, op, self._address(op), mapping)
+            elif op.name in INNER_LOOPS:
+                results = self._inner(op, 0)
+            elif op.name == "ash.cursor" and self._packed is not None:
+                stored = map(self._mapped, (self._packed.operands[1], op.operands[0]))
+                for pair in zip(self._operands[-2:], stored, strict=True):
+                    builder.op("ash.poke", pair)
+                break
+            elif op.name == "ash.cursor":
+                assert self._cursor is not None
+                results = [self._cursor]
+                taken = builder.cast(self._mapped(op.operands[0]), types.I64)
+                self._cursor = builder.apply("add", self._cursor, taken)
+            elif op.name in LOOPS:
+                results = copy_in_runs(builder, op, mapping)
+            elif op.name == "ash.position" and not self._nest.is_used_as_number(op.result):
+                continue
+            else:
+                results = list(builder.clone(op, mapping).results)
+            mapping.update(zip(op.results, results, strict=True))
+        return list(map(self._mapped, yields(body(loop))))
+
+    def _address(self, access: Op) -> Value:
+        address = self._nest.addresses[access]
+        start = address.start if address.operand is None else self._operands[address.operand]
+        pairs = []
+        for index, step in address.steps.items():
+            pairs += [self._row_steps.get(address.operand, step), self._mapped(index)]
+        return self._position(start, *pairs) if pairs else start
+
+    def _inner(self, loop: Op, axis: int) -> list[Value]:
+        indices = list(body(loop).arguments)
+        size, last = self._mapped(self._nest.sizes_of(loop)[axis]), axis == len(indices) - 1
+        innermost = last and not inner_loops(loop)
+
+        def work(index: Value) -> list[Value]:
+            self._mapping[indices[axis]] = index
+            if not innermost:
+                self._builder.op("ash.poll")
+            return self._body(loop) if last else self._inner(loop, axis + 1)
+
+        if innermost and not self._across and not self._ordered:
+            return self._simd(loop, size, work)
+        if innermost and self._across and "widened" in loop.attributes:
+            return self._sum_of_subtotals(loop, size, work)
+        return self._sequential(loop, size, work)
+
+    def _sequential(self, loop: Op, count: Value, work: Work) -> list[Value]:
+        builder, totals = self._builder, len(loop.results)
+
+        def cursors() -> list[Value]:
+            return [] if self._cursor is None else [self._cursor]
+
+        def trip(index: Value, state: list[Value]) -> list[Value]:
+            self._cursor = next(iter(state[totals:]), None)
+            return combine(builder, loop, state[:totals], work(index)) + cursors()
+
+        bounds = [builder.size(0), count, builder.size(1)]
+        final = builder.count(bounds, self._identities(loop) + cursors(), trip)
+        self._cursor = next(iter(final[totals:]), None)
+        return final[:totals]
+
+    def _sum_of_subtotals(self, loop: Op, count: Value, work: Work) -> list[Value]:
+        """Each subtotal is narrow, and is widened only if there are several."""
+        builder, step = self._builder, self._builder.size(_SUBTOTAL)
+        identities, terms = self._identities(loop), narrowed(loop, yields(body(loop)))
+
+        def like(values: Sequence[Value], models: Sequence[Value]) -> list[Value]:
+            return [builder.cast(v, type_of(m).dtype) for v, m in zip(values, models, strict=True)]
+
+        def trip(index: Value, subtotals: list[Value]) -> list[Value]:
+            return combine(builder, loop, subtotals, narrowed(loop, work(index)))
+
+        def added(state: list[Value]) -> list[Value]:
+            return combine(
+                builder, loop, state[: len(terms)], like(state[len(terms) :], identities)
+            )
+
+        def run(first: Value, state: list[Value]) -> list[Value]:
+            is_later = builder.apply("less", builder.size(0), first)
+            kinds = list(loop.results.types)
+            totals = builder.branch(
+                is_later, kinds, partial(added, state), lambda: state[: len(terms)]
+            )
+            stop = builder.apply("minimum", builder.apply("add", first, step), count)
+            return totals + builder.count([first, stop, builder.size(1)], fresh, trip)
+
+        fresh = like(identities, terms)
+        state = builder.count([builder.size(0), count, step], identities + fresh, run)
+        results = builder.branch(
+            builder.apply("less", step, count),
+            [term.type for term in terms],
+            lambda: like(added(state), terms),
+            lambda: state[len(terms) :],
+        )
+        return like(results, identities)
+
+    def _simd(self, loop: Op, count: Value, work: Work) -> list[Value]:
+        builder, kinds = self._builder, list(loop.results.types)
+        least, most = costs.width_of(loop, self._bits)
+        settings = {"lanes": least, "dense": most * costs.is_worth_two_bodies(loop)}
+        name, operands = "ash.simd_fold" if kinds else "ash.simd", [*self._identities(loop), count]
+        simd = builder.op(name, operands, kinds, 2 if kinds else 1, **settings)
+        with builder.region(simd, 0, [types.SIZE]) as (index,):
+            terms = narrowed(loop, work(index))
+            builder.end(*terms)
+        if kinds:
+            add_combiner(builder, loop, simd, [term.type for term in terms])
+        elif "in_place" not in self._op.attributes and _is_repeatable(loop):
+            simd.attributes["repeatable"] = ir.UnitAttr.get()
+        if is_search(loop) and not any(op.name == "ash.store" for op in walk(loop)):
+            simd.attributes["searches"] = ir.UnitAttr.get()
+        return list(simd.results)

@@ -1,0 +1,109 @@
+"""Kernels and folds that `merge-siblings` joins, and those that it must leave apart."""
+
+import numpy as np
+import pytest
+
+import anyshape
+from support import assert_matches, fresh_copy, in_all_layouts
+
+RANDOM = np.random.default_rng(9)
+SHAPES = [(1, 1), (3, 5), (40, 37), (2, 9001), (20_001, 3), (301, 400)]
+
+
+def floats(*shape, dtype=np.float64):
+    return RANDOM.random(shape).astype(dtype) + 0.5
+
+
+def kernels(function, *specs):
+    return len(anyshape.explain(function, *specs).kernels)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int16", "complex64"])
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_totals_of_any_types_share_a_pass(dtype, axis):
+    def totals(x):
+        return x.min(axis), (x == 1).sum(axis), x.mean(axis), x.max(axis), (x != 0).all(axis)
+
+    calls = [((floats(*shape) * 3).astype(dtype),) for shape in SHAPES]
+    assert_matches(totals, f"{dtype}[n, m]", calls=in_all_layouts(*calls))
+    assert kernels(totals, f"{dtype}[n, m]") <= 2
+
+
+def test_more_totals_than_one_fold_takes():
+    def powers(x):
+        return [(x + k).sum() for k in range(9)]
+
+    assert_matches(powers, "f64[n]", calls=[(floats(n),) for n in (0, 1, 77, 300_001)])
+    assert kernels(powers, "f64[n]") == 2
+
+
+def test_a_merged_sum_stays_accurate():
+    def sums(x):
+        return x.sum(), x.astype(np.float64).sum()
+
+    x = np.full(5_000_003, 0.1, np.float32)
+    narrow, wide = anyshape.compile(sums, "f32[n]")(x)
+    assert narrow == pytest.approx(float(x[0]) * len(x), rel=1e-6)
+    assert wide == pytest.approx(float(x[0]) * len(x), rel=1e-14)
+
+
+def test_the_totals_of_a_row_share_its_loop():
+    def scale(x):
+        low, high = x.min(axis=1, keepdims=True), x.max(axis=1, keepdims=True)
+        return (x - low) / (high - low + x.sum(axis=1, keepdims=True))
+
+    calls = [(floats(*shape, dtype="f4"),) for shape in SHAPES]
+    assert_matches(scale, "f32[n, m]", calls=in_all_layouts(*calls))
+    assert anyshape.explain(scale, "f32[n, m]").stages["merge-siblings"].count("ash.fold") == 1
+
+
+def test_a_value_that_only_merged_kernels_need_gets_no_memory():
+    def both(x, y):
+        shared = np.exp(x * y)
+        return shared + x, shared - y, shared.max(initial=0)
+
+    calls = [(floats(*shape), floats(*shape)) for shape in [(0, 4), *SHAPES]]
+    assert_matches(both, *["f64[n, m]"] * 2, calls=in_all_layouts(*calls))
+    stage = anyshape.explain(both, *["f64[n, m]"] * 2).stages["merge-siblings"]
+    assert stage.count("ash.alloc") == 2
+    assert kernels(both, *["f64[n, m]"] * 2) == 1
+
+
+def test_updates_in_place_are_each_done_once():
+    def step(x, rounds):
+        a, b, norm = x.copy(), x + 1, np.int64(0)
+        for _ in range(rounds):
+            a += b
+            b -= a
+            a ^= b
+            norm += (a * b).sum()
+        return a, b, norm
+
+    calls = [(RANDOM.integers(0, 9, n), rounds) for n in (0, 5, 37, 70_001) for rounds in (0, 3)]
+    assert_matches(step, "i64[n]", "int", calls=calls)
+
+
+def test_what_depends_on_other_points_stays_apart():
+    def mix(x, y):
+        grown = np.exp(x)
+        first = (x * y).sum()
+        x[0] = 7
+        turned, spread = grown[::-1] + grown, ((y - first) ** 2).sum()
+        y[...] = x + y
+        return grown, turned, spread, (x * y).sum()
+
+    def calls():
+        line = floats(9001)
+        pairs = [(line[:5], line[5:10]), (line, line), (line[1:], line[:-1]), (line, line[::-1])]
+        return [fresh_copy(pair) for pair in pairs]
+
+    assert_matches(mix, "f64[n]", "f64[n]", calls=calls)
+
+
+def test_a_write_is_not_moved_past_an_error():
+    def bump(x, k):
+        x += 1
+        chosen = x[k]
+        return x * chosen, x * 2
+
+    assert_matches(bump, "f64[n]", "int", calls=[(floats(50), k) for k in (3, 50)])
