@@ -160,3 +160,10 @@ def replace(op: Op, values: Iterable[Value]) -> None:
     for result, value in zip(op.results, values, strict=True):
         result.replace_all_uses_with(value)
     op.erase()
+
+
+def redirect(users: Iterable[list[tuple[Op, int]]], values: Iterable[Value]) -> None:
+    """Gives each list from `uses` a new value. Uses that have been made since keep the old one."""
+    for ports, value in zip(users, values, strict=True):
+        for user, port in ports:
+            user.operands[port] = value

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
-import sys
 import threading
-import types
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,6 +12,7 @@ from functools import cache
 from typing import Any
 
 from mlir import ir
+from mlir._mlir_libs import _mlir
 from mlir._mlir_libs import _mlirDialectsIRDL as irdl
 
 from anyshape.dialect.ops import MOST_TOTALS, OPS, OpDefinition, Port
@@ -93,8 +92,9 @@ def _hash_ops_by_address() -> None:
 @cache
 def _context() -> ir.Context:
     _hash_ops_by_address()
-    # Without this module the bindings search for it again at every op that they wrap.
-    sys.modules.setdefault("mlir.dialects.ash", types.ModuleType("mlir.dialects.ash"))
+    # We use none of the dialects' Python classes, which are slow to import. For `ash`, the bindings
+    # would search again at every op that they wrap.
+    _mlir.globals.dialect_search_modules = []
     context = ir.Context(load_on_create_dialects=list(_UPSTREAM))
     context.enable_multithreading(False)
     irdl.load_dialects(ir.Module.parse(dialect_irdl(), context))

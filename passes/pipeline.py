@@ -14,10 +14,12 @@ from anyshape.dialect.context import using_mlir
 from anyshape.dialect.verify import parse, verify
 from anyshape.passes import report, toolchain
 from anyshape.passes.cpu.lower import lower_to_llvm
+from anyshape.passes.cpu.schedules.broadcasts import inline_reductions
 from anyshape.passes.cpu.schedules.columns import split_columns
 from anyshape.passes.cpu.schedules.finished_lanes import free_lanes
 from anyshape.passes.cpu.schedules.independence import share_loops
 from anyshape.passes.cpu.schedules.packing import pack_operands
+from anyshape.passes.cpu.schedules.recurrences import carry_stores
 from anyshape.passes.cpu.schedules.row_blocks import block_rows
 from anyshape.passes.cpu.schedules.scalar_loops import widen_loops
 from anyshape.passes.cpu.schedules.siblings import merge_siblings
@@ -102,9 +104,11 @@ PIPELINE = (
     Pass("exit-early", _plain(exit_early, simplify)),
     Pass("free-lanes", _plain(free_lanes), optional=True, only_for="cpu"),
     Pass("block-rows", _plain(block_rows, simplify), optional=True, only_for="cpu"),
+    Pass("inline-reductions", _plain(inline_reductions, simplify), optional=True, only_for="cpu"),
     Pass("merge-siblings", _plain(merge_siblings, simplify), optional=True, only_for="cpu"),
     Pass("widen-loops", _plain(widen_loops, simplify), optional=True, only_for="cpu"),
     Pass("share-loops", _plain(share_loops), optional=True, only_for="cpu"),
+    Pass("carry-stores", _plain(carry_stores, simplify), optional=True, only_for="cpu"),
     Pass("dedup-regions", _plain(dedup_regions), optional=True),
     _for_gpu("keep-on-device"),
     Pass("inline-small", _plain(inline_small, simplify), optional=True, only_for="cpu"),
@@ -139,7 +143,7 @@ def build(
                 report.describe(module, product)
         llvm = toolchain.to_llvm_ir(module)
     product.stages = texts | {"llvm": llvm} | product.stages if stages else {}
-    product.library = toolchain.link(toolchain.compile_llvm_ir(llvm, target.triple, target.cpu))
+    product.library = toolchain.build_library(llvm, target.triple, target.cpu)
     product.code_bytes = toolchain.code_size(product.library)
     return product
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import struct
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from mlir._mlir_libs import _mlirDialectsLLVM as llvm
 from mlir.passmanager import PassManager
 
 from anyshape.dialect.access import walk
+from anyshape.passes.partition import partition
 from anyshape.runtime.errors import Error
 
 _CONVERSIONS = (
@@ -79,13 +82,19 @@ def compile_ptx(text: str, architecture: str) -> str:
     return _run([_tool("llvm", "bin", "llc"), *machine, *options], optimised).decode()
 
 
-def link(code: bytes) -> bytes:
+def build_library(text: str, triple: str, cpu: str) -> bytes:
     """A shared library with no undefined symbols."""
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        objects = list(pool.map(lambda part: compile_llvm_ir(part, triple, cpu), partition(text)))
     with tempfile.TemporaryDirectory(prefix="anyshape-") as folder:
-        given, library = Path(folder, "code.o"), Path(folder, "code.so")
-        given.write_bytes(code)
+        paths, library = (
+            [Path(folder, f"{k}.o") for k in range(len(objects))],
+            Path(folder, "code.so"),
+        )
+        for path, code in zip(paths, objects, strict=True):
+            path.write_bytes(code)
         options = ["-shared", "-z", "defs", "--gc-sections", "--threads=1"]
-        _run([_tool("ziglang", "zig"), "ld.lld", *options, str(given), "-o", str(library)])
+        _run([_tool("ziglang", "zig"), "ld.lld", *options, *map(str, paths), "-o", str(library)])
         return library.read_bytes()
 
 

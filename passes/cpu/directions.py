@@ -50,11 +50,11 @@ def goes_across(host: Builder, nest: Nest, leaves: list[Op]) -> Value | bool:
 
 def _longest_staged(nest: Nest, leaves: list[Op]) -> int:
     """Up to this length, it is faster for the runtime to transpose the rows."""
-    staged = {row.operand: row.itemsize for row in nest.rows}
+    itemsizes = list({row.ref: row.itemsize for row in nest.rows}.values())
     addresses = [nest.addresses[op] for leaf in leaves for op in walk(leaf) if op in nest.addresses]
     walked = {address.operand for address in addresses if address.steps} - {None}
-    if not staged or not walked <= staged.keys() or not set(staged.values()) <= {4, 8}:
+    if not itemsizes or walked - {row.operand for row in nest.rows} or set(itemsizes) - {4, 8}:
         return 0
     folds = sum(len(leaf.results) for leaf in leaves)
-    widest = (_FOLDS_BYTES if folds > 1 else _ONE_FOLD_BYTES) // max(staged.values())
-    return min(widest, _STAGED_BYTES // sum(staged.values()))
+    widest = (_FOLDS_BYTES if folds > 1 else _ONE_FOLD_BYTES) // max(itemsizes)
+    return min(widest, _STAGED_BYTES // sum(itemsizes))

@@ -11,7 +11,6 @@ from anyshape.dialect import types
 from anyshape.dialect.access import (
     Op,
     Value,
-    attribute,
     body,
     ops_of,
     walk,
@@ -28,6 +27,7 @@ from anyshape.passes.kernels.anatomy import (
     INNER_LOOPS,
     inner_loops,
     is_across,
+    is_ordered,
     leaf_loops,
     may_overlap,
 )
@@ -72,8 +72,7 @@ class Launch:
         own = {inner.name: inner for inner in ops_of(body(op))}
         self._has_cursor = "ash.cursor" in own
         self._packed = own.get("ash.store_if") if self._has_cursor else None
-        is_ordered = op.name == "ash.kernel" and bool(attribute(op, "ordered"))
-        self._ordered = is_ordered and self._packed is None
+        self._ordered = is_ordered(op) and self._packed is None
         self._is_flat = not self._ordered and not inner_loops(op)
         self._nest = Nest(self._builder, op)
         if not self._is_flat:

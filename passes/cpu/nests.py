@@ -51,11 +51,15 @@ def address_of(host: Builder, access: Op, inside: set[Value]) -> tuple[Value, di
 class Row:
     """What a point walks in a single inner loop, or in several of the same length."""
 
+    ref: Value
     operand: int
     length: Value
     step: Value
-    itemsize: int
     use: int  # whether its first access reads, and whether any writes
+
+    @property
+    def itemsize(self) -> int:
+        return int(type_of(self.ref).dtype.itemsize)
 
 
 class Nest:
@@ -123,8 +127,8 @@ class Nest:
             if address.operand is None or others or index not in self._lengths:
                 refused.add(address.operand)
                 continue
-            itemsize, use = type_of(ref).dtype.itemsize, _USES[access.name]
-            row = Row(address.operand, self._lengths[index], address.steps[index], itemsize, use)
+            use = _USES[access.name]
+            row = Row(ref, address.operand, self._lengths[index], address.steps[index], use)
             rows.setdefault(row.operand, row).use |= use & _USES["ash.store"]
         for ref in {op.operands[0] for op in accesses if op.name.startswith("ash.store")}:
             refused |= users[ref] if len(users[ref]) > 1 else set()

@@ -1,4 +1,4 @@
-"""A loop inside a kernel goes in runs of trips, and polls between them.
+"""A light loop, or one inside a kernel, goes in runs of trips, and polls between them.
 
 A call among the trips would cost them their registers. A run is also short enough for its counts
 to take 32 bits, which halves their share of the registers beside `f32` arithmetic.
@@ -33,7 +33,7 @@ _NARROW = np.dtype(np.int32)
 
 
 def test_of(loop: Op) -> Op:
-    """The op whose second operand ends a loop inside a kernel, from `fuse` or `exit-early`."""
+    """The op whose second operand ends a counted loop, or one from `exit-early`."""
     if loop.name == "scf.for":
         return loop
     return next(op for op in ops_of(body(loop)) if op.name == "ash.less")

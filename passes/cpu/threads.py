@@ -11,6 +11,7 @@ from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.passes.cpu.launches import Launch, at_address
 from anyshape.passes.cpu.nests import address_of
+from anyshape.passes.cpu.tight_loops import is_tight, tighten
 from anyshape.passes.kernels.anatomy import ACCESSES, KERNELS, TIMED, mark
 from anyshape.passes.structure import LOOPS
 from anyshape.runtime.targets import Target
@@ -32,6 +33,9 @@ def _map_block(block: ir.Block, target: Target) -> None:
             replace(op, at_address(builder, op, address_of(builder, op, set())[0], {}))
         elif op.name == "ash.undefined" and not is_ref(op.result):
             replace(op, [Builder.before(op).constant(0, type_of(op.result).dtype)])
+        elif is_tight(op):
+            _map_block(body(op), target)
+            tighten(op)
         elif len(op.regions):
             markers = [inner for inner in ops_of(body(op)) if inner.name == "ash.share"]
             if op.name in LOOPS and "short" not in op.attributes:

@@ -1,13 +1,15 @@
 """`fold-buffers`: a new array stays a value for as long as nothing needs its memory.
 
 Its reads become views of that value and a whole write replaces the value. The `hold` moves down
-to the first op that needs memory, and is dead if there is none.
+to the first op that needs memory, and is dead if there is none. If that op is a branch that may
+replace the whole value, each arm gets a `hold` of its own.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from mlir import ir
 
@@ -15,17 +17,21 @@ from anyshape.dialect.access import (
     Op,
     Value,
     attribute,
+    block_of,
     blocks_of,
     body,
     functions,
     ops_of,
     producer,
+    redirect,
     replace,
     uses,
+    walk,
 )
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import is_tensor, type_of
 from anyshape.dialect.views import Shapes, View
+from anyshape.passes.structure import extend_terminator, recreate
 
 _DERIVING = ("ash.view", "ash.part")
 
@@ -55,6 +61,44 @@ def _fold_block(block: ir.Block) -> None:
         finished += _fold(hold, ops, positions)
     for op in finished:
         op.erase()
+    for branch in (op for op in ops_of(block) if op.name == "scf.if"):
+        if holds := _replaced_in(branch):
+            for arm in blocks_of(_hold_in_arms(branch, holds)):
+                _fold_block(arm)
+
+
+def _replaced_in(branch: Op) -> list[Op]:
+    """The holds just above a branch that an arm overwrites, if they are cheap to make twice."""
+    arms = blocks_of(branch)
+    writes = [op for arm in arms for op in ops_of(arm) if op.name == "ash.write"]
+    written = {op.operands[0] for op in writes}
+    if len(arms) < 2 or not written:
+        return []
+    ops = ops_of(block_of(branch))
+    above = takewhile(lambda op: op.name == "ash.hold", reversed(ops[: ops.index(branch)]))
+    return [hold for hold in above if hold.result in written and _is_plain(hold.operands[0])]
+
+
+def _is_plain(tensor: Value) -> bool:
+    while (op := producer(tensor)) is not None and op.name in ("ash.like", "ash.in_order"):
+        tensor = op.operands[0]
+    return op is not None and op.name in ("ash.fill", "ash.read")
+
+
+def _hold_in_arms(branch: Op, holds: list[Op]) -> Op:
+    """Gives the branch that takes its place, and yields the new arrays."""
+    for arm in blocks_of(branch):
+        inside = {op for outer in ops_of(arm) for op in walk(outer)}
+        builder = Builder(ir.InsertionPoint.at_block_begin(arm), branch.location)
+        copies = [builder.clone(hold, {}).result for hold in holds]
+        redirect(([use for use in uses(h.result) if use[0] in inside] for h in holds), copies)
+        extend_terminator(arm, copies)
+    kinds = [*branch.results.types, *(hold.result.type for hold in holds)]
+    longer = recreate(branch, list(branch.operands), kinds)
+    results = iter(longer.results)
+    for op in (branch, *holds):
+        replace(op, [next(results) for _ in op.results])
+    return longer
 
 
 def _steps(hold: Op, positions: dict[Op, int]) -> dict[int, _Step]:

@@ -74,6 +74,10 @@ def shift_index(index: Value, step: Value, count: Value, host: Builder) -> None:
             user.operands[port] = whole
 
 
+def is_ordered(kernel: Op) -> bool:
+    return kernel.name == "ash.kernel" and bool(attribute(kernel, "ordered"))
+
+
 def is_across(kernel: Op) -> bool:
     """Whether `split-columns` made it, for lanes that go across its points."""
     return "across" in kernel.attributes or "banded" in kernel.attributes

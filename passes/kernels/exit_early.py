@@ -20,6 +20,7 @@ from anyshape.dialect.access import (
     home,
     made_by,
     ops_of,
+    redirect,
     replace,
     uses,
     walk,
@@ -110,9 +111,7 @@ def _under_branch(select: Op, ops: list[Op]) -> None:
         return [select.result]
 
     wanted = builder.value("ash.any", [mask], types.FLAG)
-    [result] = builder.branch(wanted, [other.type], work, lambda: [other])
-    for user, port in outside:
-        user.operands[port] = result
+    redirect([outside], builder.branch(wanted, [other.type], work, lambda: [other]))
 
 
 class _Changes:

@@ -1,5 +1,7 @@
 /* Runs kernels whose lanes go across their points while each point walks a short row of its own.
  * The rows of neighbouring points are transposed into a tile, where the lanes lie side by side. */
+#include <string.h>
+
 #include "blocks.h"
 
 #define STAGE_BYTES (24 << 10)
@@ -11,33 +13,38 @@ typedef struct {
 } short_row;
 
 typedef struct {
+    ash_word place; /* of its tile, in bytes for each point of the stage, or -1 */
+    ash_word moves; /* ASH_READS and ASH_WRITES */
+} staged_row;
+
+typedef struct {
     ash_task task;
     const void *frame;
     ash_word operands, count, tile_points;
     const short_row *rows;
+    staged_row *staged;
 } staging;
 
-static bool has_gaps(const short_row *row, ash_word step) {
-    return step != 0 && step != (row->use & USED_BYTES);
+/* The operand that holds the step within a row. */
+static ash_word stepper_of(const staging *plan, ash_word row) {
+    return plan->operands - plan->count + row;
 }
 
-/* Moves the rows with this use between memory and the stage, and points the tile at the stage. */
+/* Points the tile at the stage, and moves the rows there or back. */
 static void exchange(const staging *plan, const block *given, block *tile, char *stage,
-                     ash_word use) {
+                     ash_word way) {
     for (ash_word k = 0; k < plan->count; k++) {
+        if (plan->staged[k].place < 0) continue;
         const short_row *row = &plan->rows[k];
-        ash_word itemsize = row->use & USED_BYTES, stepper = plan->operands - plan->count + k;
+        ash_word itemsize = row->use & USED_BYTES, points = plan->tile_points;
         side own = given->operands[row->operand];
-        if (!has_gaps(row, own.step)) continue;
-        own.row_step = (ash_word)given->operands[stepper].start;
-        side staged = {stage, plan->tile_points * itemsize, itemsize};
-        if (row->use & use && use == ASH_READS)
-            ash_move(itemsize, row->length, tile->count, staged, own);
-        else if (row->use & use)
-            ash_move(itemsize, row->length, tile->count, own, staged);
-        tile->operands[row->operand] = staged;
-        tile->operands[stepper].start = (char *)staged.row_step;
-        stage += row->length * staged.row_step;
+        own.row_step = (ash_word)given->operands[stepper_of(plan, k)].start;
+        side copy = {stage + plan->staged[k].place * points, points * itemsize, itemsize};
+        tile->operands[row->operand] = copy;
+        tile->operands[stepper_of(plan, k)].start = (char *)copy.row_step;
+        if (!(plan->staged[k].moves & way)) continue;
+        bool is_in = way == ASH_READS;
+        ash_move(itemsize, row->length, tile->count, is_in ? copy : own, is_in ? own : copy);
     }
 }
 
@@ -61,16 +68,45 @@ static void staged_task(ash_call *call, const void *frame, const ash_word *words
     }
 }
 
+/* Two rows may prove to be one only now, when their sizes and steps are known. */
+static bool read_the_same(const staging *plan, ash_word rank, const ash_word *nest, ash_word a,
+                          ash_word b) {
+    const short_row *one = &plan->rows[a], *other = &plan->rows[b];
+    const ash_word *steps = nest + nest_words(rank, stepper_of(plan, 0));
+    return one->use == other->use && !(one->use & ASH_WRITES) && one->length == other->length &&
+           steps[a * (1 + rank)] == steps[b * (1 + rank)] &&
+           !memcmp(nest + nest_words(rank, one->operand), nest + nest_words(rank, other->operand),
+                   (1 + rank) * sizeof *nest);
+}
+
+/* Gives the bytes that each point takes in the stage. */
+static ash_word place_rows(const staging *plan, ash_word rank, const ash_word *nest) {
+    ash_word bytes = 0;
+    for (ash_word k = 0; k < plan->count; k++) {
+        const short_row *row = &plan->rows[k];
+        ash_word itemsize = row->use & USED_BYTES, twin = 0;
+        ash_word step = nest[nest_words(rank, row->operand) + rank];
+        while (twin < k && !read_the_same(plan, rank, nest, twin, k)) twin++;
+        if (step == 0 || step == itemsize) {
+            plan->staged[k] = (staged_row){-1, 0};
+        } else if (twin < k) {
+            plan->staged[k] = (staged_row){plan->staged[twin].place, 0};
+        } else {
+            plan->staged[k] = (staged_row){bytes, row->use};
+            bytes += row->length * itemsize;
+        }
+    }
+    return bytes;
+}
+
 ash_word ash_launch_rows(ash_call *call, ash_task task, const void *frame, ash_word rank,
                          ash_word operands, const ash_word *nest, ash_word cost, ash_word lanes,
                          ash_word flags, ash_word *partials) {
-    const ash_word *described = nest + nest_words(rank, operands);
-    staging plan = {task, frame, operands, described[0], .rows = (const short_row *)(described + 1)};
-    ash_word bytes = 0;
-    for (const short_row *row = plan.rows; row < plan.rows + plan.count; row++)
-        if (has_gaps(row, nest[nest_words(rank, row->operand) + rank]))
-            bytes += row->length * (row->use & USED_BYTES);
-    if (bytes > 0 && nest[rank - 1] >= MIN_POINTS)
+    const ash_word *words = nest + nest_words(rank, operands);
+    staged_row staged[words[0]];
+    staging plan = {task, frame, operands, words[0], 0, (const short_row *)(words + 1), staged};
+    ash_word bytes = nest[rank - 1] < MIN_POINTS ? 0 : place_rows(&plan, rank, nest);
+    if (bytes > 0)
         plan.tile_points = min_word(STAGE_BYTES / bytes, MAX_TILE_POINTS) & -max_word(lanes, 16);
     if (plan.tile_points) task = staged_task, frame = &plan;
     return ash_launch(call, task, frame, rank, operands, nest, cost, lanes, flags, partials);

@@ -93,7 +93,7 @@ def test_what_depends_on_other_points_stays_apart():
         return grown, turned, spread, (x * y).sum()
 
     def calls():
-        line = floats(9001)
+        line = np.linspace(0, 1, 9001)
         pairs = [(line[:5], line[5:10]), (line, line), (line[1:], line[:-1]), (line, line[::-1])]
         return [fresh_copy(pair) for pair in pairs]
 
@@ -107,3 +107,22 @@ def test_a_write_is_not_moved_past_an_error():
         return x * chosen, x * 2
 
     assert_matches(bump, "f64[n]", "int", calls=[(floats(50), k) for k in (3, 50)])
+
+
+def test_writes_to_different_columns_share_a_pass():
+    def spin(p):
+        x, y = p[:, 0], p[:, 1]
+        woven, crossed = np.empty(2 * len(p)), np.zeros(3 * len(p))
+        woven[0::2] = x - y
+        woven[1::2] = x + y
+        crossed[: 2 * len(p) : 2] = x * 2
+        crossed[::3] = x * 3
+        return np.stack([x * y, y + 1, x / y], axis=1), woven, crossed
+
+    calls = [(floats(n, 2),) for n in (0, 1, 7, 301, 40_001)]
+    assert_matches(spin, "f64[n, 2]", calls=in_all_layouts(*calls))
+
+    def columns(p):
+        return np.stack([p[:, 0] * p[:, 1], p[:, 1] + 1, p[:, 0] / p[:, 1]], axis=1)
+
+    assert kernels(columns, "f64[n, 2]") == 1

@@ -444,7 +444,7 @@ def bounce(x, steps):
     x, last = x.copy(), np.zeros_like(x)
     for _ in range(steps):
         inside = (x < 5) & (x > -3)
-        last[inside] = x[inside]
+        last[inside] += x[inside]
         x[inside] = 3 - x[inside] * 1.5
     return last
 
@@ -460,3 +460,46 @@ def test_finished_lanes_run_on_only_where_nobody_sees_them():
     assert_matches(bounce, "f64[n]", "int", calls=[(line, steps) for steps in (0, 2, 7, 300)])
     stages = anyshape.explain(bounce, "f64[n]", "int").stages
     assert stages["free-lanes"] != stages["exit-early"]
+
+
+def warp(a, b):
+    cost = np.ones((len(a) + 1, len(b) + 1))
+    for i in range(1, len(a) + 1):
+        for j in range(1, len(b) + 1):
+            if a[i - 1] < b[j - 1]:
+                cost[i, j] = cost[i, j - 1] + 1
+            else:
+                cost[i, j] = min(cost[i - 1, j], cost[i, j - 1]) + a[i - 1]
+    for j in range(len(b) - 1, -1, -1):
+        cost[0, j] += cost[0, j + 1] / 2
+    return cost
+
+
+def test_a_recurrence_stays_in_a_register():
+    calls = [(floats(n), floats(m)) for n, m in [(0, 0), (1, 1), (3, 0), (9, 600)]]
+    assert_matches(warp, "f64[n]", "f64[m]", calls=calls)
+    stages = anyshape.explain(warp, "f64[n]", "f64[m]").stages
+    assert stages["carry-stores"].count("iter_args") == 2
+
+
+def test_a_recurrence_sees_all_other_writes():
+    def smooth(x, y, z, start):
+        for i in range(start, len(x)):
+            x[i] = x[i - 1] * 2 + z[i]
+        for i in range(1, len(x)):
+            x[i] += x[i - 1]
+            y[i] = i
+        for i in range(1, len(x)):
+            if z[i] % 3:
+                x[i] = x[i - 1] + 1
+        for i in range(1, len(x)):
+            x[i] = i
+            x[i] = x[i - 1] + z[i]
+
+    def calls():
+        line = np.arange(60) % 7
+        still = np.lib.stride_tricks.as_strided(line, (20,), (0,))
+        views = [(line[:20], line[20:40]), (line[:20], line[:20]), (still, line[20:40])]
+        return [fresh_copy((x, y, line[1:21], start)) for x, y in views for start in (0, 1, 20)]
+
+    assert_matches(smooth, *["i64[n]"] * 3, "int", calls=calls)

@@ -11,13 +11,14 @@ from functools import partial, reduce
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, attribute, attributes, body, ops_of, replace, walk
+from anyshape.dialect.access import Op, Value, attributes, body, ops_of, replace, walk
 from anyshape.dialect.builder import Builder, known
 from anyshape.dialect.types import type_of
 from anyshape.passes.kernels.anatomy import (
     axes_by_index,
     host_kernels,
     inner_loops,
+    is_ordered,
     shift_index,
     sizes_of,
 )
@@ -34,7 +35,7 @@ def split_columns(module: ir.Module) -> bool:
     changed = False
     for kernel in host_kernels(module):
         loops = inner_loops(kernel)
-        if kernel.name != "ash.kernel" or attribute(kernel, "ordered") or len(loops) != 1:
+        if kernel.name != "ash.kernel" or is_ordered(kernel) or len(loops) != 1:
             continue
         [fold] = loops
         if (

@@ -18,6 +18,7 @@ from anyshape.dialect.access import (
     is_used,
     made_by,
     ops_of,
+    redirect,
     replace,
     terminator,
     uses,
@@ -108,7 +109,5 @@ def _carry_mask(loop: Op, selects: list[Op]) -> None:
 
     users, inside = uses(mask), Builder.after(mask.owner.operation)
     alive = inside.apply("select", mask, trip.add_argument(start.type, host.location), zero)
-    still = inside.apply("less", alive, zero)
-    for user, port in users:
-        user.operands[port] = still
+    redirect([users], [inside.apply("less", alive, zero)])
     extend_terminator(trip, [alive])

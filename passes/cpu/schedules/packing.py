@@ -82,13 +82,15 @@ def _pack_loads(kernel: Op, leaf: Op) -> bool:
 
 
 def _is_same_on_every_trip(kernel: Op, ref: Value, sizes: list[Value]) -> bool:
-    """Whether one copy can serve all trips of a loop around the kernel. A guard in that loop may
-    be what makes the view safe to read."""
+    """Whether one copy can serve all trips of a loop around the kernel. A guard above it in that
+    loop may be what makes the view safe to read."""
     loop = next(ancestors(kernel))
     if loop.name != "scf.for" or not set(captures(loop)).issuperset([ref, *sizes]):
         return False
     ops = walk(loop)
-    if any(op.name in ("ash.guard", "func.call") for op in ops):
+    if any(op.name == "func.call" for op in ops) or any(
+        op.name == "ash.guard" for op in ops[: ops.index(kernel)]
+    ):
         return False
     aliases = Aliases(next(op for op in ancestors(loop) if op.name == "func.func"))
     return not any(aliases.may_overlap(ref, op.operands[0]) for op in ops if op.name in STORES)

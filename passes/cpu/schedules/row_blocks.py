@@ -17,7 +17,6 @@ from anyshape.dialect.access import (
     Op,
     Value,
     ancestors,
-    attribute,
     block_of,
     body,
     functions,
@@ -31,7 +30,7 @@ from anyshape.dialect.types import is_ref, type_of
 from anyshape.dialect.views import Term, View
 from anyshape.passes.cpu.schedules.independence import mark_shared
 from anyshape.passes.graph.aliases import Aliases
-from anyshape.passes.kernels.anatomy import STORES, inner_loops, shift_index, sizes_of
+from anyshape.passes.kernels.anatomy import STORES, inner_loops, is_ordered, shift_index, sizes_of
 
 _LEAST_ROWS = 96  # of a block. Each packs the right factors again.
 _TILE_ROWS = 12
@@ -88,7 +87,7 @@ def _writer(ref: Value, reader: Op) -> Op | None:
 
 
 def _is_plain_kernel(op: Op) -> bool:
-    return op.name == "ash.kernel" and not attribute(op, "ordered")
+    return op.name == "ash.kernel" and not is_ordered(op)
 
 
 def _keeps_to_rows(kernel: Op, ref: Value) -> bool:

@@ -6,9 +6,7 @@ are computed, which is harmless as long as neither touches an element that the t
 
 from __future__ import annotations
 
-from collections import Counter
 from functools import reduce
-from typing import NamedTuple
 
 from mlir import ir
 
@@ -22,7 +20,6 @@ from anyshape.dialect.access import (
     captures,
     constant_of,
     functions,
-    made_by,
     ops_of,
     producer,
     terminator,
@@ -31,7 +28,7 @@ from anyshape.dialect.access import (
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import is_ref, type_of
-from anyshape.dialect.views import View
+from anyshape.passes.cpu.schedules.elements import Element, Sum, always_touched, element_of
 from anyshape.passes.cpu.schedules.independence import Trips, host_loops
 from anyshape.passes.graph.aliases import Aliases
 from anyshape.passes.kernels.anatomy import instructions
@@ -42,14 +39,6 @@ _ALLOWED = frozenset(ELEMENTWISE).union(
 )
 _LAUNCH = 800  # scalar instructions that a launch has to save
 _LEAST_TRIPS = 16
-
-# A sum of values, each times a number. None stands for 1.
-Sum = frozenset[tuple[Value | None, int]]
-
-
-class _Element(NamedTuple):
-    ref: Value
-    indices: tuple[Sum, ...]
 
 
 def widen_loops(module: ir.Module) -> bool:
@@ -76,30 +65,6 @@ def _is_plain(loop: Op) -> bool:
     )
 
 
-def _sum_of(value: Value, inside: set[Op]) -> Sum:
-    terms: Counter[Value | None] = Counter()
-    pending = [(value, 1)]
-    while pending:
-        value, times = pending.pop()
-        op, number = producer(value), constant_of(value)
-        if isinstance(number, int):
-            terms[None] += number * times
-        elif op is not None and op in inside and op.name in ("ash.add", "ash.subtract"):
-            sign = 1 if op.name == "ash.add" else -1
-            pending += [(op.operands[0], times), (op.operands[1], sign * times)]
-        else:
-            terms[value] += times
-    return frozenset(term for term in terms.items() if term[1])
-
-
-def _element_of(access: Op, inside: set[Op]) -> _Element:
-    view = made_by(access.operands[0], "ash.view")
-    if view is None or view not in inside:
-        return _Element(access.operands[0], ())
-    starts = [start for start in View.of(view).starts if not isinstance(start, int)]
-    return _Element(view.operands[0], tuple(_sum_of(start, inside) for start in starts))
-
-
 def _is_steady(value: Value, loop: Op, inside: set[Op]) -> bool:
     op = producer(value)
     return value != body(loop).arguments[0] if op is None else op not in inside
@@ -115,19 +80,10 @@ def _can_widen(loop: Op) -> bool:
             op.name != "ash.view" or type_of(op.result).rank or producer(op.operands[0]) in inside
         ):
             return False
-
-    def certain(block: ir.Block) -> set[_Element]:
-        found = set()
-        for op in ops_of(block):
-            if op.name in ("ash.load", "ash.store"):
-                found.add(_element_of(op, inside))
-            elif op.name == "scf.if":
-                found |= set.intersection(*map(certain, blocks_of(op)))
-        return found
-
-    touched, stored = certain(body(loop)), dict[Value, _Element]()
+    touched = always_touched(body(loop), ("ash.load", "ash.store"), inside)
+    stored: dict[Value, Element] = {}
     for access in (op for op in ops if op.name in ("ash.load", "ash.store")):
-        element = _element_of(access, inside)
+        element = element_of(access, inside)
         if element not in touched or stored.get(element.ref, element) != element:
             return False
         if access.name == "ash.store":
@@ -177,7 +133,7 @@ class _Body:
         self._mapping = {self._counter: self._place(frozenset({(self._counter, 1)}))}
 
     def build(self) -> None:
-        stored: dict[_Element, Value] = {}
+        stored: dict[Element, Value] = {}
         self._follow(body(self._loop), stored)
         for element, value in stored.items():
             self._builder.op("ash.store", [element.ref, value, *map(self._place, element.indices)])
@@ -202,7 +158,7 @@ class _Body:
             )
         return self._builder.size(reduce(self._builder.add, varying, place))
 
-    def _content(self, element: _Element, stored: dict[_Element, Value]) -> Value:
+    def _content(self, element: Element, stored: dict[Element, Value]) -> Value:
         if element in stored:
             return stored[element]
         kind = types.scalar(type_of(element.ref).dtype)
@@ -210,20 +166,20 @@ class _Body:
             "ash.load", [element.ref, *map(self._place, element.indices)], kind
         )
 
-    def _follow(self, block: ir.Block, stored: dict[_Element, Value]) -> list[Value]:
+    def _follow(self, block: ir.Block, stored: dict[Element, Value]) -> list[Value]:
         for op in ops_of(block)[:-1]:
             self._builder.location = op.location
             if op.name == "ash.load":
-                self._mapping[op.result] = self._content(_element_of(op, self._inside), stored)
+                self._mapping[op.result] = self._content(element_of(op, self._inside), stored)
             elif op.name == "ash.store":
-                stored[_element_of(op, self._inside)] = self._mapped(op.operands[1])
+                stored[element_of(op, self._inside)] = self._mapped(op.operands[1])
             elif op.name == "scf.if":
                 self._branch(op, stored)
             elif op.name not in ("ash.view", "ash.guard"):
                 self._builder.clone(op, self._mapping)
         return list(map(self._mapped, terminator(block).operands))
 
-    def _branch(self, op: Op, stored: dict[_Element, Value]) -> None:
+    def _branch(self, op: Op, stored: dict[Element, Value]) -> None:
         arms = [dict(stored), dict(stored)]
         yields = list(map(self._follow, blocks_of(op), arms))
         condition = self._mapped(op.operands[0])

@@ -6,6 +6,7 @@ earlier of a pair moves down to the later, and what depends on it moves below bo
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from functools import cached_property
 
@@ -13,9 +14,9 @@ from mlir import ir
 
 from anyshape.dialect import types
 from anyshape.dialect.access import (
+    TERMINATORS,
     Op,
     Value,
-    attribute,
     blocks_of,
     body,
     captures,
@@ -29,9 +30,10 @@ from anyshape.dialect.access import (
     walk,
     yields,
 )
-from anyshape.dialect.builder import Builder
+from anyshape.dialect.builder import Builder, known
 from anyshape.dialect.ops import MOST_TOTALS, Effect
 from anyshape.dialect.types import is_ref
+from anyshape.dialect.views import View
 from anyshape.passes.graph.aliases import Aliases
 from anyshape.passes.graph.folding import base_of
 from anyshape.passes.kernels.anatomy import (
@@ -39,6 +41,7 @@ from anyshape.passes.kernels.anatomy import (
     STORES,
     indices_of,
     instructions,
+    is_ordered,
     may_overlap,
     sizes_of,
 )
@@ -79,7 +82,7 @@ class _Member:
     def is_plain(self) -> bool:
         """Whether it is flat, or a kernel with one flat fold that comes before its stores."""
         op = self.op
-        if op.name == "ash.kernel" and (attribute(op, "ordered") or may_overlap(op)):
+        if is_ordered(op) or may_overlap(op):
             return False
         if not self.loops:
             return not is_search(op)
@@ -149,16 +152,13 @@ class _Merger:
 
     def _bring_together(self, first: _Member, second: _Member) -> bool:
         """If they can run as one, moves what depends on the first below the second."""
-        if not self._agree_on_points(first, second):
+        between = _ops_between(first.op, second.op)
+        if between is None or not self._agree_on_points(first, second):
             return False
         made, (touched, written) = set(first.op.results), self._touched(first.ops)
         given = {self._aliases.group(v) for v in body(self.function).arguments if is_ref(v)}
         dependents: list[Op] = []
-        op = first.op
-        for _ in range(_MOST_PASSED):
-            op = ir.InsertionPoint.after(op).ref_operation.operation
-            if op == second.op:
-                break
+        for op in between:
             inner = walk(op) if len(op.regions) else [op]
             own_touched, own_written = self._touched(inner)
             uses_made = any(value in made for each in inner for value in each.operands)
@@ -171,8 +171,6 @@ class _Merger:
                 dependents.append(op)
                 made.update(op.results)
                 touched, written = touched | own_touched, written | own_written
-        else:
-            return False
         touched, written = self._touched([each for op in dependents for each in walk(op)])
         own_touched, own_written = self._touched(second.ops)
         if own_touched & written or own_written & touched:
@@ -187,13 +185,58 @@ class _Merger:
         """Whether all that one writes and the other touches is each point's own element."""
         for writer, other in ((first, second), (second, first)):
             for store in writer.stores:
-                own, target = writer.element(store), store.operands[0]
+                own = writer.element(store)
                 for access in other.loads + other.stores:
-                    if self._aliases.may_overlap(target, access.operands[0]) and (
+                    if self._may_meet(store, access) and (
                         own is None or own != other.element(access) or _feeds_loop(access, other)
                     ):
                         return False
         return True
+
+    def _may_meet(self, a: Op, b: Op) -> bool:
+        """False too for different columns of a new array, or for its odd and even ones."""
+        if not self._aliases.may_overlap(a.operands[0], b.operands[0]):
+            return False
+        (base, own), (other_base, other) = _residues(a), _residues(b)
+        if base != other_base or not made_by(base, "ash.alloc"):
+            return True
+        for (start, step), (other_start, other_step) in zip(own, other, strict=True):
+            period, gap = math.gcd(step, other_step), start - other_start
+            if gap % period if period else gap:
+                return False
+        return True
+
+
+def _ops_between(first: Op, last: Op) -> list[Op] | None:
+    """None if they are far apart, or if an earlier merge has put them in the other order."""
+    ops = [first]
+    while len(ops) <= _MOST_PASSED and ops[-1].name not in TERMINATORS:
+        ops.append(ir.InsertionPoint.after(ops[-1]).ref_operation.operation)
+        if ops[-1] == last:
+            return ops[1:-1]
+    return None
+
+
+def _residues(access: Op) -> tuple[Value, list[tuple[int, int]]]:
+    """The array under a view, and along each of its axes, a start and a step that cover what the
+    access may touch."""
+
+    def residue(index: Value | int) -> tuple[int, int]:
+        number = known(index)
+        return (number, 0) if isinstance(number, int) else (0, 1)
+
+    ref, places = access.operands[0], list(map(residue, indices_of(access)))
+    if (op := made_by(ref, "ash.view")) is None:
+        return ref, places
+    view = View.of(op)
+    sums = list(map(residue, view.starts))
+    for source, result, factor in view.terms:
+        (start, step), (offset, period), times = sums[source], places[result], known(factor)
+        if isinstance(times, int):
+            sums[source] = start + offset * times, math.gcd(step, period * times)
+        else:
+            sums[source] = 0, 1
+    return op.operands[0], sums
 
 
 def _feeds_loop(access: Op, member: _Member) -> bool:

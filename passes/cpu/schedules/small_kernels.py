@@ -9,11 +9,12 @@ from functools import reduce
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, Value, ancestors, attribute, body, ops_of, uses, walk
+from anyshape.dialect.access import Op, Value, ancestors, body, ops_of, redirect, uses, walk
 from anyshape.dialect.builder import Builder, known
 from anyshape.passes.kernels.anatomy import (
     host_kernels,
     instructions,
+    is_ordered,
     may_overlap,
     sizes_of,
 )
@@ -39,7 +40,7 @@ def _work(kernel: Op) -> int:
 
 
 def _is_candidate(kernel: Op) -> bool:
-    if kernel.name == "ash.kernel" and (attribute(kernel, "ordered") or may_overlap(kernel)):
+    if is_ordered(kernel) or may_overlap(kernel):
         return False
     if "long" in kernel.attributes:  # `widen-loops` has kept the scalar loop
         return False
@@ -81,6 +82,4 @@ def _inline(kernel: Op) -> None:
         results = builder.branch(
             fits, list(kernel.results.types), lambda: loops([], identity), launch
         )
-    for result, places in zip(results, users, strict=True):
-        for user, port in places:
-            user.operands[port] = result
+    redirect(users, results)

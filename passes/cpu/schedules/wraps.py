@@ -12,9 +12,9 @@ from typing import NamedTuple
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, attribute, body, captures, made_by, uses, walk
+from anyshape.dialect.access import Op, Value, body, captures, made_by, redirect, uses, walk
 from anyshape.dialect.builder import Builder
-from anyshape.passes.kernels.anatomy import host_kernels, shift_index, sizes_of
+from anyshape.passes.kernels.anatomy import host_kernels, is_ordered, shift_index, sizes_of
 from anyshape.passes.kernels.folds import combine
 
 
@@ -32,8 +32,7 @@ def split_wraps(module: ir.Module) -> bool:
     """Says whether it changed anything."""
     changed = False
     for kernel in host_kernels(module):
-        is_ordered = kernel.name == "ash.kernel" and attribute(kernel, "ordered")
-        if not is_ordered and (wraps := _wraps_by_axis(kernel)):
+        if not is_ordered(kernel) and (wraps := _wraps_by_axis(kernel)):
             _split(kernel, wraps)
             changed = True
     return changed
@@ -83,9 +82,7 @@ def _split(kernel: Op, wraps: dict[int, list[_Wrap]]) -> None:
         return host.repeat([host.size(0), *totals], segment)[1:]
 
     results = boxes(axes, list(kernel.operands)[: len(kernel.results)])
-    for result, places in zip(results, users, strict=True):
-        for user, port in places:
-            user.operands[port] = result
+    redirect(users, results)
 
 
 def _confine(

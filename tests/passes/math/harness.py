@@ -181,7 +181,7 @@ class Library:
     def __init__(self, cases, lanes=1, always=False, target=HOST):
         text, results = llvm_ir(list(cases.values()), lanes, always)
         with tempfile.NamedTemporaryFile(suffix=".so") as file:
-            file.write(toolchain.link(toolchain.compile_llvm_ir(text, *TARGETS[target])))
+            file.write(toolchain.build_library(text, *TARGETS[target]))
             file.flush()
             code = ctypes.CDLL(file.name)
         self.lanes = lanes

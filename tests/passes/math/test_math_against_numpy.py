@@ -241,4 +241,4 @@ def test_a_lane_does_not_depend_on_its_neighbours(lanes, always):
 @pytest.mark.parametrize("lanes", [1, 4])
 def test_no_target_needs_another_library(target, lanes):
     text, _ = llvm_ir(list(CASES.values()), lanes)
-    assert toolchain.link(toolchain.compile_llvm_ir(text, *TARGETS[target])).startswith(b"\x7fELF")
+    assert toolchain.build_library(text, *TARGETS[target]).startswith(b"\x7fELF")

@@ -1,0 +1,30 @@
+"""Cuts a module of LLVM IR into parts that compile side by side."""
+
+from __future__ import annotations
+
+import re
+
+_DEFINITION = re.compile(r"^define (?:internal )?(.*) \{\n(?s:.*?)^\}\n", re.MULTILINE)
+_LEAST_PART = 24_000  # characters, which take a few times as long to compile as the tools to start
+_MOST_PARTS = 8
+
+
+def partition(text: str) -> list[str]:
+    """The cuts depend on the text alone, so that every machine builds the same library."""
+    functions = list(_DEFINITION.finditer(text))
+    rest = _DEFINITION.sub("", text)
+    longest = max((len(function[0]) for function in functions), default=0)
+    count = min(round(len(text) / max(longest, _LEAST_PART)), _MOST_PARTS)
+    if count < 2 or re.search(r"^@", rest, re.MULTILINE):  # a variable would be defined twice
+        return [text]
+    shares: list[list[re.Match[str]]] = [[] for _ in range(count)]
+    for function in sorted(functions, key=lambda function: -len(function[0])):
+        min(shares, key=lambda share: sum(len(each[0]) for each in share)).append(function)
+    return [rest + "".join(_entry(f, f in share) for f in functions) for share in shares]
+
+
+def _entry(function: re.Match[str], is_defined: bool) -> str:
+    if is_defined:
+        return function[0].replace("define internal", "define hidden", 1)
+    visibility = "hidden " if function[0].startswith("define internal") else ""
+    return f"declare {visibility}{function[1]}\n"
