@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import NamedTuple
 
 from mlir import ir
@@ -9,7 +10,7 @@ from mlir import ir
 from anyshape.dialect.access import Op, Value, blocks_of, body, home, ops_of, walk, yields
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
-from anyshape.dialect.types import DType, Form, type_of
+from anyshape.dialect.types import BOOL, DType, type_of
 from anyshape.passes.kernels.anatomy import (
     ACCESSES,
     INNER_LOOPS,
@@ -17,6 +18,7 @@ from anyshape.passes.kernels.anatomy import (
     sizes_of,
 )
 from anyshape.passes.kernels.folds import totals_of
+from anyshape.passes.structure import LOOPS
 
 _CYCLE = 16  # the runtime counts in sixteenths
 _MOST = 2**30
@@ -25,8 +27,20 @@ _SHORT_CHAIN = 12
 _LONG_BODY = 400
 
 
-def _part_size(dtype: DType) -> int:
-    return int(dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize)
+def _lane_size(dtype: DType) -> int:
+    """In bytes. An `f16` computes as an `f32`."""
+    size = int(dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize)
+    return max(size, 4) if dtype.kind == "f" else size
+
+
+def busiest_size(loop: Op) -> int:
+    """The bytes in a lane of the numbers that most of a loop's work is on."""
+    work: Counter[int] = Counter()
+    for op in walk(loop):
+        dtype = type_of(op.operands[-1]).dtype if op.name in ELEMENTWISE else BOOL
+        if dtype.kind != "b":
+            work[_lane_size(dtype)] += instructions(op)
+    return max(work, key=work.__getitem__, default=1)
 
 
 class Width(NamedTuple):
@@ -38,33 +52,25 @@ class Width(NamedTuple):
 
 def width_of(loop: Op, vector_bits: int) -> Width:
     """The narrowest numbers fill a register at least, unless the widest would then take many."""
-    ops = walk(loop)
+    ops, register = walk(loop), vector_bits // 8
     folds = [op for op in ops if op.name == "ash.fold"]
     terms = [pair for op in folds for pair in zip(totals_of(op), yields(body(op)), strict=True)]
     widenings = {term for total, term in terms if total.is_widened}
-    kinds = [type_of(op.operands[0]) for op in ops if op.name in ACCESSES]
-    sizes = {_part_size(kind.dtype) for kind in kinds if kind.dtype.kind != "b"}
-    for op in ops:
-        is_counted = op.name in ELEMENTWISE and op.result not in widenings
-        kind = type_of(op.result) if is_counted else None
-        if kind is not None and kind.form is Form.SCALAR and kind.dtype.kind != "b":
-            size = _part_size(kind.dtype)
-            sizes.add(max(size, 4) if kind.dtype.kind == "f" else size)  # f16 computes as f32
-    register = vector_bits // 8
-    limit = min(_MOST_REGISTERS_PER_VALUE * register // max(sizes, default=1), register)
-    least = min(register // min(sizes, default=1), limit)
+    values = [op.operands[0] for op in ops if op.name in ACCESSES]
+    values += [op.result for op in ops if op.name in ELEMENTWISE and op.result not in widenings]
+    sizes = {_lane_size(dtype) for v in values if (dtype := type_of(v).dtype).kind != "b"} or {1}
+    limit = min(_MOST_REGISTERS_PER_VALUE * register // max(sizes), register)
     # Each instruction waits on the last, so several chains side by side take little longer.
-    work = sum(map(instructions, ops)) + len(terms)
-    if any(op.name in ("scf.for", "scf.while") for op in ops):
-        chains = 2 if work < 8 * _SHORT_CHAIN else 1
-    elif any(len(fold.results) > 2 for fold in folds):  # whose totals fill the registers
+    work, size = sum(map(instructions, ops)) + len(terms), min(sizes)
+    if repeats := [op for op in ops if op.name in LOOPS]:  # whose state must stay in registers
+        chains, size = 2 if work < 8 * _SHORT_CHAIN else 1, max(map(busiest_size, repeats))
+    elif any(len(fold.results) > 2 for fold in folds):  # as must their totals
         chains = 2
-    elif any(op.name in INNER_LOOPS for op in ops[1:]) or (
-        loop.name == "ash.fold" and work < _SHORT_CHAIN
-    ):
+    elif any(op.name in INNER_LOOPS for op in ops[1:]) or (folds and work < _SHORT_CHAIN):
         chains = 4
     else:
         chains = 2
+    least = min(register // size, limit)
     return Width(least, min(least * chains, limit))
 
 

@@ -19,11 +19,18 @@ _ONE_FOLD_BYTES, _FOLDS_BYTES, _STAGED_BYTES = 112, 288, 768
 
 
 def goes_across(host: Builder, nest: Nest, leaves: list[Op]) -> Value | bool:
-    """Judged by the first innermost loop. True if it is known now."""
-    leaf = leaves[0]
+    """Only if that suits innermost loops of every length. True if it is known now."""
+    longest = _longest_staged(nest, leaves)
+    kinds = {tuple(nest.sizes_of(leaf)): leaf for leaf in reversed(leaves)}.values()
+    votes = [vote for leaf in kinds if (vote := _suits(host, nest, leaf, longest)) is not None]
+    return host.all_of(*votes) if votes else True
+
+
+def _suits(host: Builder, nest: Nest, leaf: Op, longest: int) -> Value | None:
+    """None if it always does. Rows up to the `longest` are worth transposing."""
     length, index, row = nest.sizes_of(leaf)[-1], body(leaf).arguments[-1], nest.row_length
     if isinstance(fixed := known(length), int) and fixed <= _TINY_LOOP:
-        return True
+        return None
     both, either = (partial(host.apply, name) for name in ("bitwise_and", "bitwise_or"))
 
     def below(a: Value | int, b: Value | int) -> Value:
@@ -41,7 +48,7 @@ def goes_across(host: Builder, nest: Nest, leaves: list[Op]) -> Value | bool:
         if address.operand is not None:
             gaps_across = either(gaps_across, is_gapped(access, nest.step_in_row(address.operand)))
     short = both(below(length, _SHORT_LOOP), below(length, row))
-    if (longest := _longest_staged(nest, leaves)) >= _SHORT_LOOP:
+    if longest >= _SHORT_LOOP:
         short = either(short, both(below(length, longest + 1), below(2 * longest, row)))
     roomy = both(below(length, LONG_LOOP), below(WIDE_ROW - 1, row))
     suits = either(both(gaps_along, below(1, row)), roomy)

@@ -4,6 +4,7 @@
  * a result. */
 #include <string.h>
 
+#include "blocks.h"
 #include "matmul.h"
 
 #define TINY_VOLUME 80 /* multiplications, of one element or of four */
@@ -16,6 +17,7 @@
 #define SLICED_OUTPUTS (64 * 64)
 #define SLICE_DEPTH 2048
 #define MAX_SLICES 64
+#define MIRRORED_COLUMNS 48 /* at least, in each band of a symmetric product */
 #define ITEMS_PER_THREAD 4
 #define PACKING_ROWS 16  /* packing b takes as long as multiplying it by this many rows */
 #define READING_COLUMNS 6 /* and fetching rows as long as multiplying them by this many columns */
@@ -137,6 +139,29 @@ static void run_item(ash_call *call, const void *context, ash_word item, int sea
         run_product(call, work, batch_member(work, *p, at), area, seat);
 }
 
+/* Of `x.T @ x`, an item computes a band of columns down to the diagonal, and mirrors it. */
+static void run_mirrored_item(ash_call *call, const void *context, ash_word item, int seat) {
+    const job *work = context;
+    const product *p = &work->whole;
+    ash_word panel = work->plan.kernels->tile_columns, itemsize = work->plan.kernels->itemsize;
+    ash_word band = item % 2 ? item / 2 : work->column_parts - 1 - item / 2; /* tall, then short */
+    ash_word first = boundary(p->n, panel, work->column_parts, band);
+    ash_word end = boundary(p->n, panel, work->column_parts, band + 1);
+    run_product(call, work, *p, (part){0, end, first, end}, seat);
+    ash_move(itemsize, end - first, first, (side){from(p->c, first, 0).data, p->c.row_step, itemsize},
+             (side){from(p->c, 0, first).data, itemsize, p->c.row_step});
+}
+
+/* Whether it is worth computing only half. */
+static bool is_symmetric(const job *work) {
+    const product *p = &work->whole;
+    const tiling *plan = &work->plan;
+    return plan->method >= IN_PLACE && work->batch == 1 && plan->rows.rank == 1 &&
+           plan->depths.rank == 1 && p->m == p->n && p->n >= 2 * MIRRORED_COLUMNS &&
+           p->k >= MIRRORED_COLUMNS && p->a.data == p->b.data &&
+           p->a.row_step == p->b.column_step && p->a.column_step == p->b.row_step;
+}
+
 /* Puts an axis in front. False if that would take another axis, and `may_grow` is not set. */
 static bool prepend_axis(walk *axes, ash_word size, ash_word step, bool may_grow) {
     if (size == 1) return true;
@@ -256,7 +281,11 @@ static void run_job(ash_call *call, ash_word site, job *work) {
                                  touched * kernels->itemsize + PRODUCT_COST);
     int threads = ash_threads_for(cost);
     work->batch_parts = work->row_parts = work->column_parts = 1;
-    if (threads > 1) {
+    bool mirrors = is_symmetric(work);
+    if (mirrors) {
+        ash_word most = p->n / max_word(MIRRORED_COLUMNS, kernels->tile_columns);
+        work->column_parts = min_word(most, max_word(most / 3, max_word(4 * threads, 8)));
+    } else if (threads > 1) {
         work->batch_parts = min_word(work->batch, 4 * threads * ITEMS_PER_THREAD);
         split_output(work, threads);
     }
@@ -269,7 +298,7 @@ static void run_job(ash_call *call, ash_word site, job *work) {
         scratch = ash_allocate(call, site, 1, 1, &bytes, false);
     }
     work->scratch = scratch ? scratch->data : NULL;
-    ash_parallel_for(call, run_item, work, items, threads);
+    ash_parallel_for(call, mirrors ? run_mirrored_item : run_item, work, items, threads);
     ash_release(call, scratch);
 }
 

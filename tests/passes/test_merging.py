@@ -1,5 +1,8 @@
 """Kernels and folds that `merge-siblings` joins, and those that it must leave apart."""
 
+import random
+import runpy
+
 import numpy as np
 import pytest
 
@@ -126,3 +129,46 @@ def test_writes_to_different_columns_share_a_pass():
         return np.stack([p[:, 0] * p[:, 1], p[:, 1] + 1, p[:, 0] / p[:, 1]], axis=1)
 
     assert kernels(columns, "f64[n, 2]") == 1
+
+
+def write_siblings(seed):
+    """Exact work on a few arrays of one shape, so that many kernels share their operands."""
+    draw, names, scalars = random.Random(seed), ["a", "b", "u", "v"], ["k"]
+
+    def value(depth=2):
+        if not depth or draw.random() < 0.2:
+            return draw.choice(names) + draw.choice(["", "", "", "", "[::-1]"])
+        form = draw.choice(["({} + {})", "({} * {} % 11)", "np.maximum({}, {})", "({} ^ {s})"])
+        return form.format(value(depth - 1), value(depth - 1), s=draw.choice(scalars))
+
+    lines, results = ["u, v = a + 1, b.copy()"], []
+    for number in range(draw.randint(3, 8)):
+        new, target = f"t{number}", draw.choice(["u", "v", "u", "v", "a"])
+        total = draw.choice(["sum({})", "max({}initial=0)", "min({}initial=5)"])
+        statement, kept = draw.choice([
+            (f"{new} = {value()} // 3 + 0", names),
+            (f"{new} = ({value()}).{total.format('')}", scalars),
+            (f"{new} = ({value(1)}).{total.format('')}", scalars),
+            (f"{new} = ({value()}).{total.format(draw.choice(['0, ', '1, ']))}", results),
+            (f"{new} = np.stack([{value(1)}, {value(1)}], -1)", results),
+            (f"{new} = a[k, 0]", scalars),
+            (f"{target} += {value()} % 7", None),
+            (f"{target}[...] = {value()}", None),
+            (f"{target}[:, {draw.choice(['::2', '1::2', ':1', '::3'])}] += 1", None),
+        ])  # fmt: skip
+        lines.append(statement)
+        if kept is not None:
+            kept.append(new)
+    made = [*names[2:], *scalars[1:], *results]
+    lines.append(f"return {', '.join(draw.sample(made, max(2, len(made) - 2)))}")
+    return "import numpy as np\ndef program(a, b, k):\n" + "".join(f"    {s}\n" for s in lines)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_siblings(seed, tmp_path):
+    (path := tmp_path / "program.py").write_text(write_siblings(seed))
+    draw, program = np.random.default_rng(seed), runpy.run_path(str(path))["program"]
+    shapes = [(0, 2), (1, 1), (3, 37), (300, 5), (260, 301)]
+    calls = [(draw.integers(0, 9, shape), draw.integers(0, 9, shape), 2) for shape in shapes]
+    calls += [(calls[2][0], calls[2][0], 1), (np.asfortranarray(calls[4][0]), calls[4][1], 0)]
+    assert_matches(program, "i64[n, m]", "i64[n, m]", "int", calls=calls)

@@ -6,7 +6,7 @@ import anyshape
 from anyshape.frontend import memory, tensors
 from anyshape.frontend.library.operands import tensor
 from anyshape.frontend.library.registry import FUNCTIONS, Entry
-from support import assert_matches, assert_same, layouts
+from support import assert_matches, assert_same, in_all_layouts, layouts
 
 
 def over_three_axes(a, b):
@@ -104,3 +104,13 @@ def test_attention_under_jit_broadcasts_and_never_holds_all_scores():
         anyshape.allocation_stats(reset=True)
         assert_same(jitted(*arguments), attention(*arguments))
         assert anyshape.allocation_stats()["peak_bytes"] < 1500 * 1500 * 8 / 2
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_symmetric_product_is_mirrored(dtype):
+    def gram(x):
+        return x.T @ x, x @ x.T, x[:, 1:].T @ x[:, :-1]
+
+    shapes = [(48, 96), (131, 97), (60, 333), (200, 701)]
+    calls = [(np.random.default_rng(m).integers(-3, 4, (n, m)).astype(dtype),) for n, m in shapes]
+    assert_matches(gram, f"{dtype}[n, m]", calls=in_all_layouts(*calls))

@@ -503,3 +503,28 @@ def test_a_recurrence_sees_all_other_writes():
         return [fresh_copy((x, y, line[1:21], start)) for x, y in views for start in (0, 1, 20)]
 
     assert_matches(smooth, *["i64[n]"] * 3, "int", calls=calls)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_a_loop_carries_its_mask(dtype):
+    def survive(c, steps):
+        z, last, alive = np.zeros_like(c), np.full(c.shape, steps), np.ones(c.shape, bool)
+        for step in range(steps):
+            z[alive] = z[alive] * z[alive] + c[alive]
+            gone = alive & (np.abs(z) > 2)
+            last[gone] = step
+            alive &= ~gone
+        return last, alive
+
+    grid = ((numbers(301) - 70 + 1j * numbers(301)) / 64).astype(dtype)
+    assert_matches(survive, f"{dtype}[n]", "int", calls=[(grid, steps) for steps in (0, 1, 6)])
+
+
+def test_a_reduction_joins_its_user_unless_it_is_broadcast():
+    def weigh(x, weights):
+        return x.sum(axis=2) * weights, (x.max(axis=2) + weights).min(axis=1)
+
+    calls = [(floats(n, m, 3), floats(k)) for n, m, k in [(50, 70, 70), (50, 1, 70), (9, 40, 1)]]
+    assert_matches(weigh, "f64[_, _, _]", "f64[_]", calls=in_all_layouts(*calls))
+    stages = anyshape.explain(weigh, "f64[_, _, _]", "f64[_]").stages
+    assert stages["inline-reductions"].count("scf.if") == 2

@@ -26,6 +26,7 @@ from anyshape.dialect.access import (
 )
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
+from anyshape.passes.cpu.costs import busiest_size
 from anyshape.passes.kernels.anatomy import host_kernels
 from anyshape.passes.structure import extend_terminator, recreate
 
@@ -41,9 +42,12 @@ def free_lanes(module: ir.Module) -> bool:
     loops = [op for kernel in host_kernels(module) for op in walk(kernel) if op.name == "scf.while"]
     changed = False
     for loop in loops:
-        if selects := _needless_selects(loop):
-            _carry_mask(loop, selects)
-            changed = True
+        selects = _needless_selects(loop)
+        longer = _carry_mask(loop, selects) if selects else loop
+        for slot, value in enumerate(body(longer).arguments):
+            if type_of(value).dtype.kind == "b" and len(uses(value)) == 1:  # the test needs no more
+                _widen_flag(longer, slot)
+                changed = True
     return changed
 
 
@@ -94,20 +98,35 @@ def _is_harmless(user: Op, mask: Value, stale: set[Value]) -> bool:
     return user.name in _STEADY
 
 
-def _carry_mask(loop: Op, selects: list[Op]) -> None:
-    """As integers, since LLVM would pack a carried flag into narrower lanes and back."""
-    mask, dtype = selects[0].operands[0], type_of(selects[0].result).dtype
-    bits = np.dtype(f"i{max(dtype.itemsize // (2 if dtype.kind == 'c' else 1), 4)}")
+def _carry_mask(loop: Op, selects: list[Op]) -> Op:
+    """Gives the loop that takes its place."""
+    mask, host = selects[0].operands[0], Builder.before(loop)
     for select in selects:
         replace(select, [select.operands[1]])
-    host = Builder.before(loop)
-    start, zero = host.constant(-1, bits), host.constant(0, bits)
-    longer = recreate(loop, [*loop.operands, start], [*loop.results.types, start.type])
+    longer = recreate(loop, [*loop.operands, host.flag(True)], [*loop.results.types, mask.type])
     replace(loop, list(longer.results)[:-1])
     test, trip = blocks_of(longer)
-    extend_terminator(test, [test.add_argument(start.type, host.location)])
-
+    extend_terminator(test, [test.add_argument(mask.type, host.location)])
     users, inside = uses(mask), Builder.after(mask.owner.operation)
-    alive = inside.apply("select", mask, trip.add_argument(start.type, host.location), zero)
-    redirect([users], [inside.apply("less", alive, zero)])
+    alive = inside.apply("bitwise_and", mask, trip.add_argument(mask.type, host.location))
+    redirect([users], [alive])
     extend_terminator(trip, [alive])
+    return longer
+
+
+def _widen_flag(loop: Op, slot: int) -> None:
+    """A carried flag becomes 0 or -1, since LLVM would pack it into narrower lanes and back."""
+    dtype, (test, trip) = np.dtype(f"i{busiest_size(loop)}"), blocks_of(loop)
+    host = Builder.before(loop)
+    ones, zero = host.constant(-1, dtype), host.constant(0, dtype)
+    for user in (loop, terminator(trip)):
+        wide = Builder.before(user).apply("select", user.operands[slot], ones, zero)
+        user.operands[slot] = wide
+    test.arguments[slot].set_type(zero.type)
+    for value, builder in (
+        (trip.arguments[slot], Builder.before(ops_of(trip)[0])),
+        (loop.results[slot], Builder.after(loop)),
+    ):
+        users = uses(value)
+        value.set_type(zero.type)
+        redirect([users], [builder.apply("less", value, zero)])
