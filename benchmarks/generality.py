@@ -22,6 +22,7 @@ import anyshape
 
 _SMALLEST_FIXED = 16
 _SHORT_ROWS = {"softmax": [(50_000, 16)], "layer_norm": [(50_000, 16)]}
+_FIRST_ROUNDS = 3
 _SHAPES = [(101 + 37 * k, 50 + 13 * k) for k in range(20)]
 
 
@@ -58,7 +59,7 @@ def sizes(chosen: Sequence[Benchmark]) -> None:
 
 
 def _time_new_shapes(engine: str, cache: str) -> float:
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
+    os.environ.update(ANYSHAPE_CACHE=cache, TORCHINDUCTOR_CACHE_DIR=cache)
     inputs, function = [noise(*shape) for shape in _SHAPES], anyshape.jit(softmax)
     run: Any = function
     if engine != OURS:
@@ -78,14 +79,15 @@ def _time_new_shapes(engine: str, cache: str) -> float:
 def first_results(peers: Sequence[str]) -> None:
     note = (
         f"Softmax at {len(_SHAPES)} shapes in a new process with a cold cache, after the import. "
-        "`torch.compile` has `dynamic=True`."
+        f"The best of {_FIRST_ROUNDS} such processes counts. `torch.compile` has `dynamic=True`."
     )
     heading("Time to the first results", note, "Engine", "Seconds", "anyshape's share of that")
-    times = []
-    for name in (OURS, *(peer for peer in peers if peer != "PyTorch")):
+    times = {name: float("inf") for name in (OURS, *peers) if name != "PyTorch"}
+    for name in [*times] * _FIRST_ROUNDS:
         with tempfile.TemporaryDirectory() as cache, engines([name]) as field:
-            times.append(field[name].call(_time_new_shapes, name, cache))
-        row(name, figure(times[-1]), f"{times[0] / times[-1]:.3f}")
+            times[name] = min(times[name], field[name].call(_time_new_shapes, name, cache))
+    for name, seconds in times.items():
+        row(name, figure(seconds), f"{times[OURS] / seconds:.3f}")
 
 
 def _add(x: Any, y: Any) -> Any:

@@ -14,20 +14,21 @@ from anyshape.dialect.context import using_mlir
 from anyshape.dialect.verify import parse, verify
 from anyshape.passes import report, toolchain
 from anyshape.passes.cpu.lower import lower_to_llvm
-from anyshape.passes.cpu.schedules.broadcasts import inline_reductions
-from anyshape.passes.cpu.schedules.columns import split_columns
-from anyshape.passes.cpu.schedules.finished_lanes import free_lanes
-from anyshape.passes.cpu.schedules.independence import share_loops
-from anyshape.passes.cpu.schedules.packing import pack_operands
-from anyshape.passes.cpu.schedules.recurrences import carry_stores
-from anyshape.passes.cpu.schedules.row_blocks import block_rows
-from anyshape.passes.cpu.schedules.scalar_loops import widen_loops
-from anyshape.passes.cpu.schedules.siblings import merge_siblings
-from anyshape.passes.cpu.schedules.small_kernels import inline_small
-from anyshape.passes.cpu.schedules.wraps import split_wraps
+from anyshape.passes.cpu.schedules.block_rows import block_rows
+from anyshape.passes.cpu.schedules.carry_stores import carry_stores
+from anyshape.passes.cpu.schedules.free_lanes import free_lanes
+from anyshape.passes.cpu.schedules.inline_reductions import inline_reductions
+from anyshape.passes.cpu.schedules.inline_small import inline_small
+from anyshape.passes.cpu.schedules.merge_siblings import merge_siblings
+from anyshape.passes.cpu.schedules.pack_operands import pack_operands
+from anyshape.passes.cpu.schedules.reuse_buffers import reuse_buffers
+from anyshape.passes.cpu.schedules.share_loops import share_loops
+from anyshape.passes.cpu.schedules.split_columns import split_columns
+from anyshape.passes.cpu.schedules.split_wraps import split_wraps
+from anyshape.passes.cpu.schedules.widen_loops import widen_loops
 from anyshape.passes.cpu.threads import thread_kernels
 from anyshape.passes.cpu.vectorize import vectorize
-from anyshape.passes.graph.counting import count_loops
+from anyshape.passes.graph.count_loops import count_loops
 from anyshape.passes.graph.fold_buffers import fold_buffers
 from anyshape.passes.graph.loops_to_scf import MAX_DEPTH, loops_to_scf
 from anyshape.passes.graph.select_masks import select_masks
@@ -106,6 +107,7 @@ PIPELINE = (
     Pass("block-rows", _plain(block_rows, simplify), optional=True, only_for="cpu"),
     Pass("inline-reductions", _plain(inline_reductions, simplify), optional=True, only_for="cpu"),
     Pass("merge-siblings", _plain(merge_siblings, simplify), optional=True, only_for="cpu"),
+    Pass("reuse-buffers", _plain(reuse_buffers), optional=True, only_for="cpu"),
     Pass("widen-loops", _plain(widen_loops, simplify), optional=True, only_for="cpu"),
     Pass("share-loops", _plain(share_loops), optional=True, only_for="cpu"),
     Pass("carry-stores", _plain(carry_stores, simplify), optional=True, only_for="cpu"),

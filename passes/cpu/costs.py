@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, Value, blocks_of, body, home, ops_of, walk, yields
+from anyshape.dialect.access import Op, Value, blocks_of, body, home, made_by, ops_of, walk, yields
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import BOOL, DType, type_of
@@ -90,11 +90,18 @@ def cost_of_point(host: Builder, block: ir.Block, lanes: int, trips: dict[Op, Va
             inner = body(op) if op.name in INNER_LOOPS else blocks_of(op)[-1]
             cost = cost_of_point(host, inner, lanes, trips)
             for size in [trips[op]] if op in trips else sizes_of(op):
-                size = size.owner.operands[1] if home(size) == block else size  # a band's, at most
-                cost = _capped(host, host.apply("multiply", cost, _capped(host, size)))
+                cost = _capped(
+                    host, host.apply("multiply", cost, _capped(host, _bound(size, block)))
+                )
             total = host.apply("add", total, cost)
     own = 1 + work * _CYCLE // lanes + moved
     return host.apply("add", total, host.size(own))
+
+
+def _bound(size: Value, block: ir.Block) -> Value:
+    """A size that differs between points is the lesser of what is left, and of a whole band."""
+    least = made_by(size, "ash.minimum") if home(size) == block else None
+    return size if least is None else least.operands[1]
 
 
 def _capped(host: Builder, value: Value) -> Value:

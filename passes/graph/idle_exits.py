@@ -27,7 +27,7 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.ops import Effect
 from anyshape.dialect.types import BOOL, is_ref, type_of
-from anyshape.passes.graph.counting import increment_of, loop_ending
+from anyshape.passes.graph.count_loops import increment_of, loop_ending
 from anyshape.passes.structure import next_state
 
 Term = Hashable  # stands for a tensor's value at one element

@@ -4,11 +4,22 @@ from __future__ import annotations
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, Value, attribute, body, made_by, ops_of, uses, walk
+from anyshape.dialect.access import (
+    Op,
+    Value,
+    attribute,
+    blocks_of,
+    body,
+    made_by,
+    ops_of,
+    uses,
+    walk,
+)
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.ops import OPS
 from anyshape.dialect.types import SIZE, DType, type_of
+from anyshape.passes.structure import LOOPS
 
 KERNELS = ("ash.kernel", "ash.fold")
 TIMED = (*KERNELS, "ash.gemm", "ash.sort_rows")
@@ -42,6 +53,16 @@ def host_kernels(module: ir.Module) -> list[Op]:
         return ir.WalkResult.SKIP
 
     module.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found
+
+
+def host_loops(block: ir.Block, nested: bool = False) -> list[Op]:
+    """The loops outside kernels: the outermost, or with `nested`, all."""
+    found = []
+    for op in ops_of(block):
+        found += [op] * (op.name in LOOPS)
+        if op.name == "scf.if" or (nested and op.name in LOOPS):
+            found += [loop for inner in blocks_of(op) for loop in host_loops(inner, nested)]
     return found
 
 

@@ -21,8 +21,8 @@ typedef struct {
     ash_word placed_values;
 } job;
 
-static inline __attribute__((always_inline)) char *
-pack_singly(size_t itemsize, char *to, const char *from, const uint8_t *flags, ash_word count) {
+INLINED char *pack_singly(size_t itemsize, char *to, const char *from, const uint8_t *flags,
+                          ash_word count) {
     for (ash_word i = 0; i < count; i++, from += itemsize) {
         memmove(to, from, itemsize);
         to += flags[i] * itemsize;
@@ -49,7 +49,7 @@ __attribute__((constructor)) static void list_orders(void) {
     }
 }
 
-static inline __attribute__((always_inline, target("avx2,popcnt"))) char *
+INLINED __attribute__((target("avx2,popcnt"))) char *
 pack_groups(int itemsize, char *to, const char *from, const uint8_t *flags, ash_word count) {
     int lanes = 32 / itemsize;
     for (ash_word i = 0; i < count; i += 32, from += 32 * itemsize) {

@@ -10,6 +10,15 @@
 #define MAX_THREADS 256
 #define NO_SITE (-1)
 
+#define INLINED static inline __attribute__((always_inline))
+
+/* Picks lanes from two vectors. `picks` is the type of integer vector with as many lanes. */
+#if defined(__clang__)
+#define PICK(picks, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define PICK(picks, a, b, ...) __builtin_shuffle(a, b, (picks){__VA_ARGS__})
+#endif
+
 /* Costs are in sixteenths of a cycle. */
 #define CYCLES(count) ((ash_word)(count) * 16)
 #define PARALLEL_COST CYCLES(40000) /* less work than this does not repay sharing it */

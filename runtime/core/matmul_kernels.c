@@ -3,11 +3,7 @@
 
 #include "matmul.h"
 
-#if defined(__clang__)
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (NAME(picks)){__VA_ARGS__})
-#endif
+#define SHUFFLE(a, b, ...) PICK(NAME(picks), a, b, __VA_ARGS__)
 
 #define TARGET
 #define VECTOR_BYTES 16

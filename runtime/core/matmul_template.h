@@ -7,7 +7,7 @@
 #define LANES ((ash_word)(VECTOR_BYTES / sizeof(REAL)))
 #define ITEM ((ash_word)sizeof(REAL))
 #define TILE_BYTES (TILE_VECTORS * VECTOR_BYTES)
-#define INLINE static inline __attribute__((always_inline)) TARGET
+#define INLINE INLINED TARGET
 #define UNROLL _Pragma("GCC unroll 16")
 
 /* No element need be aligned. */

@@ -3,14 +3,7 @@
 
 #include "blocks.h"
 
-#define INLINED static inline __attribute__((always_inline))
 #define STRIP 64 /* items of a row that a transpose finishes before it goes on */
-
-#if defined(__clang__)
-#define PICK(type, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define PICK(type, a, b, ...) __builtin_shuffle(a, b, (type){__VA_ARGS__})
-#endif
 
 typedef uint32_t four __attribute__((vector_size(16), aligned(1), may_alias));
 typedef uint64_t two __attribute__((vector_size(16), aligned(1), may_alias));

@@ -3,8 +3,6 @@
 
 #include "sort.h"
 
-#define INLINED static inline __attribute__((always_inline))
-
 INLINED void set_key(void *keys, int size, ash_word index, int64_t key) {
     if (size == 4)
         ((int32_t *)keys)[index] = key;

@@ -172,3 +172,21 @@ def test_random_siblings(seed, tmp_path):
     calls = [(draw.integers(0, 9, shape), draw.integers(0, 9, shape), 2) for shape in shapes]
     calls += [(calls[2][0], calls[2][0], 1), (np.asfortranarray(calls[4][0]), calls[4][1], 0)]
     assert_matches(program, "i64[n, m]", "i64[n, m]", "int", calls=calls)
+
+
+def test_a_result_takes_the_place_of_an_array_that_is_spent():
+    def layer(x, w, bias):
+        return np.maximum(x @ w + bias, 0)
+
+    def still_needed(x, w, bias):
+        kept, twice, turned, again = x @ w, x @ (w + 1), x @ (w + 2), x @ (w + 3)
+        rounds = [again + k for k in range(2)]
+        for _ in range(len(bias) % 3):
+            rounds[0] = again * 2
+        return kept + 1, kept, (twice + 1) @ twice.T, turned + turned[::-1], rounds[0]
+
+    specs = "f64[n, k]", "f64[k, m]", "f64[m]"
+    calls = [(floats(n, 5), floats(5, m), floats(m)) for n, m in [(0, 3), (7, 13), (301, 200)]]
+    for function in (layer, still_needed):
+        assert_matches(function, *specs, calls=calls)
+    assert anyshape.explain(layer, *specs).stages["reuse-buffers"].count("ash.alloc") == 1

@@ -1,8 +1,4 @@
-"""`share-loops`: marks the loops whose trips may run on several threads.
-
-Each trip must keep to its own slice of every array that the loop writes, as `y[i] = ...` does.
-What cannot be known of the arguments' memory is tested at run time.
-"""
+"""Whether each trip of a loop keeps to its own slice of every array that the loop writes."""
 
 from __future__ import annotations
 
@@ -10,18 +6,13 @@ from functools import partial, reduce
 from itertools import product
 from typing import NamedTuple
 
-from mlir import ir
-
 from anyshape.dialect import types
 from anyshape.dialect.access import (
     Op,
     Value,
     blocks_of,
     body,
-    constant_of,
-    functions,
     made_by,
-    ops_of,
     producer,
     walk,
 )
@@ -29,12 +20,10 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.dialect.views import Term, View
 from anyshape.passes.graph.aliases import Aliases
-from anyshape.passes.kernels.anatomy import ACCESSES, STORES, TIMED, indices_of, instructions
-from anyshape.passes.structure import LOOPS, STRUCTURED, hoist_invariants, slots
+from anyshape.passes.kernels.anatomy import ACCESSES, STORES, indices_of
+from anyshape.passes.structure import STRUCTURED, slots
 
 _TOUCHERS = (*ACCESSES, *STORES, "ash.reshape")
-_LEAST_TRIPS = 8
-_LEAST_WORK = 40_000  # instructions
 
 
 class Slice(NamedTuple):
@@ -43,66 +32,6 @@ class Slice(NamedTuple):
     base: Value
     axis: int | None = None
     place: Value | None = None
-
-
-def share_loops(module: ir.Module) -> bool:
-    """Says whether it marked any."""
-    marked = False
-    for function in functions(module):
-        loops = host_loops(body(function))
-        aliases = Aliases(function) if loops else None
-        given = [ref for ref in body(function).arguments if is_ref(ref)]
-        pending = [(loop, False) for loop in loops]
-        while pending and aliases is not None:
-            loop, is_nested = pending.pop()
-            if _mark(loop, is_nested, aliases, given):
-                marked = True
-            else:
-                pending += [(op, True) for block in blocks_of(loop) for op in host_loops(block)]
-    return marked
-
-
-def host_loops(block: ir.Block, nested: bool = False) -> list[Op]:
-    """The loops outside kernels: the outermost, or with `nested`, all."""
-    found = []
-    for op in ops_of(block):
-        found += [op] * (op.name in LOOPS)
-        if op.name == "scf.if" or (nested and op.name in LOOPS):
-            found += [loop for inner in blocks_of(op) for loop in host_loops(inner, nested)]
-    return found
-
-
-def _mark(loop: Op, is_nested: bool, aliases: Aliases, given: list[Value]) -> bool:
-    if loop.name != "scf.for" or len(loop.results) or constant_of(loop.operands[2]) != 1:
-        return False
-    if ops_of(body(loop))[0].name == "ash.share":
-        return True
-    first, stop = map(constant_of, list(loop.operands)[:2])
-    if isinstance(first, int) and isinstance(stop, int) and stop - first < _LEAST_TRIPS:
-        return False
-    names = {op.name for op in walk(loop)[1:]}
-    is_plain = names.isdisjoint((*LOOPS, *TIMED, "ash.copy"))
-    if "ash.output" in names or (is_plain and is_nested) or "fallback" in loop.attributes:
-        return False
-    hoist_invariants(loop)
-    trips = Trips(loop, aliases)
-    if not trips.written or not trips.are_independent():
-        return False
-    # Trips after one that fails must leave no trace.
-    escaping = set(map(aliases.group, given)) & {aliases.group(part.base) for part in trips.written}
-    if escaping and "ash.guard" in names:
-        return False
-    least = _LEAST_WORK // (1 + sum(map(instructions, walk(loop)))) if is_plain else 0
-    allowed = trips.test(Builder.before(loop))
-    mark_shared(
-        Builder(ir.InsertionPoint.at_block_begin(body(loop)), loop.location), allowed, least
-    )
-    return True
-
-
-def mark_shared(inside: Builder, allowed: Value, least: int = 0) -> None:
-    """`allowed` comes from before the loop."""
-    inside.op("ash.share", [allowed], least=max(least, _LEAST_TRIPS))
 
 
 class Trips:

@@ -28,7 +28,7 @@ from anyshape.dialect.access import (
 from anyshape.dialect.builder import Builder, is_number, known
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.dialect.views import Term, View
-from anyshape.passes.cpu.schedules.independence import mark_shared
+from anyshape.passes.cpu.schedules.share_loops import mark_shared
 from anyshape.passes.graph.aliases import Aliases
 from anyshape.passes.kernels.anatomy import STORES, inner_loops, is_ordered, shift_index, sizes_of
 

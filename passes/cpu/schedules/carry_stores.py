@@ -27,10 +27,9 @@ from anyshape.dialect.access import (
 )
 from anyshape.dialect.builder import Builder
 from anyshape.passes.cpu.schedules.elements import Element, Sum, always_touched, element_of
-from anyshape.passes.cpu.schedules.independence import host_loops
 from anyshape.passes.graph.aliases import Aliases
 from anyshape.passes.graph.variables import promote_variables
-from anyshape.passes.kernels.anatomy import STORES, TIMED
+from anyshape.passes.kernels.anatomy import STORES, TIMED, host_loops
 from anyshape.passes.structure import LOOPS
 
 _OPAQUE = frozenset({*LOOPS, *TIMED, *STORES, "ash.share", "ash.guard"}) - {"ash.store"}

@@ -29,9 +29,9 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.passes.cpu.schedules.elements import Element, Sum, always_touched, element_of
-from anyshape.passes.cpu.schedules.independence import Trips, host_loops
+from anyshape.passes.cpu.schedules.independence import Trips
 from anyshape.passes.graph.aliases import Aliases
-from anyshape.passes.kernels.anatomy import instructions
+from anyshape.passes.kernels.anatomy import host_loops, instructions
 from anyshape.passes.structure import LOOPS, hoist_invariants
 
 _ALLOWED = frozenset(ELEMENTWISE).union(
