@@ -17,7 +17,7 @@ from anyshape.frontend.library.routines.fourier_stages import (
 )
 from anyshape.frontend.library.shortcuts import join, with_plain_sizes
 
-# Columns are transformed a block at a time, of about so many points, which stays in the cache.
+# Lines are transformed in blocks of about so many points, which stay in the cache.
 _BLOCK = 2**17
 _LEAST_COLUMNS = 120
 

@@ -42,9 +42,9 @@ def _weighted(weights: Any, rows: Any) -> Any:
 
 
 def _eliminate(a: Any) -> Any:
-    """Makes the leading square upper triangular, with partial pivoting, but for what lies below.
+    """Eliminates in place, with partial pivoting, and gives the parity of the swaps.
 
-    Gives the parity of the swaps.
+    What it leaves below the diagonal means nothing.
     """
     n, odd = a.shape[-2], np.zeros(a.shape[:-2], bool)
     stack, is_large = (np.arange(len(a)),) if a.ndim > 2 else (), n > _PANEL
