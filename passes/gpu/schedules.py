@@ -12,7 +12,7 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import DType, type_of
 from anyshape.passes.gpu import residence
 from anyshape.passes.gpu.teams import BLOCK_BITS, EXCHANGE_BYTES, Team, Thread, count_before, grid
-from anyshape.passes.gpu.walking import Override, Walker, sizes_of
+from anyshape.passes.gpu.walking import Override, Walker, domain_of
 from anyshape.passes.gpu.words import THREADS, WARP, Word, product
 from anyshape.passes.kernels.anatomy import indices_of, inner_loops
 
@@ -153,7 +153,7 @@ class _Rows:
 
     def _goes_across(self, leaf: Op) -> Word:
         builder, nest, index = self._walker.builder, self._walker.nest, body(leaf).arguments[-1]
-        short = sizes_of(builder, leaf)[-1] < _ITEMS_PER_THREAD * 2
+        short = domain_of(builder, leaf)[-1] < _ITEMS_PER_THREAD * 2
         for access in ops_of(body(leaf)):
             address = nest.addresses.get(access)
             if address is not None and address.operand is not None and index in address.steps:

@@ -23,7 +23,7 @@ _MOST_LANES = 8
 Override = Callable[[Op], Sequence[Value]]
 
 
-def sizes_of(builder: Builder, loop: Op) -> list[Word]:
+def domain_of(builder: Builder, loop: Op) -> list[Word]:
     return [Word(builder, size) for size in list(loop.operands)[len(loop.results) :]]
 
 
@@ -56,7 +56,7 @@ class Walker:
         return product(self.builder, self._item_shape(loop))
 
     def _item_shape(self, loop: Op) -> list[Word]:
-        *outer, last = self.sizes if loop == self.kernel else sizes_of(self.builder, loop)
+        *outer, last = self.sizes if loop == self.kernel else domain_of(self.builder, loop)
         return [*outer, last.parts_of(self.lanes_for(loop))]
 
     def go_to(self, point: Word) -> None:
@@ -127,8 +127,9 @@ class Walker:
     def _step(self, address: Address, inner_index: Value | None) -> Value:
         if inner_index is not None:
             return address.steps.get(inner_index) or self.builder.size(0)
-        still = address.operand is None
-        return self.builder.size(0) if still else self.nest.step_in_row(address.operand or 0)
+        if address.operand is None:
+            return self.builder.size(0)
+        return self.nest.step_in_row(address.operand)
 
     def _position(self, *numbers: Value) -> Value:
         return self.builder.value("ash.position", numbers, types.SIZE)

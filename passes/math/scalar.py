@@ -36,7 +36,6 @@ class Format(NamedTuple):
     fraction_bits: int
     bias: int
     tiny: float  # the least normal number
-    largest: float
 
     @property
     def rounder(self) -> float:
@@ -47,7 +46,7 @@ class Format(NamedTuple):
 @cache
 def _format(dtype: DType) -> Format:
     facts = np.finfo(dtype)
-    return Format(facts.nmant, facts.maxexp - 1, float(facts.tiny), float(facts.max))
+    return Format(facts.nmant, facts.maxexp - 1, float(facts.tiny))
 
 
 @cache
@@ -175,10 +174,6 @@ class Scalar(Node):
     def bits_of(self, number: float) -> int:
         """How this dtype stores `number`."""
         return int(self.dtype.type(number).view(sized("u", self.dtype.itemsize)))
-
-    def rounded(self, number: float) -> float:
-        """What this dtype keeps of `number`."""
-        return float(self.dtype.type(number))
 
 
 class Complex(NamedTuple):
