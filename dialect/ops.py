@@ -178,6 +178,8 @@ _LAUNCH_SETTINGS = "rank:integer lanes:integer flags:integer uses:integers rows:
 _op("address", "source:ref -> out:size", "The address of its first element.")
 _op("peek", "address:size -> out:scalar", "Loads from an address.", Effect.READ)
 _op("poke", "address:size value:scalar", "Stores at an address.", Effect.WRITE)
+_op("prefetch", "address:size", "A hint, in a `simd` loop. Any address will do.", Effect.WRITE,
+    "itemsize:integer")
 _op("spare", "-> out:size", "The address of bytes that nothing else uses.",
     attributes="bytes:integer")
 _op("poll", "", "Ends the call if it has been cancelled. Cheap enough for every trip.",

@@ -20,7 +20,7 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
 from anyshape.passes.cpu import costs
 from anyshape.passes.cpu.directions import goes_across
-from anyshape.passes.cpu.nests import IN_STRIPS, MAY_OVERLAP, ORDERED, Nest
+from anyshape.passes.cpu.nests import IN_STRIPS, MAY_OVERLAP, ORDERED, READS, Nest
 from anyshape.passes.cpu.runs import copy_in_runs, test_of
 from anyshape.passes.kernels.anatomy import (
     ACCESSES,
@@ -81,6 +81,7 @@ class Launch:
                 self._nest.arrange_leaf(self._builder, leaf)
         self._mapping: dict[Value, Value] = {}
         self._operands: list[Value] = []  # of the nest, at the current point
+        self._steps: list[Value] = []  # of each, from one point to the next
         self._row_steps: dict[int | None, Value] = {}  # as the runtime gives them, by operand
         self._across = False
         self._cursor: Value | None = None
@@ -137,11 +138,11 @@ class Launch:
 
     def _block(self, block: list[Value], cell: Value | None) -> list[Value]:
         builder, op, (rows, count, *words) = self._builder, self._op, block
-        starts, row_steps, steps = words[::3], words[1::3], words[2::3]
+        starts, row_steps, self._steps = words[::3], words[1::3], words[2::3]
 
         def point(firsts: Sequence[Value], index: Value) -> list[Value]:
             self._operands = [
-                self._position(f, s, index) for f, s in zip(firsts, steps, strict=True)
+                self._position(f, s, index) for f, s in zip(firsts, self._steps, strict=True)
             ]
             for axis, operand in self._nest.counters.items():
                 is_band = self._nest.is_banded and axis == body(op).arguments[0]
@@ -212,19 +213,29 @@ class Launch:
     def _inner(self, loop: Op, axis: int) -> list[Value]:
         indices = list(body(loop).arguments)
         size, last = self._mapped(self._nest.sizes_of(loop)[axis]), axis == len(indices) - 1
-        innermost = last and not inner_loops(loop)
+        innermost, along = last and not inner_loops(loop), not self._across and not self._ordered
 
         def work(index: Value) -> list[Value]:
             self._mapping[indices[axis]] = index
             if not innermost:
                 self._builder.op("ash.poll")
+            elif along and loop in leaf_loops(self._op)[1:2]:
+                self._prefetch_next_rows(index)
             return self._body(loop) if last else self._inner(loop, axis + 1)
 
-        if innermost and not self._across and not self._ordered:
+        if innermost and along:
             return self._simd(loop, size, work)
         if innermost and self._across and "widened" in loop.attributes:
             return self._sum_of_subtotals(loop, size, work)
         return self._sequential(loop, size, work)
+
+    def _prefetch_next_rows(self, index: Value) -> None:
+        """A point's first loop waits for memory, and its second computes. This overlaps the two."""
+        builder = self._builder
+        for row in {row.ref: row for row in self._nest.rows if row.use & READS}.values():
+            pairs = (self._steps[row.operand], builder.size(1), row.step, index)
+            address = self._position(self._operands[row.operand], *pairs)
+            builder.op("ash.prefetch", [address], itemsize=row.itemsize)
 
     def _sequential(self, loop: Op, count: Value, work: Work) -> list[Value]:
         builder, totals = self._builder, len(loop.results)

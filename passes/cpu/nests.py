@@ -13,8 +13,8 @@ from anyshape.passes.kernels.anatomy import ACCESSES, INNER_LOOPS, indices_of, m
 
 # As in abi.h.
 ORDERED, _SHORT_ROWS, MAY_OVERLAP, IN_STRIPS = 1, 2, 4, 8
-_IN_PLACE = 0x400
-_USES = {"ash.load": 0x100, "ash.store": 0x200}
+READS, _WRITES, _IN_PLACE = 0x100, 0x200, 0x400
+_USES = {"ash.load": READS, "ash.store": _WRITES}
 
 
 @dataclass
@@ -129,7 +129,7 @@ class Nest:
                 continue
             use = _USES[access.name]
             row = Row(ref, address.operand, self._lengths[index], address.steps[index], use)
-            rows.setdefault(row.operand, row).use |= use & _USES["ash.store"]
+            rows.setdefault(row.operand, row).use |= use & _WRITES
         for ref in {op.operands[0] for op in accesses if op.name.startswith("ash.store")}:
             refused |= users[ref] if len(users[ref]) > 1 else set()
         return [row for row in rows.values() if row.operand not in refused]

@@ -31,6 +31,7 @@ class Scattered(NamedTuple):
 Address: TypeAlias = Linear | Scattered
 
 _MOST_INSERTED = 8  # lanes
+_CACHE_LINE = 64
 
 
 class Lanes:
@@ -139,6 +140,14 @@ class Lanes:
                 lambda: self._store_dense(address.first, stored),
                 lambda: self._scatter(address, stored, dtype),
             )
+
+    def prefetch(self, address: Linear, itemsize: int) -> None:
+        """Only for whole groups, which are dense."""
+        builder = self.builder
+        settings = {"rw": _i32(0), "hint": _i32(3), "cache": _i32(1)}
+        for offset in range(0, self.count * itemsize, _CACHE_LINE) if self.active is None else ():
+            place = builder.pointer(builder.plus(address.first, offset))
+            builder.op("llvm.intr.prefetch", [place], **settings)
 
     # LLVM would expand what the processor lacks into a branch for each lane. A loop is smaller.
 
@@ -316,5 +325,9 @@ def _size(dtype: DType) -> int:
     return int(dtype.itemsize // len(part_types(dtype)))
 
 
+def _i32(number: int) -> ir.Attribute:
+    return ir.IntegerAttr.get(parse_type("i32"), number)
+
+
 def _unaligned() -> ir.Attribute:
-    return ir.IntegerAttr.get(parse_type("i32"), 1)
+    return _i32(1)

@@ -122,7 +122,7 @@ class Widener:
                 self.parts.update(zip(results, map(self._like, end.operands, results), strict=True))
             elif name in STRUCTURED:
                 self._structured(op)
-            elif name in ("ash.position", "ash.peek", "ash.poke", "ash.any"):
+            elif name in ("ash.position", "ash.peek", "ash.poke", "ash.prefetch", "ash.any"):
                 getattr(self, f"_{name[4:]}")(op)
             else:
                 parts = [part for value in op.operands for part in self._like(value, results[0])]
@@ -276,6 +276,9 @@ class Widener:
     def _poke(self, op: Op) -> None:
         address, value = op.operands
         self._lanes.store(self._address(address), self.vectors(value), type_of(value).dtype)
+
+    def _prefetch(self, op: Op) -> None:
+        self._lanes.prefetch(self.lines[op.operands[0]], attribute(op, "itemsize"))
 
     def _any(self, op: Op) -> None:
         self.parts[op.result] = [self.any(op.operands[0])]
