@@ -34,10 +34,10 @@ def address_of(host: Builder, access: Op, inside: set[Value]) -> tuple[Value, di
     for axis, index in enumerate(indices_of(access)):
         stride = host.value("ash.stride", [ref], types.SIZE, axis=axis)
         terms: list[tuple[Value | int, Value]] = [(1, index)]
-        if index in inside and (position := made_by(index, "ash.position")):
+        position = made_by(index, "ash.position")
+        if position is not None and inside.isdisjoint(position.operands[1::2]):
             first, *pairs = position.operands
-            if inside.isdisjoint(pairs[::2]):
-                terms = [(1, first), *zip(pairs[::2], pairs[1::2], strict=True)]
+            terms = [(1, first), *zip(pairs[::2], pairs[1::2], strict=True)]
         for step, value in terms:
             scaled = host.multiply(step, stride)
             if value in inside:
