@@ -17,7 +17,7 @@ from anyshape.passes.cpu.lower import lower_to_llvm
 from anyshape.passes.cpu.schedules.block_rows import block_rows
 from anyshape.passes.cpu.schedules.carry_stores import carry_stores
 from anyshape.passes.cpu.schedules.free_lanes import free_lanes
-from anyshape.passes.cpu.schedules.inline_reductions import inline_reductions
+from anyshape.passes.cpu.schedules.inline_producers import inline_producers
 from anyshape.passes.cpu.schedules.inline_small import inline_small
 from anyshape.passes.cpu.schedules.merge_siblings import merge_siblings
 from anyshape.passes.cpu.schedules.pack_operands import pack_operands
@@ -105,8 +105,8 @@ PIPELINE = (
     Pass("exit-early", _plain(exit_early, simplify)),
     Pass("free-lanes", _plain(free_lanes), optional=True, only_for="cpu"),
     Pass("block-rows", _plain(block_rows, simplify), optional=True, only_for="cpu"),
-    Pass("inline-reductions", _plain(inline_reductions, simplify), optional=True, only_for="cpu"),
     Pass("merge-siblings", _plain(merge_siblings, simplify), optional=True, only_for="cpu"),
+    Pass("inline-producers", _plain(inline_producers, simplify), optional=True, only_for="cpu"),
     Pass("widen-loops", _plain(widen_loops, simplify), optional=True, only_for="cpu"),
     Pass("share-loops", _plain(share_loops), optional=True, only_for="cpu"),
     Pass("carry-stores", _plain(carry_stores, simplify), optional=True, only_for="cpu"),

@@ -190,3 +190,14 @@ def test_a_result_takes_the_place_of_an_array_that_is_spent():
     for function in (layer, still_needed):
         assert_matches(function, *specs, calls=calls)
     assert anyshape.explain(layer, *specs).stages["reuse-buffers"].count("ash.alloc") == 1
+
+
+def test_what_merged_sums_share_is_never_stored():
+    def forces(x, y):
+        dx, dy = x - x[:, None], y - y[:, None]
+        pull = (dx * dx + dy * dy + 0.01) ** -1.5
+        return (dx * pull).sum(axis=1), (dy * pull).sum(axis=1)
+
+    calls = [(floats(n), floats(n)) for n in (0, 1, 7, 301)]
+    assert_matches(forces, "f64[n]", "f64[n]", calls=calls)
+    assert kernels(forces, "f64[n]", "f64[n]") == 1

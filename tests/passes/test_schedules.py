@@ -522,9 +522,10 @@ def test_a_loop_carries_its_mask(dtype):
 
 def test_a_reduction_joins_its_user_unless_it_is_broadcast():
     def weigh(x, weights):
-        return x.sum(axis=2) * weights, (x.max(axis=2) + weights).min(axis=1)
+        total = x.sum(axis=2) * weights
+        return total, (np.sort(x).max(axis=2) + weights).min(axis=1)
 
     calls = [(floats(n, m, 3), floats(k)) for n, m, k in [(50, 70, 70), (50, 1, 70), (9, 40, 1)]]
     assert_matches(weigh, "f64[_, _, _]", "f64[_]", calls=in_all_layouts(*calls))
     stages = anyshape.explain(weigh, "f64[_, _, _]", "f64[_]").stages
-    assert stages["inline-reductions"].count("scf.if") == 2
+    assert stages["inline-producers"].count("scf.if") == 2

@@ -49,7 +49,7 @@ from anyshape.passes.kernels.folds import is_search, new_fold, totals_of
 
 _MOST_TRIED = 4  # of the earlier kernels over a domain
 _MOST_PASSED = 256  # ops between a pair
-_MOST_WORK = 400  # instructions
+MOST_MERGED_WORK = 400  # instructions
 _MOST_ACCESSES = 24
 
 
@@ -113,7 +113,7 @@ def _pays(first: _Member, second: _Member) -> bool:
     return (
         not first.streams.isdisjoint(second.streams)
         and totals <= MOST_TOTALS
-        and sum(map(instructions, both)) <= _MOST_WORK
+        and sum(map(instructions, both)) <= MOST_MERGED_WORK
         and sum(op.name in ("ash.load", "ash.store") for op in both) <= _MOST_ACCESSES
     )
 

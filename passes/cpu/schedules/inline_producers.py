@@ -1,6 +1,7 @@
-"""`inline-reductions`: a reduction joins its one user, if it proves not to be broadcast.
+"""`inline-producers`: a kernel joins the one reader of its result, if that takes each element once.
 
-`fuse` gives it memory when a size that may be 1 could repeat it, as is usual under `jit`.
+`fuse` cannot always tell. Several readers may have been merged since. Or a size that may be 1 could
+repeat a reduction, as is usual under `jit`, and then the reader gets a version for either case.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from anyshape.dialect.access import (
     walk,
 )
 from anyshape.dialect.builder import Builder, is_number
+from anyshape.passes.cpu.schedules.merge_siblings import MOST_MERGED_WORK
 from anyshape.passes.graph.aliases import Aliases
 from anyshape.passes.kernels.anatomy import (
     INNER_LOOPS,
@@ -30,27 +32,30 @@ from anyshape.passes.kernels.anatomy import (
     host_kernels,
     indices_of,
     inner_loops,
+    instructions,
     is_ordered,
     may_overlap,
 )
+from anyshape.passes.structure import LOOPS
 
 
-def inline_reductions(module: ir.Module) -> bool:
+def inline_producers(module: ir.Module) -> bool:
     """Says whether it changed anything."""
     pairs = [(op, load) for op in host_kernels(module) if (load := _only_reader(op))]
     taken: set[Op] = set()  # each gets a second version once at most
     for maker, load in pairs:
         user = [op for op in ancestors(load) if op.name in KERNELS][-1]
         places = _places(load)
-        if places and taken.isdisjoint((maker, user)) and _can_wait(maker, user):
+        is_free = places and taken.isdisjoint((maker, user))
+        if is_free and _pays(maker, user, places) and _can_wait(maker, user):
             taken.update((maker, user))
             _make_versions(maker, user, load, places)
     return bool(taken)
 
 
 def _only_reader(kernel: Op) -> Op | None:
-    """The one load of the new array that a reduction fills."""
-    if kernel.name != "ash.kernel" or is_ordered(kernel) or not inner_loops(kernel):
+    """The one load of the new array that a kernel fills."""
+    if kernel.name != "ash.kernel" or is_ordered(kernel) or "in_place" in kernel.attributes:
         return None
     stores = [op for op in walk(kernel) if op.name in STORES]
     if len(stores) != 1 or block_of(stores[0]) != body(kernel):
@@ -77,8 +82,16 @@ def _places(load: Op) -> list[tuple[Value, Value | None]]:
     moving = [axis for axis, _ in places if constant_of(axis) is None]
     axes = {axis for loop in loops for axis in body(loop).arguments}
     steps = [step for _, step in places if step is not None]
-    is_uncertain = steps and all(made_by(step, "ash.select") for step in steps)
-    return places if is_uncertain and len(moving) == len(axes) and set(moving) == axes else []
+    are_flags = all(made_by(step, "ash.select") for step in steps)  # each is 0 or 1
+    return places if are_flags and len(moving) == len(axes) and set(moving) == axes else []
+
+
+def _pays(maker: Op, user: Op, places: list[tuple[Value, Value | None]]) -> bool:
+    """A second version takes time to compile, which only a reduction repays."""
+    ops = walk(maker) + walk(user)
+    if any(op.name in LOOPS for op in ops) or sum(map(instructions, ops)) > MOST_MERGED_WORK:
+        return False
+    return bool(inner_loops(maker)) or all(step is None for _, step in places)
 
 
 def _can_wait(maker: Op, user: Op) -> bool:
@@ -115,5 +128,7 @@ def _make_versions(maker: Op, user: Op, load: Op, places: list[tuple[Value, Valu
         return list(user.results)
 
     tests = [host.apply("equal", step, host.size(1)) for _, step in places if step is not None]
-    results = host.branch(host.all_of(*tests), list(user.results.types), joined, apart)
+    results = host.branch(
+        host.all_of(host.flag(True), *tests), list(user.results.types), joined, apart
+    )
     redirect(readers, results)
