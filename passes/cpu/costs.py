@@ -24,6 +24,7 @@ _CYCLE = 16  # the runtime counts in sixteenths
 _MOST = 2**30
 _MOST_REGISTERS_PER_VALUE = 4
 _SHORT_CHAIN = 12
+_LONG_CHAIN = 20  # as an elementary function is
 _LONG_BODY = 400
 
 
@@ -69,7 +70,7 @@ def width_of(loop: Op, vector_bits: int) -> Width:
     elif any(op.name in INNER_LOOPS for op in ops[1:]) or (folds and work < _SHORT_CHAIN):
         chains = 4
     else:
-        chains = 2
+        chains = 2 if work < _LONG_CHAIN else 4
     least = min(register // size, limit)
     return Width(least, min(least * chains, limit))
 

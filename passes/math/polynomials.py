@@ -5,9 +5,20 @@ from __future__ import annotations
 from anyshape.passes.math.coefficients import CONSTANTS, POLYNOMIALS
 from anyshape.passes.math.scalar import Scalar, fma
 
+_LONGEST_CHAIN = 6  # coefficients
+
 
 def polynomial(name: str, x: Scalar) -> Scalar:
-    *lower, highest = POLYNOMIALS[name, x.width]
+    """A long one goes as two chains side by side. Its first term comes last, for accuracy."""
+    first, *rest = POLYNOMIALS[name, x.width]
+    if len(rest) < _LONGEST_CHAIN:
+        return _horner([first, *rest], x)
+    square = x * x
+    return fma(x, fma(x, _horner(rest[1::2], square), _horner(rest[::2], square)), first)
+
+
+def _horner(coefficients: list[float], x: Scalar) -> Scalar:
+    *lower, highest = coefficients
     total = x.like(highest)
     for coefficient in reversed(lower):
         total = fma(x, total, coefficient)
