@@ -21,6 +21,10 @@ from anyshape.runtime.specs import MAX_DEPTH, group_of, parse_spec
 MAX_LISTED_NUMBERS = 1000
 
 _NUMBERS = (int, float, complex)
+# What a subclass may define without changing what a program computes from it.
+_HARMLESS = frozenset(dir(object)).difference(
+    f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge")
+) | {"__getnewargs__", "__class_getitem__"}
 
 
 def signature_of(function: Callable[..., object]) -> inspect.Signature:
@@ -86,6 +90,7 @@ class Call:
         ]
 
     def _infer(self, value: Any, subject: str, depth: int) -> Tree:
+        _require_plain_operators(value, subject)
         if not isinstance(value, tuple | list | dict):
             self._values.append(value)
             return _leaf_spec(value, subject)
@@ -101,6 +106,21 @@ class Call:
         group = group_of(value, items)
         self.labels += [group.cls, *group.keys]
         return group
+
+
+def _require_plain_operators(value: object, subject: str) -> None:
+    """A number or a container is passed as a plain one, which would drop a subclass's operators."""
+    base = next((kind for kind in (*_NUMBERS, tuple, list, dict) if isinstance(value, kind)), None)
+    if base is None or isinstance(value, np.generic | enum.Enum):
+        return
+    fields = set(getattr(value, "_fields", ()))  # a named tuple may have a `count`
+    for kind in type(value).__mro__:
+        changed = sorted((vars(kind).keys() & dir(base)) - _HARMLESS - fields)
+        if changed and kind.__module__ not in ("builtins", "collections"):
+            raise SpecError(
+                f"{subject} is a {type(value).__name__}, whose own `{changed[0]}` would be "
+                f"ignored; pass a plain {base.__name__}"
+            )
 
 
 def _leaf_spec(value: object, subject: str) -> Tree:

@@ -45,7 +45,7 @@ class Kind(IntEnum):
 
 
 class Opcode(IntEnum):
-    """Steps of the stack machine that finds the named sizes: see `export/sizes.h`."""
+    """Steps of the stack machine that finds the named sizes: see `core/sizes.h`."""
 
     CONSTANT = 0
     LOAD = 1

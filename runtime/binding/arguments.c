@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "../export/sizes.h"
+#include "../core/sizes.h"
 
 #define REQUIRE_FIT(expression)               \
     do {                                      \

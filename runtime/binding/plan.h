@@ -47,7 +47,7 @@ typedef struct {
     PyObject *weights, *same_value;
     ash_packs *packs; /* NULL unless the weights never change */
     PyObject *borrow; /* None, unless the program takes arrays that are on a GPU */
-    ash_word *size_program; /* see `export/sizes.h` */
+    ash_word *size_program; /* see `core/sizes.h` */
     Py_ssize_t size_program_length, argument_words, result_words, lent_arrays;
 } call_plan;
 

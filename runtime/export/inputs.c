@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "export.h"
-#include "sizes.h"
+#include "../core/sizes.h"
 
 #define MISFIT(format, ...)                                                                    \
     refuse(error, ANYSHAPE_BAD_ARGUMENT, "%s(): `%s` must be %s, but " format, self->name,     \

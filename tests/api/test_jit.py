@@ -322,3 +322,21 @@ def test_bad_calls_and_options_are_refused():
         anyshape.jit("f32[n]")
     with pytest.raises(anyshape.SpecError, match="put @staticmethod above"):
         anyshape.jit(staticmethod(shift))
+
+
+@pytest.mark.parametrize("plain", [2.0, 2, [GRID], (GRID,), {0: GRID}])
+def test_a_subclass_with_operators_of_its_own_is_refused(plain):
+    def use(x, given):
+        return x + (given * 2 if isinstance(given, int | float) else given[0])
+
+    own = "__mul__" if isinstance(plain, int | float) else "__getitem__"
+    jitted = anyshape.jit(use)
+    for harmless in (plain, type("Named", (type(plain),), {"__repr__": lambda _: "named"})(plain)):
+        assert_same(jitted(GRID, harmless), use(GRID, plain))
+    with pytest.raises(anyshape.SpecError, match=f"is a Custom, whose own `{own}` would be ignored"):
+        jitted(GRID, type("Custom", (type(plain),), {own: lambda *_: 7})(plain))
+
+
+def test_a_named_tuple_may_have_a_field_called_count():
+    pair = namedtuple("Pair", "count index")(GRID, 2)
+    assert_same(anyshape.jit(lambda given: given.count * given.index)(pair), GRID * 2)

@@ -1,11 +1,11 @@
 /* Runs a plan's size program, which finds the named sizes and checks every dim.
- * The Python binding includes it too. */
+ * It serves both the Python binding and the C export. */
 #ifndef ANYSHAPE_SIZES_H
 #define ANYSHAPE_SIZES_H
 
 #include <stdbool.h>
 
-#include "../core/abi.h"
+#include "abi.h"
 
 #define SIZE_STACK_DEPTH 128 /* `MAX_DIM_LENGTH` keeps expressions within this */
 
