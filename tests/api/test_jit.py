@@ -333,7 +333,9 @@ def test_a_subclass_with_operators_of_its_own_is_refused(plain):
     jitted = anyshape.jit(use)
     for harmless in (plain, type("Named", (type(plain),), {"__repr__": lambda _: "named"})(plain)):
         assert_same(jitted(GRID, harmless), use(GRID, plain))
-    with pytest.raises(anyshape.SpecError, match=f"is a Custom, whose own `{own}` would be ignored"):
+    with pytest.raises(
+        anyshape.SpecError, match=f"is a Custom, whose own `{own}` would be ignored"
+    ):
         jitted(GRID, type("Custom", (type(plain),), {own: lambda *_: 7})(plain))
 
 
