@@ -91,6 +91,13 @@ def _count_of(value: Value, trips: Op) -> _Count:
     return _Count(value, None)
 
 
+def _falling_lanes(mask: Value) -> Value | None:
+    """The mask as 0 or -1, if `free-lanes` has found that it stays false once it is."""
+    test = made_by(mask, "ash.less")
+    lanes = test and made_by(test.operands[0], "ash.select")
+    return lanes.result if lanes and "falls" in lanes.attributes else None
+
+
 def _narrowed(builder: Builder, loop: Op, slot: int) -> Value:
     """The result of a slot. If it is `count[mask] = step` or `count[mask] += 1`, the run carries
     only the last trip that the mask took, or how many it took."""
@@ -110,7 +117,9 @@ def _narrowed(builder: Builder, loop: Op, slot: int) -> Value:
     for value in (old, body(loop).arguments[slot], result):
         value.set_type(kind)
     loop.operands[slot] = Builder.before(loop).constant(0, _NARROW)
-    if adds:
+    if (lanes := _falling_lanes(mask)) is not None:  # then the last trip is also how many
+        end.operands[slot] = inside.apply("subtract", old, inside.cast(lanes, _NARROW))
+    elif adds:
         end.operands[slot] = inside.apply("add", old, inside.cast(mask, _NARROW))
     else:
         taken = inside.apply("add", inside.apply("subtract", index, start), inside.size(1))

@@ -117,16 +117,25 @@ def _carry_mask(loop: Op, selects: list[Op]) -> Op:
 def _widen_flag(loop: Op, slot: int) -> None:
     """A carried flag becomes 0 or -1, since LLVM would pack it into narrower lanes and back."""
     dtype, (test, trip) = np.dtype(f"i{busiest_size(loop)}"), blocks_of(loop)
-    host = Builder.before(loop)
+    host, old, end = Builder.before(loop), trip.arguments[slot], terminator(trip)
     ones, zero = host.constant(-1, dtype), host.constant(0, dtype)
-    for user in (loop, terminator(trip)):
-        wide = Builder.before(user).apply("select", user.operands[slot], ones, zero)
-        user.operands[slot] = wide
+    loop.operands[slot] = host.apply("select", loop.operands[slot], ones, zero)
     test.arguments[slot].set_type(zero.type)
-    for value, builder in (
-        (trip.arguments[slot], Builder.before(ops_of(trip)[0])),
-        (loop.results[slot], Builder.after(loop)),
-    ):
+    both = made_by(end.operands[slot], "ash.bitwise_and")
+    others = [value for value in both.operands if value != old] if both else []
+
+    def widen(value: Value, builder: Builder) -> None:
         users = uses(value)
         value.set_type(zero.type)
         redirect([users], [builder.apply("less", value, zero)])
+
+    widen(old, Builder.before(ops_of(trip)[0]))
+    widen(loop.results[slot], Builder.after(loop))
+    if both is not None and len(others) == 1 and home(both.result) == trip:  # it only ever falls
+        inside = Builder.before(both)
+        fallen = inside.apply("select", others[0], old, zero)
+        fallen.owner.attributes["falls"] = ir.UnitAttr.get()
+        replace(both, [inside.apply("less", fallen, zero)])
+        end.operands[slot] = fallen
+    else:
+        end.operands[slot] = Builder.before(end).apply("select", end.operands[slot], ones, zero)
