@@ -9,10 +9,22 @@ from functools import reduce
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, Value, ancestors, body, ops_of, redirect, uses, walk
+from anyshape.dialect.access import (
+    Op,
+    Value,
+    ancestors,
+    block_of,
+    body,
+    ops_of,
+    producer,
+    redirect,
+    uses,
+    walk,
+)
 from anyshape.dialect.builder import Builder, known
 from anyshape.passes.kernels.anatomy import (
     host_kernels,
+    indices_of,
     instructions,
     is_ordered,
     may_overlap,
@@ -21,9 +33,10 @@ from anyshape.passes.kernels.anatomy import (
 from anyshape.passes.kernels.folds import combine
 from anyshape.passes.structure import LOOPS
 
-_LAUNCH = 160  # instructions that take as long as one
+_LAUNCH = 224  # instructions that take as long as one
 _LIGHT = 24
-_MOST_POINTS = 32
+_MOST_POINTS = 64
+_AFFINE = ("ash.position", "ash.constant")
 
 
 def inline_small(module: ir.Module) -> bool:
@@ -53,7 +66,16 @@ def _is_candidate(kernel: Op) -> bool:
 
 
 def _limit(kernel: Op) -> int:
+    if any(map(_is_gather, ops_of(body(kernel)))):  # which vectors hardly speed up
+        return _MOST_POINTS
     return min(_LAUNCH // _work(kernel), _MOST_POINTS)
+
+
+def _is_gather(op: Op) -> bool:
+    makers = map(producer, indices_of(op) if op.name == "ash.load" else ())
+    return any(
+        maker and block_of(maker) == block_of(op) and maker.name not in _AFFINE for maker in makers
+    )
 
 
 def _inline(kernel: Op) -> None:
