@@ -25,6 +25,7 @@ from anyshape.dialect.access import (
     walk,
 )
 from anyshape.dialect.builder import Builder
+from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import type_of
 
@@ -43,10 +44,13 @@ def copy_in_runs(builder: Builder, loop: Op, mapping: dict[Value, Value]) -> lis
     stop = mapping.get(test_of(loop).operands[1], test_of(loop).operands[1])
     operands = [mapping.get(value, value) for value in loop.operands]
 
+    def end_of(start: Value) -> Value:
+        safe = builder.apply("minimum", start, builder.size(INT_MAX - _RUN))
+        return builder.apply("minimum", stop, builder.apply("add", safe, builder.size(_RUN)))
+
     def run(start: Value, state: list[Value]) -> list[Value]:
         builder.op("ash.poll")
-        left = builder.apply("subtract", stop, start)
-        end = builder.apply("add", start, builder.apply("minimum", left, builder.size(_RUN)))
+        end = end_of(start)
         copy = builder.clone(loop, mapping)
         test_of(copy).operands[1] = end
         copy.operands[0] = start
@@ -56,8 +60,12 @@ def copy_in_runs(builder: Builder, loop: Op, mapping: dict[Value, Value]) -> lis
             return list(copy.results)
         return [_narrowed(builder, copy, slot) for slot in range(len(state))]
 
+    def counted(state: list[Value]) -> tuple[Value, list[Value]]:
+        end = end_of(state[0])
+        return builder.apply("less", end, stop), [end, *run(state[0], state[1:])]
+
     if loop.name == "scf.for":
-        return builder.count([operands[0], stop, builder.size(_RUN)], operands[3:], run)
+        return builder.repeat([operands[0], *operands[3:]], counted)[1:]
 
     def again(state: list[Value]) -> tuple[Value, list[Value]]:
         """A full run may have more to do. Asking its flag would cost each trip a second test."""

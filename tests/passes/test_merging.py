@@ -201,3 +201,14 @@ def test_what_merged_sums_share_is_never_stored():
     calls = [(floats(n), floats(n)) for n in (0, 1, 7, 301)]
     assert_matches(forces, "f64[n]", "f64[n]", calls=calls)
     assert kernels(forces, "f64[n]", "f64[n]") == 1
+
+
+def test_a_reader_may_take_what_the_trip_before_stored():
+    def lagged(x, steps):
+        last, totals = np.zeros_like(x), np.zeros(steps)
+        for step in range(steps):
+            totals[step] = (last * x).sum()
+            last[...] = np.exp(x) + step
+        return totals
+
+    assert_matches(lagged, "f64[n]", "int", calls=[(floats(99), steps) for steps in (0, 1, 4)])

@@ -529,3 +529,17 @@ def test_a_reduction_joins_its_user_unless_it_is_broadcast():
     assert_matches(weigh, "f64[_, _, _]", "f64[_]", calls=in_all_layouts(*calls))
     stages = anyshape.explain(weigh, "f64[_, _, _]", "f64[_]").stages
     assert stages["inline-producers"].count("scf.if") == 2
+
+
+def test_a_light_loop_may_end_at_the_largest_integer():
+    def last_digits(i, stop):
+        digits = np.int64(0)
+        while i < stop:
+            digits = digits * 3 + i % 10
+            i += 1
+        return digits
+
+    top = 2**63 - 1
+    calls = [(top - 10, top), (top - 600, top - 1), (top, -top), (-top, 300 - top), (0, 513)]
+    with np.errstate(over="ignore"):
+        assert_matches(last_digits, "int", "int", calls=calls)

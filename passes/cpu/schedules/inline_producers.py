@@ -15,6 +15,7 @@ from anyshape.dialect.access import (
     block_of,
     body,
     constant_of,
+    home,
     made_by,
     ops_of,
     redirect,
@@ -64,7 +65,8 @@ def _only_reader(kernel: Op) -> Op | None:
     if [index for index in indices if constant_of(index) is None] != list(body(kernel).arguments):
         return None
     others = [op for op, _ in uses(target) if op != stores[0]]
-    is_read_once = made_by(target, "ash.alloc") and [op.name for op in others] == ["ash.load"]
+    is_new = made_by(target, "ash.alloc") and home(target) == block_of(kernel)
+    is_read_once = is_new and [op.name for op in others] == ["ash.load"]
     is_inside = is_read_once and any(op.name in KERNELS for op in ancestors(others[0]))
     return others[0] if is_inside else None
 
@@ -95,14 +97,15 @@ def _pays(maker: Op, user: Op, places: list[tuple[Value, Value | None]]) -> bool
 
 
 def _can_wait(maker: Op, user: Op) -> bool:
-    """Whether nothing that the maker reads is written until the user is done."""
+    """Whether the user comes later, and what the maker reads is not written until it is done."""
     if block_of(maker) != block_of(user) or is_ordered(user) or may_overlap(user):
         return False
     ops = ops_of(block_of(maker))
     later = [op for outer in ops[ops.index(maker) + 1 : ops.index(user) + 1] for op in walk(outer)]
     aliases = Aliases(next(op for op in ancestors(maker) if op.name == "func.func"))
     read = {aliases.group(op.operands[0]) for op in walk(maker) if op.name == "ash.load"}
-    return not any(aliases.group(op.operands[0]) in read for op in later if op.name in STORES)
+    written = {aliases.group(op.operands[0]) for op in later if op.name in STORES}
+    return user in later and read.isdisjoint(written)
 
 
 def _make_versions(maker: Op, user: Op, load: Op, places: list[tuple[Value, Value | None]]) -> None:

@@ -111,7 +111,8 @@ def _pays(first: _Member, second: _Member) -> bool:
     both = first.ops + second.ops
     totals = sum(len(op.results) for op in (first.op, second.op, *first.loops, *second.loops))
     return (
-        not first.streams.isdisjoint(second.streams)
+        first.domain == second.domain  # a merge may have replaced a size since they were listed
+        and not first.streams.isdisjoint(second.streams)
         and totals <= MOST_TOTALS
         and sum(map(instructions, both)) <= MOST_MERGED_WORK
         and sum(op.name in ("ash.load", "ash.store") for op in both) <= _MOST_ACCESSES
