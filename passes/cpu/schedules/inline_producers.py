@@ -2,9 +2,12 @@
 
 `fuse` cannot always tell. Several readers may have been merged since. Or a size that may be 1 could
 repeat a reduction, as is usual under `jit`, and then the reader gets a version for either case.
+So it does if it repeats each element only along an axis that may be short enough to unroll.
 """
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 from mlir import ir
 
@@ -24,7 +27,8 @@ from anyshape.dialect.access import (
     walk,
 )
 from anyshape.dialect.builder import Builder, is_number
-from anyshape.passes.cpu.schedules.merge_siblings import MOST_MERGED_WORK
+from anyshape.passes.cpu.schedules import short_axes
+from anyshape.passes.cpu.schedules.merge_siblings import MOST_MERGED_WORK, Member
 from anyshape.passes.graph.aliases import Aliases
 from anyshape.passes.kernels.anatomy import (
     INNER_LOOPS,
@@ -40,18 +44,42 @@ from anyshape.passes.kernels.anatomy import (
 from anyshape.passes.structure import LOOPS
 
 
+class _Link(NamedTuple):
+    maker: Op
+    load: Op  # the only one of what the maker stores
+    skips_last_axis: bool  # of the reader, so that it takes each element several times
+
+
 def inline_producers(module: ir.Module) -> bool:
     """Says whether it changed anything."""
-    pairs = [(op, load) for op in host_kernels(module) if (load := _only_reader(op))]
-    taken: set[Op] = set()  # each gets a second version once at most
-    for maker, load in pairs:
-        user = [op for op in ancestors(load) if op.name in KERNELS][-1]
-        places = _places(load)
-        is_free = places and taken.isdisjoint((maker, user))
-        if is_free and _pays(maker, user, places) and _can_wait(maker, user):
-            taken.update((maker, user))
-            _make_versions(maker, user, load, places)
-    return bool(taken)
+    kernels, changed = host_kernels(module), False
+    links: dict[Op, _Link] = {}  # by reader
+    for maker in kernels:
+        if load := _only_reader(maker):
+            user = [op for op in ancestors(load) if op.name in KERNELS][-1]
+            if (skipped := _skipped_axes(load)) in ([], list(body(user).arguments)[-1:]):
+                links.setdefault(user, _Link(maker, load, bool(skipped)))
+    for user in reversed(kernels):
+        if chain := _chain_to(user, links):
+            _make_versions(user, chain)
+            changed = True
+            for link in chain * (not chain[0].skips_last_axis):  # else they will often run apart
+                links.pop(link.maker, None)
+    return changed
+
+
+def _chain_to(user: Op, links: dict[Op, _Link]) -> list[_Link]:
+    """The kernels to inline, from the nearest on."""
+    chain: list[_Link] = []
+    link = links.get(user)
+    while link and not (chain and link.skips_last_axis):
+        if not _fits(user, [*chain, link]) or not _can_wait(link.maker, user):
+            break
+        chain.append(link)
+        link = links.get(link.maker)
+    while chain and not _pays(chain):
+        chain.pop()
+    return chain
 
 
 def _only_reader(kernel: Op) -> Op | None:
@@ -72,8 +100,7 @@ def _only_reader(kernel: Op) -> Op | None:
 
 
 def _places(load: Op) -> list[tuple[Value, Value | None]]:
-    """Each index as an axis and its step, if with steps of 1 the load visits each element once."""
-    loops = [op for op in ancestors(load) if op.name in (*KERNELS, *INNER_LOOPS)]
+    """Each index as an axis and its step."""
     places: list[tuple[Value, Value | None]] = []
     for index in indices_of(load):
         position = made_by(index, "ash.position")
@@ -81,19 +108,37 @@ def _places(load: Op) -> list[tuple[Value, Value | None]]:
             places.append((position.operands[2], position.operands[1]))
         else:
             places.append((index, None))
+    return places
+
+
+def _steps(chain: list[_Link]) -> list[Value]:
+    return [step for link in chain for _, step in _places(link.load) if step is not None]
+
+
+def _skipped_axes(load: Op) -> list[Value] | None:
+    """The axes around a load that do not move it. None unless each other one is an index."""
+    loops = [op for op in ancestors(load) if op.name in (*KERNELS, *INNER_LOOPS)]
+    axes, places = [axis for loop in loops for axis in body(loop).arguments], _places(load)
     moving = [axis for axis, _ in places if constant_of(axis) is None]
-    axes = {axis for loop in loops for axis in body(loop).arguments}
-    steps = [step for _, step in places if step is not None]
-    are_flags = all(made_by(step, "ash.select") for step in steps)  # each is 0 or 1
-    return places if are_flags and len(moving) == len(axes) and set(moving) == axes else []
+    are_flags = all(step is None or made_by(step, "ash.select") for _, step in places)  # 0 or 1
+    is_plain = are_flags and len(set(moving)) == len(moving) and set(moving) <= set(axes)
+    return [axis for axis in axes if axis not in moving] if is_plain else None
 
 
-def _pays(maker: Op, user: Op, places: list[tuple[Value, Value | None]]) -> bool:
-    """A second version takes time to compile, which only a reduction repays."""
-    ops = walk(maker) + walk(user)
-    if any(op.name in LOOPS for op in ops) or sum(map(instructions, ops)) > MOST_MERGED_WORK:
-        return False
-    return bool(inner_loops(maker)) or all(step is None for _, step in places)
+def _fits(user: Op, chain: list[_Link]) -> bool:
+    copies = short_axes.copies_for(user) if chain[0].skips_last_axis else 1
+    ops = walk(user) * copies + [op for link in chain for op in walk(link.maker)]
+    is_small = sum(map(instructions, ops)) <= MOST_MERGED_WORK
+    return copies > 0 and is_small and not any(op.name in LOOPS for op in ops)
+
+
+def _pays(chain: list[_Link]) -> bool:
+    """A second version takes time to compile. A reduction repays that, and so does a table of
+    pairs, which is larger than all that it is made from."""
+    if chain[0].skips_last_axis:
+        read = {ref for link in chain for ref in Member(link.maker).streams}
+        return read <= {link.load.operands[0] for link in chain}
+    return bool(inner_loops(chain[-1].maker)) or not _steps(chain[-1:])
 
 
 def _can_wait(maker: Op, user: Op) -> bool:
@@ -108,30 +153,44 @@ def _can_wait(maker: Op, user: Op) -> bool:
     return user in later and read.isdisjoint(written)
 
 
-def _make_versions(maker: Op, user: Op, load: Op, places: list[tuple[Value, Value | None]]) -> None:
+def _make_versions(user: Op, chain: list[_Link]) -> None:
     host, readers = Builder.after(user), [uses(result) for result in user.results]
-    [store] = (op for op in walk(maker) if op.name in STORES)
 
     def joined() -> list[Value]:
         mapping: dict[Value, Value] = {}
-        copy = host.clone(user, mapping)
-        stale = mapping[load.result].owner.operation
-        inside, axes = Builder.before(stale), [mapping.get(axis, axis) for axis, _ in places]
-        pairs = zip(indices_of(store), axes, strict=True)
-        mapping = {index: axis for index, axis in pairs if constant_of(index) is None}
-        for op in ops_of(body(maker))[:-1]:
-            if op != store:
-                inside.clone(op, mapping)
-        replace(stale, [mapping.get(store.operands[1], store.operands[1])])
+        if chain[0].skips_last_axis:
+            copy, load = short_axes.unrolled(host, user, chain[0].load)
+            mapping[chain[0].load.result] = load.result
+        else:
+            copy = host.clone(user, mapping)
+        for link in chain:
+            mapping = _compute_in_place_of(mapping[link.load.result].owner.operation, link.maker)
         return list(copy.results)
 
     def apart() -> list[Value]:
-        for op in (store.operands[0].owner.operation, maker, user):
-            host.move(op)
+        for link in reversed(chain):
+            host.move(link.load.operands[0].owner.operation)
+            host.move(link.maker)
+        host.move(user)
         return list(user.results)
 
-    tests = [host.apply("equal", step, host.size(1)) for _, step in places if step is not None]
+    tests = [host.apply("equal", step, host.size(1)) for step in _steps(chain)]
+    if chain[0].skips_last_axis:
+        tests.append(short_axes.is_short(host, user))
     results = host.branch(
         host.all_of(host.flag(True), *tests), list(user.results.types), joined, apart
     )
     redirect(readers, results)
+
+
+def _compute_in_place_of(load: Op, maker: Op) -> dict[Value, Value]:
+    """Takes all steps to be 1. Gives the copy of each of the maker's values."""
+    [store] = (op for op in walk(maker) if op.name in STORES)
+    pairs = zip(indices_of(store), _places(load), strict=True)
+    mapping = {index: axis for index, (axis, _) in pairs if constant_of(index) is None}
+    inside = Builder.before(load)
+    for op in ops_of(body(maker))[:-1]:
+        if op != store:
+            inside.clone(op, mapping)
+    replace(load, [mapping.get(store.operands[1], store.operands[1])])
+    return mapping

@@ -61,7 +61,7 @@ def merge_siblings(module: ir.Module) -> bool:
     return any(merger.changed for merger in mergers)
 
 
-class _Member:
+class Member:
     """A kernel or a fold that may be merged."""
 
     def __init__(self, op: Op) -> None:
@@ -107,7 +107,7 @@ def _indices_in(access: Op) -> set[Value]:
     return {*indices_of(access), *(value for op in positions for value in op.operands)}
 
 
-def _pays(first: _Member, second: _Member) -> bool:
+def _pays(first: Member, second: Member) -> bool:
     both = first.ops + second.ops
     totals = sum(len(op.results) for op in (first.op, second.op, *first.loops, *second.loops))
     return (
@@ -130,15 +130,15 @@ class _Merger:
     def block(self, block: ir.Block) -> None:
         ops = ops_of(block)
         kernels = [op for op in ops if op.name in KERNELS]
-        earlier: dict[object, list[_Member]] = defaultdict(list)
-        for member in map(_Member, kernels if len(kernels) > 1 else ()):
+        earlier: dict[object, list[Member]] = defaultdict(list)
+        for member in map(Member, kernels if len(kernels) > 1 else ()):
             if not member.is_plain:
                 continue
             peers = earlier[member.domain]
             for peer in reversed(peers[-_MOST_TRIED:]):
                 if _pays(peer, member) and self._bring_together(peer, member):
                     peers.remove(peer)
-                    member, self.changed = _Member(_merge(peer, member)), True
+                    member, self.changed = Member(merge(peer, member)), True
             peers.append(member)
         for op in ops_of(block) if len(kernels) > 1 else ops:
             for inner in blocks_of(op)[: 1 if op.name in KERNELS else None]:
@@ -151,7 +151,7 @@ class _Merger:
         touched = {group(ref) for op in users for ref in op.operands if is_ref(ref)}
         return touched, {group(op.operands[0]) for op in users if op.name in STORES}
 
-    def _bring_together(self, first: _Member, second: _Member) -> bool:
+    def _bring_together(self, first: Member, second: Member) -> bool:
         """If they can run as one, moves what depends on the first below the second."""
         between = _ops_between(first.op, second.op)
         if between is None or not self._agree_on_points(first, second):
@@ -182,7 +182,7 @@ class _Merger:
             op.move_after(second.op)
         return True
 
-    def _agree_on_points(self, first: _Member, second: _Member) -> bool:
+    def _agree_on_points(self, first: Member, second: Member) -> bool:
         """Whether all that one writes and the other touches is each point's own element."""
         for writer, other in ((first, second), (second, first)):
             for store in writer.stores:
@@ -240,12 +240,12 @@ def _residues(access: Op) -> tuple[Value, list[tuple[int, int]]]:
     return op.operands[0], sums
 
 
-def _feeds_loop(access: Op, member: _Member) -> bool:
+def _feeds_loop(access: Op, member: Member) -> bool:
     """Whether it stands in the member's fold, or above it."""
     return any(member.ops.index(access) <= member.ops.index(walk(f)[-1]) for f in member.loops)
 
 
-def _merge(first: _Member, second: _Member) -> Op:
+def merge(first: Member, second: Member) -> Op:
     """All stores come last, so that the two can share their loads."""
     builder, sizes = Builder.before(second.op), sizes_of(second.op)
     totals = totals_of(first.op) + totals_of(second.op)
@@ -299,5 +299,5 @@ def _merge_folds(kernel: Op) -> Op:
             made.update(op.results)
     for op in reversed(dependents):
         op.move_after(second)
-    _merge(_Member(first), _Member(second))
+    merge(Member(first), Member(second))
     return kernel
