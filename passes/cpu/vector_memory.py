@@ -221,8 +221,10 @@ class Lanes:
         return [builder.value("llvm.inttoptr", [place], kind) for place in places], mask
 
     def _gather(self, address: Address, dtype: DType) -> list[Value]:
+        if not isinstance(address, Linear):
+            return self._inserted(address, dtype)
         if not self._has_gathers(dtype):
-            inserts = self.count <= _MOST_INSERTED or not isinstance(address, Linear)
+            inserts = self.count <= _MOST_INSERTED
             return (self._inserted if inserts else self._one_by_one)(address, dtype)
         (pointers, mask), kind = self._pointers(address, dtype), self.wide(_element(dtype))
         name, zeros = "llvm.intr.masked.gather", self.zeros(kind)
@@ -252,7 +254,7 @@ class Lanes:
         builder.count(self._lane_bounds(), [], trip)
 
     def _inserted(self, address: Address, dtype: DType) -> list[Value]:
-        """Faster than AVX2's own gathers. A lane that has no point loads what the first does."""
+        """Faster than the gathers of AVX2 or of Zen 4. An idle lane loads what the first does."""
         builder, element = self.builder, _element(dtype)
         parts = [self.zeros(self.wide(element))] * len(part_types(dtype))
         first = None

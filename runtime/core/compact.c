@@ -159,7 +159,7 @@ void ash_compact(ash_call *call, ash_task task, const void *frame, ash_word rank
     ash_arrange(rank, operands, 0, ASH_ORDERED, nest);
 
     ash_word pieces = ceil_div(work.points, PIECE_POINTS);
-    bool is_large = (double)work.points * work.kernel.cost >= 4 * PARALLEL_COST;
+    bool is_large = (double)work.points * work.kernel.cost >= 2 * PARALLEL_COST;
     int threads = is_large ? min_word(ash_thread_count(), pieces) : 1;
     work.scratch_bytes = min_word(work.points, PIECE_POINTS) * itemsize + SLACK;
     ash_word bytes = threads * work.scratch_bytes;
