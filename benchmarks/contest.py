@@ -143,8 +143,9 @@ def best_time(run: Callable[[], Any]) -> float:
 
 
 def best_times(runs: Sequence[Callable[[], Any]]) -> list[float]:
-    """For compiled programs in this process, which share one pool of threads."""
-    rounds = [list(map(best_time, runs)) for _ in range(ROUNDS)]
+    """For compiled programs in this process, which share one pool of threads. Their times are
+    close, so it takes more rounds to tell them apart."""
+    rounds = [list(map(best_time, runs)) for _ in range(3 * ROUNDS)]
     return [min(times) for times in zip(*rounds, strict=True)]
 
 

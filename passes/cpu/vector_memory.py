@@ -30,7 +30,6 @@ class Scattered(NamedTuple):
 
 Address: TypeAlias = Linear | Scattered
 
-_MOST_INSERTED = 8  # lanes
 _CACHE_LINE = 64
 
 
@@ -41,6 +40,7 @@ class Lanes:
         self.builder, self.count, self.active = builder, count, active
         self._is_avx512 = "avx512bw" in target.features
         self._is_avx2 = "avx2" in target.features
+        self._most_inserted = 16 if self._is_avx512 else 8  # lanes
         self.mask = None if active is None else self._first_lanes(active, count)
 
     def wide(self, kind: ir.Type, count: int | None = None) -> ir.Type:
@@ -154,9 +154,6 @@ class Lanes:
     def _has_masks(self, dtype: DType) -> bool:
         return self._is_avx512 or (self._is_avx2 and dtype.itemsize >= 4)
 
-    def _has_gathers(self, dtype: DType) -> bool:
-        return self._is_avx512 and dtype.itemsize >= 4
-
     def _from_memory(self, parts: list[Value], dtype: DType) -> list[Value]:
         builder, kind = self.builder, self.wide(part_types(dtype)[0])
         if dtype.kind == "b":
@@ -214,33 +211,18 @@ class Lanes:
     def zeros(self, kind: ir.Type) -> Value:
         return self.builder.value("llvm.mlir.zero", [], kind)
 
-    def _pointers(self, address: Address, dtype: DType) -> tuple[list[Value], Value]:
-        builder, kind = self.builder, self.wide(parse_type("!llvm.ptr"))
-        places = self._parts(self.spread(address), dtype)
-        mask = self.splat(builder.integer(1, types.FLAG.mlir)) if self.mask is None else self.mask
-        return [builder.value("llvm.inttoptr", [place], kind) for place in places], mask
-
     def _gather(self, address: Address, dtype: DType) -> list[Value]:
-        if not isinstance(address, Linear):
-            return self._inserted(address, dtype)
-        if not self._has_gathers(dtype):
-            inserts = self.count <= _MOST_INSERTED
-            return (self._inserted if inserts else self._one_by_one)(address, dtype)
-        (pointers, mask), kind = self._pointers(address, dtype), self.wide(_element(dtype))
-        name, zeros = "llvm.intr.masked.gather", self.zeros(kind)
-        return [
-            self.builder.value(name, [p, mask, zeros], kind, alignment=_unaligned())
-            for p in pointers
-        ]
+        inserts = self.count <= self._most_inserted or not isinstance(address, Linear)
+        return (self._inserted if inserts else self._one_by_one)(address, dtype)
 
     def _scatter(self, address: Address, parts: Sequence[Value], dtype: DType) -> None:
         builder = self.builder
-        if self._has_gathers(dtype):
-            pointers, mask = self._pointers(address, dtype)
-            for part, pointer in zip(parts, pointers, strict=True):
-                builder.op(
-                    "llvm.intr.masked.scatter", [part, pointer, mask], alignment=_unaligned()
-                )
+        if self._is_avx512 and dtype.itemsize >= 4:
+            kind, every = self.wide(parse_type("!llvm.ptr")), builder.integer(1, types.FLAG.mlir)
+            mask = self.splat(every) if self.mask is None else self.mask
+            for part, places in zip(parts, self._parts(self.spread(address), dtype), strict=True):
+                operands = [part, builder.value("llvm.inttoptr", [places], kind), mask]
+                builder.op("llvm.intr.masked.scatter", operands, alignment=_unaligned())
             return
 
         places = self._locator(address, dtype)
