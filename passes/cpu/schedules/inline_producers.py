@@ -2,11 +2,12 @@
 
 `fuse` cannot always tell. Several readers may have been merged since. Or a size that may be 1 could
 repeat a reduction, as is usual under `jit`, and then the reader gets a version for either case.
-So it does if it repeats each element only along an axis that may be short enough to unroll.
+It also gets two if it repeats each element only along an axis that may be short enough to unroll.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from mlir import ir
@@ -53,33 +54,29 @@ class _Link(NamedTuple):
 def inline_producers(module: ir.Module) -> bool:
     """Says whether it changed anything."""
     kernels, changed = host_kernels(module), False
-    links: dict[Op, _Link] = {}  # by reader
+    links: dict[Op, list[_Link]] = defaultdict(list)  # by reader
     for maker in kernels:
         if load := _only_reader(maker):
             user = [op for op in ancestors(load) if op.name in KERNELS][-1]
             if (skipped := _skipped_axes(load)) in ([], list(body(user).arguments)[-1:]):
-                links.setdefault(user, _Link(maker, load, bool(skipped)))
+                links[user].append(_Link(maker, load, bool(skipped)))
     for user in reversed(kernels):
-        if chain := _chain_to(user, links):
+        if chain := _extended(user, [], links):
             _make_versions(user, chain)
             changed = True
-            for link in chain * (not chain[0].skips_last_axis):  # else they will often run apart
-                links.pop(link.maker, None)
+            if not chain[0].skips_last_axis:  # so the makers rarely run, and need no more versions
+                links.update((link.maker, []) for link in chain)
     return changed
 
 
-def _chain_to(user: Op, links: dict[Op, _Link]) -> list[_Link]:
-    """The kernels to inline, from the nearest on."""
-    chain: list[_Link] = []
-    link = links.get(user)
-    while link and not (chain and link.skips_last_axis):
-        if not _fits(user, [*chain, link]) or not _can_wait(link.maker, user):
-            break
-        chain.append(link)
-        link = links.get(link.maker)
-    while chain and not _pays(chain):
-        chain.pop()
-    return chain
+def _extended(user: Op, chain: list[_Link], links: dict[Op, list[_Link]]) -> list[_Link]:
+    """The kernels to inline, from the nearest on, starting with `chain`. Empty if none will do."""
+    for link in links[chain[-1].maker if chain else user]:
+        may_follow = not (chain and link.skips_last_axis) and _fits(user, [*chain, link])
+        if may_follow and (longer := _extended(user, [*chain, link], links)):
+            return longer
+    is_good = chain and _pays(chain) and all(_can_wait(link.maker, user) for link in chain)
+    return chain if is_good else []
 
 
 def _only_reader(kernel: Op) -> Op | None:
