@@ -34,6 +34,8 @@ _OPTIMISATIONS = (
 # Arithmetic that sank below the branches of later loads would keep all those loads in registers.
 _OPT_FLAGS = ("-strip-debug", "-instcombine-code-sinking=false")
 _LLC_FLAGS = ("-O2", "-disable-machine-sink", "-relocation-model=pic", "--fp-contract=off")
+# A short loop that straddles two cache lines takes up to a fifth longer. Other targets ignore this.
+_ALIGNMENT = "-x86-experimental-pref-innermost-loop-alignment=6"
 
 
 @cache
@@ -70,7 +72,7 @@ def compile_llvm_ir(text: str, triple: str, cpu: str, filetype: str = "obj") -> 
         [_tool("llvm", "bin", "opt"), *machine, f"-passes={_OPTIMISATIONS}", *_OPT_FLAGS],
         text.encode(),
     )
-    options = [*_LLC_FLAGS, f"-filetype={filetype}"]
+    options = [*_LLC_FLAGS, _ALIGNMENT, f"-filetype={filetype}"]
     return _run([_tool("llvm", "bin", "llc"), *machine, *options], optimised)
 
 
