@@ -9,8 +9,11 @@
 
 #define TINY_VOLUME 80 /* multiplications, of one element or of four */
 #define PRODUCT_COST CYCLES(60) /* of starting on one */
+#define SHALLOW_ROWS (4 * TILE_ROWS) /* at least */
+#define SHALLOW_BLOCK (256 * TILE_ROWS)
 #define SWEEP_ROWS 3
 #define SWEEP_BYTES 16384
+#define NARROW_DEPTH 512
 #define DOT_DEPTH 4096
 #define DOT_BLOCK_BYTES (16 << 10)
 #define DOT_COLUMNS 4
@@ -46,19 +49,20 @@ static product some_rows(product p, ash_word first, ash_word limit) {
     return p;
 }
 
-static product some_columns(product p, ash_word first, ash_word limit) {
-    p.b = from(p.b, 0, first);
-    p.c = from(p.c, 0, first);
-    p.n = min_word(limit, p.n - first);
-    return p;
-}
-
 static product some_depth(product p, ash_word first, ash_word limit) {
     p.a = from(p.a, 0, first);
     p.b = from(p.b, first, 0);
     p.k = min_word(limit, p.k - first);
     p.accumulate = first > 0;
     return p;
+}
+
+static void run_shallow(ash_call *call, const matmul_kernels *kernels, product p) {
+    for (ash_word row = 0; row < p.m; row += SHALLOW_BLOCK) {
+        product block = some_rows(p, row, SHALLOW_BLOCK);
+        kernels->shallow(&block);
+        ash_spend(call, block.m * block.n * block.k * kernels->itemsize);
+    }
 }
 
 static void run_dots(ash_call *call, const matmul_kernels *kernels, product p) {
@@ -76,14 +80,15 @@ static void run_dots(ash_call *call, const matmul_kernels *kernels, product p) {
     }
 }
 
-static void run_sweeps(ash_call *call, const matmul_kernels *kernels, product p) {
+static void run_sweeps(ash_call *call, const matmul_kernels *kernels, product p, bool is_narrow) {
     ash_word width = SWEEP_BYTES / kernels->itemsize;
+    ash_word depth = is_narrow ? NARROW_DEPTH : SWEEP_DEPTH;
     for (ash_word column = 0; column < p.n; column += width) {
-        for (ash_word k = 0; k < p.k; k += SWEEP_DEPTH) {
-            product block = some_depth(some_columns(p, column, width), k, SWEEP_DEPTH);
+        for (ash_word k = 0; k < p.k; k += depth) {
+            product block = some_depth(some_columns(p, column, width), k, depth);
             for (ash_word row = 0; row < p.m; row++) {
                 product piece = some_rows(block, row, 1);
-                kernels->sweep(&piece);
+                (is_narrow ? kernels->narrow : kernels->sweep)(&piece);
             }
             ash_spend(call, block.m * block.n * block.k * kernels->itemsize);
         }
@@ -98,10 +103,12 @@ static void run_product(ash_call *call, const job *work, product p, part area, i
     }
     p = some_rows(p, area.row, area.row_end - area.row);
     p = some_columns(p, area.column, area.column_end - area.column);
-    if (plan->method == DOTS) {
+    if (plan->method == SHALLOW) {
+        run_shallow(call, plan->kernels, p);
+    } else if (plan->method == DOTS) {
         run_dots(call, plan->kernels, p);
-    } else if (plan->method == SWEEPS) {
-        run_sweeps(call, plan->kernels, p);
+    } else if (plan->method == SWEEPS || plan->method == NARROW) {
+        run_sweeps(call, plan->kernels, p, plan->method == NARROW);
     } else {
         plan->kernels->plain(&p);
         ash_spend(call, PRODUCT_COST);
@@ -218,6 +225,13 @@ static ash_packs *packs_of(const job *work) {
     return buffer && !buffer->references && work->batch == 1 ? buffer->packs : NULL;
 }
 
+/* Whether the columns are so few that a tile would leave most of its lanes idle. */
+static bool suits_dots(const tiling *plan, const product *p) {
+    return p->n <= DOT_COLUMNS && 2 * p->n <= plan->kernels->lanes &&
+           p->k >= max_word(8 * p->n, plan->kernels->lanes) &&
+           p->a.column_step == plan->kernels->itemsize;
+}
+
 /* Picks one of the methods that need no tiles, if any suits. */
 static bool choose_simple_method(job *work) {
     tiling *plan = &work->plan;
@@ -230,6 +244,11 @@ static bool choose_simple_method(job *work) {
         plan->method = PLAIN;
         return true;
     }
+    if (p->m >= SHALLOW_ROWS && p->k <= SHALLOW_DEPTH && p->n <= kernels->tile_columns &&
+        !suits_dots(plan, p) && (p->n > 1 || p->a.row_step != itemsize)) {
+        plan->method = SHALLOW;
+        return true;
+    }
     bool is_dense_along_k = p->a.column_step == itemsize && p->b.row_step == itemsize;
     ash_word few = packs_of(work) && p->n > kernels->tile_columns ? SWEEP_ROWS : DOT_COLUMNS;
     if (is_dense_along_k && min_word(p->m, p->n) <= few && p->k >= kernels->lanes) {
@@ -238,9 +257,11 @@ static bool choose_simple_method(job *work) {
         return true;
     }
     if (p->n == 1) transpose_job(work); /* vectors run along the rows of c */
-    plan->method = SWEEPS;
-    return p->m <= SWEEP_ROWS && p->b.column_step == itemsize && !ash_is_cached(kernels, p) &&
-           p->n > 2 * kernels->tile_columns;
+    if (p->m > SWEEP_ROWS || p->b.column_step != itemsize) return false;
+    ash_word passes = p->m == 1 ? 2 : 1; /* that are faster than one with tiles */
+    plan->method = p->n <= passes * NARROW_VECTORS * kernels->lanes ? NARROW : SWEEPS;
+    bool streams = !ash_is_cached(kernels, p) && p->n > 2 * kernels->tile_columns;
+    return plan->method == NARROW || (streams && (p->m == 1 || p->k > SHALLOW_DEPTH));
 }
 
 /* Takes the grid that should finish first. Each part fetches its own rows of a and columns of b,
@@ -252,8 +273,8 @@ static void split_output(job *work, int threads) {
     ash_word strips = ceil_div(p->m, TILE_ROWS), panels = ceil_div(p->n, unit);
     ash_word least = ceil_div(threads, work->batch);
     ash_word most = ceil_div(threads * ITEMS_PER_THREAD, work->batch);
-    if (plan->method == DOTS) work->row_parts = min_word(most, strips);
-    if (plan->method <= DOTS) return;
+    if (plan->method == SHALLOW || plan->method == DOTS) work->row_parts = min_word(most, strips);
+    if (plan->method <= DOTS || plan->method == NARROW) return;
     ash_word extra_rows = plan->packed ? PACKING_ROWS / 2 : PACKING_ROWS;
     ash_word extra_columns = plan->gathers ? PACKING_ROWS : READING_COLUMNS;
     if (plan->method == SWEEPS) extra_columns = 16 * unit; /* short rows defeat prefetching */
@@ -335,6 +356,21 @@ static void sum_in_slices(const matmul_kernels *kernels, ash_call *call, ash_wor
     ash_release(call, sums);
 }
 
+/* NULL, unless it pays to put a copy with dense columns in the place of b. */
+static ash_buffer *make_columns_dense(ash_call *call, ash_word site, job *work) {
+    product *p = &work->whole;
+    const tiling *plan = &work->plan;
+    ash_word itemsize = plan->kernels->itemsize;
+    if (p->b.row_step == itemsize || p->m < PACKING_ROWS || work->batch > 1 ||
+        plan->rows.rank > 1 || plan->depths.rank > 1 || !suits_dots(plan, p))
+        return NULL;
+    ash_buffer *copy = ash_allocate(call, site, itemsize, 2, (ash_word[]){p->n, p->k}, false);
+    ash_move(itemsize, p->n, p->k, (side){copy->data, p->k * itemsize, itemsize},
+             (side){p->b.data, p->b.column_step, p->b.row_step});
+    p->b = (matrix){copy->data, itemsize, p->k * itemsize};
+    return copy;
+}
+
 /* `b` has one axis to sum over, and `a` has `depth`. */
 static void multiply(const matmul_kernels *kernels, ash_call *call, ash_word site, ash_word rank,
                      ash_word depth, const ash_word *out, const ash_word *a, const ash_word *b) {
@@ -370,8 +406,10 @@ static void multiply(const matmul_kernels *kernels, ash_call *call, ash_word sit
         plan->rows.rank == 1 && plan->depths.rank == 1 && !packs_of(&work))
         return sum_in_slices(kernels, call, site, *p);
     if (packs_of(&work) && ash_try_winograd(call, site, plan, p, packs_of(&work))) return;
+    ash_buffer *copy = make_columns_dense(call, site, &work);
     if (!choose_simple_method(&work)) ash_plan_tiles(plan, p, packs_of(&work));
     run_job(call, site, &work);
+    ash_release(call, copy);
 }
 
 void ash_contract_with(const matmul_kernels *kernels, ash_call *call, ash_word site, ash_word rank,
@@ -407,7 +445,15 @@ void ash_contract(ash_call *call, ash_word site, ash_word itemsize, ash_word ran
                   const ash_word *out, const ash_word *a, const ash_word *b) {
     static const matmul_kernels *const *_Atomic chosen;
     if (!chosen) chosen = best_kernels();
-    ash_contract_with(chosen[itemsize == sizeof(double)], call, site, rank, depth, out, a, b);
+    const matmul_kernels *kernels = chosen[itemsize == sizeof(double)];
+#if defined(__x86_64__)
+    /* Half of each vector would be idle, or adding up its lanes would be most of the work. */
+    ash_word n = read_view(out, rank).sizes[rank - 1];
+    ash_word k = read_view(a, rank + depth - 1).sizes[rank + depth - 2];
+    if (chosen == ash_avx512_kernels && (n > 1 ? 2 * n <= kernels->lanes : k <= 8 * kernels->lanes))
+        kernels = ash_avx2_kernels[itemsize == sizeof(double)];
+#endif
+    ash_contract_with(kernels, call, site, rank, depth, out, a, b);
 }
 
 void ash_matmul(ash_call *call, ash_word site, ash_word itemsize, ash_word rank,

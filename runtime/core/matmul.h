@@ -7,6 +7,8 @@
 #define TILE_ROWS 6
 #define PACK_ROWS 8 /* of b, packed across all panels while the next ones are prefetched */
 #define SWEEP_DEPTH 8
+#define SHALLOW_DEPTH 32
+#define NARROW_VECTORS 4
 #define AHEAD_BYTES (2 * CACHE_LINE)
 
 /* Steps are in bytes. */
@@ -53,11 +55,17 @@ typedef struct {
     /* Any product that does not accumulate, a few elements at a time. */
     void (*plain)(const product *);
 
+    /* All of c, which has no gaps, from at most SHALLOW_DEPTH rows and `tile_columns` of b. */
+    void (*shallow)(const product *);
+
     /* One column of c, from rows of a and a column of b that are dense. */
     void (*dots)(const product *);
 
     /* One row of c, from at most SWEEP_DEPTH rows of b that are dense. */
     void (*sweep)(const product *);
+
+    /* One row of c, from rows of b that are dense, NARROW_VECTORS of each at a time. */
+    void (*narrow)(const product *);
 
     void (*tiles)(const strip *);
 
@@ -88,8 +96,10 @@ typedef struct {
 
 typedef enum {
     PLAIN,
+    SHALLOW,  /* many rows, and a b so small that starting each strip would be most of the work */
     DOTS,     /* few columns, each dense along k, as the rows of a are */
     SWEEPS,   /* few rows, and a large b that is read once along its dense rows */
+    NARROW,   /* few rows, and a tall b whose dense rows are short */
     IN_PLACE, /* tiles that read b where it is: it is small, or used only once */
     PACKED,   /* tiles that read a copy of b, laid out in the order of use */
 } method;
@@ -113,6 +123,13 @@ typedef struct {
 static inline matrix from(matrix source, ash_word row, ash_word column) {
     source.data += row * source.row_step + column * source.column_step;
     return source;
+}
+
+static inline product some_columns(product p, ash_word first, ash_word limit) {
+    p.b = from(p.b, 0, first);
+    p.c = from(p.c, 0, first);
+    p.n = min_word(limit, p.n - first);
+    return p;
 }
 
 /* Parts are whole multiples of `unit`, but for the last. */

@@ -20,106 +20,6 @@ typedef INDEX NAME(picks) __attribute__((vector_size(4 * sizeof(REAL))));
 #define QUAD_AT(address) (*(NAME(quad) *)(address))
 #define VECTOR_AT(address) (*(VECTOR *)(address))
 
-static TARGET void NAME(plain)(const product *given) {
-    product p = *given;
-    for (ash_word i = 0; i < p.m; i++) {
-        const char *a = p.a.data + i * p.a.row_step;
-        ash_word j = 0;
-        for (; p.b.column_step == ITEM && j + 4 <= p.n; j += 4) {
-            const char *b = p.b.data + j * ITEM;
-            NAME(quad) sum = {0};
-            for (ash_word k = 0; k < p.k; k++)
-                sum += SCALAR_AT(a + k * p.a.column_step) * QUAD_AT(b + k * p.b.row_step);
-            QUAD_AT(p.c.data + i * p.c.row_step + j * ITEM) = sum;
-        }
-        for (; j < p.n; j++) {
-            const char *b = p.b.data + j * p.b.column_step;
-            char *c = p.c.data + i * p.c.row_step + j * ITEM;
-            REAL sum = 0;
-            for (ash_word k = 0; k < p.k; k++)
-                sum += SCALAR_AT(a + k * p.a.column_step) * SCALAR_AT(b + k * p.b.row_step);
-            SCALAR_AT(c) = sum;
-        }
-    }
-}
-
-INLINE REAL NAME(sum_lanes)(VECTOR vector) {
-#if VECTOR_BYTES >= 32
-    NAME(quad) quads[LANES / 4];
-    memcpy(quads, &vector, sizeof quads);
-    UNROLL for (int i = 1; i < LANES / 4; i++) quads[0] += quads[i];
-    return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
-#else
-    REAL sum = vector[0];
-    UNROLL for (int i = 1; i < LANES; i++) sum += vector[i];
-    return sum;
-#endif
-}
-
-/* A row's sum does not depend on how many rows are taken together. */
-INLINE void NAME(dot_rows)(const product *p, ash_word first, const int rows) {
-    const char *a = p->a.data + first * p->a.row_step, *b = p->b.data;
-    ash_word step = p->a.row_step, bytes = p->k * ITEM, at = 0;
-    VECTOR even[4], odd[4];
-    UNROLL for (int i = 0; i < rows; i++) even[i] = odd[i] = (VECTOR){0};
-    for (; at + 2 * VECTOR_BYTES <= bytes; at += 2 * VECTOR_BYTES) {
-        UNROLL for (int i = 0; i < rows; i++) {
-            even[i] += VECTOR_AT(a + i * step + at) * VECTOR_AT(b + at);
-            odd[i] += VECTOR_AT(a + i * step + at + VECTOR_BYTES) * VECTOR_AT(b + at + VECTOR_BYTES);
-        }
-    }
-    if (at + VECTOR_BYTES <= bytes) {
-        UNROLL for (int i = 0; i < rows; i++)
-            even[i] += VECTOR_AT(a + i * step + at) * VECTOR_AT(b + at);
-        at += VECTOR_BYTES;
-    }
-    REAL sums[4];
-    UNROLL for (int i = 0; i < rows; i++) sums[i] = NAME(sum_lanes)(even[i] + odd[i]);
-    for (; at < bytes; at += ITEM) {
-        UNROLL for (int i = 0; i < rows; i++)
-            sums[i] += SCALAR_AT(a + i * step + at) * SCALAR_AT(b + at);
-    }
-    UNROLL for (int i = 0; i < rows; i++) {
-        char *c = p->c.data + (first + i) * p->c.row_step;
-        SCALAR_AT(c) = p->accumulate ? SCALAR_AT(c) + sums[i] : sums[i];
-    }
-}
-
-static TARGET void NAME(dots)(const product *given) {
-    product p = *given;
-    ash_word row = 0;
-    for (; row + 4 <= p.m; row += 4) NAME(dot_rows)(&p, row, 4);
-    for (; row < p.m; row++) NAME(dot_rows)(&p, row, 1);
-}
-
-INLINE void NAME(sweep_of)(product p, const int depth) {
-    REAL factors[SWEEP_DEPTH];
-    UNROLL for (int k = 0; k < depth; k++) factors[k] = SCALAR_AT(p.a.data + k * p.a.column_step);
-    ash_word bytes = p.n * ITEM, at = 0;
-    for (; at + VECTOR_BYTES <= bytes; at += VECTOR_BYTES) {
-        VECTOR sum = {0};
-        UNROLL for (int k = 0; k < depth; k++)
-            sum += factors[k] * VECTOR_AT(p.b.data + k * p.b.row_step + at);
-        if (p.accumulate) sum += VECTOR_AT(p.c.data + at);
-        VECTOR_AT(p.c.data + at) = sum;
-    }
-    for (; at < bytes; at += ITEM) {
-        REAL sum = 0;
-        UNROLL for (int k = 0; k < depth; k++)
-            sum += factors[k] * SCALAR_AT(p.b.data + k * p.b.row_step + at);
-        SCALAR_AT(p.c.data + at) = p.accumulate ? SCALAR_AT(p.c.data + at) + sum : sum;
-    }
-}
-
-static TARGET void NAME(sweep)(const product *given) {
-    product p = *given;
-    if (p.k == SWEEP_DEPTH) return NAME(sweep_of)(p, SWEEP_DEPTH);
-    for (; p.k > 0; p.k--, p.a.data += p.a.column_step, p.b.data += p.b.row_step) {
-        NAME(sweep_of)(p, 1);
-        p.accumulate = true;
-    }
-}
-
 /* Reads the first `count` lanes, and touches no memory after them. The others are zero. */
 INLINE VECTOR NAME(load_part)(const char *at, ash_word count) {
 #if VECTOR_BYTES == 64
@@ -359,6 +259,7 @@ static TARGET void NAME(gather)(char *strips, matrix source, ash_word rows, ash_
     }
 }
 
+#include "thin_template.h"
 #include "winograd_template.h"
 
 static const matmul_kernels NAME(kernels) = {
@@ -367,8 +268,10 @@ static const matmul_kernels NAME(kernels) = {
     .tile_columns = TILE_VECTORS * LANES,
     .packed_bytes = PACKED_BYTES,
     .plain = NAME(plain),
+    .shallow = NAME(shallow),
     .dots = NAME(dots),
     .sweep = NAME(sweep),
+    .narrow = NAME(narrow),
     .tiles = NAME(tiles),
     .pack = NAME(pack),
     .gather = NAME(gather),

@@ -70,6 +70,19 @@ def test_small_integers_multiply_exactly(matmul, random_view, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_products_with_two_short_sides(matmul, dtype):
+    rng = np.random.default_rng(0)
+    short = [*range(1, 10), 16, 17, 31, 32, 33, 48, 64, 65, 129]
+    for p, q, long in itertools.product(short, short, (29, 1601)):
+        for m, k, n in (long, p, q), (p, long, q), (p, q, long):
+            a, b = (
+                rng.integers(-4, 5, shape).astype(dtype, order=rng.choice(["C", "F"]))
+                for shape in [(m, k), (k, n)]
+            )
+            assert np.array_equal(matmul(a, b), a @ b), (a.shape, a.strides, b.shape, b.strides)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_sums_over_several_axes(matmul, random_view, dtype):
     rng = np.random.default_rng(0)
     for _ in range(300):
@@ -137,11 +150,12 @@ def test_a_loaded_file_may_be_overwritten_in_place(tmp_path):
     assert np.array_equal(loaded(x), x @ weights)
 
 
-def test_infinities_stay_in_their_rows_and_columns(matmul):
-    a, b = np.ones((13, 20)), np.ones((20, 37))
-    a[3, 19], b[0, 36] = np.inf, np.nan
-    want = np.full((13, 37), 20.0)
-    want[3], want[:, 36] = np.inf, np.nan
+@pytest.mark.parametrize(("m", "n"), [(13, 37), (50, 3), (50, 2), (3, 5)])
+def test_infinities_stay_in_their_rows_and_columns(matmul, m, n):
+    a, b = np.ones((m, 21)), np.ones((21, n))
+    a[1, -1], b[0, -1] = np.inf, np.nan
+    want = np.full((m, n), 21.0)
+    want[1], want[:, -1] = np.inf, np.nan
     np.testing.assert_array_equal(matmul(a, b), want)
 
 
@@ -172,7 +186,7 @@ def test_the_number_of_threads_does_not_change_a_product(program, in_new_process
         import hashlib
         rng, digest = np.random.default_rng(0), hashlib.sha256()
         shapes = (1, 301, 700, 403), (3, 77, 64, 77), (1, 1, 900, 2001), (1, 2001, 900, 1)
-        for b, m, k, n in *shapes, (1, 9, 50_001, 20):
+        for b, m, k, n in *shapes, (1, 9, 50_001, 20), (1, 90_001, 3, 3), (1, 2, 90_001, 5):
             out = np.empty((b, m, n), "f4")
             exe(out, rng.random((b, m, k), "f4"), rng.random((b, k, n), "f4"))
             digest.update(out)
