@@ -74,13 +74,31 @@ INLINE void NAME(add_product)(VECTOR *sum, REAL factor, VECTOR row) {
 #endif
 }
 
+/* In the first half of the lanes, which takes half the time where the units are 256 bits wide. */
+INLINE void NAME(add_half_product)(VECTOR *sum, REAL factor, VECTOR row) {
+#if VECTOR_BYTES == 64
+    VECTOR total = *sum, factors = factor - (VECTOR){0};
+    if (ITEM == sizeof(float))
+        __asm__ volatile("vfmadd231ps %t2, %t1, %t0" : "+v"(total) : "v"(factors), "v"(row));
+    else
+        __asm__ volatile("vfmadd231pd %t2, %t1, %t0" : "+v"(total) : "v"(factors), "v"(row));
+    *sum = total;
+#else
+    NAME(add_product)(sum, factor, row);
+#endif
+}
+
+/* If `halved`, at most half of the last vector is in use. */
 INLINE void NAME(step)(VECTOR sums[TILE_ROWS][TILE_VECTORS], const char *const a[TILE_ROWS],
-                       ash_word at, const char *b, const int rows, const int vectors) {
+                       ash_word at, const char *b, const int rows, const int vectors,
+                       const bool halved) {
     VECTOR row[TILE_VECTORS];
     UNROLL for (int j = 0; j < vectors; j++) row[j] = VECTOR_AT(b + j * VECTOR_BYTES);
     UNROLL for (int i = 0; i < rows; i++) {
         REAL factor = SCALAR_AT(a[i] + at);
-        UNROLL for (int j = 0; j < vectors; j++) NAME(add_product)(&sums[i][j], factor, row[j]);
+        UNROLL for (int j = 0; j < vectors - halved; j++)
+            NAME(add_product)(&sums[i][j], factor, row[j]);
+        if (halved) NAME(add_half_product)(&sums[i][vectors - 1], factor, row[vectors - 1]);
     }
 }
 
@@ -104,7 +122,7 @@ INLINE void NAME(store_tile)(const strip *s, VECTOR sums[TILE_ROWS][TILE_VECTORS
 /* The sums stay in registers: each step loads one row of b and broadcasts one column of a. If
  * `dense`, the rows of a and the panels of b have no gaps, and the panels are whole. */
 INLINE void NAME(tiles_of)(const strip *s, ash_word first, ash_word end, const int rows,
-                           const int vectors, const bool dense) {
+                           const int vectors, const bool dense, const bool halved) {
     const ash_word a_step = dense ? ITEM : s->a_step, b_step = dense ? TILE_BYTES : s->b_step;
     const ash_word ahead_step = s->ahead_step;
     const char *a[TILE_ROWS];
@@ -125,10 +143,10 @@ INLINE void NAME(tiles_of)(const strip *s, ash_word first, ash_word end, const i
                 UNROLL for (int j = 0; j < 4 * TILE_BYTES; j += AHEAD_BYTES, ahead += ahead_step)
                     __builtin_prefetch(ahead, 0, 2);
                 UNROLL for (int k = 0; k < 4; k++)
-                    NAME(step)(sums, a, at + k * ITEM, b + k * TILE_BYTES, rows, vectors);
+                    NAME(step)(sums, a, at + k * ITEM, b + k * TILE_BYTES, rows, vectors, false);
             }
             for (; left > 0; left--, at += a_step, b += b_step)
-                NAME(step)(sums, a, at, b, rows, vectors);
+                NAME(step)(sums, a, at, b, rows, vectors, halved);
         }
         ash_word last_count = dense ? LANES : s->n - (panel * TILE_VECTORS + vectors - 1) * LANES;
         NAME(store_tile)(s, sums, c, last_count, rows, vectors);
@@ -136,13 +154,16 @@ INLINE void NAME(tiles_of)(const strip *s, ash_word first, ash_word end, const i
 }
 
 INLINE void NAME(tiles_of_width)(const strip *s, ash_word first, ash_word end, const int vectors) {
+    ash_word last_count = s->n - ((end - 1) * TILE_VECTORS + vectors - 1) * LANES;
+    if (VECTOR_BYTES == 64 && vectors > 1 && s->m == TILE_ROWS && 2 * last_count <= LANES)
+        return NAME(tiles_of)(s, first, end, TILE_ROWS, vectors, false, true);
     switch (s->m) {
-    case 1: NAME(tiles_of)(s, first, end, 1, vectors, false); break;
-    case 2: NAME(tiles_of)(s, first, end, 2, vectors, false); break;
-    case 3: NAME(tiles_of)(s, first, end, 3, vectors, false); break;
-    case 4: NAME(tiles_of)(s, first, end, 4, vectors, false); break;
-    case 5: NAME(tiles_of)(s, first, end, 5, vectors, false); break;
-    default: NAME(tiles_of)(s, first, end, TILE_ROWS, vectors, false);
+    case 1: NAME(tiles_of)(s, first, end, 1, vectors, false, false); break;
+    case 2: NAME(tiles_of)(s, first, end, 2, vectors, false, false); break;
+    case 3: NAME(tiles_of)(s, first, end, 3, vectors, false, false); break;
+    case 4: NAME(tiles_of)(s, first, end, 4, vectors, false, false); break;
+    case 5: NAME(tiles_of)(s, first, end, 5, vectors, false, false); break;
+    default: NAME(tiles_of)(s, first, end, TILE_ROWS, vectors, false, false);
     }
 }
 
@@ -161,9 +182,9 @@ static TARGET __attribute__((noinline)) void NAME(any_tiles)(const strip *s, ash
 static TARGET void NAME(tiles)(const strip *s) {
     const ash_word columns = TILE_VECTORS * LANES, whole = s->n / columns, rest = s->n % columns;
     switch (s->a_step == ITEM && s->b_step == TILE_BYTES ? s->m : 0) {
-    case 4: NAME(tiles_of)(s, 0, whole, 4, TILE_VECTORS, true); break;
-    case 5: NAME(tiles_of)(s, 0, whole, 5, TILE_VECTORS, true); break;
-    case 6: NAME(tiles_of)(s, 0, whole, 6, TILE_VECTORS, true); break;
+    case 4: NAME(tiles_of)(s, 0, whole, 4, TILE_VECTORS, true, false); break;
+    case 5: NAME(tiles_of)(s, 0, whole, 5, TILE_VECTORS, true, false); break;
+    case 6: NAME(tiles_of)(s, 0, whole, 6, TILE_VECTORS, true, false); break;
     default:
         if (whole) NAME(any_tiles)(s, 0, whole, TILE_VECTORS);
     }

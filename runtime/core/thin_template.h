@@ -148,7 +148,7 @@ INLINE void NAME(shallow_rows)(product p, const char *b, ash_word first, const i
         UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = (VECTOR){0};
     }
     for (ash_word k = 0; k < p.k; k++)
-        NAME(step)(sums, a, k * p.a.column_step, b + k * TILE_BYTES, rows, vectors);
+        NAME(step)(sums, a, k * p.a.column_step, b + k * TILE_BYTES, rows, vectors, false);
     strip target = {.c_step = p.c.row_step};
     NAME(store_tile)(&target, sums, p.c.data + first * p.c.row_step,
                      is_last ? p.n - (vectors - 1) * LANES : LANES, rows, vectors);
