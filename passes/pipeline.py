@@ -19,6 +19,7 @@ from anyshape.passes.cpu.schedules.carry_stores import carry_stores
 from anyshape.passes.cpu.schedules.free_lanes import free_lanes
 from anyshape.passes.cpu.schedules.inline_producers import inline_producers
 from anyshape.passes.cpu.schedules.inline_small import inline_small
+from anyshape.passes.cpu.schedules.merge_checks import merge_checks
 from anyshape.passes.cpu.schedules.merge_siblings import merge_siblings
 from anyshape.passes.cpu.schedules.pack_operands import pack_operands
 from anyshape.passes.cpu.schedules.reuse_buffers import reuse_buffers
@@ -113,6 +114,7 @@ PIPELINE = (
     Pass("dedup-regions", _plain(dedup_regions), optional=True),
     _for_gpu("keep-on-device"),
     Pass("reuse-buffers", _plain(reuse_buffers), optional=True, only_for="cpu"),
+    Pass("merge-checks", _plain(merge_checks, simplify), optional=True, only_for="cpu"),
     Pass("inline-small", _plain(inline_small, simplify), optional=True, only_for="cpu"),
     Pass("split-wraps", _plain(split_wraps, simplify), optional=True, only_for="cpu"),
     Pass("split-columns", _plain(split_columns, simplify), optional=True, only_for="cpu"),

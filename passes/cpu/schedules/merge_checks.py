@@ -1,0 +1,205 @@
+"""`merge-checks`: a short reduction in a loop checks its indices as it goes, as for a sparse row.
+
+An array of indices is checked by a guard on a maximum, which is one of them. If the guard accepts
+an interval, and both ends of a table, it accepts all between. The merged loop gives up at any other
+index, and since it writes nothing, the two passes can then run as they would have.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from mlir import ir
+
+from anyshape.dialect import types
+from anyshape.dialect.access import (
+    Op,
+    Value,
+    ancestors,
+    block_of,
+    body,
+    constant_of,
+    home,
+    made_by,
+    ops_of,
+    redirect,
+    uses,
+    yields,
+)
+from anyshape.dialect.builder import Builder
+from anyshape.dialect.dims import INT_MAX
+from anyshape.dialect.elementwise import ELEMENTWISE
+from anyshape.dialect.types import type_of
+from anyshape.passes.kernels.anatomy import host_kernels, indices_of, instructions, sizes_of
+from anyshape.passes.kernels.folds import combine, totals_of
+from anyshape.passes.structure import LOOPS
+
+_MOST_POINTS = 512
+_MOST_WORK = 16  # instructions
+_PURE = frozenset(ELEMENTWISE).union(("ash.constant", "ash.position"))
+_UNSIGNED = np.dtype(np.uint64)
+
+
+class _Check(NamedTuple):
+    maximum: Op  # of `index + shift`
+    index: Value
+    shift: Value
+    condition: list[Op]  # which leads from the maximum to the guard, and nowhere else
+    guard: Op
+    others: list[Op]  # the rest that lies between the maximum and the reduction
+
+
+def merge_checks(module: ir.Module) -> bool:
+    """Says whether it changed anything."""
+    changed = False
+    for fold in host_kernels(module):
+        is_repeated = _is_light(fold) and any(op.name in LOOPS for op in ancestors(fold))
+        if is_repeated and _looked_up(fold) and (check := _check_before(fold)):
+            _Merger(check, fold).emit()
+            changed = True
+    return changed
+
+
+def _is_light(fold: Op) -> bool:
+    if fold.name != "ash.fold" or len(sizes_of(fold)) != 1:
+        return False
+    ops = ops_of(body(fold))[:-2]
+    only_reads = all(op.name in _PURE or op.name == "ash.load" for op in ops)
+    return only_reads and sum(map(instructions, ops)) <= _MOST_WORK
+
+
+def _looked_up(fold: Op) -> list[tuple[Op, int]]:
+    """Each load and axis whose index is not a plain walk, for which earlier guards answer."""
+    block, places = body(fold), []
+    for load in (op for op in ops_of(block) if op.name == "ash.load"):
+        for axis, index in enumerate(indices_of(load)):
+            position = made_by(index, "ash.position")
+            given = [v for v in position.operands if home(v) == block] if position else [index]
+            if set(given) - set(block.arguments):
+                places.append((load, axis))
+    return places
+
+
+def _check_before(fold: Op) -> _Check | None:
+    ops, between = ops_of(block_of(fold)), list[Op]()
+    for op in reversed(ops[: ops.index(fold)]):
+        if op.name not in _PURE and op.name not in ("ash.view", "ash.guard"):
+            is_alike = _is_light(op) and sizes_of(op) == sizes_of(fold)
+            return _as_check(op, between) if is_alike else None
+        between.insert(0, op)
+    return None
+
+
+def _as_check(maximum: Op, between: list[Op]) -> _Check | None:
+    [total, *more], term = totals_of(maximum), made_by(yields(body(maximum))[0], "ash.add")
+    if more or term is None or total.kind != "maximum" or type_of(term.result).dtype != types.I64:
+        return None
+    index, shift = sorted(term.operands, key=lambda value: home(value) != body(maximum))
+    if constant_of(total.identity) != -INT_MAX - 1 or home(shift) == body(maximum):
+        return None
+    guards = [op for op in between if op.name == "ash.guard"]
+    made, condition, others = {maximum.result}, list[Op](), list[Op]()
+    for op in (op for op in between if op not in guards):
+        depends = not made.isdisjoint(op.operands)
+        (condition if depends else others).append(op)
+        made.update(op.results if depends else ())
+    users = {user for value in made for user, _ in uses(value)}
+    if len(guards) != 1 or not users <= {*condition, *guards} or not _is_interval(condition, made):
+        return None
+    return _Check(maximum, index, shift, condition, guards[0], others)
+
+
+def _is_interval(condition: list[Op], made: set[Value]) -> bool:
+    """Whether it takes the shift off the maximum, and then only compares that with bounds."""
+    for number, op in enumerate(condition):
+        varying = [value for value in op.operands if value in made]
+        if number == 0:
+            fits = op.name in ("ash.add", "ash.subtract") and varying == [op.operands[0]]
+        elif op.name in ("ash.less", "ash.less_equal"):
+            fits = varying == [condition[0].result]
+        else:
+            joins = ("ash.bitwise_and",) if varying[1:] else ("ash.bitwise_and", "ash.bitwise_or")
+            fits = op.name in joins and type_of(op.result).dtype == types.BOOL
+        if not fits:
+            return False
+    return bool(condition)
+
+
+class _Merger:
+    def __init__(self, check: _Check, fold: Op) -> None:
+        for op in check.others:
+            op.move_before(check.maximum)
+        self._check, self._fold, self._builder = check, fold, Builder.after(fold)
+        [self._length] = sizes_of(fold)
+        self._sizes = {place: self._size_of(*place) for place in _looked_up(fold)}
+        *_, self._table_size = self._sizes.values()  # the last to be checked
+
+    def _size_of(self, load: Op, axis: int) -> Value:
+        """The mask tells LLVM that an index below it is never counted from the end."""
+        size = self._builder.value("ash.dim", [load.operands[0]], types.SIZE, axis=axis)
+        return self._builder.apply("bitwise_and", size, self._builder.size(INT_MAX))
+
+    def emit(self) -> None:
+        builder, check, fold = self._builder, self._check, self._fold
+        readers, kinds = [uses(result) for result in fold.results], list(fold.results.types)
+        start = [builder.size(0), *(total.identity for total in totals_of(fold))]
+
+        def merged() -> list[Value]:
+            point, *totals = builder.repeat(start, self._trip)
+            point.owner.attributes["short"] = ir.UnitAttr.get()
+            return [builder.apply("equal", point, self._length), *totals]
+
+        def apart() -> list[Value]:
+            for op in (check.maximum, *check.condition, check.guard, fold):
+                builder.move(op)
+            return list(fold.results)
+
+        pairs = ((1, self._length), (self._length, _MOST_POINTS))
+        tests = [builder.apply("less_equal", *map(builder.size, pair)) for pair in pairs]
+        tests += map(self._is_accepted, (0, builder.add(self._table_size, -1)))
+        is_done, *totals = builder.branch(
+            builder.all_of(*tests),
+            [types.FLAG, *kinds],
+            merged,
+            lambda: [builder.flag(False), *start[1:]],
+        )
+        redirect(readers, builder.branch(is_done, kinds, lambda: totals, apart))
+
+    def _is_accepted(self, end: Value | int) -> Value:
+        builder, check, index = self._builder, self._check, self._builder.size(end)
+        mapping = {check.maximum.result: builder.apply("add", index, check.shift)}
+        for op in check.condition:
+            builder.clone(op, mapping)
+        is_unshifted = builder.apply("equal", mapping[check.condition[0].result], index)
+        holds = check.guard.operands[0]
+        return builder.all_of(is_unshifted, mapping.get(holds, holds))
+
+    def _trip(self, state: list[Value]) -> tuple[Value, list[Value]]:
+        builder, check, (point, *totals) = self._builder, self._check, state
+        mapping = {body(loop).arguments[0]: point for loop in (check.maximum, self._fold)}
+        for op in ops_of(body(check.maximum))[:-2]:
+            builder.clone(op, mapping)
+
+        def if_below(index: Value, size: Value, rest: Callable[[], list[Value]]) -> list[Value]:
+            pair = (builder.cast(v, _UNSIGNED) for v in (mapping.get(index, index), size))
+            test, kinds = builder.apply("less", *pair), [types.FLAG, *(v.type for v in state)]
+            return builder.branch(test, kinds, rest, lambda: [builder.flag(False), *state])
+
+        def go_on(ops: list[Op], untested: list[tuple[Op, int]]) -> list[Value]:
+            """Each test nests the rest of the body, so that no load runs before its own."""
+            for number, op in enumerate(ops):
+                if untested and untested[0][0] == op:
+                    index, size = indices_of(op)[untested[0][1]], self._sizes[untested[0]]
+                    return if_below(index, size, partial(go_on, ops[number:], untested[1:]))
+                builder.clone(op, mapping)
+            terms = [mapping.get(term, term) for term in yields(body(self._fold))]
+            following = builder.apply("add", point, builder.size(1))
+            again = builder.apply("less", following, self._length)
+            return [again, following, *combine(builder, self._fold, totals, terms)]
+
+        whole = partial(go_on, ops_of(body(self._fold))[:-2], list(self._sizes))
+        again, *following = if_below(check.index, self._table_size, whole)
+        return again, following
