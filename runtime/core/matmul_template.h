@@ -74,9 +74,10 @@ INLINE void NAME(add_product)(VECTOR *sum, REAL factor, VECTOR row) {
 #endif
 }
 
-/* In the first half of the lanes, which takes half the time where the units are 256 bits wide. */
+/* In the first half of the lanes, which takes half the time where the units are 256 bits wide.
+ * Clang's `%t` names the wrong register from zmm16 on, so it multiplies every lane. */
 INLINE void NAME(add_half_product)(VECTOR *sum, REAL factor, VECTOR row) {
-#if VECTOR_BYTES == 64
+#if VECTOR_BYTES == 64 && !defined(__clang__)
     VECTOR total = *sum, factors = factor - (VECTOR){0};
     if (ITEM == sizeof(float))
         __asm__ volatile("vfmadd231ps %t2, %t1, %t0" : "+v"(total) : "v"(factors), "v"(row));
