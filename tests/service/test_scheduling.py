@@ -2,6 +2,7 @@
 
 import os
 import signal
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -116,7 +117,9 @@ def test_sigterm_finishes_open_calls_and_takes_no_more(tmp_path):
         next(queued)
         server.process.terminate()
         assert next(watch).status == health_pb2.HealthCheckResponse.NOT_SERVING
-        wait_for(lambda: outcome(server.call("GetCapabilities", b""))[0] is StatusCode.UNAVAILABLE)
+        # A call that races the shutdown may get no answer until the server has gone.
+        probe = partial(server.call, "GetCapabilities", b"", timeout=1)
+        wait_for(lambda: outcome(probe())[0] is StatusCode.UNAVAILABLE)
         running.cancel()
         assert outcome(queued)[0] is StatusCode.OK
         assert server.process.wait(60) == 0

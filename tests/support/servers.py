@@ -28,11 +28,11 @@ def module(label="", body=""):
 
 
 def slow_module(label=""):
-    """Takes minutes to build, so a test can be sure to find it in flight."""
-    tensor = "tensor<?xf64>"
+    """Takes about ten seconds to build, so a test can be sure to find it in flight."""
+    tensor, count = "tensor<?xf64>", 20_000
     lines = [f'%0 = "ash.read"(%x, %n) : (!ash.ref<{tensor}>, i64) -> {tensor}']
-    lines += [f'%{k + 1} = "ash.tan"(%{k}) : ({tensor}) -> {tensor}' for k in range(2000)]
-    lines += [f'"ash.write"(%x, %2000) : (!ash.ref<{tensor}>, {tensor}) -> ()']
+    lines += [f'%{k + 1} = "ash.tan"(%{k}) : ({tensor}) -> {tensor}' for k in range(count)]
+    lines += [f'"ash.write"(%x, %{count}) : (!ash.ref<{tensor}>, {tensor}) -> ()']
     return module(label, "\n".join(lines))
 
 
