@@ -146,11 +146,14 @@ class Connection:
                     return replies
                 raise self._error(grpc.StatusCode.DATA_LOSS, "its answer is empty")
             except grpc.RpcError:
-                is_transient = call.code() is grpc.StatusCode.UNAVAILABLE
+                code = call.code()
+                if code is grpc.StatusCode.CANCELLED and not self._is_closed:
+                    code = grpc.StatusCode.UNAVAILABLE  # it arrived as the server began to stop
+                is_transient = code is grpc.StatusCode.UNAVAILABLE
                 if not is_transient or (delay := next(delays, None)) is None:
                     cls = _ERRORS.get(dict(call.trailing_metadata() or ()).get(ERROR_CLASS))
                     details = call.details()
-                    raise (cls(details) if cls else self._error(call.code(), details)) from None
+                    raise (cls(details) if cls else self._error(code, details)) from None
             finally:
                 call.cancel()  # so that Ctrl-C stops the build too
             time.sleep(delay)

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import grpc
 import numpy as np
@@ -134,6 +135,36 @@ def test_a_client_waits_out_a_restart(tmp_path):
                 assert waiting.result().cache_hit
 
 
+@contextmanager
+def client_of(relay):
+    """A client whose compiles are answered by `relay`."""
+    method = grpc.unary_stream_rpc_method_handler(relay, None, pb.CompileResponse.SerializeToString)
+    handler = grpc.method_handlers_generic_handler(SERVICE, {"Compile": method})
+    proxy = grpc.server(ThreadPoolExecutor(1), [handler])
+    port = proxy.add_insecure_port("127.0.0.1:0")
+    proxy.start()
+    try:
+        with anyshape.Client(f"127.0.0.1:{port}") as client:
+            yield client
+    finally:
+        proxy.stop(None).wait()
+
+
+def test_a_call_that_a_stopping_server_cancels_is_repeated(server):
+    requests = []
+
+    def relay(request, context):
+        requests.append(request)
+        if len(requests) == 1:
+            context.cancel()
+        else:
+            yield from server.call("Compile", request)
+
+    with client_of(relay) as client:
+        assert_same(client.compile(scaling(23), "f64[n]")(X), X * 23)
+    assert len(requests) == 2
+
+
 def _flipped(replies, other):
     replies[-1].chunk = replies[-1].chunk.replace(b"ELF", b"ELG")
     return replies
@@ -152,16 +183,11 @@ def test_a_wrong_answer_is_never_loaded(server, tamper, complaint):
     def relay(request, context):
         yield from tamper(list(server.call("Compile", request)), list(server.compile(module())))
 
-    method = grpc.unary_stream_rpc_method_handler(relay, None, pb.CompileResponse.SerializeToString)
-    handler = grpc.method_handlers_generic_handler(SERVICE, {"Compile": method})
-    proxy = grpc.server(ThreadPoolExecutor(1), [handler])
-    port = proxy.add_insecure_port("127.0.0.1:0")
-    proxy.start()
-    try:
-        with pytest.raises(anyshape.ServiceError, match=complaint) as caught:
-            anyshape.Client(f"127.0.0.1:{port}").compile(scaling(5), "f64[n]")
-    finally:
-        proxy.stop(None).wait()
+    with (
+        client_of(relay) as client,
+        pytest.raises(anyshape.ServiceError, match=complaint) as caught,
+    ):
+        client.compile(scaling(5), "f64[n]")
     assert caught.value.code is StatusCode.DATA_LOSS
 
 
