@@ -78,3 +78,19 @@ def test_a_guard_of_the_programs_own_still_fails():
     columns, x = np.array([[1, 2, 3], [0, 7, 4]]), RANDOM.random(9)
     calls = [(columns, x, shift, banned) for shift in (0, 5) for banned in (3, 4, 7, 9)]
     assert_matches(rows, "i64[_, _]", "f64[_]", "int", "int", calls=calls)
+
+
+@pytest.mark.parametrize("total", ["product", "reversed", "own guard"])
+def test_the_values_may_be_fewer_than_the_indices(total):
+    """So a row's slices may be equally long, broadcast or clash, with or without a bad index."""
+    rows, specs = over_rows(TOTALS[total]), ("i64[_]", "i64[_]", *["f64[_]"] * 3)
+    calls = [
+        (starts[:stop], *pair, x, y)
+        for starts, columns, values, x, y in calls_for("int64", "float64")
+        for cut, stop in ((None, None), (5, 5), (6, 5), (4, 5), (2, 2), (1, 2))
+        for pair in ((columns, values[:cut]), (columns[:cut], values))
+    ]
+    assert_matches(rows, *specs, calls=calls)
+    assert (
+        total != "product" or "scf.while" in anyshape.explain(rows, *specs).stages["merge-checks"]
+    )

@@ -49,6 +49,7 @@ class _Check(NamedTuple):
     shift: Value
     condition: list[Op]  # which leads from the maximum to the guard, and nowhere else
     guard: Op
+    guards: list[Op]  # that one, and any others before the reduction
     others: list[Op]  # the rest that lies between the maximum and the reduction
 
 
@@ -83,12 +84,20 @@ def _looked_up(fold: Op) -> list[tuple[Op, int]]:
     return places
 
 
+def _is_broadcast(op: Op, fold: Op) -> bool:
+    """Whether it is the fold's index times a step that is 0 for an array of one element."""
+    if op.name != "ash.position" or list(op.operands)[2:] != list(body(fold).arguments):
+        return False
+    start, step, _ = op.operands
+    is_flag = home(step) != body(fold) and made_by(step, "ash.select") is not None
+    return is_flag and constant_of(start) == 0
+
+
 def _check_before(fold: Op) -> _Check | None:
     ops, between = ops_of(block_of(fold)), list[Op]()
     for op in reversed(ops[: ops.index(fold)]):
         if op.name not in _PURE and op.name not in ("ash.view", "ash.guard"):
-            is_alike = _is_light(op) and sizes_of(op) == sizes_of(fold)
-            return _as_check(op, between) if is_alike else None
+            return _as_check(op, between) if _is_light(op) else None
         between.insert(0, op)
     return None
 
@@ -107,9 +116,10 @@ def _as_check(maximum: Op, between: list[Op]) -> _Check | None:
         (condition if depends else others).append(op)
         made.update(op.results if depends else ())
     users = {user for value in made for user, _ in uses(value)}
-    if len(guards) != 1 or not users <= {*condition, *guards} or not _is_interval(condition, made):
+    own = [guard for guard in guards if guard in users]
+    if len(own) != 1 or not users <= {*condition, *own} or not _is_interval(condition, made):
         return None
-    return _Check(maximum, index, shift, condition, guards[0], others)
+    return _Check(maximum, index, shift, condition, own[0], guards, others)
 
 
 def _is_interval(condition: list[Op], made: set[Value]) -> bool:
@@ -134,6 +144,7 @@ class _Merger:
             op.move_before(check.maximum)
         self._check, self._fold, self._builder = check, fold, Builder.after(fold)
         [self._length] = sizes_of(fold)
+        self._walks = [op for op in ops_of(body(fold)) if _is_broadcast(op, fold)]
         self._sizes = {place: self._size_of(*place) for place in _looked_up(fold)}
         *_, self._table_size = self._sizes.values()  # the last to be checked
 
@@ -153,12 +164,15 @@ class _Merger:
             return [builder.apply("equal", point, self._length), *totals]
 
         def apart() -> list[Value]:
-            for op in (check.maximum, *check.condition, check.guard, fold):
+            for op in (check.maximum, *check.condition, *check.guards, fold):
                 builder.move(op)
             return list(fold.results)
 
         pairs = ((1, self._length), (self._length, _MOST_POINTS))
         tests = [builder.apply("less_equal", *map(builder.size, pair)) for pair in pairs]
+        tests.append(builder.apply("equal", self._length, *sizes_of(check.maximum)))
+        tests += [guard.operands[0] for guard in check.guards if guard != check.guard]
+        tests += map(self._is_plain, self._walks)
         tests += map(self._is_accepted, (0, builder.add(self._table_size, -1)))
         is_done, *totals = builder.branch(
             builder.all_of(*tests),
@@ -167,6 +181,11 @@ class _Merger:
             lambda: [builder.flag(False), *start[1:]],
         )
         redirect(readers, builder.branch(is_done, kinds, lambda: totals, apart))
+
+    def _is_plain(self, walk: Op) -> Value:
+        builder, sizes = self._builder, (walk.operands[1], self._length)
+        ones = (builder.apply("equal", size, builder.size(1)) for size in sizes)
+        return builder.apply("bitwise_or", *ones)
 
     def _is_accepted(self, end: Value | int) -> Value:
         builder, check, index = self._builder, self._check, self._builder.size(end)
@@ -180,6 +199,7 @@ class _Merger:
     def _trip(self, state: list[Value]) -> tuple[Value, list[Value]]:
         builder, check, (point, *totals) = self._builder, self._check, state
         mapping = {body(loop).arguments[0]: point for loop in (check.maximum, self._fold)}
+        mapping.update((walk.result, point) for walk in self._walks)
         for op in ops_of(body(check.maximum))[:-2]:
             builder.clone(op, mapping)
 
@@ -200,6 +220,7 @@ class _Merger:
             again = builder.apply("less", following, self._length)
             return [again, following, *combine(builder, self._fold, totals, terms)]
 
-        whole = partial(go_on, ops_of(body(self._fold))[:-2], list(self._sizes))
+        ops = [op for op in ops_of(body(self._fold))[:-2] if op not in self._walks]
+        whole = partial(go_on, ops, list(self._sizes))
         again, *following = if_below(check.index, self._table_size, whole)
         return again, following
