@@ -97,8 +97,8 @@ class Lanes:
         flags = self.wide(types.FLAG.mlir, count)
         return self.builder.compare("slt", self.numbers(narrow, count), limit, flags)
 
-    def load(self, address: Address, dtype: DType) -> list[Value]:
-        """Without `active`, a linear address moves by the item size or not at all."""
+    def load(self, address: Address, dtype: DType, any_step: bool = False) -> list[Value]:
+        """Without `active` or `any_step`, a linear address moves by the item size or not at all."""
         builder, element = self.builder, _element(dtype)
         kinds = [self.wide(element)] * len(part_types(dtype))
         if not isinstance(address, Linear):
@@ -119,19 +119,19 @@ class Lanes:
         if word_value(address.step) == dtype.itemsize:
             return self._from_memory(self._load_dense(address.first, dtype), dtype)
         dense = builder.compare("eq", address.step, dtype.itemsize)
-        other = repeated if self.active is None else strided
+        other = repeated if self.active is None and not any_step else strided
         dense = builder.expect(dense, True) if self.active is None else dense
         parts = builder.branch(dense, kinds, lambda: self._load_dense(address.first, dtype), other)
         return self._from_memory(parts, dtype)
 
-    def store(self, address: Address, parts: Sequence[Value], dtype: DType) -> None:
-        """Without `active`, a linear address moves by the item size."""
+    def store(self, address: Address, parts: Sequence[Value], dtype: DType, any_step: bool) -> None:
+        """Without `active` or `any_step`, a linear address moves by the item size."""
         builder, stored = self.builder, self._to_memory(parts, dtype)
         if not isinstance(address, Linear) or (
             self.active is not None and not self._has_masks(dtype)
         ):
             self._scatter(address, stored, dtype)
-        elif self.active is None:
+        elif self.active is None and not any_step:
             self._store_dense(address.first, stored)
         else:
             builder.branch(

@@ -64,7 +64,7 @@ def _may_trap(op: Op) -> bool:
 
 class _Loop:
     def __init__(self, op: Op, target: Target) -> None:
-        self._op, self._target, self._kinds = op, target, Kinds(op)
+        self._op, self._target, self._kinds = op, target, Kinds(op, bool(target.gpu))
         self._lanes: int = attribute(op, "lanes")
         self._builder = Machine(ir.InsertionPoint(op), op.location)
         self._builder.on_device = bool(target.gpu)

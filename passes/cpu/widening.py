@@ -34,7 +34,7 @@ def _guards_rare_path(flag: Op) -> bool:
 class Kinds:
     """Which values of a loop differ between lanes, and which of those by a fixed step."""
 
-    def __init__(self, loop: Op) -> None:
+    def __init__(self, loop: Op, on_device: bool) -> None:
         ops = walk(loop)[1:]
         index = body(loop).arguments[0]
         inside = {result for op in ops for result in op.results}
@@ -70,7 +70,9 @@ class Kinds:
         self.length, self.has_loops = len(ops), any(op.name in LOOPS for op in ops)
         self.units: dict[tuple[Value, int], None] = {}  # each step of an access, with its item size
         self.stored: dict[Value, int] = {}  # those of the stores
-        for access in self.accesses:
+        # Beside an inner loop, an access is so little of the work that any stride will do.
+        self.occasional = set(ops_of(body(loop)) if self.has_loops and not on_device else ())
+        for access in (access for access in self.accesses if access not in self.occasional):
             if (step := self.steps.get(access.operands[0])) is not None:
                 size = type_of((*access.operands, *access.results)[1]).dtype.itemsize
                 self.units[step, size] = None
@@ -235,7 +237,7 @@ class Widener:
             self.parts[op.result] = self._builder.load_parts(self.scalars(address)[0], dtype)
             return
         place = self._address(address)
-        load = partial(self._lanes.load, place, dtype)
+        load = partial(self._lanes.load, place, dtype, op in self._kinds.occasional)
         row = self._row(address, dtype.itemsize) if isinstance(place, Scattered) else None
         if row is None:
             self.parts[op.result] = load()
@@ -275,7 +277,8 @@ class Widener:
 
     def _poke(self, op: Op) -> None:
         address, value = op.operands
-        self._lanes.store(self._address(address), self.vectors(value), type_of(value).dtype)
+        place, parts = self._address(address), self.vectors(value)
+        self._lanes.store(place, parts, type_of(value).dtype, op in self._kinds.occasional)
 
     def _prefetch(self, op: Op) -> None:
         self._lanes.prefetch(self.lines[op.operands[0]], attribute(op, "itemsize"))

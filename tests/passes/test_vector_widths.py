@@ -8,7 +8,7 @@ import pytest
 
 from anyshape.passes import toolchain
 from anyshape.runtime import targets
-from support import assert_matches
+from support import assert_matches, layouts
 
 from .random_programs import load_program
 from .test_programs import escape_times, matrices
@@ -43,6 +43,21 @@ def test_a_masked_loop(target):
     calls = [(z, -0.5 + 0.25j, 30, 2.0) for z in (plane, plane.T, plane[:, ::2])]
     specs = "c128[n, m]", complex, int, float
     assert_matches(escape_times, *specs, calls=calls, tolerance=1e-6, target=target)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float64", "complex64"])
+def test_any_stride_beside_an_inner_loop(target, dtype):
+    def scaled_peaks(out, scale, table):
+        out[:, 1] = table.max(axis=0) * scale
+        return table.max(axis=0) > scale
+
+    random, calls = np.random.default_rng(3), []
+    for n in (0, 1, 37, 261):
+        scale, table = (random.integers(0, 9, shape).astype(dtype) for shape in (n, (3, n)))
+        scales = [*layouts(scale), np.broadcast_to(np.ones((), dtype), n)]
+        calls += [(out, each, table) for out in layouts(table.T) for each in scales]
+    specs = f"{dtype}[n, 3]", f"{dtype}[n]", f"{dtype}[k, n]"
+    assert_matches(scaled_peaks, *specs, calls=calls, target=target)
 
 
 def test_a_random_program(target, tmp_path):
