@@ -15,7 +15,7 @@ from anyshape.dialect.access import (
     uses,
     walk,
 )
-from anyshape.dialect.builder import Builder
+from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.ops import OPS
 from anyshape.dialect.types import SIZE, DType, type_of
@@ -68,6 +68,14 @@ def host_loops(block: ir.Block, nested: bool = False) -> list[Op]:
 
 def indices_of(access: Op) -> list[Value]:
     return list(access.operands)[len(OPS[access.name].operands) - 1 :]
+
+
+def axis_and_step(index: Value) -> tuple[Value, Value | None]:
+    """The factors of an index that is just their product. Any other is itself, with no step."""
+    position = made_by(index, "ash.position")
+    if position and len(position.operands) == 3 and is_number(position.operands[0], 0):
+        return position.operands[2], position.operands[1]
+    return index, None
 
 
 def axes_by_index(load: Op) -> dict[Value, int] | None:

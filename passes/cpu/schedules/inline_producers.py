@@ -27,7 +27,7 @@ from anyshape.dialect.access import (
     uses,
     walk,
 )
-from anyshape.dialect.builder import Builder, is_number
+from anyshape.dialect.builder import Builder
 from anyshape.passes.cpu.schedules import short_axes
 from anyshape.passes.cpu.schedules.merge_siblings import MOST_MERGED_WORK, Member
 from anyshape.passes.graph.aliases import Aliases
@@ -35,6 +35,7 @@ from anyshape.passes.kernels.anatomy import (
     INNER_LOOPS,
     KERNELS,
     STORES,
+    axis_and_step,
     host_kernels,
     indices_of,
     inner_loops,
@@ -97,15 +98,7 @@ def _only_reader(kernel: Op) -> Op | None:
 
 
 def _places(load: Op) -> list[tuple[Value, Value | None]]:
-    """Each index as an axis and its step."""
-    places: list[tuple[Value, Value | None]] = []
-    for index in indices_of(load):
-        position = made_by(index, "ash.position")
-        if position and len(position.operands) == 3 and is_number(position.operands[0], 0):
-            places.append((position.operands[2], position.operands[1]))
-        else:
-            places.append((index, None))
-    return places
+    return list(map(axis_and_step, indices_of(load)))
 
 
 def _steps(chain: list[_Link]) -> list[Value]:

@@ -33,7 +33,13 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import type_of
-from anyshape.passes.kernels.anatomy import host_kernels, indices_of, instructions, sizes_of
+from anyshape.passes.kernels.anatomy import (
+    axis_and_step,
+    host_kernels,
+    indices_of,
+    instructions,
+    sizes_of,
+)
 from anyshape.passes.kernels.folds import combine, totals_of
 from anyshape.passes.structure import LOOPS
 
@@ -86,11 +92,10 @@ def _looked_up(fold: Op) -> list[tuple[Op, int]]:
 
 def _is_broadcast(op: Op, fold: Op) -> bool:
     """Whether it is the fold's index times a step that is 0 for an array of one element."""
-    if op.name != "ash.position" or list(op.operands)[2:] != list(body(fold).arguments):
+    axis, step = axis_and_step(op.result)
+    if step is None or axis not in body(fold).arguments:
         return False
-    start, step, _ = op.operands
-    is_flag = home(step) != body(fold) and made_by(step, "ash.select") is not None
-    return is_flag and constant_of(start) == 0
+    return home(step) != body(fold) and made_by(step, "ash.select") is not None
 
 
 def _check_before(fold: Op) -> _Check | None:
@@ -144,7 +149,7 @@ class _Merger:
             op.move_before(check.maximum)
         self._check, self._fold, self._builder = check, fold, Builder.after(fold)
         [self._length] = sizes_of(fold)
-        self._walks = [op for op in ops_of(body(fold)) if _is_broadcast(op, fold)]
+        self._walks = [op for op in ops_of(body(fold))[:-2] if _is_broadcast(op, fold)]
         self._sizes = {place: self._size_of(*place) for place in _looked_up(fold)}
         *_, self._table_size = self._sizes.values()  # the last to be checked
 
