@@ -4,16 +4,24 @@ BIN := .venv/bin
 FOLDERS := dialect frontend passes protos runtime service
 SCRIPTS := benchmarks examples tools
 NATIVE := runtime/_native.abi3.so
+NATIVE_SOURCES := $(wildcard runtime/*/*.c runtime/*/*.h)
 TYPES := build/types
 CONDA ?= $(firstword $(foreach each,micromamba mamba conda,$(shell command -v $(each))) micromamba)
 
-.PHONY: test demo bench gpu-bundle lint protos programs install clean
+.PHONY: test fuzz demo bench gpu-bundle lint protos programs install clean
 
+# With CI set, a program that is missing fails the run.
 test: install
-	@$(MAKE) --no-print-directory programs || echo "The tests of those programs will be skipped."
+	@$(MAKE) --no-print-directory programs || \
+		{ test -z "$$CI" && echo "The tests of those programs will be skipped."; }
 	$(BIN)/pytest -n 2 --dist loadgroup
 
-demo: install
+# `make fuzz ARGS="--minutes 60"` runs random programs against NumPy for as long as asked.
+fuzz: install
+	PYTHONPATH=tests $(BIN)/python -m fuzz.campaign $(ARGS)
+
+# The demo needs no extra, but an environment that has them will do.
+demo: $(if $(wildcard .venv/installed),install,.venv/demo-installed)
 	$(BIN)/python examples/mandelbrot.py
 
 # `make bench ARGS="programs --only softmax"` runs a part. `ARGS=--help` lists them.
@@ -59,14 +67,20 @@ programs: .venv/programs/installed
 
 install: $(NATIVE)
 
-.venv/installed: pyproject.toml setup.py
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/demo-installed: pyproject.toml setup.py $(NATIVE_SOURCES) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/installed: pyproject.toml setup.py | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@ $(NATIVE)
 
-$(NATIVE): $(wildcard runtime/*/*.c runtime/*/*.h) | .venv/installed
+$(NATIVE): $(NATIVE_SOURCES) | .venv/installed
 	$(BIN)/python setup.py --quiet build_ext --inplace --force
 	touch $@
 
 clean:
-	rm -rf build dist *.egg-info .venv/installed .venv/peers-installed $(NATIVE)
+	rm -rf build dist *.egg-info .venv/installed .venv/*-installed $(NATIVE)

@@ -4,15 +4,15 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-_SERVICE_SETTINGS = ("ANYSHAPE_SERVER", "ANYSHAPE_TLS", "ANYSHAPE_TOKEN")
+_SETTINGS = "ALLOW_INSECURE CACHE_MB DISABLE SERVER TLS TOKEN TRUST_CACHE"
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_environment(tmp_path_factory):
     """Tests never read or fill the user's cache, and the user's settings do not reach them."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("ANYSHAPE_CACHE_MB", "ANYSHAPE_DISABLE", *_SERVICE_SETTINGS):
-            patch.delenv(name, raising=False)
+        for name in _SETTINGS.split():
+            patch.delenv(f"ANYSHAPE_{name}", raising=False)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("ANYSHAPE_CACHE", os.fspath(tmp_path_factory.mktemp("cache")))
         yield

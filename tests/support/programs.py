@@ -1,5 +1,6 @@
 """Outside programs, which `make programs` installs."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -10,8 +11,9 @@ PREFIX = Path(sys.prefix, "programs")
 
 
 def find_program(name):
-    """Its path. Skips the test if there is none."""
+    """Its path. If there is none, the test is skipped, or fails in CI."""
     path = shutil.which(name, path=PREFIX / "bin") or shutil.which(name)
     if path is None:
-        pytest.skip(f"needs {name}, which `make programs` installs with micromamba or conda")
+        end = pytest.fail if os.environ.get("CI") else pytest.skip
+        end(f"needs {name}, which `make programs` installs with micromamba or conda")
     return path
