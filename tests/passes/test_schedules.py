@@ -305,6 +305,30 @@ def test_only_independent_loops_over_elements_become_kernels(function):
     assert is_kernel == (function is leaky_both_ways)
 
 
+def diffuse(u):
+    old = u.copy()
+    for i in range(1, len(u) - 1):
+        u[i] = old[i] + 0.1 * (old[i - 1] - 2 * old[i] + old[i + 1])
+
+
+def through_a_window(u):
+    for i in range(1, len(u) - 1):
+        thirds = u[i - 1 : i + 2] / 3
+        u[i] = thirds[0] + thirds[1] + thirds[2]
+
+
+def through_a_reversed_window(u):
+    for i in range(2, len(u)):
+        doubled = u[i - 2 : i + 1][::-1] * 2
+        u[i] = doubled[0] - doubled[1] + doubled[2] / 9
+
+
+@pytest.mark.parametrize("function", [diffuse, through_a_window, through_a_reversed_window])
+def test_a_load_keeps_its_own_indices(function):
+    calls = in_all_layouts(*((floats(n),) for n in (0, 1, 3, 4, 102, 1031)))
+    assert_matches(function, "f64[n]", calls=calls)
+
+
 def test_a_widened_loop_sees_its_own_writes_to_the_same_row():
     def rows(a, k, m):
         for j in range(a.shape[1]):

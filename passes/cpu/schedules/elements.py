@@ -8,7 +8,9 @@ from typing import NamedTuple
 from mlir import ir
 
 from anyshape.dialect.access import Op, Value, blocks_of, constant_of, made_by, ops_of, producer
+from anyshape.dialect.builder import known
 from anyshape.dialect.views import View
+from anyshape.passes.kernels.anatomy import indices_of
 
 # A sum of values, each times a number. None stands for 1.
 Sum = frozenset[tuple[Value | None, int]]
@@ -20,12 +22,19 @@ class Element(NamedTuple):
 
 
 def element_of(access: Op, inside: set[Op]) -> Element:
-    """`inside` has the ops of the loop."""
-    view = made_by(access.operands[0], "ash.view")
-    if view is None or view not in inside:
-        return Element(access.operands[0], ())
-    starts = [start for start in View.of(view).starts if not isinstance(start, int)]
-    return Element(view.operands[0], tuple(_sum_of(start, inside) for start in starts))
+    """Looks through the views that the loop makes with constant steps. `inside` has its ops."""
+    ref = access.operands[0]
+    indices: list[list[tuple[Value, int]]] = [[(index, 1)] for index in indices_of(access)]
+    while (op := made_by(ref, "ash.view")) is not None and op in inside:
+        view = View.of(op)
+        steps = [step for term in view.terms if isinstance(step := known(term.step), int)]
+        if len(steps) < len(view.terms):
+            break
+        outer = [[(start, 1)] for start in view.starts]
+        for term, step in zip(view.terms, steps, strict=True):
+            outer[term.source] += [(value, times * step) for value, times in indices[term.result]]
+        ref, indices = op.operands[0], outer
+    return Element(ref, tuple(_sum_of(index, inside) for index in indices))
 
 
 def always_touched(block: ir.Block, names: tuple[str, ...], inside: set[Op]) -> set[Element]:
@@ -39,9 +48,9 @@ def always_touched(block: ir.Block, names: tuple[str, ...], inside: set[Op]) -> 
     return found
 
 
-def _sum_of(value: Value, inside: set[Op]) -> Sum:
+def _sum_of(parts: list[tuple[Value, int]], inside: set[Op]) -> Sum:
     terms: Counter[Value | None] = Counter()
-    pending = [(value, 1)]
+    pending = list(parts)
     while pending:
         value, times = pending.pop()
         op, number = producer(value), constant_of(value)
