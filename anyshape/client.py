@@ -56,10 +56,12 @@ class Client:
         *,
         inputs: models.Inputs = None,
         disable: Iterable[str] = (),
+        mmap: bool = False,
     ) -> Executable:
         """As `anyshape.compile_model`. The server gets the graph, and none of the weights."""
         options = Options.of(target, disable)
-        return make_executable(models.trace_model(model, inputs), options, self._connection.build)
+        program = models.trace_model(model, inputs, mmap=mmap)
+        return make_executable(program, options, self._connection.build)
 
     def capabilities(self) -> GetCapabilitiesResponse:
         """The server's `version`, `targets`, `optional_passes` and `limits`."""

@@ -39,19 +39,27 @@ FORMATS = {
 
 
 def compile_model(
-    model: object, target: str = "cpu", *, inputs: Inputs = None, disable: Iterable[str] = ()
+    model: object,
+    target: str = "cpu",
+    *,
+    inputs: Inputs = None,
+    disable: Iterable[str] = (),
+    mmap: bool = False,
 ) -> Executable:
     """Compile a model once, for every batch size and sequence length.
 
     `model` is the path of an `.onnx` or `.pt2` file or of a folder with one, an `onnx.ModelProto`
     or a `torch.export.ExportedProgram`. `inputs={name: spec}` overrides the shapes it declares.
+    `mmap=True` maps ONNX's external data, whose files must then stay as they are.
     """
     options = Options.of(target, disable)
-    return compiling.make_executable(trace_model(model, inputs), options)
+    return compiling.make_executable(trace_model(model, inputs, mmap=mmap), options)
 
 
-def trace_model(model: object, inputs: Inputs = None, with_locations: bool = False) -> Program:
-    imported = _import(model, inputs)
+def trace_model(
+    model: object, inputs: Inputs = None, with_locations: bool = False, mmap: bool = False
+) -> Program:
+    imported = _import(model, inputs, mmap)
     program = tracing.trace_parameters(imported.function, imported.parameters, with_locations)
     for weight in program.weights:  # an importer keeps copies of its own
         declare_fixed(weight)
@@ -63,7 +71,7 @@ def is_model(thing: object) -> bool:
     return isinstance(thing, str | os.PathLike) or _format_of_object(thing) is not None
 
 
-def _import(model: object, inputs: Inputs = None) -> ImportedModel:
+def _import(model: object, inputs: Inputs, mmap: bool) -> ImportedModel:
     if inputs is not None and not isinstance(inputs, Mapping):
         raise SpecError(f"`inputs` maps the names of inputs to specs, but is {describe(inputs)}")
     if isinstance(model, str | os.PathLike):
@@ -79,7 +87,7 @@ def _import(model: object, inputs: Inputs = None) -> ImportedModel:
     with importing_compiler():
         try:
             importer = importlib.import_module(found.importer)
-            imported: ImportedModel = importer.import_model(model, inputs)
+            imported: ImportedModel = importer.import_model(model, inputs, mmap)
         except ModuleNotFoundError as error:
             if (error.name or "").partition(".")[0] != found.extra:
                 raise

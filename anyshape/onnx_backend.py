@@ -13,6 +13,7 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
+from anyshape.frontend.models.onnx_import.graphs import weight_names
 from anyshape.frontend.trace import ConstantNeeded
 from anyshape.models import compile_model
 from anyshape.runtime.device_array import to_device
@@ -34,7 +35,7 @@ class PreparedModel(base.BackendRep):
 
     def __init__(self, model: onnx.ModelProto, target: str) -> None:
         self._model, self._target = model, target
-        weights = {each.name for each in model.graph.initializer}
+        weights = weight_names(model.graph)
         self._inputs = [each for each in model.graph.input if each.name not in weights]
         self._constants: set[str] = set()
         self._executables: dict[Any, Executable] = {}

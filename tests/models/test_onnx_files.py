@@ -1,13 +1,14 @@
 """Finding and reading models, their inputs, and what a model that cannot be compiled is told."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 import anyshape
-from anyshape import SpecError, UnsupportedError, compile_model
+from anyshape import SpecError, UnsupportedError, compile_model, onnx_backend
 from anyshape.frontend.models.onnx_import import reading
 from anyshape.models import trace_model
 from support.onnx_models import normal, parse
@@ -55,15 +56,36 @@ def test_external_data_may_be_overwritten_after_compiling(external):
     assert_linear(exe)
 
 
-def test_large_external_data_is_mapped(external, monkeypatch):
-    monkeypatch.setattr(reading, "MAPPED_BYTES", (external.parent / "weights.bin").stat().st_size)
-    assert_linear(compile_model(external))
-    files = reading.Reader(external).external_files(reading.load(external))
-    assert files == [external.parent / "weights.bin"]
-    (weight,) = trace_model(external).weights
-    while isinstance(weight, np.ndarray):
-        weight = weight.base
-    assert type(weight.obj).__name__ == "mmap"
+@pytest.mark.parametrize("mmap", [False, True])
+def test_external_data_is_mapped_only_on_request(external, mmap):
+    exe, data = compile_model(external, mmap=mmap), external.parent / "weights.bin"
+    assert_linear(exe)
+    assert (str(data) in Path("/proc/self/maps").read_text()) == mmap
+    assert reading.Reader(external).external_files(reading.load(external)) == [data]
+
+
+def with_sparse_weight(values, places, is_listed=False):
+    model = parse(
+        f"sparse (float[2, 2] x{', float[2, 2] w' * is_listed}) => (y) {{ y = Add(x, w) }}"
+    )
+    parts = map(onnx.numpy_helper.from_array, (np.float32(values), np.int64(places)), "wi")
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [2, 2]))
+    return model
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+@pytest.mark.parametrize("places", [[1, 2], [[0, 1], [1, 0]], []])
+def test_a_sparse_initializer_is_a_weight(places, is_listed):
+    model, x = with_sparse_weight([5, 7][: len(places)], places, is_listed), normal(2, 2)
+    expected = x + np.float32([[0, 5], [7, 0]]) * bool(places)
+    np.testing.assert_array_equal(compile_model(model)(x)["y"], expected)
+    np.testing.assert_array_equal(onnx_backend.run_model(model, [x]).y, expected)
+
+
+@pytest.mark.parametrize("places", [[1, 4], [-1, 0], [[0, 2], [1, 0]], [1, 2, 3]])
+def test_a_sparse_initializer_with_bad_indices_is_named(places):
+    with pytest.raises(UnsupportedError, match="'w' cannot be made dense"):
+        compile_model(with_sparse_weight([5, 7], places))
 
 
 def test_the_links_of_a_hugging_face_cache_are_followed(external, tmp_path):

@@ -16,7 +16,7 @@ from anyshape.frontend.models.onnx_import.evaluation import Evaluator
 
 
 def import_model(
-    source: Path | onnx.ModelProto, inputs: Mapping[str, object] | None = None
+    source: Path | onnx.ModelProto, inputs: Mapping[str, object] | None = None, mmap: bool = False
 ) -> ImportedModel:
     path = source if isinstance(source, Path) else None
     model = reading.load(source) if isinstance(source, Path) else source
@@ -24,7 +24,7 @@ def import_model(
         raise ModelFileError(
             f"{path or 'the model'} is incomplete or truncated: it has no outputs, or no opset"
         )
-    reader = reading.Reader(path)
+    reader = reading.Reader(path, mmap)
     reader.external_files(model)  # a damaged one is the first thing to report
     refuse_missing_operators(model)
     parameters = interface.parameters_of(model.graph, inputs or {})

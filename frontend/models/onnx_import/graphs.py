@@ -16,6 +16,9 @@ Nodes: TypeAlias = GraphProto | FunctionProto
 Opsets: TypeAlias = Mapping[str, int]
 FunctionKey: TypeAlias = tuple[str, str, str]
 
+# The opsets that took these into the standard. ONNX Runtime writes and runs them in any before.
+_EARLY = {"LayerNormalization": 17}
+
 
 def domain_of(thing: NodeProto | FunctionProto | onnx.OperatorSetIdProto) -> str:
     return "" if thing.domain == "ai.onnx" else thing.domain
@@ -39,7 +42,8 @@ def function_key(node: NodeProto) -> FunctionKey:
 
 def schema_of(node: NodeProto, opsets: Opsets) -> onnx.defs.OpSchema | None:
     try:
-        return onnx.defs.get_schema(node.op_type, opsets[domain_of(node)], domain_of(node))
+        opset = max(opsets[domain_of(node)], _EARLY.get(full_name(node), 0))
+        return onnx.defs.get_schema(node.op_type, opset, domain_of(node))
     except (KeyError, TypeError, onnx.defs.SchemaError):
         return None
 
@@ -59,6 +63,11 @@ def input_names(graph: Nodes) -> list[str]:
     return [each if isinstance(each, str) else each.name for each in graph.input]
 
 
+def weight_names(graph: GraphProto) -> set[str]:
+    sparse = (each.values for each in graph.sparse_initializer)
+    return {each.name for each in (*graph.initializer, *sparse)}
+
+
 def output_names(graph: Nodes) -> list[str]:
     return [each if isinstance(each, str) else each.name for each in graph.output]
 
@@ -69,7 +78,7 @@ def names_read(node: NodeProto) -> set[str]:
     for graph in subgraphs(node):
         inner = set(output_names(graph)).union(*map(names_read, graph.node))
         own = {name for each in graph.node for name in each.output}
-        names |= inner - own - set(input_names(graph)) - {each.name for each in graph.initializer}
+        names |= inner - own - set(input_names(graph)) - weight_names(graph)
     return names - {""}
 
 

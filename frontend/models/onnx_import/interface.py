@@ -29,7 +29,7 @@ _REARRANGING = frozenset({"Cast", "Gather", "Identity", "Split", "Squeeze", "Tra
 
 def parameters_of(graph: GraphProto, overrides: Mapping[str, object]) -> tuple[Parameter, ...]:
     """An input that has an initializer is a weight, unless it is given a spec."""
-    weights = {each.name for each in graph.initializer} - set(overrides)
+    weights = graphs.weight_names(graph) - set(overrides)
     inputs = [each for each in graph.input if each.name not in weights]
     names = [each.name for each in inputs]
     for name in overrides:

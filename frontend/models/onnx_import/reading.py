@@ -20,10 +20,6 @@ from anyshape.frontend.models import bfloat16
 from anyshape.frontend.models.files import ModelFileError, refuse_placeholder
 from anyshape.frontend.models.onnx_import.graphs import Nodes, graphs_in
 
-# A smaller file of external data is read, so that exporting the model again cannot change the
-# weights of an executable. That takes no more memory than a model that holds its own.
-MAPPED_BYTES = 1 << 31
-
 
 def load(path: Path) -> onnx.ModelProto:
     try:
@@ -70,14 +66,19 @@ def _tensors_in(model: onnx.ModelProto) -> Iterator[TensorProto]:
     owners: list[Nodes] = [model.graph, *model.functions]
     for owner in owners:
         for graph in graphs_in(owner):
+            attributes = [each for node in graph.node for each in node.attribute]
             yield from getattr(graph, "initializer", ())
-            for node in graph.node:
-                yield from (each.t for each in node.attribute if each.HasField("t"))
+            yield from (each.t for each in attributes if each.HasField("t"))
+            sparse = [each.sparse_tensor for each in attributes if each.HasField("sparse_tensor")]
+            for each in (*getattr(graph, "sparse_initializer", ()), *sparse):
+                yield from (each.values, each.indices)
 
 
 class Reader:
-    def __init__(self, path: Path | None) -> None:
-        self.path = path
+    """Unless `mapped`, external data is read, so that overwriting its file changes no weight."""
+
+    def __init__(self, path: Path | None, mapped: bool = False) -> None:
+        self.path, self._mapped = path, mapped
         self._contents: dict[Path, memoryview] = {}
 
     def external_files(self, model: onnx.ModelProto) -> list[Path]:
@@ -95,9 +96,16 @@ class Reader:
         return values
 
     def sparse_array(self, tensor: onnx.SparseTensorProto) -> NDArray[Any]:
-        values, places = self.array(tensor.values), self.array(tensor.indices)
-        dense = np.zeros(tuple(tensor.dims), values.dtype)
-        (dense.reshape(-1) if places.ndim == 1 else dense)[tuple(np.atleast_2d(places.T))] = values
+        values = self.array(tensor.values)
+        try:
+            dense = np.zeros(tuple(tensor.dims), values.dtype)
+            if values.size:  # otherwise it need have no indices
+                places = self.array(tensor.indices)
+                shape = (dense.size,) if places.ndim == 1 else dense.shape
+                flat = np.ravel_multi_index(tuple(np.atleast_2d(places.T)), shape)
+                dense.reshape(-1)[flat] = values.reshape(flat.shape)
+        except (ValueError, TypeError, MemoryError) as error:
+            raise self._damaged(tensor.values, f"cannot be made dense: {error}") from None
         dense.flags.writeable = False
         return dense
 
@@ -122,7 +130,7 @@ class Reader:
 
     def _external(self, file: Path, offset: int, length: int) -> memoryview:
         if file not in self._contents:
-            self._contents[file] = _contents(file)
+            self._contents[file] = _contents(file, self._mapped)
         return self._contents[file][offset : offset + length]
 
     def _extent(self, tensor: TensorProto) -> tuple[Path, int, int]:
@@ -166,9 +174,9 @@ class Reader:
         return ModelFileError(f"{self.path or 'the model'}: the tensor {tensor.name!r} {problem}")
 
 
-def _contents(path: Path) -> memoryview:
+def _contents(path: Path, mapped: bool) -> memoryview:
     with path.open("rb") as file:
-        if path.stat().st_size < MAPPED_BYTES:
+        if not mapped:
             return np.fromfile(file, np.uint8).data.toreadonly()
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 

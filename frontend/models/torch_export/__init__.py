@@ -13,8 +13,10 @@ from anyshape.frontend.models.torch_export.interpreter import Interpreter
 from anyshape.runtime.errors import UnsupportedError
 
 
-def import_model(model: Any, inputs: Mapping[str, object] | None = None) -> ImportedModel:
-    """`model` is the path of a `.pt2` file, or an `ExportedProgram`."""
+def import_model(
+    model: Any, inputs: Mapping[str, object] | None = None, mmap: bool = False
+) -> ImportedModel:
+    """`model` is the path of a `.pt2` file, or an `ExportedProgram`. Its weights are copied."""
     if isinstance(model, Path):
         program = archive.read(model)
         advice = "saving `program.run_decompositions()` instead rewrites many operators in others"
