@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from numpy.typing import NDArray
 
 from anyshape import tracing
 from anyshape.passes.product import Product
@@ -12,6 +16,7 @@ from anyshape.runtime.errors import SpecError
 from anyshape.runtime.executable import Executable
 from anyshape.runtime.failures import Site
 from anyshape.runtime.profile import Kernel
+from anyshape.runtime.weights import Mask
 from anyshape.service import builds
 from anyshape.service.builds import Options
 from anyshape.service.routing import build_or_fetch
@@ -71,6 +76,18 @@ def make_executable(
     )
     kernels = tuple(Kernel(each.text, program.lines_of(each.origins)) for each in product.kernels)
     artifact = Artifact(
-        program.signature, options.target, product.library, sites, program.weights, kernels=kernels
+        program.signature,
+        options.target,
+        product.library,
+        sites,
+        program.weights,
+        kernels=kernels,
+        demand=partial(_demand, program.text, program.weights) if program.weights else None,
     )
     return Executable(artifact, cache_hit)
+
+
+def _demand(text: str, weights: Sequence[NDArray[Any]]) -> list[Mask]:
+    from anyshape.demanded import demanded_elements  # which needs the compiler
+
+    return demanded_elements(text, weights)

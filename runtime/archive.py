@@ -6,11 +6,10 @@ import hashlib
 import io
 import json
 import mmap
-import os
 import struct
 import zipfile
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import numpy as np
@@ -25,7 +24,6 @@ _MANIFEST_CHECKSUM = "manifest.sha256"
 _PADDING_FIELD = 0xD935  # the id that Android's zipalign uses for the same purpose
 _LOCAL_HEADER_BYTES = 30
 _ZIP64_FIELD_BYTES = 20
-_MAPPED_BYTES = 1 << 20  # less is not worth the file descriptor that a mapping holds
 
 
 def write_archive(
@@ -53,9 +51,10 @@ def write_archive(
 class ArchiveReader:
     """Raises `ValueError`, or whatever `zipfile` and `json` raise, on damaged input."""
 
-    def __init__(self, stream: IO[bytes]) -> None:
+    def __init__(self, stream: IO[bytes], is_mapped: bool = False) -> None:
         self._archive = zipfile.ZipFile(stream)
-        self._contents = _contents(stream)
+        size = stream.seek(0, io.SEEK_END)
+        self._contents = _mapped(stream, size) if is_mapped else _read_aligned(stream, size)
         text = self._read_unchecked(_MANIFEST).tobytes()
         if _checksum(text).encode() != self._read_unchecked(_MANIFEST_CHECKSUM).tobytes():
             raise ValueError(f"the checksum of {_MANIFEST} does not match")
@@ -84,30 +83,33 @@ class ArchiveReader:
         return _read_aligned(io.BytesIO(data.data), data.size) if start % ALIGNMENT else data
 
 
-def _contents(stream: IO[bytes]) -> NDArray[np.uint8]:
+def _mapped(stream: IO[bytes], size: int) -> NDArray[np.uint8]:
     """A mapping shares its pages with other processes, but overwriting its file would change them
-    after their checksums were taken, or crash us. So only a read-only file is mapped."""
-    size = stream.seek(0, io.SEEK_END)
+    after their checksums were taken, or crash us. So only those who ask get one."""
     with suppress(OSError):  # it is no file, or its file system cannot map it
-        file = stream.fileno()
-        is_sealed = not os.fstat(file).st_mode & 0o222 or os.fstatvfs(file).f_flag & os.ST_RDONLY
-        if is_sealed and size >= _MAPPED_BYTES:
-            whole = np.frombuffer(mmap.mmap(file, 0, access=mmap.ACCESS_READ), np.uint8)
-            declare_fixed(whole)
-            return whole
+        whole = np.frombuffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+        declare_fixed(whole)
+        return whole
     return _read_aligned(stream, size)
 
 
 def _read_aligned(stream: Any, size: int) -> NDArray[np.uint8]:
-    memory = np.empty(size + ALIGNMENT, np.uint8)
+    with filling(size) as data:
+        stream.seek(0)
+        if stream.readinto(data.data) != size:
+            raise ValueError("it was cut short while it was being read")
+    return data
+
+
+@contextmanager
+def filling(size: int) -> Iterator[NDArray[np.uint8]]:
+    """Aligned zeros, which can be written only inside the block."""
+    memory = np.zeros(size + ALIGNMENT, np.uint8)
     data = memory[-memory.ctypes.data % ALIGNMENT :][:size]
-    stream.seek(0)
-    if stream.readinto(data.data) != size:
-        raise ValueError("it was cut short while it was being read")
+    yield data
     # Both, so that a GPU can trust its copy of a weight.
     memory.flags.writeable = data.flags.writeable = False
     declare_fixed(memory)
-    return data
 
 
 def _checksum(data: bytes | memoryview) -> str:

@@ -7,14 +7,12 @@ from __future__ import annotations
 
 import dataclasses
 import io
-import math
 import os
-import secrets
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
 
 from anyshape.runtime import _native
@@ -22,12 +20,15 @@ from anyshape.runtime.archive import ArchiveReader, write_archive
 from anyshape.runtime.constants import describe, is_storable
 from anyshape.runtime.errors import ArtifactError, SpecError
 from anyshape.runtime.failures import Site
+from anyshape.runtime.files import replacing
 from anyshape.runtime.profile import Kernel, SourceLine
-from anyshape.runtime.signature import DTYPES, Group, Signature, Static, Tree, dtype_name
+from anyshape.runtime.signature import Group, Signature, Static, Tree
+from anyshape.runtime.stored_weights import StoredWeight
 from anyshape.runtime.targets import Target
+from anyshape.runtime.weights import Mask
 
 VERSION = "0.1.0"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ABI_VERSION: int = _native.ABI_VERSION
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -37,7 +38,8 @@ _LIBRARY = "library.so"
 
 @dataclass(frozen=True, eq=False)
 class Artifact:
-    """The versions are those of whatever built it."""
+    """The versions are those of whatever built it. `demand` gives the elements of each weight that
+    the program may read. It is asked when they are stored, since indices may be weights too."""
 
     signature: Signature
     target: Target
@@ -48,10 +50,15 @@ class Artifact:
     abi_version: int = ABI_VERSION
     anyshape_version: str = VERSION
     kernels: tuple[Kernel, ...] = field(default=(), repr=False)
+    demand: Callable[[], Sequence[Mask]] | None = field(default=None, repr=False)
+
+    def stored_weights(self) -> Iterator[StoredWeight]:
+        masks = self.demand() if self.demand else [None] * len(self.weights)
+        return map(StoredWeight.of, self.weights, masks)
 
     def to_bytes(self) -> bytes:
         stream = io.BytesIO()
-        self._write(stream)
+        self.write(stream)
         return stream.getvalue()
 
     def save(self, path: PathLike) -> None:
@@ -60,71 +67,63 @@ class Artifact:
         if destination.exists() and not destination.is_file():
             Path(path).write_bytes(self.to_bytes())  # a device or a pipe must not be replaced
             return
-        temporary = destination.with_name(f".{secrets.token_hex(8)}.ash.tmp")
         try:
-            with temporary.open("xb") as stream:
-                self._write(stream)
+            with replacing(destination) as stream:
+                self.write(stream)
                 stream.flush()
                 os.fsync(stream.fileno())
-            temporary.replace(destination)
         except OSError as error:
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-        finally:
-            if temporary.exists():
-                temporary.unlink()
 
     @classmethod
     def from_bytes(cls, data: bytes | bytearray | memoryview) -> Artifact:
         return cls._read(io.BytesIO(data), "the artifact")
 
     @classmethod
-    def from_path(cls, path: PathLike) -> Artifact:
+    def from_path(cls, path: PathLike, mmap: bool = False) -> Artifact:
         with Path(path).open("rb") as stream:
             seekable = stream if stream.seekable() else io.BytesIO(stream.read())
-            return cls._read(seekable, os.fspath(path))
+            return cls._read(seekable, os.fspath(path), mmap)
 
-    def _write(self, stream: IO[bytes]) -> None:
+    def write(self, stream: IO[bytes]) -> None:
         for parameter in self.signature.parameters:
             _check_storable(parameter.spec, is_result=False)
         for outcome in self.signature.outcomes:
             _check_storable(outcome, is_result=True)
         members = {_LIBRARY: memoryview(self.library)}
         weights = []
-        for number, weight in enumerate(self.weights):
-            order = sorted(range(weight.ndim), key=lambda axis: -abs(weight.strides[axis]))
-            dense = np.ascontiguousarray(weight.transpose(order))
-            members[f"weights/{number}"] = dense.reshape(-1).view(np.uint8).data
-            weights.append(
-                {"dtype": dtype_name(weight.dtype), "shape": weight.shape, "order": order}
-            )
+        for number, weight in enumerate(self.stored_weights()):
+            members |= weight.members(f"weights/{number}")
+            weights.append(weight.to_json())
         manifest = {
             "format_version": self.format_version,
             "abi_version": self.abi_version,
             "anyshape_version": self.anyshape_version,
             "target": dataclasses.asdict(self.target),
             "signature": self.signature.to_json(),
-            "sites": [dataclasses.asdict(site) for site in self.sites],
+            "sites": [dataclasses.asdict(site.redacted()) for site in self.sites],
             "weights": weights,
-            "kernels": [[kernel.text, kernel.lines] for kernel in self.kernels],
+            "kernels": [[k.text, [line.redacted() for line in k.lines]] for k in self.kernels],
         }
         write_archive(stream, manifest, members)
 
     @classmethod
-    def _read(cls, stream: IO[bytes], name: str) -> Artifact:
+    def _read(cls, stream: IO[bytes], name: str, mmap: bool = False) -> Artifact:
         try:
-            archive = ArchiveReader(stream)
+            archive = ArchiveReader(stream, mmap)
             manifest = archive.manifest
             _check_versions(manifest, name)
             target = manifest["target"]
+            weights = [
+                StoredWeight.read(archive, f"weights/{number}", **weight)
+                for number, weight in enumerate(manifest["weights"])
+            ]
             return cls(
                 Signature.from_json(manifest["signature"]),
                 Target(**target | {"features": tuple(target["features"])}),
                 archive.read(_LIBRARY).tobytes(),
                 tuple(Site(**site) for site in manifest["sites"]),
-                tuple(
-                    _as_weight(archive.read(f"weights/{number}"), **weight)
-                    for number, weight in enumerate(manifest["weights"])
-                ),
+                tuple(weight.array() for weight in weights),
                 manifest["format_version"],
                 manifest["abi_version"],
                 manifest["anyshape_version"],
@@ -132,6 +131,7 @@ class Artifact:
                     Kernel(text, [SourceLine(*line) for line in lines])
                     for text, lines in manifest.get("kernels", ())
                 ),
+                lambda: [weight.mask() for weight in weights],
             )
         except (ArtifactError, MemoryError):
             raise
@@ -166,12 +166,3 @@ def _check_storable(tree: Tree, is_result: bool) -> None:
                 f"the program cannot be saved: {describe(value)} is a result or a dict key, and "
                 "only plain values (numbers, strings, dtypes and containers of them) can be stored"
             )
-
-
-def _as_weight(
-    data: NDArray[np.uint8], dtype: str, shape: list[int], order: list[int]
-) -> NDArray[Any]:
-    if data.size != math.prod(shape) * DTYPES[dtype].itemsize:
-        raise ValueError(f"a weight of shape {shape} has {data.size} bytes")
-    dense = data.view(DTYPES[dtype]).reshape([shape[axis] for axis in order])
-    return dense.transpose([order.index(axis) for axis in range(len(shape))])

@@ -106,12 +106,15 @@ class Dispatcher(_native.Dispatcher):
         raise NotImplementedError
 
 
-def load(source: PathLike | bytes | bytearray | memoryview) -> Executable:
-    """Load an `.ash` file, or its bytes. It holds native code: load only what you trust."""
+def load(source: PathLike | bytes | bytearray | memoryview, *, mmap: bool = False) -> Executable:
+    """Load an `.ash` file, or its bytes. It holds native code: load only what you trust.
+
+    With `mmap`, processes share the file's weights, and it must not be overwritten in place.
+    """
     if isinstance(source, bytes | bytearray | memoryview):
         artifact = Artifact.from_bytes(source)
     elif isinstance(source, str | os.PathLike):
-        artifact = Artifact.from_path(source)
+        artifact = Artifact.from_path(source, mmap)
     else:
         raise TypeError(f"load() takes a path or bytes, not {type(source).__name__}")
     check_target(artifact.target)

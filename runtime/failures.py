@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from anyshape.runtime.errors import ArtifactError, DeviceMemoryError
+from anyshape.runtime.profile import SourceLine
 
 _FIELD = re.compile(r"\{\{|\}\}|\{([0-9]{0,4})(?::(int|float|bool))?\}")
 
@@ -30,6 +31,10 @@ class Site:
     file: str
     line: int
     source: str
+
+    def redacted(self) -> Site:
+        line = SourceLine(self.file, self.line, self.source).redacted()
+        return Site(self.error, self.message, *line)
 
     @property
     def place(self) -> str:

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+# A line may be part of a statement, so a string need not end on it.
+_STRING = r"""(?P<quote>'{3}|"{3}|['"])(?:\\.?|[^\\])*?(?:(?P=quote)|$)"""
+_STRING_OR_COMMENT = re.compile(rf"{_STRING}|#.*")
 
 
 class SourceLine(NamedTuple):
@@ -14,6 +19,11 @@ class SourceLine(NamedTuple):
     file: str
     line: int
     text: str
+
+    def redacted(self) -> SourceLine:
+        """As it may leave this machine: without folders, comments or the contents of strings."""
+        text = _STRING_OR_COMMENT.sub(lambda found: '"..."' if found["quote"] else "", self.text)
+        return SourceLine(re.split(r"[/\\]", self.file)[-1], self.line, text.rstrip())
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}: {self.text}" if self.text else f"{self.file}:{self.line}"

@@ -5,11 +5,13 @@ Being read-only is not enough, since the owner of an array can make it writable 
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
+
+Mask: TypeAlias = NDArray[np.bool_] | None  # some elements of a weight, or None for all
 
 _fixed: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
 

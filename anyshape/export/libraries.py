@@ -17,6 +17,7 @@ from anyshape.export.interface import identifier, make_interface
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.constants import describe
 from anyshape.runtime.errors import ArtifactError, Error
+from anyshape.runtime.files import replacing
 from anyshape.runtime.targets import TARGETS
 from anyshape.service.dependencies import importing_compiler
 
@@ -53,16 +54,18 @@ def export(artifact: Artifact, folder: Path, name: str | None, fallback: str) ->
             "library; choose another with --name"
         )
     interface, triple = make_interface(artifact), TARGETS[target.name].triple
+    weights = list(artifact.stored_weights())
     folder.mkdir(parents=True, exist_ok=True)
-    # Staged beside the destination: a rename leaves a running program its old library.
     with tempfile.TemporaryDirectory(prefix=".anyshape-", dir=folder) as temporary:
         stage = Path(temporary).absolute()
         shutil.copyfile(_RUNTIME / "export" / "anyshape.h", stage / "anyshape.h")
         (stage / f"{name}.h").write_text(sources.header(name, artifact, interface))
-        (stage / "tables.c").write_text(sources.source(name, artifact, interface))
+        (stage / "tables.c").write_text(sources.source(name, artifact, interface, weights))
         (stage / "anyshape_code.bin").write_bytes(artifact.library)
-        for number, weight in enumerate(artifact.weights):
-            weight.ravel(order="K").tofile(stage / f"anyshape_weight{number}.bin")
+        for number, weight in enumerate(weights):
+            weight.values.tofile(stage / f"anyshape_values{number}.bin")
+            if weight.positions is not None:
+                weight.positions.tofile(stage / f"anyshape_positions{number}.bin")
 
         core = [*sorted(_RUNTIME.glob("core/*.c")), *sorted(_RUNTIME.glob("export/*.c"))]
         # The pool's threads outlive a dlclose, so their code must too.
@@ -70,7 +73,10 @@ def export(artifact: Artifact, folder: Path, name: str | None, fallback: str) ->
         own = ["tables.c", f"-I{_RUNTIME}", "-L.", "-lanyshape", "-Wl,-rpath,$ORIGIN"]
         _link(stage, triple, f"lib{name}.so", own, ZIG_LOCAL_CACHE_DIR=str(stage / "cache"))
         written = ("anyshape.h", "libanyshape.so", f"{name}.h", f"lib{name}.so")
-        return [(stage / file).replace(folder / file) for file in written]
+        for file in written:  # a running program keeps its old library
+            with (stage / file).open("rb") as built, replacing(folder / file) as stream:
+                shutil.copyfileobj(built, stream)
+        return [folder / file for file in written]
 
 
 def _link(stage: Path, triple: str, library: str, inputs: list[str], **environment: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -10,6 +11,7 @@ from anyshape.export.interface import Interface, Leaf
 from anyshape.runtime.artifact import VERSION, Artifact
 from anyshape.runtime.failures import Site
 from anyshape.runtime.signature import Static
+from anyshape.runtime.stored_weights import StoredWeight
 
 _HEADER = """\
 /* {signature}
@@ -88,6 +90,18 @@ anyshape_status {name}_call({parameters}{name}_result *result, anyshape_error *e
 void {name}_release({name}_result *result) {{ anyshape_dispose(&anyshape_self, result); }}
 """
 
+_PARTIAL_WEIGHT = """\
+EMBED(anyshape_values{n});
+EMBED(anyshape_positions{n});
+static _Alignas(64) char anyshape_weight{n}[{size}];
+__attribute__((constructor(101))) static void anyshape_fill{n}(void) {{
+    const int64_t *positions = (const int64_t *)anyshape_positions{n};
+    for (int64_t i = 0; i < {count}; i++)
+        __builtin_memcpy(anyshape_weight{n} + positions[i] * {itemsize},
+                         anyshape_values{n} + i * {itemsize}, {itemsize});
+}}
+"""
+
 
 def header(name: str, artifact: Artifact, interface: Interface) -> str:
     specs: dict[str, dict[str, None]] = {}
@@ -115,12 +129,14 @@ def header(name: str, artifact: Artifact, interface: Interface) -> str:
     )
 
 
-def source(name: str, artifact: Artifact, interface: Interface) -> str:
-    """It embeds the files `anyshape_code.bin` and `anyshape_weightN.bin`. Each weight must be
-    dense, with positive strides."""
+def source(
+    name: str, artifact: Artifact, interface: Interface, stored: Sequence[StoredWeight]
+) -> str:
+    """It embeds the files `anyshape_code.bin`, `anyshape_valuesN.bin` and, for a weight that is
+    stored in part, `anyshape_positionsN.bin`. Each weight must be dense, with positive strides."""
     plan, parameters = interface.plan, interface.parameters
     weights = [
-        f"EMBED(anyshape_weight{n});\nstatic const anyshape_array anyshape_view{n} = "
+        f"{_storage(n, stored[n])}static const anyshape_array anyshape_view{n} = "
         f"{{(void *)anyshape_weight{n}, ANYSHAPE_{leaf.dtype.upper()}, {leaf.rank}, false, "
         f"{{{_items(weight.shape)}}}, {{{_items(weight.strides)}}}}};\n"
         for n, (leaf, weight) in enumerate(zip(interface.weights, artifact.weights, strict=True))
@@ -146,6 +162,14 @@ def source(name: str, artifact: Artifact, interface: Interface) -> str:
         parameters="".join(f"{_declared(p, f'given{n}')}, " for n, p in enumerate(parameters)),
         values=_items([*values, *(f"&anyshape_view{n}" for n in range(len(weights)))]),
     )
+
+
+def _storage(n: int, weight: StoredWeight) -> str:
+    if weight.positions is None:
+        return f"EMBED(anyshape_values{n});\n#define anyshape_weight{n} anyshape_values{n}\n"
+    itemsize = weight.values.itemsize
+    size = math.prod(weight.shape) * itemsize
+    return _PARTIAL_WEIGHT.format(n=n, size=size, count=weight.values.size, itemsize=itemsize)
 
 
 def _declared(leaf: Leaf, name: str) -> str:

@@ -98,7 +98,7 @@ def test_a_saved_program_keeps_its_weights_and_error_lines(tmp_path):
             loaded(7)
         assert "index 7" in str(caught.value)
         assert "size 5" in str(caught.value)
-        assert f"{__file__}:{line_of(look_up, 'table[i]')}\n    return table[i]" in str(
+        assert f" test_compile.py:{line_of(look_up, 'table[i]')}\n    return table[i]" in str(
             caught.value
         )
 

@@ -6,6 +6,7 @@ import anyshape
 
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.normal(size=(9, 5)).astype(np.float32).T
+TABLE = np.arange(9 * 30_000, dtype=np.float32).reshape(9, -1) % 7  # of which one column is read
 
 
 def noise(*shape, dtype=np.float32):
@@ -13,7 +14,7 @@ def noise(*shape, dtype=np.float32):
 
 
 def network(x, bias, mode):
-    y = np.tanh(x @ WEIGHTS + bias)
+    y = np.tanh(x @ WEIGHTS + bias + TABLE[:, 5] / 9)  # a-remark
     e = np.exp(y - y.max(axis=-1, keepdims=True))
     return {mode: e / e.sum(axis=-1, keepdims=True), "views": (y.T, y[::-1], x[1:], WEIGHTS)}
 

@@ -14,7 +14,7 @@ import pytest
 import anyshape
 from anyshape.cli import main
 from export.driver import flatten, read_outcome, write_driver
-from export.programs import PROGRAMS
+from export.programs import PROGRAMS, TABLE
 from support import fresh_copy
 from support.programs import PREFIX, find_program
 
@@ -61,7 +61,8 @@ def assert_matches_numpy(printed):
         except (ValueError, MemoryError) as error:
             assert got[0] == ("MemoryError" if isinstance(error, MemoryError) else "ValueError")
             with pytest.raises(Exception, match=r"programs\.py") as in_python:
-                anyshape.compile(function, *specs)(*fresh_copy(call))
+                saved = anyshape.compile(function, *specs).artifact.to_bytes()
+                anyshape.load(saved)(*fresh_copy(call))
             message, place = str(in_python.value).split("\n", 1)
             assert got[1].endswith(place)
             assert "bytes" in message or got[1] == str(in_python.value)
@@ -80,6 +81,14 @@ def test_c_gets_what_numpy_gives(exported):
     assert set(map(read_outcome, shown)) == {
         ("ArtifactError", "ANYSHAPE_THREADS must be a positive integer")
     }
+
+
+def test_an_export_holds_no_folders_comments_or_unread_elements(exported):
+    folder = exported("cpu")
+    private = [HERE.parents[1], folder, sys.prefix, "a-remark"]
+    for path in [*folder.glob("*.h"), *folder.glob("*.so")]:
+        assert not [word for word in private if str(word).encode() in path.read_bytes()], path
+    assert (folder / "libnetwork.so").stat().st_size < TABLE.nbytes / 5
 
 
 @pytest.mark.skipif(platform.machine() == "aarch64", reason="runs natively above")
@@ -142,7 +151,7 @@ def test_the_manual_s_example(tmp_path):
     (tmp_path / "main.c").write_text(blocks["c"])
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     printed = run("sh", "-ec", blocks["sh"], cwd=tmp_path, PATH=path)
-    assert printed.endswith(blocks["text"].replace("...", str(tmp_path)))
+    assert printed.endswith(blocks["text"])
     assert len(list((tmp_path / "lib").iterdir())) == 4
 
 

@@ -123,11 +123,14 @@ def test_weights_are_packed_only_if_they_cannot_change():
         list(pool.map(lambda case: check(loaded, saved, *case), cases))
 
 
-def test_the_weights_of_a_read_only_file_stay_mapped(tmp_path):
+def test_weights_are_mapped_only_on_request(tmp_path):
     weights, path = np.arange(600 * 600, dtype=np.float32).reshape(600, 600) % 5, tmp_path / "w.ash"
     anyshape.compile(lambda x: x @ weights, "f32[m, 600]").save(path)
     path.chmod(0o444)
     loaded, x = anyshape.load(path), np.ones((9, 600), np.float32)
+    assert str(path) not in Path("/proc/self/maps").read_text()
+    path.chmod(0o644)
+    loaded = anyshape.load(path, mmap=True)
     assert str(path) in Path("/proc/self/maps").read_text()
     data = bytearray(path.read_bytes())
     anyshape.compile(lambda x: x, "int").save(path)
@@ -136,10 +139,9 @@ def test_the_weights_of_a_read_only_file_stay_mapped(tmp_path):
     assert str(path) not in Path("/proc/self/maps").read_text()
     data[len(data) * 3 // 4] ^= 1
     path.write_bytes(data)
-    for mode in (0o644, 0o444):
-        path.chmod(mode)
+    for is_mapped in (False, True):
         with pytest.raises(anyshape.ArtifactError, match="checksum"):
-            anyshape.load(path)
+            anyshape.load(path, mmap=is_mapped)
 
 
 def test_a_loaded_file_may_be_overwritten_in_place(tmp_path):

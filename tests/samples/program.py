@@ -1,9 +1,8 @@
-"""The program that the stored samples were built from. It must never change.
+"""The programs that the stored samples were built from. They must never change.
 
-It reaches most of the runtime table. After raising a version, run this file to add its samples.
+One reaches most of the runtime table. After raising a version, run this file to add its samples.
 """
 
-import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -24,14 +23,18 @@ def sample(x, row, mode):
     return {mode: y.sum() / 16, "row": y[row], "flat": x.reshape(-1), "rows": len(x)}
 
 
+def sliced_sample(x):
+    return x * TABLE[:, 3]
+
+
 if __name__ == "__main__":
     options = builds.Options.of("cpu:x86-64-v3", ())
     artifact = anyshape.compile(sample, *SPECS, target=options.target.name).artifact
-    sites = tuple(dataclasses.replace(site, file=Path(site.file).name) for site in artifact.sites)
-    artifact = dataclasses.replace(artifact, sites=sites)
+    sliced = anyshape.compile(sliced_sample, "f32[8]", target=options.target.name).artifact
     entry = entries.encode_entry(builds.build(tracing.trace(sample, SPECS).text, options), KEY)
     for name, data in [
         (f"format-{FORMAT_VERSION}-abi-{ABI_VERSION}.ash", artifact.to_bytes()),
+        (f"sliced-{FORMAT_VERSION}.ash", sliced.to_bytes()),
         (f"cache-{entries.ENTRY_VERSION}.entry", entry),
     ]:
         if not (path := Path(__file__).with_name(name)).exists():

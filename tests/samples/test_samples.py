@@ -10,11 +10,11 @@ import anyshape
 from anyshape.runtime.artifact import ABI_VERSION, FORMAT_VERSION, Artifact
 from anyshape.runtime.targets import TARGETS, can_run
 from anyshape.service.entries import ENTRY_VERSION, decode_entry
-from samples.program import KEY, TABLE, sample
+from samples.program import KEY, TABLE, sample, sliced_sample
 from support import assert_behaves_like, layouts
 
 FOLDER = Path(__file__).parent
-ARTIFACTS = sorted(FOLDER.glob("*.ash"))
+ARTIFACTS = sorted(FOLDER.glob("format-*.ash"))
 X = np.linspace(-0.1, 1, 8 * 3001, dtype=np.float32).reshape(-1, 8)
 CALLS = [(x, row, "mean") for x in [*layouts(X), X[:0]] for row in (-1, 5000)]
 
@@ -39,6 +39,12 @@ def test_a_stored_artifact_runs(path):
     assert_behaves_like(loaded, sample, CALLS)
     with pytest.raises(IndexError, match=r"program\.py:\d+"):
         loaded(X[:2].copy(), 2, "mean")
+
+
+@runs_here
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("sliced-*.ash")), ids=lambda path: path.name)
+def test_a_stored_part_of_a_weight_is_put_in_its_place(path):
+    assert_behaves_like(anyshape.load(path), sliced_sample, [(X[5],)])
 
 
 @runs_here
