@@ -9,7 +9,7 @@ import pytest
 
 import anyshape
 from anyshape.frontend.models.torch_export.operators import OPERATORS
-from support.exported import Wrapped, check, random, torch
+from support.exported import Wrapped, assert_same, check, export, random, torch
 
 nn, F = torch.nn, torch.nn.functional
 
@@ -258,3 +258,38 @@ def test_the_docs_list_the_operators():
     text = (Path(__file__).parents[2] / "docs" / "torch.md").read_text()
     listed = set(re.findall(r"\w+", text.partition("## Operators")[2]))
     assert {name.split(".")[1] for name in OPERATORS} <= listed
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shapes"),
+    [
+        (torch.float32, [(2, 4, 5), (1, 4, 9), (1, 4, 82)]),
+        (torch.float32, [(2, 4, 5, 6), (1, 4, 9, 4), (1, 4, 9, 130), (1, 3, 9, 130)]),
+        (torch.float64, [(2, 4, 5, 6), (1, 4, 33, 45), (1, 4, 99, 130)]),
+        (torch.float32, [(2, 4, 5, 6, 7), (1, 3, 9, 4, 5)]),
+    ],
+)
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_nearest_interpolation_follows_the_kernel_that_pytorch_takes(dtype, shapes, channels_last):
+    def resized(x):
+        return [
+            F.interpolate(image, scale_factor=scale, mode=mode)
+            for image in (x, x + 1)
+            for mode, scale in (("nearest", 1.1), ("nearest", 2.1), ("nearest-exact", 0.6))
+        ]
+
+    images = [random(*shape).to(dtype) for shape in shapes]
+    if channels_last:
+        images = [x.movedim(1, -1).contiguous().movedim(-1, 1).clone() for x in images]
+    exe = anyshape.compile_model(export(resized, images[0]))
+    for x in images:
+        assert_same(exe(x), resized(x), tolerance=0)
+
+
+def test_limits_that_cross_and_negative_powers_of_integers():
+    def corners(x):
+        n = (x * 2).long()
+        powers = [n ** n.flip(0), 2**n, (-1) ** n, n.to(torch.int8) ** n.to(torch.int8)]
+        return [x.logit(eps) for eps in (0.1, 0.7, -0.2)], powers
+
+    check(corners, [random(40)], [random(7)])

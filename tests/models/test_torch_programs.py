@@ -142,13 +142,27 @@ def test_a_branch_on_a_size_is_a_guard():
     assert anyshape.compile_model(strict)(random(9)).shape == (3, 3)
 
 
-def test_a_guard_that_only_excludes_a_batch_of_one_is_waived():
+def test_a_guard_that_excludes_a_size_of_one_is_checked():
     def doubled(x):
         batch, windows = x.shape[0], x.shape[1] // 4
-        return x * 2 if batch * windows not in (1, windows) else x + x
+        return x * 2 if batch * windows not in (1, windows) else x + 1
 
-    assert any("!= 1" in guard for guard in export(doubled, random(3, 8))._guards_code)
-    check(doubled, [random(3, 8)], [random(1, 4)])
+    exe = check(doubled, [random(3, 8)], [random(2, 4)])
+    for shape in ((1, 4), (1, 8)):
+        with pytest.raises(anyshape.SpecError, match="exported only for"):
+            exe(random(*shape))
+
+
+def test_a_guard_on_a_stride_is_checked():
+    def spaced(x):
+        return x + 1 if x.stride(0) > 2 else x
+
+    exe = anyshape.compile_model(export(spaced, torch.empty_strided((4,), (3,))))
+    assert_same(exe(random(20)[::4]), random(20)[::4] + 1)
+    with pytest.raises(anyshape.SpecError, match="stride"):
+        exe(random(5))
+    with pytest.raises(anyshape.UnsupportedError, match=r"\.clone\(\)"):
+        anyshape.compile_model(export(spaced, random(4, 9)[:, :5]))
 
 
 def test_refusals():
@@ -220,6 +234,11 @@ def test_files_of_other_kinds(saved, tmp_path):
         anyshape.compile_model(path)
     torch.save(saved[1].state_dict(), path)
     with pytest.raises(anyshape.UnsupportedError, match=r"torch\.save or TorchScript"):
+        anyshape.compile_model(path)
+    with zipfile.ZipFile(path, "w") as package:
+        package.writestr("model/data/aotinductor/model/kernel.wrapper.so", "")
+        package.writestr("model/data/weights/data.pkl", "")
+    with pytest.raises(anyshape.UnsupportedError, match="is an AOTInductor package"):
         anyshape.compile_model(path)
     with zipfile.ZipFile(path, "w") as old:
         old.writestr("serialized_exported_program.json", "{}")

@@ -4,7 +4,13 @@ They are called while tracing. An operand is a traced array or an `ndarray`, a s
 a traced one, and the result is a traced array. Images are `[batch, channels, *spatial]`.
 """
 
-from anyshape.frontend.models.layers.activations import attention, gelu, log_softmax, softmax
+from anyshape.frontend.models.layers.activations import (
+    attention,
+    gelu,
+    integer_power,
+    log_softmax,
+    softmax,
+)
 from anyshape.frontend.models.layers.convolution import convolution, transposed_convolution
 from anyshape.frontend.models.layers.normalization import (
     batch_norm,
@@ -33,6 +39,7 @@ __all__ = [
     "fold_batch_norm",
     "gelu",
     "group_norm",
+    "integer_power",
     "layer_norm",
     "log_softmax",
     "log_sum_exp",

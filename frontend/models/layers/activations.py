@@ -60,3 +60,13 @@ def attention(
         ).astype(scores.dtype, copy=False)
     result = np.matmul(softmax(scores, -1, safe=True), widened(value))
     return result.astype(query.dtype, copy=False)
+
+
+def integer_power(base: Any, exponent: Any) -> Any:
+    """A negative power is cut towards zero, where NumPy raises."""
+    is_negative = exponent < 0
+    # Only its parity matters then.
+    power = np.power(
+        base.astype(np.uint64), np.where(is_negative, exponent & 1, exponent).astype(np.uint64)
+    )
+    return np.where(is_negative & (np.abs(base) != 1), 0, power).astype(base.dtype)

@@ -64,10 +64,14 @@ class _Archive:
             raise UnsupportedError(f"{self._path} holds several programs ({listed}); save one")
         if "serialized_exported_program.json" in self._members:
             raise self._pickled("its weights")
+        if any("data/aotinductor/" in name for name in self._members):
+            raise ModelFileError(
+                f"{self._path} is an AOTInductor package: it holds compiled code, and not the "
+                "model's graph\n  save the ExportedProgram that it was built from with "
+                "torch.export.save, and compile that file"
+            )
         if any(name.endswith("/data.pkl") for name in self._members):
             cause = "was written by torch.save or TorchScript, as a pickle"
-        elif any("/aotinductor/" in name for name in self._members):
-            cause = "holds only code that AOTInductor compiled"
         else:
             cause = "holds no exported program"
         raise ModelFileError(f"{self._path} {cause}; write it with torch.export.save")

@@ -7,17 +7,16 @@ import math
 import operator
 from collections.abc import Callable, Mapping
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 from anyshape.dialect import dims
 from anyshape.frontend import numbers
 from anyshape.frontend.flow.joins import branch
+from anyshape.frontend.library import layout
 from anyshape.frontend.python.calls import call
 from anyshape.frontend.signals import Refusal
-from anyshape.frontend.values import Number, Numeric, boolean, integer, python_type
+from anyshape.frontend.values import Array, Number, Numeric, boolean, integer, python_type
 
-# PyTorch traces as if every size were at least this, and then lets its programs take 0 and 1.
-ASSUMED_SIZE = 2
 _MAX_EXPONENT = 64
 
 
@@ -91,15 +90,6 @@ class _NotUnderstood(Exception):
     pass
 
 
-class _AboutLayout(Exception):
-    pass
-
-
-class _Scope(NamedTuple):
-    arguments: Mapping[str, Any]
-    least: int = 0  # a smaller size counts as this
-
-
 def _parsed(text: str) -> ast.expr:
     try:
         return ast.parse(text, mode="eval").body
@@ -108,58 +98,29 @@ def _parsed(text: str) -> ast.expr:
 
 
 def guard_holds(text: str, arguments: Mapping[str, Any]) -> dims.Condition:
-    """Of a guard such as `L['x'].size()[0] % 2 == 0`. One on strides holds, as we take any."""
+    """Of a guard such as `L['x'].size()[0] % 2 == 0`."""
     try:
-        return dims.all_of(*(_holds(part, arguments) for part in _factored(_parsed(text))))
-    except _AboutLayout:
-        return True
+        return truth(_evaluated(_parsed(text), arguments))
     except (_NotUnderstood, LookupError, TypeError):
+        advice = "export it with named `Dim`s, or with fixed sizes"
+        if "._base" in text or ".storage_offset" in text:
+            advice = "an example was a view of another tensor; export it with a .clone() of that"
         raise Refusal(
-            f"the program holds only if `{text[:200]}`, which cannot be checked",
-            "export it with named `Dim`s, or with fixed sizes",
+            f"the program holds only if `{text[:200]}`, which cannot be checked", advice
         ) from None
 
 
-def _factors(node: ast.expr) -> list[ast.expr]:
-    match node:
-        case ast.BinOp(left, ast.Mult(), right):
-            return [*_factors(left), *_factors(right)]
-    return [node]
-
-
-def _factored(guard: ast.expr) -> list[ast.expr]:
-    """Splits `batch * n != n` into `batch != 1` and `n != 0`."""
-    match guard:
-        case ast.Compare(left, [ast.NotEq()] as differs, [right]):
-            fewer, more = sorted(map(_factors, (left, right)), key=len)
-            for place, extra in enumerate(more):
-                others = more[:place] + more[place + 1 :]
-                if sorted(map(ast.dump, others)) == sorted(map(ast.dump, fewer)):
-                    pairs = [(extra, 1), *((factor, 0) for factor in fewer)]
-                    return [ast.Compare(each, differs, [ast.Constant(n)]) for each, n in pairs]
-    return [guard]
-
-
-def _holds(guard: ast.expr, arguments: Mapping[str, Any]) -> dims.Condition:
-    actual = truth(_evaluated(guard, _Scope(arguments)))
-    match guard:
-        # Such as `batch * windows != 1`, which may only repeat that no size is 0 or 1.
-        case ast.Compare(_, [ast.NotEq()], [ast.Constant(0 | 1)]):
-            return dims.any_of(actual, truth(_evaluated(guard, _Scope(arguments, ASSUMED_SIZE))))
-    return actual
-
-
-def _evaluated(node: ast.expr, scope: _Scope) -> Any:
+def _evaluated(node: ast.expr, arguments: Mapping[str, Any]) -> Any:
     def applied(name: str | None, *operands: ast.expr) -> Any:
         if name not in FUNCTIONS:
             raise _NotUnderstood
-        return FUNCTIONS[name](*(_evaluated(each, scope) for each in operands))
+        return FUNCTIONS[name](*(_evaluated(each, arguments) for each in operands))
 
     match node:
         case ast.Constant(value):
             return value
         case ast.Name("L"):
-            return scope.arguments
+            return arguments
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
             return applied(_SYNTAX.get(type(op)), left, right)
         case ast.UnaryOp(unary, operand):
@@ -169,12 +130,14 @@ def _evaluated(node: ast.expr, scope: _Scope) -> Any:
         case ast.IfExp(test, body, orelse):
             return applied("sym_ite", test, body, orelse)
         case ast.Subscript(owner, ast.Constant(key)) | ast.Attribute(owner, key):
-            return _member(_evaluated(owner, scope), key)
-        case ast.Call(ast.Attribute(_, "stride" | "storage_offset"), []):
-            raise _AboutLayout
+            return _member(_evaluated(owner, arguments), key)
         case ast.Call(ast.Attribute(owner, "size"), []):
-            if isinstance(array := _evaluated(owner, scope), Numeric):
-                return tuple(integer(dims.maximum(size, scope.least)) for size in array.sizes)
+            if isinstance(array := _evaluated(owner, arguments), Numeric):
+                return tuple(map(integer, array.sizes))
+        case ast.Call(ast.Attribute(owner, "stride"), []):
+            if isinstance(array := _evaluated(owner, arguments), Array):
+                width = array.dtype.itemsize
+                return tuple(integer(dims.floordiv(step, width)) for step in layout.strides(array))
         case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("math" | "torch"), name), given, []):
             return applied(name, *given)
     raise _NotUnderstood

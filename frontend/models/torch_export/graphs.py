@@ -56,6 +56,17 @@ class Meta(NamedTuple):
         example = self.example or [(0, 0)] * len(self.sizes)
         return sorted(range(len(self.sizes)), key=lambda axis: -example[axis][1])
 
+    def is_channels_last(self) -> bool:
+        """Whether it was dense with axis 1 innermost, when it was exported."""
+        if self.example is None:
+            return False
+        (batch, channels, *spatial), expected = self.example, 1
+        for size, stride in (channels, *reversed(spatial), batch):
+            if size != 1 and stride != expected:
+                return False
+            expected *= size
+        return True
+
 
 @dataclass(eq=False)
 class Node:

@@ -19,6 +19,9 @@ from anyshape.runtime.errors import ConstraintError, SpecError
 from anyshape.runtime.signature import ArraySpec, Group, Parameter, ScalarSpec, Static
 from anyshape.runtime.specs import parse_spec
 
+# PyTorch traces as if every size were at least this, and then lets its programs take 0 and 1.
+_ASSUMED_SIZE = 2
+
 
 def parameters_of(program: Program, overrides: Mapping[str, object]) -> tuple[Parameter, ...]:
     if unknown := [name for name in overrides if name not in program.arguments]:
@@ -126,7 +129,7 @@ def check_sizes(program: Program, leaves: Sequence[tuple[str, Any]]) -> None:
                 root = dims.floordiv(numbers.size_of(size) - constant, factor)
                 symbols[name] = integer(root)
                 low, high = program.ranges.get(name, (None, None))
-                if low is not None and low <= expressions.ASSUMED_SIZE:
+                if low is not None and low <= _ASSUMED_SIZE:
                     low = min(low, 0)
                 ends = (None if end is None else end * factor + constant for end in (low, high))
                 _check_range(what, numbers.size_of(size), *ends)

@@ -94,6 +94,8 @@ def power(x: Any, y: AsGiven) -> Any:
     if is_known(y) and y.size == 1 and y.ndim <= x.ndim and y.item() in (1, 2, 3):
         return reduce(np.multiply, [x] * int(y.item()))
     exponent = y if is_known(x) and is_known(y) else traced(y)
+    if x.dtype.kind in "iu" and y.dtype.kind in "iu":
+        return layers.integer_power(x, exponent)
     is_exact = x.dtype.kind == "f" and (y.dtype == x.dtype or y.dtype.kind != "f")
     if is_exact or x.dtype.kind == y.dtype.kind:
         return _in_working_dtype(x, lambda base: np.power(base, exponent.astype(base.dtype)))
@@ -208,4 +210,5 @@ def dropout(
     if training_mode and not (is_known(ratio) and ratio == 0):
         refuse("dropping values at random, as in training,")
     mask = np.dtype(bool) if node.version >= 10 else x.dtype
-    return [x, filled(x.shape, 1, mask)] if node.wants(1) else x
+    # Before opset 12 the standard leaves the mask open, and ONNX Runtime gives zeros.
+    return [x, filled(x.shape, int(node.version >= 12), mask)] if node.wants(1) else x

@@ -9,6 +9,7 @@ import numpy as np
 
 from anyshape.dialect import dims
 from anyshape.frontend import numbers
+from anyshape.frontend.emitter import current
 from anyshape.frontend.library.operands import one_axis
 from anyshape.frontend.models import layers
 from anyshape.frontend.models.layers import Sliding
@@ -23,8 +24,9 @@ from anyshape.frontend.models.onnx_import.operators.registry import (
     refuse,
 )
 from anyshape.frontend.models.onnx_import.operators.shapes import reshaped
-from anyshape.frontend.models.onnx_import.values import filled, is_same, positions, traced
+from anyshape.frontend.models.onnx_import.values import filled, is_same, positions, require, traced
 from anyshape.frontend.values import constant, integer
+from anyshape.runtime.errors import UnsupportedError
 
 Ints = Sequence[int]
 
@@ -59,6 +61,21 @@ def sliding_over(
         total = (taps - 1) * dilation - (size - 1) % stride
         totals.append(integer(dims.maximum(numbers.size_of(total), 0)))
     return Sliding(strides, *_halves(totals, auto_pad == "SAME_UPPER"), dilations)
+
+
+def _pooling_over(
+    x: Any, kernel: Ints, auto_pad: str, pads: Ints, strides: Ints, dilations: Ints, ceil_mode: int
+) -> Sliding:
+    """Refuses the SAME pads that ONNX Runtime works out otherwise than the standard does."""
+    if auto_pad.startswith("SAME"):
+        if any(taps > 1 and gap > 1 for taps, gap in zip(kernel, dilations, strict=False)):
+            refuse(f"a pool with `dilations` and auto_pad={auto_pad}")
+        for size, taps, stride in zip(x.sizes[2:], kernel, strides, strict=False):
+            # It leaves out some of the first elements, if there are enough to spare.
+            most = taps - 1 + (2 if auto_pad == "SAME_LOWER" else 1)
+            message = f"auto_pad={auto_pad} with a stride so far beyond the kernel is not supported"
+            current().require(dims.le(dims.mod(size - 1, stride), most), UnsupportedError, message)
+    return sliding_over(x, kernel, auto_pad, pads, strides, dilations, ceil_mode)
 
 
 def _weights(value: Any) -> Any:
@@ -110,8 +127,9 @@ def transposed_convolution(
             wanted = output_shape[axis - rank] if output_shape else size * stride
             totals.append(whole + (output_padding or [0] * rank)[axis] - wanted)
         cuts = [integer(dims.maximum(numbers.size_of(total), 0)) for total in totals]
-        before, _ = _halves(cuts, auto_pad == "SAME_UPPER")
-        after = [total - first for total, first in zip(totals, before, strict=True)]
+        before, after = _halves(cuts, auto_pad == "SAME_UPPER")
+        if output_shape:  # which alone can ask for outputs that no input reaches
+            after = [total - first for total, first in zip(totals, before, strict=True)]
     sliding = Sliding(strides, before, after, dilations)
     return layers.transposed_convolution(x, weight, bias, sliding, group, output_padding)
 
@@ -129,7 +147,7 @@ def max_pool(
     strides: Ints = (),
     node: Node,
 ) -> Any:
-    sliding = sliding_over(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    sliding = _pooling_over(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
     best = layers.max_pool(x, kernel_shape, sliding)
     if not node.wants(1):
         return best
@@ -184,7 +202,7 @@ def average_pool(
     if ceil_mode and count_include_pad and max(dilations, default=1) > 1:
         # The standard's tests count what hangs over the end here, and ONNX Runtime does not.
         refuse("`ceil_mode` with both `count_include_pad` and `dilations`")
-    sliding = sliding_over(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    sliding = _pooling_over(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
     return layers.average_pool(x, kernel_shape, sliding, bool(count_include_pad))
 
 
@@ -200,7 +218,7 @@ def lp_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Any:
-    sliding = sliding_over(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    sliding = _pooling_over(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
     total: Any = layers.average_pool(np.abs(widened(x)) ** p, kernel_shape, sliding, divisor=1)
     return (total ** (1 / p)).astype(x.dtype, copy=False)
 
@@ -234,8 +252,13 @@ def batch_norm(
     spatial: int = 1,
     training_mode: int = 0,
 ) -> Any:
-    one_of("spatial", spatial, 1)
     scale, variance = _weights(scale), _weights(variance)
+    if not spatial:  # each element of a sample has statistics of its own
+        lines = [reshaped(each, [each.size]) for each in (scale, bias, mean, variance)]
+        rows = reshaped(x, [x.shape[0], integer(dims.product(x.sizes[1:]))])
+        for line in lines:
+            require(line.size == rows.shape[1], "spatial=0 needs statistics for each element")
+        return reshaped(layers.batch_norm(rows, *lines, epsilon=epsilon), x.shape)  # type: ignore[misc]
     if not training_mode:
         return layers.batch_norm(x, scale, bias, mean, variance, epsilon)
     now = [each(widened(x), (0, *range(2, x.ndim))) for each in (np.mean, np.var)]

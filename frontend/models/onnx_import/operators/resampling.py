@@ -6,27 +6,36 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from anyshape.dialect import dims
-from anyshape.frontend import memory, tensors
+from anyshape.dialect.dims import Condition
+from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
+from anyshape.frontend.flow.joins import branch
 from anyshape.frontend.library.operands import axes_of, tensor
 from anyshape.frontend.library.products import working
 from anyshape.frontend.models.onnx_import.operators.registry import (
     AsGiven,
     Integers,
-    Known,
     Node,
     one_of,
     operator,
     refuse,
 )
-from anyshape.frontend.models.onnx_import.values import is_same, known, positions, require, traced
-from anyshape.frontend.values import constant, integer
+from anyshape.frontend.models.onnx_import.values import (
+    is_known,
+    portable,
+    positions,
+    require,
+    traced,
+    truth,
+)
+from anyshape.frontend.values import Array, constant, integer
+from anyshape.runtime.errors import UnsupportedError
 
 _TRANSFORMS = (
     *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"),
@@ -50,7 +59,19 @@ def _cubic(distance: Any, a: float) -> Any:
 class _Axis:
     size: Any
     count: Any  # the new size
-    scale: float | None  # None if it is their ratio
+    scale: Any  # a number, an array of no axes if the graph computes it, or None for their ratio
+
+    @property
+    def keeps_size(self) -> Condition:
+        if isinstance(self.scale, float) and not 1 <= self.scale < 2:
+            return False  # or there is nothing in it
+        return dims.eq(numbers.size_of(self.size), numbers.size_of(self.count))
+
+    @property
+    def is_unscaled(self) -> Condition:
+        if self.scale is None:
+            return self.keeps_size
+        return truth(traced(self.scale == 1)) if isinstance(self.scale, Array) else self.scale == 1
 
     def sources(self, transform: str, window: Sequence[Any], dtype: Any) -> Any:
         """Where each new element lies among the old."""
@@ -76,17 +97,27 @@ class _Axis:
         return np.where(count > 1, centred, 0) if "torch" in transform else centred
 
 
-def _scaled(size: Any, scale: float) -> _Axis:
-    if not scale > 0:
-        raise ValueError(f"the scale {scale} is not positive")
-    if scale.is_integer():
-        count = size * int(scale)
-    elif isinstance(size, int):  # in single precision, as ONNX infers the shape
-        count = int(np.float32(size) * np.float32(scale))
-    else:
-        product = (traced(size).astype(np.float32) * scale).astype(np.int64)
-        count = integer(current().symbol(tensor(product).ir, 0, dims.MAX_SIZE))
-    return _Axis(size, count, scale)
+def _scaled(sizes: list[Any], scales: Any) -> list[_Axis]:
+    if scales is None or len(scales.shape) != 1:
+        raise ValueError("the node needs either `sizes` or a line of `scales`")
+    given: Any = scales if is_known(scales) else traced(scales)
+    require(given.shape[0] == len(sizes), "each axis needs one scale")
+    listed = given.tolist() if is_known(given) else [given[k, ...] for k in range(len(sizes))]
+    return [_Axis(n, _count(n, scale), scale) for n, scale in zip(sizes, listed, strict=True)]
+
+
+def _count(size: Any, scale: Any) -> Any:
+    """In single precision, as ONNX infers the shape."""
+    if isinstance(scale, float):
+        require(0 < scale < math.inf, f"the scale {scale} is not positive and finite")
+        if scale.is_integer():
+            return size * int(scale)
+        if isinstance(size, int):
+            return int(np.float32(size) * np.float32(scale))
+    product = traced(size).astype(np.float32) * scale
+    is_valid = ((product < dims.MAX_SIZE) & (scale > 0)).item()
+    require(is_valid, "a scale is not positive, or is too large")
+    return integer(current().symbol(tensor(product.astype(np.int64)).ir, 0, dims.MAX_SIZE))
 
 
 def _sized(sizes: list[Any], counts: list[Any], policy: str) -> list[_Axis]:
@@ -105,7 +136,7 @@ def _sized(sizes: list[Any], counts: list[Any], policy: str) -> list[_Axis]:
 def resize(
     x: Any,
     roi: AsGiven = None,
-    scales: Known = None,
+    scales: AsGiven = None,
     sizes: Integers = None,
     *,
     antialias: int = 0,
@@ -124,9 +155,7 @@ def resize(
     one_of("mode", mode, "nearest", "linear", "cubic")
     one_of("nearest_mode", nearest_mode, *_ROUNDINGS)
     if node.version < 11:
-        scales = known(roi, "`scales`")
-        if mode == "nearest" and (scales < 1).any():
-            refuse("shrinking to the nearest elements before opset 11")
+        scales = roi
     listed, is_cropped = axes_of(axes, x.ndim), transform == "tf_crop_and_resize"
     old = [x.shape[axis] for axis in listed]
     if sizes:
@@ -134,29 +163,64 @@ def resize(
     elif is_cropped:  # runtimes differ on whether the window changes the new size
         refuse("tf_crop_and_resize with `scales` in place of `sizes`")
     else:
-        plans = [_scaled(*pair) for pair in zip(old, scales.tolist(), strict=True)]
+        plans = _scaled(old, scales)
     if mode != "nearest" and x.dtype.kind != "f":
         refuse(f"interpolating {x.dtype}")
-    dtype, outside = x.dtype, []
-    x = x if mode == "nearest" else x.astype(working(dtype), copy=False)
-    for number, (axis, plan) in enumerate(zip(listed, plans, strict=True)):
-        if plan.scale in (None, 1) and is_same(plan.size, plan.count) and not is_cropped:
-            continue
-        window = traced(roi)[number :: len(listed)] if is_cropped else ()  # type: ignore[index]
-        # Between two equally near elements, other runtimes decide by rounding to single precision.
-        places = plan.sources(transform, window, np.float32 if mode == "nearest" else np.float64)
-        trailing = (slice(None), *[None] * (x.ndim - 1 - axis))
-        if is_cropped:
-            outside.append(((places < 0) | (places > plan.size - 1))[trailing])
+
+    def along(values: Any, axis: int, plan: _Axis, places: Any) -> Any:
+        if mode == "nearest" and node.version < 11:  # ONNX Runtime rounds up where it shrinks
+            return _taken(values, axis, np.where(plan.scale < 1, np.ceil(places), np.floor(places)))
         if mode == "nearest":
-            x = _taken(x, axis, _ROUNDINGS[nearest_mode](places))
-            continue
+            return _taken(values, axis, _ROUNDINGS[nearest_mode](places))
         taps = _taps(places, plan, mode, cubic_coeff_a, antialias, exclude_outside)
-        terms = (_taken(x, axis, at) * weight.astype(x.dtype)[trailing] for at, weight in taps)
-        x = reduce(np.add, terms)
-    for mask in outside:
-        x = np.where(mask, x.dtype.type(extrapolation_value), x)
-    return x.astype(dtype, copy=False)
+        weighted = (
+            (at, _lined_up(weight.astype(values.dtype), values, axis)) for at, weight in taps
+        )
+        return reduce(np.add, (_taken(values, axis, at) * weight for at, weight in weighted))
+
+    def resized() -> Any:
+        values, outside = x if mode == "nearest" else x.astype(working(x.dtype), copy=False), []
+        # Between two equally near elements, other runtimes decide by rounding to single precision.
+        precision = np.float32 if mode == "nearest" else np.float64
+        for axis, plan, window in zip(listed, plans, windows, strict=True):
+            is_kept = current().facts.reduce(plan.keeps_size if antialias else plan.is_unscaled)
+            if is_kept is True:
+                continue
+            places = plan.sources(transform, window, precision)
+            if is_cropped:
+                outside.append(_lined_up((places < 0) | (places > plan.size - 1), x, axis))
+            work = partial(along, values, axis, plan, places)
+            values = _unless(is_kept, values, {axis: plan.count}, work)
+        for mask in outside:
+            values = np.where(mask, values.dtype.type(extrapolation_value), values)
+        return values.astype(x.dtype, copy=False)
+
+    windows = [_window(roi, k, plans) if is_cropped else () for k in range(len(plans))]
+    # At any scale, ONNX Runtime copies a tensor whose shape stays, or with `antialias` an axis.
+    counts = {axis: plan.count for axis, plan in zip(listed, plans, strict=True)}
+    return _unless(dims.all_of(*(plan.keeps_size for plan in plans)), x, counts, resized)
+
+
+def _window(roi: Any, number: int, plans: list[_Axis]) -> Any:
+    """Where the crop of an axis starts and ends."""
+    window = traced(roi)[number :: len(plans)]  # type: ignore[index]
+    is_whole = truth(traced((window[0] == 0) & (window[1] == 1)))
+    # The standard crops such an axis, and ONNX Runtime does not.
+    is_agreed = dims.any_of(is_whole, dims.negation(plans[number].keeps_size))
+    message = "tf_crop_and_resize of an axis to the size that it had is not supported"
+    current().require(is_agreed, UnsupportedError, message)
+    return window
+
+
+def _unless(is_kept: Condition, x: Any, counts: dict[int, Any], work: Callable[[], Any]) -> Any:
+    """`x` if it is kept, or else the result of `work`. Either has these sizes on these axes."""
+    found = branch(is_kept, lambda: portable(x), work)
+    shape = tuple(numbers.size_of(counts.get(axis, size)) for axis, size in enumerate(x.shape))
+    return memory.view(found, tensors.Window.of_axes(shape, range(x.ndim)))
+
+
+def _lined_up(line: Any, x: Any, axis: int) -> Any:
+    return line[(slice(None), *[None] * (x.ndim - 1 - axis))]
 
 
 def _taken(x: Any, axis: int, places: Any) -> Any:
@@ -174,7 +238,8 @@ def _taps(
     """Each neighbour's place and weight. With `antialias`, shrinking widens the filter."""
     scale = 1.0
     if antialias:
-        ratio = plan.scale or constant(plan.count, "`sizes`") / constant(plan.size, "this size")
+        if (ratio := constant(plan.scale, "with `antialias`, `scales`")) is None:
+            ratio = constant(plan.count, "`sizes`") / constant(plan.size, "this size")
         scale = min(ratio, 1.0) or 1.0
     reach, taps = math.ceil((1 if mode == "linear" else 2) / scale), []
     for offset in range(1 - reach, reach + 1):
@@ -191,7 +256,7 @@ def _taps(
 
 
 @operator("Upsample", since=7, folds=False)
-def upsample(x: Any, scales: Known, *, mode: str, node: Node) -> Any:
+def upsample(x: Any, scales: AsGiven, *, mode: str, node: Node) -> Any:
     return resize(x, scales, mode=mode, node=node)
 
 

@@ -14,6 +14,7 @@ from anyshape.frontend import numbers
 from anyshape.frontend.emitter import current
 from anyshape.frontend.library.products import working
 from anyshape.frontend.library.shortcuts import primitive
+from anyshape.frontend.models import layers
 from anyshape.frontend.models.torch_export.dtypes import DEFAULT_FLOAT, converted, promoted
 from anyshape.frontend.models.torch_export.expressions import truth
 from anyshape.frontend.models.torch_export.graphs import Node
@@ -176,6 +177,8 @@ def power(x: Any, exponent: Any) -> Any:
             return x * x * x
         if exponent == -0.5:
             return 1 / np.sqrt(x)
+    elif not numbers.is_number(exponent) and promoted(x, exponent).kind == "i":
+        return layers.integer_power(tracing(np.asarray, x, exponent.dtype), exponent)
     return x**exponent
 
 
@@ -212,7 +215,10 @@ def add_quotient(x: Any, tensor1: Any, tensor2: Any, value: Any = 1) -> Any:
 
 @operator("logit", folds=True)
 def logit(x: Any, eps: float | None = None) -> Any:
-    (x,) = floating(x if eps is None else clamp(x, eps, 1 - eps))
+    (x,) = floating(x)
+    if eps is not None and eps >= 0:  # unlike in `clamp`, the lower limit wins if they cross
+        low = x.dtype.type(eps)
+        x = np.where(x < low, low, np.minimum(x, 1 - low))
     return np.log(x / (1 - x))
 
 

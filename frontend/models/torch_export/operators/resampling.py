@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from anyshape.dialect.types import DType
+from anyshape.frontend.library import layout
 from anyshape.frontend.library.products import working
 from anyshape.frontend.models.torch_export.dtypes import DEFAULT_FLOAT
+from anyshape.frontend.models.torch_export.graphs import Node
 from anyshape.frontend.models.torch_export.operators.creation import positions
 from anyshape.frontend.models.torch_export.operators.registry import operator, tracing
 from anyshape.frontend.signals import Refusal
+from anyshape.frontend.values import boolean
 
 _CUBIC = -0.75
+_SMALL_IMAGE = 128  # the height plus the width of the result
 _MODES = {
     "upsample_nearest1d upsample_nearest2d upsample_nearest3d": "nearest",
     "_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d": "exact",
@@ -27,25 +33,57 @@ def _cubic_weight(distance: Any, near: bool) -> Any:
     return ((_CUBIC * distance - 5 * _CUBIC) * distance + 8 * _CUBIC) * distance - 4 * _CUBIC
 
 
-def _resized(x: Any, axis: int, size: Any, scale: Any, mode: str, align_corners: bool) -> Any:
-    real = working(x.dtype) if x.dtype.kind == "f" else DEFAULT_FLOAT
-    length, places = x.shape[axis], positions(size).astype(real)
+def _ratio(real: DType, a: Any, b: Any) -> Any:
+    return tracing(real.type, a) / tracing(real.type, b)
 
-    def ratio(a: Any, b: Any) -> Any:
-        return tracing(real.type, a) / tracing(real.type, b)
+
+def _step(real: DType, length: Any, size: Any, scale: Any) -> Any:
+    return _ratio(real, length, size) if scale is None else tracing(real.type, 1 / scale)
+
+
+def _real(x: Any) -> DType:
+    return working(x.dtype) if x.dtype.kind == "f" else DEFAULT_FLOAT
+
+
+def _goes_by_pixels(node: Node, x: Any, sizes: Sequence[Any]) -> Any:
+    """Whether PyTorch's CPU code takes its kernel that copies all channels of a pixel at once."""
+    if x.ndim == 3:
+        return False
+    if x.memory.kind == "argument":
+        is_last = boolean(layout.is_contiguous(np.moveaxis(x, 1, -1)))
+    else:  # our own layouts are not PyTorch's
+        is_last = node.metas[node.arguments["x"].text].is_channels_last()
+    return (is_last & (x.shape[1] > 3)) | (x.ndim == 4 and sum(sizes) <= _SMALL_IMAGE)
+
+
+def _nearest(x: Any, axis: int, size: Any, scale: Any, is_exact: bool, by_pixels: Any) -> Any:
+    """PyTorch's two kernels round differently, and one ignores a scale that keeps or doubles."""
+    length, counted, real = x.shape[axis], positions(size), _real(x)
+    places = counted.astype(np.float64) + 0.5 * is_exact
+    single, general = (places * _step(each, length, size, scale) for each in (DEFAULT_FLOAT, real))
+    if is_exact:
+        general = np.maximum((general - 0.5).astype(real), 0).astype(np.float64) + 0.5
+    else:
+        single = np.where(
+            size == length, counted, np.where(size == 2 * length, counted // 2, single)
+        )
+    index = np.where(by_pixels, single, general).astype(np.float32).astype(np.int64)
+    return np.take(x, index, axis, mode="clip")
+
+
+def _resized(x: Any, axis: int, size: Any, scale: Any, mode: str, align_corners: bool) -> Any:
+    if x.dtype.kind != "f":
+        raise Refusal(f"interpolating {x.dtype} is not supported", "convert the image to floats")
+    real = _real(x)
+    length, places = x.shape[axis], positions(size).astype(real)
 
     def at(index: Any) -> Any:
         return np.take(x, index.astype(np.int64), axis, mode="clip")
 
-    step = ratio(length, size) if scale is None else tracing(real.type, 1 / scale)
-    if mode in ("nearest", "exact"):
-        return at(np.floor((places + 0.5 * (mode == "exact")) * step))
-    if x.dtype.kind != "f":
-        raise Refusal(f"interpolating {x.dtype} is not supported", "convert the image to floats")
     if align_corners:
-        source = places * ratio(length - 1, tracing(max, size - 1, 1))
+        source = places * _ratio(real, length - 1, tracing(max, size - 1, 1))
     else:
-        source = (places + 0.5) * step - 0.5
+        source = (places + 0.5) * _step(real, length, size, scale) - 0.5
     if mode == "linear":
         source = np.where(size == length, places, np.maximum(source, 0))
     first = np.floor(source)
@@ -60,6 +98,7 @@ def _resized(x: Any, axis: int, size: Any, scale: Any, mode: str, align_corners:
 def _register(names: str, mode: str) -> None:
     @operator(names)
     def interpolate(
+        node: Node,
         x: Any,
         output_size: Any,
         align_corners: bool = False,
@@ -76,8 +115,13 @@ def _register(names: str, mode: str) -> None:
             size * int(by) if isinstance(by, float) and by.is_integer() else tracing(int, size * by)
             for size, by in zip(spatial, factors, strict=True)
         ]
+        is_nearest = mode in ("nearest", "exact")
+        by_pixels = is_nearest and _goes_by_pixels(node, x, sizes)
         for axis, (size, factor) in enumerate(zip(sizes, factors, strict=True), 2):
-            x = _resized(x, axis, size, factor, mode, align_corners)
+            if is_nearest:
+                x = _nearest(x, axis, size, factor, mode == "exact", by_pixels)
+            else:
+                x = _resized(x, axis, size, factor, mode, align_corners)
         return x
 
 
