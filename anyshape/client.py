@@ -23,6 +23,9 @@ class Client:
     the PEM bytes of your own, or a `grpc.ChannelCredentials`. `timeout` bounds each request in
     seconds, retries included. Without one, a build may take as long as the server allows, and an
     unavailable server is retried for 10 seconds.
+
+    Beyond loopback and without `tls`, it sends no token and takes no code unless `allow_insecure`
+    is true. That defaults to `ANYSHAPE_ALLOW_INSECURE`.
     """
 
     def __init__(
@@ -32,10 +35,11 @@ class Client:
         token: str | None = None,
         tls: Tls = None,
         timeout: float | None = None,
+        allow_insecure: bool | None = None,
     ) -> None:
         with importing_compiler():  # only those who use a server pay for importing gRPC
             from anyshape.service.connection import Connection
-        self._connection = Connection(address, token, tls, timeout)
+        self._connection = Connection(address, token, tls, timeout, allow_insecure)
 
     def compile(
         self,

@@ -21,7 +21,15 @@ from anyshape.runtime.constants import describe
 from anyshape.runtime.errors import Error, ServiceError, SpecError, UnsupportedError
 from anyshape.service.builds import Options, cache_key
 from anyshape.service.entries import decode_entry
-from anyshape.service.wire import CHUNK_BYTES, ERROR_CLASS, SERVICE, TOKEN, Address
+from anyshape.service.wire import (
+    BUSY,
+    CHUNK_BYTES,
+    ERROR_CLASS,
+    REQUEST_SIZE,
+    SERVICE,
+    TOKEN,
+    Address,
+)
 
 Tls: TypeAlias = bool | str | os.PathLike[str] | bytes | grpc.ChannelCredentials | None
 Reply = TypeVar("Reply", bound=Message)
@@ -42,24 +50,38 @@ _CHANNEL_OPTIONS = (
 
 
 class Connection:
-    """Any number of threads may share one. `anyshape.Client` documents the arguments."""
+    """Any number of threads may share one. `anyshape.Client` documents the arguments.
+
+    With `waits`, a server that is too busy for a request is tried again until the timeout.
+    """
 
     def __init__(
-        self, address: str, token: str | None = None, tls: Tls = None, timeout: float | None = None
+        self,
+        address: str,
+        token: str | None = None,
+        tls: Tls = None,
+        timeout: float | None = None,
+        allow_insecure: bool | None = None,
+        waits: bool = False,
     ) -> None:
         self.address = Address.parse(address)
         if token is not None and not (isinstance(token, str) and TOKEN.fullmatch(token)):
             raise Error("a token must be a string of printable ASCII, with no spaces or newlines")
         if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < 1e8):
             raise Error(f"a timeout must be a positive number of seconds, not {describe(timeout)}")
+        if not isinstance(allow_insecure, bool | None):
+            raise Error(f"allow_insecure must be True or False, not {describe(allow_insecure)}")
+        self._has_tls, self._allow_insecure = tls not in (None, False), allow_insecure
+        if token:
+            self._require_tls("read the token")
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
-        self._timeout = timeout
+        self._timeout, self._waits = timeout, waits
         self._is_closed = False
         options = [*_CHANNEL_OPTIONS, ("grpc.enable_http_proxy", int(not self.address.is_loopback))]
         target = f"dns:///{self.address}"  # or a host called `unix` would be read as a scheme
         self._channel = (
             grpc.secure_channel(target, _credentials(tls), options)
-            if tls not in (None, False)
+            if self._has_tls
             else grpc.insecure_channel(target, options)
         )
 
@@ -67,8 +89,18 @@ class Connection:
         self._is_closed = True
         self._channel.close()
 
+    def check_trusted(self) -> None:
+        """Raises unless native code may be taken from this connection."""
+        self._require_tls("replace the native code that the server sends")
+
+    def _require_tls(self, risk: str) -> None:
+        if not self._has_tls:
+            remedy = "turn it on with ANYSHAPE_TLS, or the Client's tls"
+            self.address.refuse_plaintext(risk, remedy, self._allow_insecure)
+
     def build(self, text: str, options: Options) -> tuple[Product, bool]:
         """The product, and whether this request did without a build of its own."""
+        self.check_trusted()
         deadline = self._deadline()
         if len(text) > CHUNK_BYTES and (product := self._fetch(text, options, deadline)):
             return product, True
@@ -131,16 +163,16 @@ class Connection:
 
     def _call(self, name: str, request: Message, kind: type[Reply], deadline: float) -> list[Reply]:
         """All the replies, of which there is at least one. Every call is safe to repeat."""
-        if self._is_closed:
-            raise self._error(grpc.StatusCode.CANCELLED, "this client is closed")
+        self._check_open()
         # On the wire, a unary call is a stream of one.
         method: Callable[..., Any] = self._channel.unary_stream(
             f"/{SERVICE}/{name}", type(request).SerializeToString, kind.FromString
         )
+        metadata = (*self._metadata, (REQUEST_SIZE, str(request.ByteSize())))
         delays = _delays(deadline)
         while True:
             timeout = None if self._timeout is None else deadline - time.monotonic()
-            call = method(request, timeout=timeout, metadata=self._metadata)
+            call = method(request, timeout=timeout, metadata=metadata)
             try:
                 if replies := list(call):
                     return replies
@@ -149,14 +181,20 @@ class Connection:
                 code = call.code()
                 if code is grpc.StatusCode.CANCELLED and not self._is_closed:
                     code = grpc.StatusCode.UNAVAILABLE  # it arrived as the server began to stop
-                is_transient = code is grpc.StatusCode.UNAVAILABLE
+                kind_of_error = dict(call.trailing_metadata() or ()).get(ERROR_CLASS)
+                is_busy = self._waits and kind_of_error == BUSY
+                is_transient = code is grpc.StatusCode.UNAVAILABLE or is_busy
                 if not is_transient or (delay := next(delays, None)) is None:
-                    cls = _ERRORS.get(dict(call.trailing_metadata() or ()).get(ERROR_CLASS))
-                    details = call.details()
+                    cls, details = _ERRORS.get(kind_of_error), call.details()
                     raise (cls(details) if cls else self._error(code, details)) from None
             finally:
                 call.cancel()  # so that Ctrl-C stops the build too
             time.sleep(delay)
+            self._check_open()
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise self._error(grpc.StatusCode.CANCELLED, "this client is closed")
 
     def _error(self, code: grpc.StatusCode, details: str) -> ServiceError:
         return ServiceError(f"the compile server at {self.address}: {code.name}: {details}", code)

@@ -12,6 +12,7 @@ from anyshape.service.builds import Options, cache_key
 from anyshape.service.cache.disk import DiskCache
 from anyshape.service.dependencies import importing_compiler
 from anyshape.service.entries import decode_entry, encode_entry
+from anyshape.service.switches import switch_or_text
 
 if TYPE_CHECKING:
     from anyshape.service.connection import Connection
@@ -31,16 +32,16 @@ def build_or_fetch(text: str, options: Options) -> tuple[Product, bool]:
     return product, cache_hit
 
 
-def connect(address: str, timeout: float | None = None) -> Connection:
+def connect(address: str, timeout: float | None = None, waits: bool = False) -> Connection:
     """With the token and the TLS settings of the environment."""
     with importing_compiler():
         from anyshape.service.connection import Connection
-    tls = os.environ.get("ANYSHAPE_TLS", "")
     return Connection(
         address,
         token=os.environ.get("ANYSHAPE_TOKEN") or None,
-        tls={"": False, "0": False, "1": True}.get(tls, tls),
+        tls=switch_or_text("ANYSHAPE_TLS"),
         timeout=timeout,
+        waits=waits,
     )
 
 

@@ -7,13 +7,17 @@ import re
 from typing import NamedTuple
 
 from anyshape.runtime.constants import describe
-from anyshape.runtime.errors import Error
+from anyshape.runtime.errors import Error, ServiceError
+from anyshape.service.switches import is_on
 
 SERVICE = "anyshape.v1.CompileService"
 CHUNK_BYTES = 1 << 20
 
 # Trailing metadata that names the class of error that a local compile would have raised.
 ERROR_CLASS = "anyshape-error"
+BUSY = "Busy"  # in its place, for a refusal that will pass
+# Metadata with a request's size in bytes, so that the server can make room before it arrives.
+REQUEST_SIZE = "anyshape-size"
 
 TOKEN = re.compile(r"[!-~]{1,4096}")  # what fits in a header
 
@@ -38,6 +42,17 @@ class Address(NamedTuple):
             return ipaddress.ip_address(self.host).is_loopback
         except ValueError:
             return self.host == "localhost"
+
+    def refuse_plaintext(self, risk: str, remedy: str, allow_insecure: bool | None = None) -> None:
+        """For a connection without TLS. Without `allow_insecure`, the environment decides."""
+        if allow_insecure is None:
+            allow_insecure = is_on("ANYSHAPE_ALLOW_INSECURE")
+        if not (self.is_loopback or allow_insecure):
+            raise ServiceError(
+                f"{self} is beyond loopback and has no TLS, so anyone on the way could {risk}; "
+                f"{remedy}. On a network that you trust, set ANYSHAPE_ALLOW_INSECURE=1 or give "
+                "the Client allow_insecure=True"
+            )
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

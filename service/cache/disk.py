@@ -1,23 +1,28 @@
 """Bytes by key in a folder of bounded size, which any number of processes may share.
 
 There are no locks: a file appears whole, by a rename, and equal keys hold equal programs. A
-folder that cannot be read or written acts as an empty cache.
+folder that cannot be read or written acts as an empty cache, and so does one in which a stranger
+could put code.
 """
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import secrets
+import stat
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from anyshape.runtime.errors import Error
 from anyshape.service.cache.interface import ENTRY_NAME, OnError, Usage, entry_name, ignore_error
 from anyshape.service.dependencies import importing_compiler
+from anyshape.service.switches import is_on
 
 DEFAULT_MEGABYTES = 256
 
@@ -39,19 +44,39 @@ class DiskCache:
     folder: Path
     max_bytes: int
     on_error: OnError = ignore_error
+    trusts_all: bool = False
 
     @classmethod
     def from_environment(
         cls, folder: str | None = None, on_error: OnError = ignore_error
     ) -> DiskCache:
         path = Path(os.path.expanduser(folder or _folder()))
-        return cls(path, int(_megabytes() * 2**20), on_error)
+        return cls(path, int(_megabytes() * 2**20), on_error, is_on("ANYSHAPE_TRUST_CACHE"))
 
     def __str__(self) -> str:
         return str(self.folder)
 
+    def is_trusted(self) -> bool:
+        """False for a folder that is missing too, since anyone might be about to make it."""
+        try:
+            status = self.folder.stat()
+        except OSError:
+            return False
+        is_open = status.st_mode & stat.S_IWOTH and stat.S_ISDIR(status.st_mode)
+        if self.trusts_all or not (is_open or status.st_uid not in (0, os.geteuid())):
+            return True
+        reason = "every user may write to it" if is_open else "another user owns it"
+        _say_once(
+            f"the cache {self.folder} is not used, since it holds native code and {reason}; "
+            "use a folder of your own, or set ANYSHAPE_TRUST_CACHE=1",
+            self.on_error,
+        )
+        return False
+
     def get(self, key: str) -> bytes | None:
         path = self.folder / entry_name(key)
+        if not self.is_trusted():
+            return None
         try:
             data = path.read_bytes()
         except FileNotFoundError:
@@ -64,7 +89,7 @@ class DiskCache:
         return data
 
     def has(self, key: str) -> bool:
-        return os.path.isfile(self.folder / entry_name(key))
+        return os.path.isfile(self.folder / entry_name(key)) and self.is_trusted()
 
     def put(self, key: str, data: bytes) -> None:
         path = self.folder / entry_name(key)
@@ -72,9 +97,10 @@ class DiskCache:
             return
         partial = self.folder / f"{key}.{secrets.token_hex(8)}.partial"
         try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not self.is_trusted():
+                return
             try:
-                # Entries are native code, so a folder that we make is private.
-                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 partial.write_bytes(data)  # no fsync: a torn entry fails its checksum
                 _mark_used(partial)
                 partial.replace(path)
@@ -85,6 +111,7 @@ class DiskCache:
             self.on_error("put", error)
 
     def usage(self) -> Usage:
+        self.is_trusted()  # which says so if it is not
         return _total(self._scan()[0])
 
     def clear(self) -> Usage:
@@ -119,6 +146,14 @@ class DiskCache:
                     elif is_old and _PARTIAL.fullmatch(file.name):
                         abandoned.append(found)
         return entries, abandoned
+
+
+@cache
+def _say_once(message: str, on_error: OnError) -> None:
+    if on_error is ignore_error:
+        logging.getLogger("anyshape").warning("anyshape: %s", message)
+    else:
+        on_error("trust", Error(message))
 
 
 def _total(files: list[_File]) -> Usage:

@@ -10,17 +10,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import boto3
+import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from anyshape.runtime.errors import Error
 from anyshape.service.cache.interface import ENTRY_NAME, OnError, Usage, entry_name, ignore_error
 
+_ATTEMPTS = 2  # unless boto3's own settings give a number
 _CONFIG = Config(
     # A bucket that is down should cost seconds, since a build can stand in for it.
     connect_timeout=2,
     read_timeout=10,
-    retries={"mode": "standard", "total_max_attempts": 2},
     max_pool_connections=32,
     # Entries have checksums of their own, and not every S3 server knows the newer kinds.
     request_checksum_calculation="when_required",
@@ -39,7 +40,11 @@ class S3Cache:
         if not self._bucket:
             raise Error(f"expected s3://BUCKET/PREFIX, but got {url!r}")
         with self._required():
-            self._s3 = boto3.Session().client("s3", config=_CONFIG)
+            session = botocore.session.get_session()
+            attempts = session.get_config_variable("max_attempts")
+            retries = Config(retries={"total_max_attempts": _ATTEMPTS} if attempts is None else {})
+            config = _CONFIG.merge(retries)
+            self._s3 = boto3.Session(botocore_session=session).client("s3", config=config)
             self._s3.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1)
 
     def __str__(self) -> str:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import hmac
+import re
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -15,13 +16,16 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 from grpc import StatusCode
 
+from anyshape.service.server.memory import Budget, Share
+from anyshape.service.server.settings import Settings
 from anyshape.service.server.telemetry import Telemetry
-from anyshape.service.wire import ERROR_CLASS
+from anyshape.service.wire import BUSY, ERROR_CLASS, REQUEST_SIZE
 
 Request = TypeVar("Request", bound=Message)
 
 _MAX_DETAIL_BYTES = 1500  # escaped, they must fit in the 8 KiB that clients allow for metadata
-_UPLOAD_SECONDS = 300
+_UPLOAD_SECONDS, _GUESS_SECONDS = 300, 3
+_SIZE = re.compile(r"[0-9]{1,18}")
 
 
 class Refusal(Exception):
@@ -37,15 +41,21 @@ class Refusal(Exception):
 class Call:
     context: grpc.aio.ServicerContext[bytes, bytes]
     logged: dict[str, object] = field(default_factory=dict)
+    share: Share = field(default_factory=Share)
+
+    def header(self, name: str) -> str:
+        metadata: Any = self.context.invocation_metadata() or ()
+        return str(dict(metadata).get(name, ""))
 
     async def send(self, reply: Message) -> None:
         await self.context.write(reply.SerializeToString())
 
 
 class Gate:
-    def __init__(self, tokens: Collection[str], max_requests: int, telemetry: Telemetry) -> None:
-        self._tokens = [_hashed(token) for token in tokens]
-        self._max_requests, self._telemetry = max_requests, telemetry
+    def __init__(self, settings: Settings, telemetry: Telemetry) -> None:
+        self._tokens = [_hashed(token) for token in settings.read_tokens()]
+        self._max_requests, self._telemetry = settings.max_requests, telemetry
+        self._largest, self._budget = settings.max_request_bytes, Budget(settings.max_total_bytes)
         self.open_calls = 0
 
     def guard(
@@ -58,8 +68,8 @@ class Gate:
             call, start, code = Call(context), time.perf_counter(), StatusCode.CANCELLED
             self.open_calls += 1
             try:
-                self._admit(context)
-                await answer(await _receive(context, kind), call)
+                self._admit(call)
+                await answer(await self._receive(call, kind, name == "Compile"), call)
                 code = StatusCode.OK
             except grpc.aio.InternalError:  # the caller left while we wrote to it
                 pass
@@ -72,15 +82,15 @@ class Gate:
                     context.set_trailing_metadata(((ERROR_CLASS, refusal.error_class),))
             finally:
                 self.open_calls -= 1
+                self._budget.release(call.share)
                 self._record(name, call, code, time.perf_counter() - start)
 
         behaviour: Any = handle
         return grpc.stream_stream_rpc_method_handler(behaviour)
 
-    def _admit(self, context: grpc.aio.ServicerContext[bytes, bytes]) -> None:
+    def _admit(self, call: Call) -> None:
         if self._tokens:
-            metadata: Any = context.invocation_metadata() or ()
-            scheme, _, token = dict(metadata).get("authorization", "").partition(" ")
+            scheme, _, token = call.header("authorization").partition(" ")
             if scheme.lower() != "bearer":
                 raise Refusal(StatusCode.UNAUTHENTICATED, "this server needs a bearer token")
             given = _hashed(token.strip())
@@ -90,7 +100,33 @@ class Gate:
             raise Refusal(
                 StatusCode.RESOURCE_EXHAUSTED,
                 f"the server has its limit of {self._max_requests} calls open; try again later",
+                BUSY,
             )
+
+    async def _receive(self, call: Call, kind: type[Request], may_be_large: bool) -> Request:
+        """Waits for room first. A request that does not state its size may be of the largest."""
+        stated = call.header(REQUEST_SIZE)
+        is_stated = _SIZE.fullmatch(stated) is not None
+        size = min(int(stated), self._largest) if is_stated else self._largest * may_be_large
+        await self._budget.reserve(call.share, size)
+        # A caller who stalls must not keep others out with room that it may never need.
+        delay = _UPLOAD_SECONDS if is_stated else _GUESS_SECONDS
+        lapse = asyncio.get_running_loop().call_later(delay, self._budget.resize, call.share, 0)
+        try:
+            data = await _read(call.context)
+        finally:
+            lapse.cancel()
+        if not self._budget.resize(call.share, len(data)):
+            raise Refusal(
+                StatusCode.RESOURCE_EXHAUSTED,
+                f"the server holds its limit of {self._budget.size:,} bytes of requests; try again "
+                "later",
+                BUSY,
+            )
+        try:
+            return kind.FromString(data)
+        except DecodeError:
+            raise Refusal(StatusCode.INVALID_ARGUMENT, f"this is not a {kind.__name__}") from None
 
     def _as_refusal(self, error: Exception) -> Refusal:
         if isinstance(error, Refusal):
@@ -112,17 +148,15 @@ class Gate:
         )
 
 
-async def _receive(context: grpc.aio.ServicerContext[bytes, bytes], kind: type[Request]) -> Request:
+async def _read(context: grpc.aio.ServicerContext[bytes, bytes]) -> bytes:
     try:
         async with asyncio.timeout(_UPLOAD_SECONDS):
             data = await context.read()
         if not isinstance(data, bytes):
             raise Refusal(StatusCode.INVALID_ARGUMENT, "the request is missing, or is too large")
-        return kind.FromString(data)
+        return data
     except TimeoutError:
         raise Refusal(StatusCode.DEADLINE_EXCEEDED, "the request took too long to arrive") from None
-    except DecodeError:
-        raise Refusal(StatusCode.INVALID_ARGUMENT, f"this is not a {kind.__name__}") from None
 
 
 def _hashed(token: str) -> bytes:

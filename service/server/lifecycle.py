@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import signal
 import ssl
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +22,7 @@ from anyshape.service.server.methods import Methods
 from anyshape.service.server.settings import Settings
 from anyshape.service.server.telemetry import Telemetry
 from anyshape.service.server.workers import Workers
-from anyshape.service.wire import CHUNK_BYTES, SERVICE, Address
+from anyshape.service.wire import SERVICE, Address
 
 _CACHE_THREADS = 32
 _FLUSH_SECONDS = 1.0  # for answers that are written but not yet delivered
@@ -41,12 +42,13 @@ def serve(settings: Settings) -> None:
 async def _serve(settings: Settings, workers: Workers, telemetry: Telemetry) -> None:
     loop = asyncio.get_running_loop()
     loop.set_default_executor(ThreadPoolExecutor(_CACHE_THREADS, "cache"))
-    gate = Gate(settings.read_tokens(), settings.max_requests, telemetry)
+    gate = Gate(settings, telemetry)
     cache = open_cache(settings.cache, telemetry.cache_failed)
     server = grpc.aio.server(
         handlers=[Methods(settings, cache, workers, telemetry).behind(gate)],
         options=[
-            ("grpc.max_receive_message_length", settings.max_module_bytes + CHUNK_BYTES),
+            ("grpc.max_receive_message_length", settings.max_request_bytes),
+            ("grpc.http2.bdp_probe", 0),  # or it takes in megabytes of each request that waits
             ("grpc.so_reuseport", 0),  # or a second server would share the port in silence
             ("grpc.keepalive_time_ms", 60_000),  # a client that vanished stops its build
             ("grpc.http2.max_pings_without_data", 0),
@@ -65,6 +67,7 @@ async def _serve(settings: Settings, workers: Workers, telemetry: Telemetry) -> 
     signals: asyncio.Queue[None] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, signals.put_nowait, None)
+    gc.freeze()  # so that the collection after a large request is quick
     await server.start()
     print(f"listening on {address}", flush=True)
     telemetry.log(

@@ -19,6 +19,7 @@ from anyshape.service.server.calls import Refusal
 from anyshape.service.server.settings import Settings
 from anyshape.service.server.telemetry import Telemetry
 from anyshape.service.server.workers import Workers
+from anyshape.service.wire import BUSY
 
 
 class Entry(NamedTuple):
@@ -105,6 +106,7 @@ class Scheduler:
             raise Refusal(
                 StatusCode.RESOURCE_EXHAUSTED,
                 f"the queue is full, with {self._admitted} builds in hand; try again later",
+                BUSY,
             )
         self._admitted += 1
         try:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from anyshape.runtime.errors import Error
-from anyshape.service.wire import TOKEN, Address
+from anyshape.service.wire import CHUNK_BYTES, TOKEN, Address
 
 MAX_LOOK_UP_KEYS = 1000
 
@@ -32,6 +32,7 @@ class Settings:
     queue: int = _option(128, "N", "builds that may wait for a worker")
     max_requests: int = _option(1024, "N", "calls that may be open at once", 1)
     max_module_mb: float = _option(64.0, "MB", "the largest module", 0.001, 1024)
+    max_total_mb: float = _option(256.0, "MB", "the requests held at once; others wait", 0.001)
     build_seconds: float = _option(600.0, "SECONDS", "how long one build may run", 0.001)
     build_memory_mb: int = _option(8192, "MB", "address space for each process of a build", 256)
     drain_seconds: float = _option(30.0, "SECONDS", "how long open calls get after SIGTERM")
@@ -68,6 +69,15 @@ class Settings:
         return math.ceil(self.max_module_mb * 2**20)
 
     @property
+    def max_request_bytes(self) -> int:
+        return self.max_module_bytes + CHUNK_BYTES
+
+    @property
+    def max_total_bytes(self) -> int:
+        """There is always room for one request."""
+        return max(math.ceil(self.max_total_mb * 2**20), self.max_request_bytes)
+
+    @property
     def build_memory_bytes(self) -> int:
         return self.build_memory_mb << 20
 
@@ -75,11 +85,12 @@ class Settings:
         if self.token_file is None:
             return []
         text = Path(self.token_file).read_text(encoding="utf-8-sig", errors="replace")
-        tokens = [line.strip() for line in text.splitlines() if line.strip()]
+        lines = (line.strip() for line in text.split("\n"))
+        tokens = [line for line in lines if line and not line.startswith("#")]
         if not tokens or not all(map(TOKEN.fullmatch, tokens)):
             raise Error(
                 f"{self.token_file} must hold at least one token, one on each line, in printable "
-                "ASCII with no spaces"
+                "ASCII with no spaces; a line that starts with # is a comment"
             )
         return tokens
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import grpc
 import pytest
@@ -99,3 +100,60 @@ def test_a_server_that_cannot_start_says_why(server, tmp_path, words, complaint)
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.splitlines()[-1].startswith("anyshape: error: ")
     assert complaint in done.stderr
+
+
+def test_comments_in_a_token_file_are_no_tokens(tmp_path):
+    path = tmp_path / "tokens"
+    path.write_bytes(b"#revoked\r\n  # Zo\xeb's team\r\nlive#1\r\n")
+    assert Settings(token_file=str(path)).read_tokens() == ["live#1"]
+    path.write_text("#revoked\n")
+    with pytest.raises(anyshape.Error, match="at least one token"):
+        Settings(token_file=str(path)).read_tokens()
+
+
+FAR = "builds.invalid:50051"
+
+
+@pytest.fixture
+def channels(monkeypatch):
+    """Stands in for gRPC's channels, so that nothing connects. A call names its kind of channel."""
+    for kind in ("insecure", "secure"):
+        channel = Mock(**{"unary_stream.side_effect": ConnectionError(f"called: {kind}")})
+        monkeypatch.setattr(grpc, f"{kind}_channel", Mock(return_value=channel))
+
+
+def test_beyond_loopback_tokens_and_code_need_tls_or_consent(channels, monkeypatch):
+    with pytest.raises(anyshape.ServiceError, match=r"read the token.*allow_insecure=True"):
+        anyshape.Client(FAR, token="secret")
+    with pytest.raises(anyshape.ServiceError, match="replace the native code"):
+        anyshape.Client(FAR).compile(negate, "f32[n]")
+    with pytest.raises(ConnectionError, match="called"):
+        anyshape.Client(FAR).capabilities()
+    for options in ({"tls": True}, {"allow_insecure": True}):
+        with pytest.raises(ConnectionError, match="called"):
+            anyshape.Client(FAR, token="secret", **options).compile(negate, "f32[n]")
+    with pytest.raises(anyshape.Error, match="True or False"):
+        anyshape.Client(FAR, token="secret", allow_insecure="no")
+    monkeypatch.setenv("ANYSHAPE_ALLOW_INSECURE", "1")
+    anyshape.Client(FAR, token="secret")
+    with pytest.raises(anyshape.ServiceError, match="read the token"):
+        anyshape.Client(FAR, token="secret", allow_insecure=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "result"),
+    [
+        *[("TLS", word, "called: secure") for word in ("1", "true", "True", "YES", "on")],
+        *[("TLS", word, "has no TLS") for word in ("", "0", "false", "Off")],
+        ("ALLOW_INSECURE", "1", "called: insecure"),
+        ("ALLOW_INSECURE", "false", "has no TLS"),
+        ("ALLOW_INSECURE", "maybe", "must be 1 or 0"),
+    ],
+)
+def test_the_environment_means_what_it_says(
+    channels, empty_cache, monkeypatch, name, setting, result
+):
+    monkeypatch.setenv("ANYSHAPE_SERVER", FAR)
+    monkeypatch.setenv(f"ANYSHAPE_{name}", setting)
+    with pytest.raises((anyshape.Error, ConnectionError), match=result):
+        anyshape.compile(negate, "f32[n]")

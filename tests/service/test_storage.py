@@ -5,8 +5,11 @@ import os
 import socket
 import subprocess
 from contextlib import ExitStack, suppress
+from http.server import BaseHTTPRequestHandler
+from unittest.mock import Mock
 
 import boto3
+import numpy as np
 import pytest
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
@@ -17,7 +20,7 @@ from anyshape.cli import main
 from anyshape.protos import compile_service_pb2 as pb
 from anyshape.service.cache.locations import open_cache
 from support.programs import find_program
-from support.servers import Server, closed_port, is_running, module, outcome, wait_for
+from support.servers import Server, closed_port, http_server, is_running, module, outcome, wait_for
 
 KEYS = [digit * 64 for digit in "abc"]
 CREDENTIALS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "not-a-secret"}
@@ -76,6 +79,17 @@ pathlib.Path.write_bytes = full
         assert "No space" in wait_for(lambda: server.events("cache_error"))[0]["error"]
 
 
+def bucket_environment(port):
+    return CREDENTIALS | {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "no_proxy": "127.0.0.1",
+    }
+
+
 @pytest.fixture(scope="module")
 def s3_environment(tmp_path_factory):
     """Starts SeaweedFS on loopback, and gives the variables that lead boto3 there alone."""
@@ -92,14 +106,7 @@ def s3_environment(tmp_path_factory):
     command += ["-master.peers=none", "-master.volumeSizeLimitMB=16", "-volume.max=64"]
     command += ["-volume.minFreeSpace=1MiB", "-filer.localSocket=f.sock", "-s3.localSocket=s.sock"]
     command += [f"-{name}={port}" for name, port in ports.items()]
-    environment = CREDENTIALS | {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-        "no_proxy": "127.0.0.1",
-    }
+    environment = bucket_environment(ports["s3.port"])
     with (
         (folder / "log").open("w") as log,
         subprocess.Popen(command, cwd=folder, env={}, stdout=log, stderr=log) as process,
@@ -217,3 +224,50 @@ def test_the_command_shows_the_user_s_own_cache(empty_cache, capsys, monkeypatch
     monkeypatch.setenv("ANYSHAPE_CACHE", "s3://bucket")
     assert main(["cache"]) == 1
     assert "must be a folder" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("fault", ["every user may write to it", "another user owns it"])
+def test_a_folder_that_a_stranger_could_fill_needs_consent(empty_cache, monkeypatch, caplog, fault):
+    def is_hit(function):
+        return anyshape.compile(function, "f32[n]").cache_hit
+
+    assert not is_hit(np.negative)
+    if "owns" not in fault:
+        empty_cache.chmod(0o1777)
+    elif os.geteuid() == 0:
+        os.chown(empty_cache, 1234, -1)
+    else:
+        monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    assert not is_hit(np.negative) and not is_hit(np.sqrt)
+    assert len(os.listdir(empty_cache)) == 1
+    [said] = caplog.messages
+    assert fault in said and "ANYSHAPE_TRUST_CACHE=1" in said
+    monkeypatch.setenv("ANYSHAPE_TRUST_CACHE", "1")
+    assert is_hit(np.negative)
+
+
+def test_a_folder_that_a_group_shares_is_used(empty_cache):
+    empty_cache.mkdir()
+    empty_cache.chmod(0o2770)
+    assert [anyshape.compile(np.sqrt, "f32[n]").cache_hit for _ in range(2)] == [False, True]
+
+
+@pytest.mark.parametrize(("setting", "attempts"), [(None, 2), ("1", 1), ("4", 4)])
+def test_a_bucket_is_tried_as_often_as_boto3_is_told(monkeypatch, setting, attempts):
+    asked = []
+
+    class Overloaded(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_error(503)
+
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setattr("botocore.endpoint.time", Mock())  # which sleeps between tries
+    with http_server(Overloaded) as port:
+        given = {"AWS_MAX_ATTEMPTS": setting} if setting else {}
+        for name, value in (bucket_environment(port) | given).items():
+            monkeypatch.setenv(name, value)
+        with pytest.raises(anyshape.Error, match="503"):
+            open_cache("s3://builds")
+    assert len(asked) == attempts
