@@ -62,6 +62,7 @@ _ROWS = (
     ("exp2 expm1 log2 log10 log1p cbrt", 1, "f", Result.SAME, 24),
     ("arcsin arccos arctan arcsinh arccosh arctanh", 1, "f", Result.SAME, 40),
     ("erf erfc", 1, "f", Result.SAME, 48),
+    ("gamma gammaln", 1, "f", Result.SAME, 300),
     ("add multiply maximum minimum", 2, "biufc", Result.SAME, 1),
     ("least", 2, "c", Result.SAME, 1),  # a `minimum` that may assume that there is no NaN
     ("subtract", 2, "iufc", Result.SAME, 1),

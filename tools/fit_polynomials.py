@@ -153,11 +153,23 @@ def split(value: Any, width: int, roundings: str) -> list[float]:
     return found
 
 
+def gamma_series() -> dict[tuple[str, int], list[float]]:
+    """1 / gamma(1 + f) to 32 digits for f up to 1/2, and Stirling's series z P(z^2) in z = 1/x."""
+    taylor = [split(term, 64, "nn") for term in mp.taylor(mp.rgamma, 1, 31)]
+    stirling = (mp.bernoulli(k) / (k * (k - 1)) for k in range(2, 14, 2))
+    return {
+        ("1/gamma", 64): [high for high, _ in taylor],
+        ("1/gamma errors", 64): [low for _, low in taylor[:18]],
+        ("stirling", 64): list(map(float, stirling)),
+    }
+
+
 def constants(width: int) -> dict[str, list[float]]:
     return {
         "ln2": split(mp.log(2), width, "nn"),
         "1/12": split(mp.mpf(1) / 12, width, "nn"),
         "pi": split(+mp.pi, width, "nn"),
+        "log(2 pi / e) / 2": split((mp.log(2 * mp.pi) - 1) / 2, width, "nn"),
         # The parts of these must all be positive, for the sake of -0.0 and of infinity.
         "log10(2)": split(mp.log10(2), width, "dn"),
         "pi/2": split(mp.pi / 2, width, "ddn"),
@@ -185,7 +197,9 @@ def table(name: str, entries: dict[tuple[str, int], list[float]]) -> list[str]:
 
 
 def main() -> None:
-    polynomials = {(fit.name, w): solve(fit) for w in PRECISIONS for fit in fits(w)}
+    polynomials = {
+        (fit.name, w): solve(fit) for w in PRECISIONS for fit in fits(w)
+    } | gamma_series()
     parts = {(name, w): found for w in PRECISIONS for name, found in constants(w).items()}
     lines = [
         '"""Written by `tools/fit_polynomials.py`, which says what each one approximates."""',

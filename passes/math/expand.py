@@ -16,6 +16,7 @@ from anyshape.passes.math import (  # noqa: F401  (importing them fills the tabl
     error_functions,
     exponentials,
     floats,
+    gamma,
     integers,
     inverse_trigonometry,
     logarithms,

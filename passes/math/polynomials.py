@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from anyshape.passes.math.coefficients import CONSTANTS, POLYNOMIALS
+from anyshape.passes.math.pairs import Pair, plus, scaled
 from anyshape.passes.math.scalar import Scalar, fma
 
 _LONGEST_CHAIN = 6  # coefficients
@@ -15,6 +16,15 @@ def polynomial(name: str, x: Scalar) -> Scalar:
         return _horner([first, *rest], x)
     square = x * x
     return fma(x, fma(x, _horner(rest[1::2], square), _horner(rest[::2], square)), first)
+
+
+def precise_polynomial(name: str, x: Scalar) -> Pair:
+    """One whose first coefficients have a second part, with the error of each of their steps."""
+    highs, lows = POLYNOMIALS[name, x.width], POLYNOMIALS[f"{name} errors", x.width]
+    total = Pair(_horner(list(highs[len(lows) :]), x), x.like(0))
+    for high, low in reversed(list(zip(highs, lows, strict=False))):
+        total = plus(scaled(total, x), high, low)
+    return total
 
 
 def _horner(coefficients: list[float], x: Scalar) -> Scalar:

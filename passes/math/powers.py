@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import NamedTuple
 
 from anyshape.passes.math.control import rarely
 from anyshape.passes.math.exponentials import clamp, exp2, saturation, scaled_exp
 from anyshape.passes.math.integers import by_squaring
 from anyshape.passes.math.logarithms import decompose, is_irregular, log2
+from anyshape.passes.math.pairs import Pair, exact_product, plus_product, scaled, times
 from anyshape.passes.math.polynomials import parts, polynomial
 from anyshape.passes.math.rules import rule
 from anyshape.passes.math.scalar import (
@@ -29,32 +29,7 @@ _HALF_EXPONENTS = (-1.5, -0.5, 0.5, 1.5, 2.5)
 _LONGEST_PRODUCT = 32
 
 
-class _Pair(NamedTuple):
-    """A number with twice the precision, as a float and its rounding error."""
-
-    high: Scalar
-    low: Scalar
-
-
-def _exact_product(a: Scalar, b: Scalar) -> _Pair:
-    high = a * b
-    return _Pair(high, fma(a, b, -high))
-
-
-def _product(a: _Pair, b: _Pair) -> _Pair:
-    high, low = _exact_product(a.high, b.high)
-    for left, right in ((a.high, b.low), (b.high, a.low)):
-        if right.known != 0:
-            low = fma(left, right, low)
-    return _Pair(high, low)
-
-
-def _plus_product(a: Scalar, b: Scalar, larger: Scalar) -> _Pair:
-    high = fma(a, b, larger)
-    return _Pair(high, fma(a, b, larger - high))
-
-
-def _precise_log(x: Scalar) -> _Pair:
+def precise_log(x: Scalar) -> Pair:
     """log |x|, with the extra bits that a large exponent brings into the result."""
     exponent, f = decompose(x, ignore_sign=True)
     # With u = f / (1 + f/2), log(1 + f) = u + u^3 (1/12 + u^2 P(u^2)).
@@ -62,21 +37,21 @@ def _precise_log(x: Scalar) -> _Pair:
     inverse = 1 / (half + 1)
     u = f * inverse
     u_error = fma(-u, half, f - u) * inverse
-    square = _exact_product(u, u)
-    cube = _product(square, _Pair(u, u.like(0)))
+    square = exact_product(u, u)
+    cube = scaled(square, u)
     twelfth, twelfth_error = parts("1/12", x)
-    factor = _plus_product(square.high, polynomial("power", square.high), x.like(twelfth))
-    near_one, low = _plus_product(cube.high, factor.high, u)
+    factor = plus_product(square.high, polynomial("power", square.high), x.like(twelfth))
+    near_one, low = plus_product(cube.high, factor.high, u)
     low = fma(cube.low, factor.high, fma(cube.high, factor.low + twelfth_error, low))
     low = fma(u_error, fma(square.high, 0.256, 1), low)  # close to the slope, 1 / (1 - u^2/4)
 
     ln2, ln2_error = parts("ln2", x)
     high = fma(exponent, ln2, near_one)
-    return _Pair(high, (fma(exponent, ln2, -high) + near_one) + fma(exponent, ln2_error, low))
+    return Pair(high, (fma(exponent, ln2, -high) + near_one) + fma(exponent, ln2_error, low))
 
 
 def _general_power(x: Scalar, y: Scalar) -> Scalar:
-    product, error = _product(_precise_log(x), _Pair(y, y.like(0)))
+    product, error = scaled(precise_log(x), y)
     bounded = clamp(product, saturation(x))
     size = scaled_exp(bounded, tail=select(bounded.eq(product), error, 0))
 
@@ -96,7 +71,7 @@ def _integer_power(x: Scalar, count: int) -> Scalar:
     if count in _PLAIN_EXPONENTS:
         return by_squaring(base, abs(count), operator.mul)
     error = x.like(0) if count > 0 else fma(-base, x, 1) * base
-    high, low = by_squaring(_Pair(base, error), abs(count), _product)
+    high, low = by_squaring(Pair(base, error), abs(count), times)
     corrected = high + low
     return select(isnan(corrected) | high.eq(0), high, corrected)
 

@@ -9,6 +9,7 @@ from anyshape.dialect.types import F64
 from anyshape.passes.math.casts import convert
 from anyshape.passes.math.coefficients import DIGIT_BITS, TWO_OVER_PI
 from anyshape.passes.math.control import rarely, repeat, shared
+from anyshape.passes.math.pairs import exact_sum
 from anyshape.passes.math.polynomials import parts, polynomial
 from anyshape.passes.math.rules import rule
 from anyshape.passes.math.scalar import (
@@ -68,9 +69,8 @@ def _reduce_huge(angle: Scalar) -> _Reduced:
         product = factor * window[0]
         for piece in (product, fma(factor, window[0], -product)):
             piece = fma(rint(piece * 0.25), -4, piece)
-            total = high + piece
-            taken = total - high
-            low += (high - (total - taken)) + (piece - taken)  # what the sum rounded away
+            total, lost = exact_sum(high, piece)
+            low += lost
             quadrant += rint(total)
             high = total - rint(total)
         return left > 1, [left - 1, factor, quadrant, high, low, *window[1:], window[-1]]

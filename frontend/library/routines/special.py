@@ -10,11 +10,6 @@ import numpy as np
 from anyshape.frontend.library.registry import foreign, unsupported
 from anyshape.frontend.library.shortcuts import primitive
 
-# Stirling's series is good to double precision from here on, with these terms.
-_STIRLING_FROM = 10
-_STIRLING = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
-_ROOT_OF_TAU = math.sqrt(math.tau)
-
 
 def _real(x: Any) -> Any:
     """In the dtype of the loop that SciPy would pick."""
@@ -107,48 +102,14 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
 
 
-def _shifted_up(x: Any) -> tuple[Any, Any, Any]:
-    """For x >= 0, gives y, s and p with gamma(x) = sqrt(2 pi) y^(y - 1/2) e^(s - y) / p."""
-    steps, product = np.maximum(np.ceil(_STIRLING_FROM - x), 0), np.ones_like(x)
-    for k in tuple(range(_STIRLING_FROM)):
-        product = product * np.where(k < steps, x + k, 1)
-    y, series = x + steps, 0.0
-    for coefficient in _STIRLING:
-        series = series / (y * y) + coefficient
-    lost = x - (y - steps)
-    return y, series / y + lost * np.log(y), product
-
-
-def _sine_of_half_turns(x: Any) -> Any:
-    whole = np.rint(x)
-    return np.sin(np.pi * (x - whole)) * (1 - 2 * (whole % 2))
-
-
 @foreign("scipy.special")
 def gammaln(x: Any, /) -> Any:
-    given = _real(x)
-    x = given.astype(np.float64)
-    y, series, product = _shifted_up(np.abs(x))
-    direct = (y - 0.5) * (np.log(y) - 1) + (math.log(_ROOT_OF_TAU) - 0.5 + series) - np.log(product)
-    direct = np.where((np.abs(x) == 1) | (np.abs(x) == 2), 0, direct)
-    mirrored = math.log(math.pi) - np.log(np.abs(_sine_of_half_turns(x))) - np.log(-x) - direct
-    return np.where(np.isinf(x), x, np.where(x < 0, mirrored, direct)).astype(given.dtype)[()]
+    return primitive("gammaln", _real(x))
 
 
 @foreign("scipy.special")
 def gamma(x: Any, /) -> Any:
-    given = _real(x)
-    x = given.astype(np.float64)
-    y, series, product = _shifted_up(np.minimum(np.abs(x), 200))
-    root = y ** (y / 2 - 0.25)  # whose square may overflow where the result does not
-    rest = root * np.exp(-y) * (_ROOT_OF_TAU * np.exp(series))
-    direct = rest * root / product
-    direct = np.where(np.isinf(rest * root), rest / product * root, direct)
-    whole = x == np.floor(x)
-    mirrored = -np.pi / _sine_of_half_turns(x) * (product / x) / rest / root
-    result = np.where(x < 0, mirrored, np.where(whole, np.rint(direct), direct))
-    result = np.where(x == 0, 1 / x, np.where(whole & (x < 0), np.nan, result))
-    return result.astype(given.dtype)[()]
+    return primitive("gamma", _real(x))
 
 
 def _refuse_poles(x: float) -> None:

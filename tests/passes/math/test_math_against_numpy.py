@@ -23,7 +23,7 @@ REAL_ULPS = dict.fromkeys(["exp", "exp2", "log", "log1p", "cbrt", "hypot"], 1.5)
 REAL_ULPS |= dict.fromkeys(["expm1", "log2", "log10", "sin", "cos", "sinh", "cosh", "power"], 2.5)
 REAL_ULPS |= dict.fromkeys(["arcsin", "arccos", "arctan", "arctan2"], 2.5)
 REAL_ULPS |= dict.fromkeys(["arcsinh", "arccosh", "arctanh", "tanh"], 3)
-REAL_ULPS |= {"tan": 3.5, "erf": 1.5, "erfc": 4}
+REAL_ULPS |= {"tan": 3.5, "erf": 1.5, "erfc": 4, "gamma": 1.5, "gammaln": 2}
 COMPLEX_ULPS = {"absolute": 1.5, "sqrt": 2.5, "log": 3, "exp": 5, "tan": 8, "tanh": 8}
 COMPLEX_ULPS |= dict.fromkeys(["sin", "cos", "sinh", "cosh"], 6)
 
@@ -129,7 +129,10 @@ def from_libm(name):
 @keys(lambda name, dtype: dtype[0] == "f" and name in REAL_ULPS)
 def test_real_functions(key):
     inputs, got = run(key)
-    exact = precise(getattr(np, key[0], None) or from_libm(f"{key[0]}l"), *inputs)
+    in_c = {"gamma": "tgamma", "gammaln": "lgamma"}.get(key[0], key[0])
+    exact = precise(getattr(np, key[0], None) or from_libm(f"{in_c}l"), *inputs)
+    if key[0] == "gammaln":  # as SciPy has it
+        exact = np.where(np.isinf(inputs[0]), inputs[0], exact)
     if key[0] == "power":  # glibc's long double is wrong for (-inf) ** -(2 ** 63)
         exact = np.where(np.isinf(inputs[0]), np.power(*inputs), exact)
     check(ulps(got, exact) <= (0.51 if key[1] == "f2" else REAL_ULPS[key[0]]), *inputs, got, exact)
@@ -150,6 +153,19 @@ def test_angles_close_to_multiples_of_a_right_angle(name, dtype):
         exact = np.array([mpmath.nstr(getattr(mpmath, name)(float(v)), 25) for v in x], "g")
     got = library()((name, dtype), x)
     check(ulps(got, exact) <= REAL_ULPS[name], x, got, exact)
+
+
+def test_the_logarithm_of_gamma_near_its_roots():
+    roots = [1.0, 2.0, -2.4570247382208006, -2.7476826467274127, -3.14358088834998]
+    roots += [side / math.factorial(n) - n for n in range(10, 17) for side in (1, -1)]
+    x = np.concatenate([root + np.spacing(root) * np.arange(-9, 10) ** 3 for root in roots])
+    x = x[(x > 0) | (x % 1 != 0)]
+    with mpmath.workprec(200):
+        exact = np.array([mpmath.nstr(mpmath.loggamma(float(v)).real, 25) for v in x], "g")
+    got = library()(("gammaln", "f8"), x)
+    check(ulps(got, exact) <= REAL_ULPS["gammaln"], x, got, exact)
+    factorials = library()(("gamma", "f8"), np.arange(1.0, 24))
+    assert factorials.tolist() == [math.factorial(n) for n in range(23)]
 
 
 def hard_angles(facts):
