@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from mlir import ir
 
 from anyshape.dialect.canonical import parse_numbered
 from anyshape.dialect.context import using_mlir
-from anyshape.dialect.verify import parse, verify
+from anyshape.dialect.verify import InvalidIR, parse, verify
 from anyshape.passes import report, toolchain
 from anyshape.passes.cpu.lower import lower_to_llvm
 from anyshape.passes.cpu.schedules.block_rows import block_rows
@@ -42,7 +43,12 @@ from anyshape.passes.kernels.place_buffers import place_buffers
 from anyshape.passes.math.expand import expand_math
 from anyshape.passes.product import Product
 from anyshape.passes.regions.dedup import dedup_regions
+from anyshape.runtime.errors import Error
 from anyshape.runtime.targets import Target, resolve_target
+
+
+class InternalError(Error):
+    """A pass has gone wrong, so there is no binary."""
 
 
 class Pass(NamedTuple):
@@ -52,13 +58,17 @@ class Pass(NamedTuple):
     only_for: str = ""
 
 
-def _plain(*steps: Callable[[ir.Module], object]) -> Callable[[ir.Module, Target, Product], None]:
-    """Runs the steps in turn, as long as none says that it changed nothing."""
+def _plain(
+    main: Callable[[ir.Module], object], *cleanups: Callable[[ir.Module], object]
+) -> Callable[[ir.Module, Target, Product], bool]:
+    """The clean-ups are skipped if the main step says that it changed nothing."""
 
-    def run(module: ir.Module, target: Target, product: Product) -> None:
-        for step in steps:
-            if step(module) is False:
-                break
+    def run(module: ir.Module, target: Target, product: Product) -> bool:
+        if main(module) is False:
+            return False
+        for cleanup in cleanups:
+            cleanup(module)
+        return True
 
     return run
 
@@ -128,28 +138,46 @@ PIPELINE = (
 )
 OPTIONAL = frozenset(step.name for step in PIPELINE if step.optional)
 _REPORTED_AFTER = "dedup-regions"
+# Code generation starts after this. What it writes is verified by MLIR, and again by LLVM.
+_VERIFIED_AFTER = "place-buffers"
 
 
 def build(
     text: str, target: Target, disable: Collection[str] = (), stages: bool = False
 ) -> Product:
     """With `stages`, the IR after each pass is verified and kept."""
-    product, texts = Product(), {"traced": text}
+    verify_each = stages or os.environ.get("ANYSHAPE_VERIFY", "") not in ("", "0")
     with using_mlir(), _room_to_nest():
-        module = parse_numbered(text)
-        for step in PIPELINE:
-            if step.name not in disable and step.only_for in ("", "gpu" if target.gpu else "cpu"):
-                step.run(module, target, product)
-                if stages:
-                    verify(module)
-                    texts[step.name] = str(module)
-            if step.name == _REPORTED_AFTER:
-                report.describe(module, product)
-        llvm = toolchain.to_llvm_ir(module)
-    product.stages = texts | {"llvm": llvm} | product.stages if stages else {}
+        try:
+            product, llvm = _lowered(text, target, disable, verify_each, stages)
+        except InternalError:
+            if not verify_each:  # an earlier pass may be the one at fault
+                _lowered(text, target, disable, verify_each=True, stages=False)
+            raise
     product.library = toolchain.build_library(llvm, target.triple, target.cpu)
     product.code_bytes = toolchain.code_size(product.library)
     return product
+
+
+def _lowered(
+    text: str, target: Target, disable: Collection[str], verify_each: bool, stages: bool
+) -> tuple[Product, str]:
+    """Runs the passes, and gives their findings and the LLVM IR."""
+    product, texts, module = Product(), {"traced": text}, parse_numbered(text)
+    for step in PIPELINE:
+        if step.name not in disable and step.only_for in ("", "gpu" if target.gpu else "cpu"):
+            with _blaming(step.name):
+                changed = step.run(module, target, product) is not False
+                if step.name == _VERIFIED_AFTER or (verify_each and changed):
+                    verify(module)
+            if stages:
+                texts[step.name] = str(module)
+        if step.name == _REPORTED_AFTER:
+            report.describe(module, product)
+    with _blaming("lower-to-llvm"):
+        llvm = toolchain.to_llvm_ir(module)
+    product.stages = texts | {"llvm": llvm} | product.stages if stages else {}
+    return product, llvm
 
 
 def run_passes(text: str, *names: str, target: str = "cpu") -> str:
@@ -161,6 +189,21 @@ def run_passes(text: str, *names: str, target: str = "cpu") -> str:
             passes[name].run(module, resolve_target(target), Product())
             verify(module)
         return str(module)
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        fault = "left invalid IR" if isinstance(error, (InvalidIR, ir.MLIRError)) else "failed"
+        advice = f'; disable=["{name}"] compiles without it' if name in OPTIONAL else ""
+        raise InternalError(
+            f"internal error: the pass `{name}` {fault} ({str(error)[:500] or repr(error)}). "
+            f"This is a bug in anyshape{advice}"
+        ) from error
 
 
 @contextmanager

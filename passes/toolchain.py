@@ -57,6 +57,7 @@ def _run(command: list[str], given: bytes = b"") -> bytes:
 
 def to_llvm_ir(module: ir.Module) -> str:
     """Converts the module in place, and prints it as LLVM IR."""
+    module.operation.verify()
     PassManager.parse(_CONVERSIONS).run(module.operation)
     # Translation kills the process if it meets any other op.
     left = {op.name for op in walk(module.operation)} - {"builtin.module"}

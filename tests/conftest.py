@@ -1,5 +1,9 @@
 import os
+import random
+import sys
+import zlib
 
+import numpy as np
 import pytest
 
 pytest.register_assert_rewrite("support")
@@ -13,9 +17,24 @@ def _private_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in _SETTINGS.split():
             patch.delenv(f"ANYSHAPE_{name}", raising=False)
+        patch.setenv("ANYSHAPE_VERIFY", "1")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("ANYSHAPE_CACHE", os.fspath(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _own_seed(request):
+    """A test's random data depends on its name, and not on which tests ran before it."""
+    seed = zlib.crc32(request.node.name.encode())
+    random.seed(seed)
+    np.random.seed(seed)
+    if "torch" in vars(request.module):
+        sys.modules["torch"].manual_seed(seed)
+    for module in filter(None, (request.module, sys.modules.get("export.programs"))):
+        for value in vars(module).values():
+            if isinstance(value, np.random.Generator):
+                value.bit_generator.state = np.random.PCG64(seed).state
 
 
 @pytest.fixture

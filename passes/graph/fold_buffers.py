@@ -45,26 +45,25 @@ class _Step:
     others: list[Op] = field(default_factory=list)
 
 
-def fold_buffers(module: ir.Module) -> None:
-    for function in functions(module):
-        _fold_block(body(function))
+def fold_buffers(module: ir.Module) -> bool:
+    """Says whether any read or write became a value."""
+    return sum(_fold_block(body(function)) for function in functions(module)) > 0
 
 
-def _fold_block(block: ir.Block) -> None:
+def _fold_block(block: ir.Block) -> int:
+    """Gives the number of ops that it has replaced."""
     ops = ops_of(block)
-    for op in ops:
-        for inner in blocks_of(op) if len(op.regions) else ():
-            _fold_block(inner)
+    count = sum(_fold_block(inner) for op in ops if len(op.regions) for inner in blocks_of(op))
     positions = {op: index for index, op in enumerate(ops)}
     finished: list[Op] = []
     for hold in [op for op in ops if op.name == "ash.hold"]:
-        finished += _fold(hold, ops, positions)
+        count += _fold(hold, ops, positions, finished)
     for op in finished:
         op.erase()
     for branch in (op for op in ops_of(block) if op.name == "scf.if"):
         if holds := _replaced_in(branch):
-            for arm in blocks_of(_hold_in_arms(branch, holds)):
-                _fold_block(arm)
+            count += sum(map(_fold_block, blocks_of(_hold_in_arms(branch, holds))))
+    return count
 
 
 def _replaced_in(branch: Op) -> list[Op]:
@@ -118,14 +117,15 @@ def _steps(hold: Op, positions: dict[Op, int]) -> dict[int, _Step]:
     return steps
 
 
-def _fold(hold: Op, ops: list[Op], positions: dict[Op, int]) -> list[Op]:
-    """Gives the ops that have been replaced."""
-    content, finished, views = hold.operands[0], list[Op](), list[Op]()
+def _fold(hold: Op, ops: list[Op], positions: dict[Op, int], finished: list[Op]) -> int:
+    """Counts the ops that it replaces. Those of this block go to `finished`, to be erased later."""
+    content, views, count = hold.operands[0], list[Op](), 0
     for position, step in sorted(_steps(hold, positions).items()):
         op = ops[position]
         if op.name == "ash.write" and op.operands[0] == hold.result:
             content = Builder.before(op).like(op.operands[1], content)
             finished.append(op)
+            count += 1
             continue
         if step.others:
             hold.operands[0] = content
@@ -143,8 +143,9 @@ def _fold(hold: Op, ops: list[Op], positions: dict[Op, int]) -> list[Op]:
                 finished.append(query)
             else:
                 replace(query, [value])
+        count += len(step.queries)
         _erase_inner_views(step, op)
-    return finished
+    return count
 
 
 def _erase_inner_views(step: _Step, op: Op) -> None:

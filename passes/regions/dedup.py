@@ -19,12 +19,16 @@ from anyshape.passes.regions.outlining import outline
 from anyshape.passes.regions.units import Unit, units_of
 
 
-def dedup_regions(module: ir.Module) -> None:
-    """A second round joins single operations to the calls beside them, where only most have one."""
+def dedup_regions(module: ir.Module) -> bool:
+    """Says whether it changed anything."""
     names = (f"region{number}" for number in itertools.count(len(functions(module)) - 1))
+    changed = False
     for function in functions(module):
         if _share(function, names):
+            # This joins single operations to the calls beside them, where only most have one.
             _share(function, names)
+            changed = True
+    return changed
 
 
 def _share(function: Op, names: Iterator[str]) -> bool:
