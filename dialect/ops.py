@@ -122,7 +122,8 @@ _op("guard", "condition:bool values:size*", "Raises `error` unless the condition
     Effect.CONTROL, attributes="error:string message:string")
 _op("reserve", "sizes:size*", "Raises if an array of this shape could not be allocated.",
     Effect.CONTROL, attributes="itemsize:integer")
-_op("check", "condition:bool", "Unless the condition holds, runs guards of which one fails.",
+_op("check", "condition:bool", "Unless the condition holds, runs a body in which a guard fails. "
+    "That of a `replay` first does the work that comes before the error.",
     Effect.CONTROL, regions="body")
 _op("output", "value:data", "Stores a result at a word of the results.", Effect.WRITE,
     attributes="word:integer")

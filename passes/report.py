@@ -11,6 +11,7 @@ from anyshape.dialect.access import Op, attribute, blocks_of, body, functions, o
 from anyshape.dialect.builder import to_attribute
 from anyshape.dialect.canonical import origin_of
 from anyshape.dialect.elementwise import ELEMENTWISE
+from anyshape.passes.guards.order import is_replay
 from anyshape.passes.kernels.anatomy import TIMED
 from anyshape.passes.kernels.folds import totals_of
 from anyshape.passes.product import Check, Kernel, Place, Product, Region
@@ -34,6 +35,7 @@ class _Surveyor:
         self._functions, self._product = named, product
         self.uses: Counter[str] = Counter()
         self.origins: dict[str, set[int]] = {}
+        self._replayed: dict[tuple[str, int], Check] = {}
         self._kernels: dict[Op, Kernel] = {}
 
     def block(self, block: ir.Block, place: Place, resolve: Callable[[int], int]) -> Place:
@@ -57,7 +59,13 @@ class _Surveyor:
     def _check(self, op: Op, place: Place, resolve: Callable[[int], int]) -> None:
         for guard in (inner for inner in walk(op) if inner.name == "ash.guard"):
             text = f"{attribute(guard, 'error').split('|')[-1]}: {_without_fields(guard)}"
-            self._product.guards.append(Check(text, place, resolve(origin_of(guard.location))))
+            check = Check(text, place, resolve(origin_of(guard.location)))
+            # A replay also has the guards that stay in its loop, and those come later.
+            if earlier := self._replayed.pop((text, check.origin), None):
+                self._product.guards.remove(earlier)
+            if is_replay(op):
+                self._replayed[text, check.origin] = check
+            self._product.guards.append(check)
 
     def _call(self, op: Op, place: Place, resolve: Callable[[int], int]) -> None:
         callee, origins = attribute(op, "callee"), list(map(resolve, attribute(op, "origins")))

@@ -14,7 +14,8 @@ class Aliases:
 
     def __init__(self, function: Op, ops: list[Op] | None = None) -> None:
         self._leaders: dict[Value, Value] = {}
-        self._unite([argument for argument in body(function).arguments if is_ref(argument)])
+        self._given = [argument for argument in body(function).arguments if is_ref(argument)]
+        self._unite(self._given)
         for op in ops or walk(function):
             name = op.name
             if name in ("ash.view", "ash.part", "ash.reshape") and is_ref(op.result):
@@ -34,6 +35,10 @@ class Aliases:
 
     def may_overlap(self, a: Value, b: Value) -> bool:
         return bool(self.group(a) == self.group(b))
+
+    def may_be_given(self, ref: Value) -> bool:
+        """Whether it may be an argument's memory, which the caller sees even after an error."""
+        return any(self.may_overlap(ref, argument) for argument in self._given[:1])
 
     def _unite(self, refs: list[Value]) -> None:
         for ref in refs[1:]:

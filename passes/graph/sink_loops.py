@@ -33,6 +33,7 @@ from anyshape.dialect.views import Shapes
 from anyshape.passes.graph.aliases import Aliases
 from anyshape.passes.graph.folding import base_of
 from anyshape.passes.graph.idle_exits import exiting_loop
+from anyshape.passes.guards.order import is_our_limit
 from anyshape.passes.structure import hoist_invariants, passed
 
 _POINTWISE = frozenset({*ELEMENTWISE, "ash.like", "ash.in_order", "ash.fill", "arith.bitcast"})
@@ -89,6 +90,9 @@ class _Plan:
         holds = [made_by(value, "ash.hold") for value in end.operands if is_ref(value)]
         if not self._split(ops) or not self._renames_only(holds) or not self._one_domain():
             return None
+        may_fail = any(op.name in _CHECKS and not is_our_limit(op) for op in ops)
+        if may_fail and any(map(aliases.may_be_given, self.written)):
+            return None  # the trips before a bad one have to make their writes
         read = [op.operands[0] for op in self.steady if op.name == "ash.read"]
         read += filter(is_ref, passed(self.loop))
         pairs = [*itertools.combinations(self.written, 2), *itertools.product(self.written, read)]

@@ -1,8 +1,10 @@
-"""Which checks may change places. Whatever the order, a call raises the same class of error."""
+"""Which checks may change places. Whatever the order, a call raises the same class of error, and
+has by then made the same writes to its arguments."""
 
 from __future__ import annotations
 
 from anyshape.dialect.access import Op, attribute, constant_of, made_by, producer, walk
+from anyshape.passes.graph.aliases import WRITERS, Aliases
 
 CHECKS = ("ash.guard", "ash.reserve", "ash.check")
 IMPASSABLE = "impassable"
@@ -11,7 +13,7 @@ IMPASSABLE = "impassable"
 def raises(op: Op) -> set[str]:
     """The classes of error that a check, or all that an op holds, may raise."""
     classes = set()
-    for inner in walk(op) if len(op.regions) else [op]:
+    for inner in _with_contents(op):
         if inner.name == "ash.guard":
             classes.add(attribute(inner, "error"))
         elif inner.name == "ash.reserve":
@@ -19,28 +21,46 @@ def raises(op: Op) -> set[str]:
     return classes
 
 
-def obstacles(op: Op) -> set[str]:
+def obstacles(op: Op, aliases: Aliases) -> set[str]:
     """A check may move above `op` only if it raises nothing but the one class that this gives."""
     classes = set()
-    for inner in walk(op) if len(op.regions) else [op]:
+    for inner in _with_contents(op):
         name = inner.name
-        if name == "scf.while" or (name == "ash.guard" and _is_a_raise(inner)):
+        is_final = name == "scf.while" or (name == "ash.guard" and _is_a_raise(inner))
+        if is_final or _is_visible(inner, aliases):
             classes.add(IMPASSABLE)
-        elif name == "ash.reserve" or (name == "ash.guard" and not _is_our_limit(inner)):
+        elif name in ("ash.guard", "ash.reserve") and not is_our_limit(inner):
             classes |= raises(inner)
     return classes
 
 
 def may_pass(check: Op, classes: set[str]) -> bool:
-    return not classes or len(classes | raises(check)) == 1
+    return not is_replay(check) and (not classes or len(classes | raises(check)) == 1)
+
+
+def writes_arguments(op: Op, aliases: Aliases) -> bool:
+    return any(_is_visible(inner, aliases) for inner in _with_contents(op))
+
+
+def is_replay(op: Op) -> bool:
+    """Whether it is a check that holds the op after it as that was written, guards and all."""
+    return op.name == "ash.check" and "replay" in op.attributes
+
+
+def is_our_limit(check: Op) -> bool:
+    """Python's own integers never overflow, so NumPy would have gone on to the next error."""
+    negation = made_by(check.operands[0], "ash.invert") if check.name == "ash.guard" else None
+    test = None if negation is None else producer(negation.operands[0])
+    return test is not None and test.name.endswith("_overflows")
+
+
+def _with_contents(op: Op) -> list[Op]:
+    return walk(op) if len(op.regions) else [op]
+
+
+def _is_visible(op: Op, aliases: Aliases) -> bool:
+    return is_replay(op) or (op.name in WRITERS and aliases.may_be_given(op.operands[0]))
 
 
 def _is_a_raise(guard: Op) -> bool:
     return "stated" in guard.attributes or constant_of(guard.operands[0]) is False
-
-
-def _is_our_limit(guard: Op) -> bool:
-    """Python's own integers never overflow, so NumPy would have gone on to the next error."""
-    negation = made_by(guard.operands[0], "ash.invert")
-    test = None if negation is None else producer(negation.operands[0])
-    return test is not None and test.name.endswith("_overflows")

@@ -28,8 +28,11 @@ _COMPARISONS = {"ash.less": "lt", "ash.less_equal": "le", "ash.equal": "eq", "as
 _CONNECTIVES = {"ash.bitwise_and": dims.all_of, "ash.bitwise_or": dims.any_of}
 
 
-def drop_proven_guards(function: Op) -> None:
-    _Prover().block(body(function))
+def drop_proven_guards(function: Op) -> bool:
+    """Says whether there was any."""
+    prover = _Prover()
+    prover.block(body(function))
+    return prover.changed
 
 
 class _Prover:
@@ -37,6 +40,7 @@ class _Prover:
         self._algebra = dims.Algebra()
         self._known: ScopedDict[Any, Any] = ScopedDict()  # facts, and what values mean under them
         self._facts = Facts(self._known)
+        self.changed = False
 
     def block(self, block: ir.Block) -> None:
         for op in ops_of(block):
@@ -44,6 +48,7 @@ class _Prover:
                 holds = self._condition(op.operands[0], _DEEPEST)
                 if self._facts.prove(holds):
                     op.erase()
+                    self.changed = True
                 else:
                     self._facts.assume(holds)
             elif op.name.startswith("scf."):

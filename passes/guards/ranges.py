@@ -6,32 +6,21 @@ fails, a search finds the first bad trip and runs the guards there, so the error
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial, reduce
 
 from anyshape.dialect.access import Op, Value, body, captures, home, ops_of, producer
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import I64, type_of
-from anyshape.passes.guards.order import may_pass, obstacles
 from anyshape.passes.structure import is_speculable
 
 _AFFINE = ("ash.add", "ash.subtract", "ash.multiply")
 _ORDERS = ("ash.less", "ash.less_equal")
 
 
-def hoist_range_checks(loop: Op) -> None:
-    """Takes an `scf.for` in steps of 1, whose invariant ops are outside."""
-    trips = _Trips(loop)
-    checks, others = [], set[str]()
-    for op in trips.ops:
-        if op.name in ("ash.guard", "ash.check") and trips.is_range_check(op):
-            checks.append(op)
-        else:
-            others |= obstacles(op)
-    if checks and all(may_pass(check, others) for check in checks):
-        trips.hoist(checks)
+class RangeChecks:
+    """Of an `scf.for` in steps of 1, whose invariant ops are outside."""
 
-
-class _Trips:
     def __init__(self, loop: Op) -> None:
         self._loop, self._block = loop, body(loop)
         self._builder = Builder.before(loop)
@@ -73,11 +62,13 @@ class _Trips:
             if (joins and own.issuperset(moving)) or (name == "ash.invert" and moving[0] in other):
                 own.add(op.result)
 
-    def is_range_check(self, op: Op) -> bool:
+    def is_range_check(self, op: Op, inputs: Callable[[Op], list[Value]]) -> bool:
+        if op.name not in ("ash.guard", "ash.check"):
+            return False
         condition = op.operands[0]
         if condition not in self._intervals and not self._is_steady(condition):
             return False
-        return all(map(self._is_foreseeable, (*op.operands, *captures(op))))
+        return all(map(self._is_foreseeable, inputs(op)))
 
     def _slice(self, values: list[Value]) -> list[Op]:
         needed, pending = set(), list(values)
@@ -99,7 +90,8 @@ class _Trips:
         flags += [mapping.get(condition, condition) for condition in conditions]
         return reduce(partial(builder.apply, "bitwise_and"), flags)
 
-    def hoist(self, checks: list[Op]) -> None:
+    def hoist(self, checks: list[Op], with_search: bool) -> Op:
+        """Gives the check that takes their place. With no search, it is only a condition."""
         builder, (first, stop) = self._builder, list(self._loop.operands)[:2]
         builder.location = checks[0].location
         is_good = partial(self._is_good, [check.operands[0] for check in checks])
@@ -119,12 +111,15 @@ class _Trips:
                 builder.apply("select", passes, *pair) for pair in ((middle, good), (bad, middle))
             ]
 
-        with builder.region(builder.op("ash.check", [fine], regions=1)):
-            _, bad = builder.count(list(map(builder.size, (0, 64, 1))), [first, last], halve)
-            mapping = {self._index: builder.apply("select", starts_well, bad, first)}
-            needed = [value for check in checks for value in (*check.operands, *captures(check))]
-            for op in (*self._slice(needed), *checks):
-                builder.clone(op, mapping)
+        whole = builder.op("ash.check", [fine], regions=1)
+        with builder.region(whole):
+            if with_search:
+                _, bad = builder.count(list(map(builder.size, (0, 64, 1))), [first, last], halve)
+                mapping = {self._index: builder.apply("select", starts_well, bad, first)}
+                needed = [v for check in checks for v in (*check.operands, *captures(check))]
+                for op in (*self._slice(needed), *checks):
+                    builder.clone(op, mapping)
             builder.end()
         for check in checks:
             check.erase()
+        return whole

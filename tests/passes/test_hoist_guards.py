@@ -179,3 +179,64 @@ def test_a_guard_does_not_pass_a_raise_of_its_own_class():
 
     with pytest.raises(ValueError, match="the sum is negative"):
         anyshape.compile(checked, "f64[n]", "f64[m]")(-X, X[:2])
+
+
+def forward_difference(x, out):
+    for i in range(len(x)):
+        out[i] = x[i + 1] - x[i]
+
+
+def two_statements(x, out):
+    x *= 0.5
+    out += x
+
+
+def time_steps(x, out):
+    for _ in range(3):
+        x *= 0.5
+        out += x
+
+
+def until_small(x, out):
+    while x.max(initial=0) > 1:
+        x *= 0.5
+        out += x
+
+
+def nest(x, out):
+    for i in range(len(out)):
+        x[i] += 1
+        for j in range(len(out) + 1):
+            out[i] += x[j]
+            if len(x) > 4:
+                out[j] -= 1
+
+
+def two_classes(x, out):
+    for i in range(len(x)):
+        x[i] = 12 // (3 - int(x[i]))
+        out[2 * i] = x[i]
+
+
+def falling_scale(x, out):
+    for step in range(len(out)):
+        x *= 1 / (3 - step)
+
+
+WRITERS = [
+    forward_difference, two_statements, time_steps, until_small, nest, two_classes, falling_scale
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda:sim"])
+@pytest.mark.parametrize("function", WRITERS)
+def test_the_writes_before_an_error_are_made(function, target):
+    sizes = [(0, 0), (1, 1), (3, 4), (4, 3), (5, 5), (6, 12), (40, 2), (40, 41)]
+    calls = [(np.arange(float(n)), np.ones(m)) for n, m in sizes]
+    calls.append((np.arange(5.0), np.broadcast_to(np.ones(5), 5)))  # which is read-only
+    assert_matches(function, "f64[n]", "f64[m]", calls=calls, target=target)
+
+
+@pytest.mark.parametrize("function", [forward_difference, time_steps, nest])
+def test_a_loop_that_writes_to_arguments_still_sheds_its_guards(function):
+    assert "loop" not in places(function, ("f64[n]", "f64[m]"))

@@ -44,9 +44,9 @@ def assert_behaves_like(compiled, function, calls, **leniency):
         unreleased = anyshape.allocation_stats()["unreleased_buffers"] - unreleased
         assert unreleased == 0, f"{where} left {unreleased} buffers unreleased"
         if isinstance(want, Exception):
-            # The arguments may differ: a hoisted guard can fail before a write that NumPy made.
             kind = next(cls for cls in type(want).__mro__ if cls.__module__ == "builtins")
             assert isinstance(got, kind), f"{where} gave {got!r}, but NumPy raised {want!r}"
+            assert_same(ours, theirs, f"{where}: after the error, the arguments", **leniency)
             continue
         if isinstance(got, Exception):
             raise AssertionError(f"{where} raised {got!r}, but NumPy did not") from got

@@ -157,7 +157,6 @@ class _Merger:
         if between is None or not self._agree_on_points(first, second):
             return False
         made, (touched, written) = set(first.op.results), self._touched(first.ops)
-        given = {self._aliases.group(v) for v in body(self.function).arguments if is_ref(v)}
         dependents: list[Op] = []
         for op in between:
             inner = walk(op) if len(op.regions) else [op]
@@ -165,7 +164,7 @@ class _Merger:
             uses_made = any(value in made for each in inner for value in each.operands)
             depends = uses_made or own_touched & written or own_written & touched
             if any(Effect.CONTROL in own_effect(each.name) for each in inner) and (
-                depends or written & given
+                depends or any(map(self._aliases.may_be_given, written))
             ):
                 return False
             if depends:

@@ -19,9 +19,9 @@ from anyshape.dialect.access import (
     walk,
 )
 from anyshape.dialect.builder import Builder
-from anyshape.dialect.types import is_ref
 from anyshape.passes.cpu.schedules.independence import Trips
 from anyshape.passes.graph.aliases import Aliases
+from anyshape.passes.guards.order import CHECKS
 from anyshape.passes.kernels.anatomy import (
     TIMED,
     host_loops,
@@ -39,18 +39,17 @@ def share_loops(module: ir.Module) -> bool:
     for function in functions(module):
         loops = host_loops(body(function))
         aliases = Aliases(function) if loops else None
-        given = [ref for ref in body(function).arguments if is_ref(ref)]
         pending = [(loop, False) for loop in loops]
         while pending and aliases is not None:
             loop, is_nested = pending.pop()
-            if _mark(loop, is_nested, aliases, given):
+            if _mark(loop, is_nested, aliases):
                 marked = True
             else:
                 pending += [(op, True) for block in blocks_of(loop) for op in host_loops(block)]
     return marked
 
 
-def _mark(loop: Op, is_nested: bool, aliases: Aliases, given: list[Value]) -> bool:
+def _mark(loop: Op, is_nested: bool, aliases: Aliases) -> bool:
     if loop.name != "scf.for" or len(loop.results) or constant_of(loop.operands[2]) != 1:
         return False
     if ops_of(body(loop))[0].name == "ash.share":
@@ -67,8 +66,8 @@ def _mark(loop: Op, is_nested: bool, aliases: Aliases, given: list[Value]) -> bo
     if not trips.written or not trips.are_independent():
         return False
     # Trips after one that fails must leave no trace.
-    escaping = set(map(aliases.group, given)) & {aliases.group(part.base) for part in trips.written}
-    if escaping and "ash.guard" in names:
+    may_fail = not names.isdisjoint(CHECKS)
+    if may_fail and any(aliases.may_be_given(part.base) for part in trips.written):
         return False
     least = _LEAST_WORK // (1 + sum(map(instructions, walk(loop)))) if is_plain else 0
     allowed = trips.test(Builder.before(loop))
