@@ -1,86 +1,94 @@
-"""Runs many random programs, each in a process of its own so that a crash is a finding too.
-
-cd tests && python -m fuzz.campaign FIRST COUNT [--shrink]
-"""
+"""Runs random programs against NumPy, shrinks those that fail, and counts each pass's changes."""
 
 import argparse
 import collections
-import linecache
-import multiprocessing
+import itertools
 import os
+import sys
 import tempfile
+import time
+from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
+from multiprocessing import get_context
 
-from fuzz.generating import PRELUDE, Program
-from fuzz.shrinking import shrink
+from fuzz import mutations
+from fuzz.judging import GOOD, described, isolated_verdict
+from fuzz.programs import random_program
 
 import anyshape
-from support import assert_behaves_like
+from anyshape.passes.pipeline import OPTIONAL
 
-_SECONDS = 600
-
-
-def check(program, text):
-    """Raises unless `text`, compiled for the program's specs, does what NumPy does."""
-    file = f"<program {hash(text)}>"
-    linecache.cache[file] = (0, None, text.splitlines(keepends=True), file)
-    namespace = {}
-    exec(compile(text, file, "exec"), namespace)
-    compiled = anyshape.compile(namespace["program"], *program.specs)
-    assert_behaves_like(compiled, namespace["program"], program.calls, tolerance=1e-300)
+SAMPLE = range(200)  # the seeds that the tests run
+LEAST_SHARE = 0.02  # of the programs, that each optional pass has to change
 
 
-def verdict(program, text):
-    """One word for how it went, and the details."""
-    try:
-        check(program, text)
-    except anyshape.UnsupportedError as error:
-        return "refused", str(error)
-    except Exception as error:
-        return "wrong" if type(error) is AssertionError else type(error).__name__, str(error)
-    return "passed", ""
+def _judged(seed):
+    program = random_program(seed)
+    found = isolated_verdict(program)
+    if found.word not in GOOD:
+        print(described(program, found, isolated_verdict), flush=True)
+    return found
 
 
-def isolated_verdict(program, text):
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=lambda: sender.send(verdict(program, text)))
-    process.start()
-    sender.close()
-    try:
-        return receiver.recv() if receiver.poll(_SECONDS) else ("stalled", "")
-    except EOFError:
-        return "crashed", ""
-    finally:
-        process.kill()
-        process.join()
+def _verdicts(seeds, jobs):
+    with ProcessPoolExecutor(jobs, get_context("fork")) as pool:
+        running = set()
+        for seed in seeds:
+            running.add(pool.submit(_judged, seed))
+            if len(running) >= jobs:
+                done, running = wait(running, return_when=FIRST_COMPLETED)
+                yield from (each.result() for each in done)
+        yield from (each.result() for each in running)
 
 
-def shrunk(program, word, judge=verdict):
-    text = shrink(program.text, lambda candidate: judge(program, candidate)[0] == word)
-    return text[text.index("def program") :]
+def campaign(first, count, minutes, jobs):
+    """Says whether all went well."""
+    end = time.monotonic() + 60 * minutes
+    seeds = itertools.takewhile(lambda _: time.monotonic() < end, range(first, first + count))
+    words, passes = collections.Counter(), collections.Counter()
+    print(f"From seed {first}:", flush=True)
+    for found in _verdicts(seeds, jobs):
+        words[found.word] += 1
+        passes.update(found.passes)
+        if words.total() % 500 == 0:
+            print(dict(words), flush=True)
+    for name in sorted(OPTIONAL, key=passes.__getitem__):
+        print(f"{name:17} changed {passes[name] / max(words.total(), 1):.1%}")
+    print(f"{words.total()} programs:", dict(words))
+    return words.keys() <= set(GOOD)
+
+
+def catches_mutations():
+    missed = 0
+    for mutation in mutations.MUTATIONS:
+        with mutations.applied(mutation):
+            verdicts = ((seed, isolated_verdict(random_program(seed)).word) for seed in SAMPLE)
+            caught = next((pair for pair in verdicts if pair[1] not in GOOD), None)
+        missed += caught is None
+        outcome = "seed {}, {}".format(*caught) if caught else "MISSED"
+        print(f"{mutation.module}: {mutation.fault}: {outcome}", flush=True)
+    return not missed
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("first", type=int)
-    parser.add_argument("count", type=int)
-    parser.add_argument("--shrink", action="store_true")
-    options, totals = parser.parse_args(), collections.Counter()
+    parser.add_argument("--minutes", type=float, help="how long to run (10, without --count)")
+    parser.add_argument("--count", type=int, help="how many programs to run")
+    parser.add_argument("--first", type=int, help="the first seed (by default, a new one)")
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument(
+        "--mutations", action="store_true", help="see that the tests' sample catches planted bugs"
+    )
+    options = parser.parse_args()
     anyshape.compile(lambda x: (x + 1).cumsum(), "f32[n]")  # the children inherit the imports
-    for seed in range(options.first, options.first + options.count):
-        program = Program(seed)
-        word, details = isolated_verdict(program, program.text)
-        totals[word] += 1
-        print(seed, word, flush=True)
-        if word != "passed":
-            print(details[:600], program.specs, program.text.removeprefix(PRELUDE), sep="\n")
-            if options.shrink:
-                print(shrunk(program, word, isolated_verdict), flush=True)
-    print(dict(totals))
-    return int(bool(totals.keys() - {"passed", "refused"}))
+    if options.mutations:
+        return catches_mutations()
+    minutes = options.minutes or (float("inf") if options.count else 10)
+    first = int(time.time()) * 1000 if options.first is None else options.first
+    return campaign(first, options.count or sys.maxsize // 2, minutes, options.jobs)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["ANYSHAPE_CACHE"] = folder
-        raise SystemExit(main())
+        os.environ.pop("ANYSHAPE_SERVER", None)
+        os.environ.update(ANYSHAPE_CACHE=folder, ANYSHAPE_CACHE_MB="0", ANYSHAPE_VERIFY="1")
+        sys.exit(not main())

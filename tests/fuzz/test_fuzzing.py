@@ -1,20 +1,54 @@
 """A short, seeded run of the generator, the shrinker, and what longer runs have found."""
 
+import ast
+import functools
+import inspect
+
 import numpy as np
 import pytest
-from fuzz.campaign import shrunk, verdict
-from fuzz.generating import Program
+from fuzz.campaign import LEAST_SHARE, SAMPLE
+from fuzz.judging import GOOD, described, verdict
+from fuzz.mutations import MUTATIONS, applied, mutated
+from fuzz.programs import random_program
 from fuzz.shrinking import shrink
 
 import anyshape
+from anyshape.passes.pipeline import OPTIONAL
 from support import assert_matches
 
 
-@pytest.mark.parametrize("seed", range(14, 34))
-def test_random_programs(seed):
-    program = Program(seed)
-    word, details = verdict(program, program.text)
-    assert word == "passed", f"{details}\n{program.specs}\n{shrunk(program, word)}"
+@functools.cache
+def judged(seed):
+    return verdict(random_program(seed))
+
+
+@pytest.mark.xdist_group("sample")
+@pytest.mark.parametrize("seed", SAMPLE)
+def test_random_programs(seed, empty_cache):
+    assert judged(seed).word in GOOD, described(random_program(seed), judged(seed))
+
+
+@pytest.mark.xdist_group("sample")
+def test_every_optional_pass_gets_work(empty_cache):
+    counts = {name: sum(name in judged(seed).passes for seed in SAMPLE) for name in OPTIONAL}
+    assert min(counts.values()) >= LEAST_SHARE * len(SAMPLE), counts
+
+
+@pytest.mark.parametrize("mutation", MUTATIONS, ids=lambda mutation: mutation.fault)
+def test_each_bug_can_still_be_planted(mutation):
+    module, source = mutated(mutation)
+    assert ast.dump(ast.parse(source)) != ast.dump(ast.parse(inspect.getsource(module)))
+
+
+def test_a_planted_bug_is_caught_and_shrunk(monkeypatch):
+    monkeypatch.setenv("ANYSHAPE_CACHE_MB", "0")
+    [mutation] = (each for each in MUTATIONS if each.module == "graph.select_masks")
+    programs = (each for each in map(random_program, SAMPLE) if "].sum(" in each.text)
+    with applied(mutation):
+        program, found = next((p, v) for p in programs if (v := verdict(p)).word == "wrong")
+        report = described(program, found)
+    assert report[report.index("def program") :].count("\n") <= 5, report
+    assert verdict(program).word == "passed"
 
 
 def test_shrinking_keeps_only_the_cause():

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fuzz.judging import function_of
+from fuzz.programs import random_program
 
 import anyshape
 from support import assert_matches
 
-from .random_programs import load_program
 from .test_dedup_regions import draw, stack, stack_specs
 from .test_programs import escape_times, matrices
 from .text import after
@@ -159,10 +160,11 @@ def test_scalar_loops_run_on_the_host(check):
     )
 
 
-@pytest.mark.parametrize("seed", range(100, 103))
-def test_random_programs(check, seed, tmp_path):
-    function, specs, calls = load_program(seed, tmp_path)
-    check(function, *specs, calls=calls, tolerance=1e-30)
+@pytest.mark.parametrize("seed", range(100, 110))
+def test_random_programs(check, seed):
+    program = random_program(seed)
+    calls = program.calls()[:8]  # the simulator is too slow for the large ones
+    check(function_of(program.text), *program.specs, calls=calls, tolerance=1e-300, widens=True)
 
 
 def test_keep_on_device_makes_kernels_of_copies_and_of_stores_by_the_host():

@@ -4,10 +4,7 @@ import numpy as np
 import pytest
 
 import anyshape
-from anyshape.passes.pipeline import OPTIONAL
 from support import assert_matches, layouts
-
-from .random_programs import load_program
 
 DTYPES = [
     "bool",
@@ -252,10 +249,3 @@ def test_every_cpu_target_builds(target):
 
     report = anyshape.explain(mixed, "c64[n, m]", "f16[m]", "bool[n, m]", target=target)
     assert report.code_bytes > 0
-
-
-@pytest.mark.parametrize("seed", range(24))
-def test_random_programs(seed, tmp_path):
-    function, specs, calls = load_program(seed, tmp_path)
-    disable = sorted(OPTIONAL)[seed : seed + 1]
-    assert_matches(function, *specs, calls=calls, tolerance=1e-30, disable=disable)

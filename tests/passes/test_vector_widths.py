@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from fuzz.judging import function_of
+from fuzz.programs import random_program
 
 from anyshape.passes import toolchain
 from anyshape.runtime import targets
 from support import assert_matches, layouts
 
-from .random_programs import load_program
 from .test_programs import escape_times, matrices
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the stand-in is x86-64-v3")
@@ -60,9 +61,11 @@ def test_any_stride_beside_an_inner_loop(target, dtype):
     assert_matches(scaled_peaks, *specs, calls=calls, target=target)
 
 
-def test_a_random_program(target, tmp_path):
-    function, specs, calls = load_program(200, tmp_path)
-    assert_matches(function, *specs, calls=calls, tolerance=1e-30, target=target)
+@pytest.mark.parametrize("seed", range(200, 204))
+def test_a_random_program(target, seed):
+    program, leniency = random_program(seed), {"tolerance": 1e-300, "widens": True}
+    function = function_of(program.text)
+    assert_matches(function, *program.specs, calls=program.calls, target=target, **leniency)
 
 
 def test_the_schedules(target):

@@ -93,7 +93,7 @@ class _Fields(dict):
         return text
 
 
-class Program:
+class MixedProgram:
     """The text of a module with a function `program`, its specs, and calls for it."""
 
     def __init__(self, seed):

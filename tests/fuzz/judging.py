@@ -1,0 +1,105 @@
+"""Compiles a random program, compares it with NumPy, and notes which passes changed it."""
+
+import linecache
+import multiprocessing
+import platform
+import random
+import traceback
+import warnings
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+from fuzz.shrinking import shrink
+
+import anyshape
+from anyshape.passes import pipeline
+from support import assert_behaves_like, fresh_copy
+
+_SECONDS = 300
+GOOD = ("passed", "always raises")
+
+
+class Verdict(NamedTuple):
+    word: str
+    details: str = ""
+    passes: frozenset = frozenset()  # those that changed the program
+
+
+def function_of(text):
+    file = f"<program {hash(text)}>"
+    linecache.cache[file] = (0, None, text.splitlines(keepends=True), file)
+    namespace = {}
+    exec(compile(text, file, "exec"), namespace)
+    return namespace["program"]
+
+
+def options_of(seed):
+    """Some programs get narrower vectors than this machine may have, or go without some passes."""
+    draw = random.Random(f"options {seed}")
+    is_narrow = platform.machine() == "x86_64" and draw.random() < 0.3
+    disable = draw.sample(sorted(pipeline.OPTIONAL), draw.choice([0] * 10 + [1, 4]))
+    return {"target": "cpu:x86-64-v3" if is_narrow else "cpu", "disable": disable}
+
+
+def _noting(step, passes):
+    def run(*arguments):
+        changed = step.run(*arguments)
+        if changed:
+            passes.add(step.name)
+        return changed
+
+    return step._replace(run=run)
+
+
+def _always_raises(function, calls):
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        for call in calls:
+            try:
+                function(*fresh_copy(call))
+            except Exception:
+                continue
+            return False
+    return True
+
+
+def verdict(program, text=None):
+    """Of the program, or of another text with its specs and calls. The cache has to miss."""
+    passes, function = set(), function_of(text or program.text)
+    steps = [_noting(step, passes) for step in pipeline.PIPELINE]
+    try:
+        with mock.patch.object(pipeline, "PIPELINE", steps):
+            compiled = anyshape.compile(function, *program.specs, **options_of(program.seed))
+        assert_behaves_like(compiled, function, program.calls, tolerance=1e-300, widens=True)
+    except anyshape.UnsupportedError as error:
+        is_right = "every call would" in str(error) and _always_raises(function, program.calls())
+        return Verdict("always raises" if is_right else "refused", str(error))
+    except AssertionError as error:
+        return Verdict("wrong", str(error) or traceback.format_exc(-3))
+    except Exception as error:
+        return Verdict(type(error).__name__, traceback.format_exc(-3))
+    return Verdict("passed", "", frozenset(passes))
+
+
+def isolated_verdict(program, text=None):
+    """In a process of its own, so that a crash or a hang is a finding too."""
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=lambda: sender.send(verdict(program, text)))
+    process.start()
+    sender.close()
+    try:
+        return receiver.recv() if receiver.poll(_SECONDS) else Verdict("stalled")
+    except EOFError:
+        return Verdict("crashed")
+    finally:
+        process.kill()
+        process.join()
+
+
+def described(program, found, judge=verdict):
+    """A failure, with the fewest lines that were found to fail in the same way."""
+    text = shrink(program.text, lambda smaller: judge(program, smaller).word == found.word)
+    facts = f"seed {program.seed}: {found.word}, {program.specs}, {options_of(program.seed)}"
+    return "\n".join([facts, judge(program, text).details[:900], text[text.index("def program") :]])
