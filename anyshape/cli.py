@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import io
 import math
 import os
 import signal
@@ -28,6 +29,8 @@ _SUBJECT_HELP = "a model is an .onnx or .pt2 file, a folder with one, or hf://OW
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status. Every failure is one message on standard error."""
     options = _parse(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be valid text
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = options.run(options)
         sys.stdout.flush()
@@ -86,6 +89,11 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:
         options.specs += rest
+    if len(targets := dict.fromkeys(getattr(options, "target", ()))) > 1:
+        parser.error(
+            f"one build has one --target, but got {' and '.join(targets)}; run it once for each, "
+            "or use `anyshape batch`"
+        )
     return options
 
 
@@ -103,7 +111,8 @@ def _add_subject(parser: argparse.ArgumentParser) -> None:
 
 def _add_build_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--target", default="cpu", help=f"cpu (this machine, the default), {', '.join(TARGETS)}")
+    targets = f"cpu (this machine, the default), {', '.join(TARGETS)}"
+    add("--target", action="append", default=[], help=targets)
     add("--disable", metavar="PASS", action="append", default=[], help="leave out a pass")
 
 
@@ -267,7 +276,7 @@ def _cache(options: argparse.Namespace) -> None:
 
 
 def _building(options: argparse.Namespace) -> dict[str, Any]:
-    return {"target": options.target, "disable": options.disable}
+    return {"target": options.target[0] if options.target else "cpu", "disable": options.disable}
 
 
 def _apply(

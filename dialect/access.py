@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
+from urllib.parse import quote, unquote
 
 from mlir import ir
 
@@ -16,11 +18,17 @@ Number: TypeAlias = bool | int | float | complex
 
 TERMINATORS = frozenset({"scf.yield", "scf.condition", "func.return", "ub.unreachable"})
 _PURE_DIALECTS = ("arith.", "math.", "complex.", "builtin.", "scf.")
+_UNSAFE = re.compile("[%\udc80-\udcff]")
 
 
 class Source(NamedTuple):
     file: str
     line: int
+
+    def location(self) -> ir.Location:
+        """MLIR takes only UTF-8, which the name of a file need not be."""
+        name = _UNSAFE.sub(lambda found: quote(found[0], errors="surrogateescape"), self.file)
+        return ir.Location.file(name, self.line, 0)
 
 
 def ops_of(block: ir.Block) -> list[Op]:
@@ -153,7 +161,7 @@ def source_of(location: ir.Location) -> Source | None:
         location = location.callee
     if not location.is_a_file():
         return None
-    return Source(str(location.filename), location.start_line)
+    return Source(unquote(str(location.filename), errors="surrogateescape"), location.start_line)
 
 
 def replace(op: Op, values: Iterable[Value]) -> None:

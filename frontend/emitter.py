@@ -89,7 +89,7 @@ class Emitter(Builder):
     def move_to(self, source: Source) -> None:
         if source != self.source:
             self.source = source
-            self.location = ir.Location.file(source.file, source.line, 0)
+            self.location = source.location()
 
     @contextmanager
     def inside(self, block: ir.Block, repeats: bool = False) -> Iterator[None]:

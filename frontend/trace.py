@@ -71,7 +71,7 @@ def _trace_until_settled(
 ) -> Trace:
     while True:
         module, start = ir.Module.create(), _first_line(function)
-        location = ir.Location.file(start.file, start.line, 0)
+        location = start.location()
         builder = Builder(ir.InsertionPoint(module.body), location)
         main = builder.op("func.func", regions=1, sym_name="main", function_type=_type_of([]))
         emitter = Emitter(builder.new_block(main, 0), start, growing)

@@ -9,20 +9,20 @@ import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedRandom
 from pathlib import Path
-from typing import IO
 
 PARTIAL = re.compile(r"\.[0-9a-f]{16}(\.ash)?\.tmp")  # the name of a file that is being written
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
+def replacing(path: Path) -> Iterator[BufferedRandom]:
     """A stream whose file takes the place of `path` at the end. A link there is not followed."""
     partial = path.with_name(f".{secrets.token_hex(8)}.tmp")
     is_new = path.is_symlink() or not path.is_file()
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
     try:
-        with open(os.open(partial, flags, 0o666 if is_new else 0o600), "wb") as stream:
+        with open(os.open(partial, flags, 0o666 if is_new else 0o600), "w+b") as stream:
             if not is_new:
                 _copy_access(path, partial)
             yield stream

@@ -50,8 +50,8 @@ class Address(NamedTuple):
         if not (self.is_loopback or allow_insecure):
             raise ServiceError(
                 f"{self} is beyond loopback and has no TLS, so anyone on the way could {risk}; "
-                f"{remedy}. On a network that you trust, set ANYSHAPE_ALLOW_INSECURE=1 or give "
-                "the Client allow_insecure=True"
+                f"{remedy}. On a network that you trust, set ANYSHAPE_ALLOW_INSECURE=1 (in "
+                "Python, allow_insecure=True)"
             )
 
     def __str__(self) -> str:

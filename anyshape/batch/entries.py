@@ -18,7 +18,8 @@ class Function(NamedTuple):
 class HubModel(NamedTuple):
     repository: str
     revision: str | None
-    file: str | None
+    file: str | None  # or a folder
+    kind: str = "model"  # of repository
 
 
 class Skipped(NamedTuple):
@@ -34,6 +35,7 @@ class ServedInput(NamedTuple):
 
     dtype: str
     shape: tuple[int | None, ...]
+    is_optional: bool = False
 
 
 Source = Path | Function | HubModel | Skipped | Broken

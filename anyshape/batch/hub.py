@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-import mmap
+import json
 import posixpath
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote
+from typing import Any, NamedTuple
 
 from anyshape.batch.entries import Broken, HubModel, Skipped
 from anyshape.batch.manifest import suggestion
+from anyshape.batch.stamps import digest_of, write_whole
 from anyshape.frontend.models.files import is_model_name
 from anyshape.runtime.errors import Error
 
 SCHEME = "hf://"
 WEIGHTS = (".safetensors", ".bin", ".h5", ".msgpack", ".gguf")
 
-_ADDRESS = re.compile(
-    r"(?P<repository>[\w.-]+/[\w.-]+)(?:@(?P<revision>refs/pr/\d+|[^/]+))?(?:/(?P<file>.*))?"
-)
 # What Optimum, Transformers.js and Sentence Transformers add to the name of a derived model.
 _VARIANT = re.compile(r"[_.-](quant\w*|q?u?int\d\w*|q\d\w*|fp16|bf16|bnb4|O\d|optimized)$")
 # How the entry `location` of a tensor's external data starts in an ONNX file, up to its text.
 _LOCATION = re.compile(rb"\n\x08location\x12([\x00-\x7f]|[\x80-\xff][\x00-\x7f])")
+_BLOCK_BYTES, _OVERLAP_BYTES = 1 << 24, 1 << 15
 
 
 def choose(files: Collection[str], name: str) -> str | Skipped | Broken:
@@ -44,74 +43,121 @@ def choose(files: Collection[str], name: str) -> str | Skipped | Broken:
 
 
 def parse_address(address: str) -> HubModel:
-    parts = _ADDRESS.fullmatch(address.removeprefix(SCHEME))
-    if parts is None:
-        raise Error(f"expected hf://OWNER/NAME[@REVISION][/FILE], but got {address!r}")
-    revision = parts["revision"] and unquote(parts["revision"])
-    return HubModel(parts["repository"], revision, parts["file"] or None)
+    from huggingface_hub import errors, parse_hf_uri  # which is slow to load
+
+    try:
+        uri = parse_hf_uri(address)
+    except errors.HfUriError as error:
+        raise Error(
+            f"expected hf://OWNER/NAME[@REVISION][/PATH], but got {address!r}: {error.msg}"
+        ) from None
+    if uri.is_bucket:
+        raise Error(f"{address} is a bucket, which has no revisions; download the model first")
+    return HubModel(uri.id, uri.revision, uri.path_in_repo or None, uri.type)
+
+
+class _Listing(NamedTuple):
+    commit: str
+    files: list[str]
+    is_whole: bool = True  # or it has only what the cache does
+    outage: Exception | None = None  # for which the cache has to stand in for the Hub
 
 
 def download(model: HubModel, name: str) -> Path | Skipped | Broken:
     """Fetches the model's file and its external data into the Hub's cache, and nothing else."""
-    import huggingface_hub  # which is slow to load
+    import huggingface_hub
 
     def fetch(file: str, revision: str | None) -> Path:
-        return Path(huggingface_hub.hf_hub_download(model.repository, file, revision=revision))
+        options = {"repo_type": model.kind, "local_files_only": listing.outage is not None}
+        try:
+            found = huggingface_hub.hf_hub_download(
+                model.repository, file, revision=revision, **options
+            )
+        except FileNotFoundError:
+            if listing.outage is None:
+                raise
+            raise Error(f"{file} is not in the cache, and {listing.outage}") from None
+        return Path(found)
 
     try:
-        commit, files = _listing(huggingface_hub, model)
-        if model.file and model.file not in files:
-            advice = suggestion(model.file, [file for file in files if is_model_name(file)])
-            return Broken(f"{model.repository} has no file {model.file!r}; {advice}")
-        chosen = model.file or choose(files, name)
-        if isinstance(chosen, Broken):
-            return Broken(f"{chosen.reason}, or add its path to the address")
-        if isinstance(chosen, Skipped):
+        listing = _listing(huggingface_hub, model)
+        if not isinstance(chosen := _chosen(model, name, listing), str):
             return chosen
         path = fetch(chosen, model.revision)  # by that name, which the cache then remembers
-        for location in _locations(path):
+        for location in external_locations(path):
             file = posixpath.normpath(posixpath.join(posixpath.dirname(chosen), location))
-            if file in files:  # the importer says what is wrong with any other
-                fetch(file, commit)
+            if file in listing.files:  # the importer says what is wrong with any other
+                fetch(file, listing.commit)
     except Exception as error:  # the client raises its own classes, and those of its HTTP library
         cause = " ".join(str(error).split()) or type(error).__name__
         return Broken(f"{SCHEME}{model.repository} could not be downloaded: {cause}")
     return path
 
 
-def _listing(client: Any, model: HubModel) -> tuple[str, list[str]]:
-    """The commit and its files. Without the network, those that the cache has."""
+def _chosen(model: HubModel, name: str, listing: _Listing) -> str | Skipped | Broken:
+    if model.file in listing.files:
+        return model.file
+    files = [f for f in listing.files if not model.file or f.startswith(f"{model.file}/")]
+    if not listing.is_whole:
+        # What happens to be cached may be a variant, or one part of several.
+        plain = choose([file for file in files if Path(file).stem == "model"], name)
+        if isinstance(plain, str):
+            return plain
+        cached = ", ".join(filter(is_model_name, listing.files))
+        advice = f"; to use {cached} from the cache, add its path to the address" * bool(cached)
+        raise Error(f"{listing.outage}{advice}")
+    if model.file and not files:
+        advice = suggestion(model.file, [file for file in listing.files if is_model_name(file)])
+        return Broken(f"{model.repository} has no file {model.file!r}; {advice}")
+    if isinstance(chosen := choose(files, name), Broken):
+        return Broken(f"{chosen.reason}, or add its path to the address")
+    return chosen
+
+
+def _listing(client: Any, model: HubModel) -> _Listing:
+    """The cache holds only some of a commit's files, so the list of all is kept for an outage."""
     try:
-        info = client.model_info(model.repository, revision=model.revision, timeout=60)
-        return info.sha, [each.rfilename for each in info.siblings or ()]
-    except client.errors.HfHubHTTPError:
-        raise
-    except Exception as error:
-        revision = model.revision or "main"
-        cached = (
-            each
-            for repository in _cached_repositories(client)
-            if (repository.repo_type, repository.repo_id) == ("model", model.repository)
-            for each in repository.revisions
-            if revision == each.commit_hash or revision in each.refs
+        info = client.repo_info(
+            model.repository, revision=model.revision, repo_type=model.kind, timeout=60
         )
-        if (found := next(cached, None)) is None:
-            raise error from None
+    except Exception as error:
+        is_answer = isinstance(error, client.errors.HfHubHTTPError)
+        status = error.response.status_code if is_answer else 503  # type: ignore[attr-defined]
+        if (status < 500 and status not in (408, 429)) or not (found := _cached(client, model)):
+            raise
+        commit = found.commit_hash
+        with suppress(OSError, ValueError):
+            return _Listing(commit, json.loads(_note(client, commit).read_bytes()), True, error)
         paths = (each.file_path.relative_to(found.snapshot_path) for each in found.files)
-        return found.commit_hash, list(map(str, paths))
+        return _Listing(commit, sorted(map(str, paths)), False, error)
+    files = [each.rfilename for each in info.siblings or ()]
+    with suppress(OSError, ValueError):  # the cache may be read-only
+        write_whole(_note(client, info.sha), json.dumps(files))
+    return _Listing(info.sha, files)
 
 
-def _cached_repositories(client: Any) -> Any:
-    return client.scan_cache_dir().repos if Path(client.constants.HF_HUB_CACHE).is_dir() else ()
+def _note(client: Any, commit: str) -> Path:
+    return Path(client.cached_assets_path("anyshape", "listings"), f"{digest_of(commit)}.json")
 
 
-def _locations(path: Path) -> set[str]:
+def _cached(client: Any, model: HubModel) -> Any:
+    folder, revision = Path(client.constants.HF_HUB_CACHE), model.revision or "main"
+    for repository in client.scan_cache_dir(folder).repos if folder.is_dir() else ():
+        if (repository.repo_type, repository.repo_id) == (model.kind, model.repository):
+            for each in repository.revisions:
+                if revision == each.commit_hash or revision in each.refs:
+                    return each
+    return None
+
+
+def external_locations(path: Path) -> set[str]:
     """The external data that a file names. A search for them needs no memory, unlike a parse."""
-    if path.suffix.lower() != ".onnx" or not path.stat().st_size:
-        return set()
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        found = set()
-        for match in _LOCATION.finditer(data):
-            length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(match[1]))
-            found.add(data[match.end() : match.end() + length].decode(errors="replace"))
-        return found
+    found, data = set[str](), b""
+    with path.open("rb") as file:
+        while path.suffix.lower() == ".onnx" and (more := file.read(_BLOCK_BYTES)):
+            data = data[-_OVERLAP_BYTES:] + more
+            for match in _LOCATION.finditer(data):
+                length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(match[1]))
+                if len(text := data[match.end() : match.end() + length]) == length:
+                    found.add(text.decode(errors="replace"))
+    return found

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import fcntl
 import hashlib
+import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anyshape import commands, models, tracing
-from anyshape.batch.entries import Entry, Function
+from anyshape.batch.entries import Entry, Function, ServedInput
+from anyshape.batch.placing import place
 from anyshape.batch.stamps import FileState, Stamp, current_stamp, digest_of, write_whole
 from anyshape.batch.verifying import verify
 from anyshape.compiling import make_executable
@@ -23,6 +25,7 @@ from anyshape.passes.product import Product
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import DeviceError, Error
 from anyshape.runtime.executable import Executable
+from anyshape.runtime.signature import NO_DEFAULT, ArraySpec, Signature
 from anyshape.runtime.targets import can_run
 from anyshape.service.builds import Options, cache_key
 from anyshape.service.entries import decode_entry, encode_entry
@@ -109,7 +112,7 @@ def _traced(source: Function) -> _Subject:
         )
         for weight in program.weights
     ]
-    lines = program.lines_of(range(len(program.sources)))
+    lines = [line.redacted() for line in program.lines_of(range(len(program.sources)))]
     digest = digest_of(program.text, program.signature.to_json(), weights, lines)
     return _Subject(program, tracing.plain_function(function), Path(), {}, digest)
 
@@ -118,25 +121,52 @@ def _imported(path: Path, entry: Entry) -> _Subject:
     # Each file's state is taken before it is read, so an edit during the run shows in the next.
     files = {path.name: FileState.of(model_file(path))}
     inputs = {name: commands.read_spec(spec) for name, spec in entry.inputs.items()}
-    if path.suffix.lower() == ".onnx":
-        external, undeclared = _survey(path)
-        files |= {os.path.relpath(file, path.parent): FileState.of(file) for file in external}
-        for name in undeclared & entry.served.keys():
-            dtype, shape = entry.served[name]
-            sizes = ", ".join("_" if size is None else str(size) for size in shape)
-            inputs.setdefault(name, f"{dtype}[{sizes}]")
-    return _Subject(models.trace_model(path, inputs), path, path.parent, files)
+    external, undeclared, defaults = _survey(path, entry.served)
+    files |= {os.path.relpath(file, path.parent): FileState.of(file) for file in external}
+    for name in undeclared & entry.served.keys():
+        served = entry.served[name]
+        sizes = ", ".join("_" if size is None else str(size) for size in served.shape)
+        inputs.setdefault(name, f"{served.dtype}[{sizes}]")
+    program = models.trace_model(path, inputs)
+    program = replace(program, signature=_with_defaults(program.signature, defaults))
+    return _Subject(program, path, path.parent, files)
 
 
-def _survey(path: Path) -> tuple[list[Path], set[str]]:
-    """An ONNX model's external data, and the inputs whose shapes it does not declare."""
+def _survey(
+    path: Path, served: Mapping[str, ServedInput]
+) -> tuple[list[Path], set[str], dict[str, Any]]:
+    """An ONNX model's external data, the inputs that need a spec to be taken, and the defaults of
+    those that Triton serves as optional, which are their initializers."""
+    if path.suffix.lower() != ".onnx":
+        return [], set(), {}
     try:
-        from anyshape.frontend.models.onnx_import import reading
+        from anyshape.frontend.models.onnx_import import graphs, reading
     except ModuleNotFoundError:  # the importer says what to install
-        return [], set()
-    model = reading.load(path)
-    bare = {each.name for each in model.graph.input if not each.type.tensor_type.HasField("shape")}
-    return reading.Reader(path).external_files(model), bare
+        return [], set(), {}
+    model, reader = reading.load(path), reading.Reader(path)
+    graph, external = model.graph, reader.external_files(model)
+    bare = {each.name for each in graph.input if not each.type.tensor_type.HasField("shape")}
+    overridable = graphs.weight_names(graph).intersection(graphs.input_names(graph))
+    optional = {name for name in overridable if name in served and served[name].is_optional}
+    defaults = {
+        each.name: reader.array(each) for each in graph.initializer if each.name in optional
+    }
+    for each in graph.sparse_initializer:
+        if each.values.name in optional:
+            defaults[each.values.name] = reader.sparse_array(each)
+    return external, bare | overridable, defaults
+
+
+def _with_defaults(signature: Signature, defaults: Mapping[str, Any]) -> Signature:
+    """One that comes before a required input is then given by name only."""
+    parameters, is_last = [], True
+    for each in reversed(signature.parameters):
+        if each.name in defaults and isinstance(each.spec, ArraySpec):
+            kind = each.kind if is_last else inspect.Parameter.KEYWORD_ONLY
+            each = replace(each, kind=kind, default=defaults[each.name])
+        is_last &= each.default is not NO_DEFAULT
+        parameters.append(each)
+    return replace(signature, parameters=tuple(reversed(parameters)))
 
 
 def _make(job: Job, output: Output, subject: _Subject) -> Outcome | Wanted:
@@ -156,8 +186,7 @@ def _make(job: Job, output: Output, subject: _Subject) -> Outcome | Wanted:
     except Error as error:
         return outcome._replace(status="failed", error=str(error))
     if stamp is None:
-        output.artifact.parent.mkdir(parents=True, exist_ok=True)
-        executable.save(output.artifact)
+        place(executable.artifact, output.artifact, output.stamp)
         stamp = Stamp(recipe, subject.files, FileState.of(output.artifact))
     replace(stamp, verified=digest_of(job.entry.checks) * verified).save(output.stamp)
     return outcome._replace(verified=verified)

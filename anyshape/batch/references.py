@@ -9,11 +9,13 @@ import re
 import zipfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from anyshape.batch.hub import external_locations
 from anyshape.runtime.errors import Error
 from anyshape.runtime.signature import Signature
 
@@ -23,17 +25,20 @@ _PLAIN = re.compile(
     r"|data/(weights|constants)/(weight_\d+|tensor_\d+|[^/]*_config\.json))"
 )
 
+Run: TypeAlias = Callable[[Mapping[str, Any]], Any]
+
 
 class Reference(NamedTuple):
     name: str
-    run: Callable[[Mapping[str, Any]], Any]
+    run: Run
+    unrounded: Run | None = None  # the float model, if this one is quantized
 
 
 def reference_for(original: Path | Callable[..., Any], signature: Signature) -> Reference:
     if not isinstance(original, Path):
         return Reference("NumPy", lambda arguments: call(original, signature, arguments))
     name, package, extra, load = {
-        ".onnx": ("ONNX Runtime", "onnxruntime", "onnx", _session),
+        ".onnx": ("ONNX Runtime", "onnxruntime", "onnx", _sessions),
         ".pt2": ("PyTorch", "torch", "torch", _module),
     }[original.suffix.lower()]
     try:
@@ -41,7 +46,7 @@ def reference_for(original: Path | Callable[..., Any], signature: Signature) -> 
     except ModuleNotFoundError:
         raise Error(f"--verify needs {name}: pip install 'anyshape[{extra}]'") from None
     try:
-        return Reference(name, load(runtime, original))
+        return Reference(name, *load(runtime, original))
     except Exception as error:
         raise Error(f"it compiles, but {name} cannot load it to verify that: {error}") from None
 
@@ -58,12 +63,34 @@ def call(function: Callable[..., Any], signature: Signature, arguments: Mapping[
     return function(*positional, **named)
 
 
-def _session(onnxruntime: Any, path: Path) -> Callable[[Mapping[str, Any]], Any]:
+def _sessions(onnxruntime: Any, path: Path) -> tuple[Run, Run]:
+    @cache
+    def float_model() -> Run | None:
+        from anyshape.batch.unrounding import unround
+        from anyshape.frontend.models.onnx_import import reading
+
+        model = reading.load(path)
+        return _session(onnxruntime, path, model.SerializeToString()) if unround(model) else None
+
+    def unrounded(arguments: Mapping[str, Any]) -> Any:
+        run = float_model()
+        return run and run(arguments)
+
+    is_text = not re.search("[\ud800-\udfff]", str(path))  # it takes no other path
+    return _session(onnxruntime, path, None if is_text else path.read_bytes()), unrounded
+
+
+def _session(onnxruntime: Any, path: Path, model: bytes | None) -> Run:
+    """Of `model` in place of the file, with the file's external data."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     # Its fusions may approximate, and the model as written is what counts.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    files = {name: path.parent / name for name in (external_locations(path) if model else ())}
+    if data := {name: np.fromfile(file, np.uint8) for name, file in files.items()}:
+        sizes = [each.size for each in data.values()]
+        options.add_external_initializers_from_files_in_memory([*data], [*data.values()], sizes)
+    session = onnxruntime.InferenceSession(model or path, options, ["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
 
     def run(arguments: Mapping[str, Any]) -> Any:
@@ -73,7 +100,7 @@ def _session(onnxruntime: Any, path: Path) -> Callable[[Mapping[str, Any]], Any]
     return run
 
 
-def _module(torch: Any, path: Path) -> Callable[[Mapping[str, Any]], Any]:
+def _module(torch: Any, path: Path) -> tuple[Run, None]:
     pytree = importlib.import_module("torch.utils._pytree")
     program = torch.export.load(_without_pickles(path))
     module, keywords = program.module(), program.call_spec.in_spec.child(1).context
@@ -88,7 +115,7 @@ def _module(torch: Any, path: Path) -> Callable[[Mapping[str, Any]], Any]:
     def as_array(tensor: Any) -> Any:
         return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
-    return run
+    return run, None
 
 
 def _without_pickles(path: Path) -> io.BytesIO:

@@ -12,10 +12,11 @@ from typing import Any, Protocol
 
 from anyshape.batch.sandbox import Limits, Sandbox
 from anyshape.batch.stamps import write_whole
-from anyshape.runtime.errors import Error
+from anyshape.runtime.errors import Error, ServiceError
 from anyshape.service import builds, routing
 from anyshape.service.builds import Options, cache_key
 from anyshape.service.entries import encode_entry
+from anyshape.service.wire import Address
 
 _CONNECT_SECONDS = 10
 _WORKERLESS_SECONDS = 120
@@ -29,13 +30,29 @@ class Builder(Protocol):
 
 
 class Server:
+    """Leaves half of the server's queue to others, and waits when they have filled it."""
+
     def __init__(self, address: str, limits: Limits) -> None:
-        self._connection = routing.connect(address, limits.seconds)
         with closing(routing.connect(address)) as probe:  # which gives up soon on a dead server
-            probe.capabilities()
+            try:
+                probe.capabilities()
+            except ServiceError as error:
+                if getattr(error.code, "name", "") != "RESOURCE_EXHAUSTED":
+                    raise
+        self._connection = routing.connect(address, limits.seconds, waits=True)
+        room = self._connection.capabilities().limits
+        places = min(room.workers + room.max_queued_builds // 2, room.max_requests)
+        self._places = threading.Semaphore(max(places, 1))
+
+    @staticmethod
+    def check(address: str) -> None:
+        """Raises, without connecting, if code cannot be taken from there safely."""
+        with closing(routing.connect(address)) as connection:
+            connection.check_trusted()
 
     def build(self, text: str, options: Options, key: str) -> tuple[bytes, bool]:
-        product, cache_hit = self._connection.build(text, options)
+        with self._places:
+            product, cache_hit = self._connection.build(text, options)
         return encode_entry(product, key), cache_hit
 
     def close(self) -> None:
@@ -47,16 +64,22 @@ class Cluster:
 
     def __init__(self, address: str, limits: Limits) -> None:
         try:
-            import distributed
-        except ModuleNotFoundError:
-            raise Error("--scheduler needs Dask: pip install 'anyshape[dask]'") from None
-        try:
-            self._client = distributed.Client(
-                address, timeout=_CONNECT_SECONDS, set_as_default=False
-            )
+            self._client = _dask().Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise Error(f"cannot reach the Dask scheduler at {address}: {error}") from None
         self._limits = limits
+
+    @staticmethod
+    def check(address: str) -> None:
+        """As for a server."""
+        comm = _dask().comm
+        try:
+            if comm.parse_address(address)[0] in ("tls", "wss"):
+                return
+            scheduler = Address(*comm.get_address_host_port(address))
+        except ValueError as error:
+            raise Error(f"{address!r} is not the address of a Dask scheduler: {error}") from None
+        scheduler.refuse_plaintext("replace the code that it sends", "give a tls:// address")
 
     def build(self, text: str, options: Options, key: str) -> tuple[bytes, bool]:
         task = (text, options.target.full_name, options.disable, key, *self._limits)
@@ -80,6 +103,14 @@ class Cluster:
 
     def close(self) -> None:
         self._client.close()
+
+
+def _dask() -> Any:
+    try:
+        import distributed
+    except ModuleNotFoundError:
+        raise Error("--scheduler needs Dask: pip install 'anyshape[dask]'") from None
+    return distributed
 
 
 def build_on_worker(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ from anyshape.runtime.artifact import VERSION as RELEASE
 
 VERSION = 1
 STATUSES = ("compiled", "cached", "skipped", "failed")
+
+_FOLDERS = re.compile(r"""(?<![^\s'"`(])/(?:[^/\s:'"](?:[^/\n:'"]*[^/\s:'"])?/)+""")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,15 @@ class Row:
     reason: str | None = None  # for which it was skipped
     built: bool = False
     verified: bool = False
+    stale: Sequence[str] = ()  # where its earlier artifacts were moved to
+
+
+def is_report(path: Path) -> bool:
+    try:
+        found = json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(found, dict) and {"version", "anyshape_version", "models"} <= found.keys()
 
 
 def write_report(path: Path, rows: Sequence[Row], seconds: float) -> None:
@@ -37,9 +49,14 @@ def write_report(path: Path, rows: Sequence[Row], seconds: float) -> None:
         "anyshape_version": RELEASE,
         "seconds": round(seconds, 3),
         "builds": sum(row.built for row in rows),
-        "models": list(map(asdict, rows)),
+        "models": [asdict(row) | {"error": _without_folders(row.error)} for row in rows],
     }
     write_whole(path, json.dumps(report, indent=1) + "\n")
+
+
+def _without_folders(error: str | None) -> str | None:
+    """The report is deployed with the artifacts, so it keeps only the last part of a path."""
+    return error and _FOLDERS.sub("", error)
 
 
 def summary(rows: Sequence[Row], seconds: float, verifies: bool) -> str:
@@ -48,7 +65,9 @@ def summary(rows: Sequence[Row], seconds: float, verifies: bool) -> str:
         note = row.artifact or row.reason or ""
         if verifies and row.artifact:
             note += " (verified)" if row.verified else " (not verified: it cannot run here)"
-        table.append((row.name, row.target, row.status, f"{row.seconds:.1f}", note))
+        if row.stale:
+            note += f" (earlier artifact moved to {', '.join(row.stale)})"
+        table.append((row.name, row.target, row.status, f"{row.seconds:.1f}", note.strip()))
     name, target, status, time, _ = (max(map(len, column)) for column in zip(*table, strict=True))
     lines = [
         f"{a:{name}}  {b:{target}}  {c:{status}}  {d:>{time}}  {e}".rstrip()
@@ -59,5 +78,4 @@ def summary(rows: Sequence[Row], seconds: float, verifies: bool) -> str:
     counts, builds = Counter(row.status for row in rows), sum(row.built for row in rows)
     totals = ", ".join(f"{counts[each]} {each}" for each in STATUSES)
     lines += ["", f"{totals}; {builds} build{'s' * (builds != 1)} in {seconds:.1f} s"]
-    # A file's name need not be valid text.
-    return "\n".join(lines).encode(errors="backslashreplace").decode()
+    return "\n".join(lines)

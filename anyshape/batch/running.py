@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 from tqdm import tqdm
 
-from anyshape.batch import hub, jobs, remote
+from anyshape.batch import hub, jobs, placing, remote
 from anyshape.batch.discovery import discover
 from anyshape.batch.entries import Broken, Entry, HubModel, Skipped
 from anyshape.batch.jobs import Job, Outcome, Wanted
@@ -30,6 +30,7 @@ from anyshape.commands import describe_error
 from anyshape.runtime.errors import Error
 from anyshape.runtime.executable import thread_count
 from anyshape.service.builds import Options
+from anyshape.service.cache.disk import DiskCache
 
 _PORTABLE = "cpu:aarch64" if platform.machine() == "aarch64" else "cpu:x86-64-v3"
 _REMOTE_BUILDS = 128  # that may be waited for at once
@@ -56,6 +57,11 @@ def run_batch(settings: Settings) -> list[Row]:
     start, manifest = time.monotonic(), _manifest(settings)
     names = settings.targets or manifest.targets or [_PORTABLE]
     targets = list(dict.fromkeys(Options.of(name, settings.disable) for name in names))
+    DiskCache.from_environment().is_trusted()  # which says so here, where it is heard
+    if settings.server:
+        remote.Server.check(settings.server)
+    elif settings.scheduler:
+        remote.Cluster.check(settings.scheduler)
     entries = discover(settings.repository, manifest, settings.out)
     folder, rows = OutputFolder(settings.out, entries, targets), list[Row]()
     with folder.claimed(), ExitStack() as stack:
@@ -64,14 +70,17 @@ def run_batch(settings: Settings) -> list[Row]:
         pool = stack.enter_context(ThreadPool(min(run.width, len(entries))))
         bar = stack.enter_context(tqdm(total=len(entries), unit="model", disable=None, leave=False))
         for found in pool.imap_unordered(run.rows, entries):
-            rows += found
+            # Here and not in a thread, in which an interrupted model looks like a failed one.
+            for row, options in zip(found, targets, strict=True):
+                stale = [] if row.artifact else folder.retire(row.name, options)
+                rows.append(replace(row, stale=stale))
             bar.set_postfix_str(found[0].name, refresh=False)
             bar.update()
             if bar.disable and found[0].status != "cached":  # a log gets lines instead
                 print(f"{found[0].name}: {found[0].status}", file=sys.stderr, flush=True)
         bar.close()
         rows.sort(key=lambda row: row.name)
-        write_report(folder.path / "report.json", rows, time.monotonic() - start)
+        write_report(folder.report, rows, time.monotonic() - start)
     print(summary(rows, time.monotonic() - start, settings.verify))
     return rows
 
@@ -138,8 +147,12 @@ class _Run:
         if isinstance(source, Skipped):
             return [Outcome("skipped")] * len(job.outputs)
         done: dict[jobs.Output, Outcome] = {}
-        if isinstance(source, Path):
-            for output in job.outputs:
+        for output in job.outputs:
+            try:
+                placing.check_place(output.artifact, self._folder.path)
+            except Error as error:
+                done[output] = Outcome("failed", str(error))
+            if isinstance(source, Path) and output not in done:
                 stamp = current_stamp(output.stamp, output.recipe, source.parent, output.artifact)
                 if outcome := jobs.finished(job, output, stamp):
                     done[output] = outcome

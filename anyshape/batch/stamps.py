@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
-import secrets
 import time
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
+
+from anyshape.runtime.files import replacing
 
 VERSION = 1
 
@@ -67,15 +67,19 @@ def current_stamp(path: Path, recipe: str, folder: Path, artifact: Path) -> Stam
     return new
 
 
+def stamped_digest(path: Path) -> str | None:
+    """That of the artifact for which the stamp at `path` was written."""
+    try:
+        return str(json.loads(path.read_bytes())["artifact"][0])
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+
+
 def digest_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=repr, sort_keys=True).encode()).hexdigest()
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
     """A reader sees the old file or the new one, and never a part."""
-    partial = path.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as stream:
+        stream.write(content.encode() if isinstance(content, str) else content)

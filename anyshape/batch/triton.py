@@ -42,7 +42,13 @@ _SCHEMA = {
     "Latest": {"num_versions": "uint32"},
     "All": {},
     "Specific": {"versions": "int64*"},
-    "Input": {"name": "string", "data_type": "DataType", "dims": "int64*", "reshape": "Reshape"},
+    "Input": {
+        "name": "string",
+        "data_type": "DataType",
+        "dims": "int64*",
+        "reshape": "Reshape",
+        "optional": "bool",
+    },
     "Reshape": {"shape": "int64*"},
 }
 
@@ -122,7 +128,7 @@ def _inputs(config: Any) -> dict[str, ServedInput]:
         kind = _TYPES.split()[each.data_type].lower().replace("fp", "float")
         sizes = each.reshape.shape if each.HasField("reshape") else each.dims
         shape = [None] * (config.max_batch_size > 0) + [n if n >= 0 else None for n in sizes]
-        inputs[each.name] = ServedInput(kind, tuple(shape))
+        inputs[each.name] = ServedInput(kind, tuple(shape), each.optional)
     return inputs
 
 
@@ -130,12 +136,13 @@ def _read_config(path: Path) -> Any:
     from google.protobuf import text_format
 
     config = _config_class()()
+    # Triton reads bytes, so a comment may be in any encoding that keeps ASCII as it is.
+    text = path.read_text("utf-8-sig", errors="replace") if path.exists() else ""
     try:
-        text = path.read_text("utf-8-sig") if path.exists() else ""
         text_format.Parse(_BARE_LIST.sub(_with_colon, text), config, allow_unknown_field=True)
-    except UnicodeDecodeError:
-        raise Error(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except text_format.ParseError as error:
+        if "\0" in text:
+            raise Error(f"{path} is not UTF-8 text, but perhaps UTF-16; save it as UTF-8") from None
         # Those of other backends are often templates, with blanks such as `${max_batch_size}`.
         if _framework(config) in _DEFAULT_FILES:
             raise Error(f"{path}:{error}") from None

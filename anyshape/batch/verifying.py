@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from anyshape.batch import examples
+from anyshape.batch.closeness import Evidence, mismatch
 from anyshape.batch.entries import Entry
 from anyshape.batch.manifest import suggestion
-from anyshape.batch.references import Reference, call, reference_for
+from anyshape.batch.references import Reference, Run, call, reference_for
 from anyshape.runtime.errors import DeviceError, Error, SpecError
 from anyshape.runtime.executable import Executable
 
 _SIZES = 3
-# Relative to the greatest magnitude in an output.
-_TOLERANCE, _HALF_TOLERANCE = 1e-3, 1e-2
+_JITTERS, _JITTER_ULPS = 4, 2
+_PARTS = ("result", "afterwards, arguments")
 
 
 class _Unsuited(Exception):
@@ -74,46 +76,60 @@ def _compare(
     except Exception as error:
         difference: str | None = f"it raised {type(error).__name__}: {error}"
     else:
-        difference = _difference("result", got, wanted, tolerance) or _difference(
-            "afterwards, arguments", ours, theirs, tolerance
-        )
+        difference = _difference((got, ours), (wanted, theirs), tolerance, reference, arguments)
     if difference:
         raise Error(f"it differs from {reference.name} with {_described(arguments)}: {difference}")
 
 
-def _difference(what: str, got: Any, wanted: Any, tolerance: float | None) -> str | None:
-    ours, theirs = list(_leaves(got, what)), list(_leaves(wanted, what))
-    if len(ours) != len(theirs):
-        return f"{what} has {len(ours)} arrays and numbers, not {len(theirs)}"
-    for (name, a), (_, b) in zip(ours, theirs, strict=True):
-        if problem := _mismatch(a, b, tolerance):
-            return f"{name} {problem}"
+def _difference(
+    got: tuple[Any, Any],
+    wanted: tuple[Any, Any],
+    tolerance: float | None,
+    reference: Reference,
+    arguments: dict[str, Any],
+) -> str | None:
+    """Each side is a result, and the arguments afterwards."""
+    random = np.random.default_rng(0)
+
+    @cache
+    def jittered() -> list[dict[str, Any]]:
+        return [_answers(reference.run, _jittered(arguments, random)) for _ in range(_JITTERS)]
+
+    @cache
+    def unrounded() -> list[dict[str, Any]]:
+        run = reference.unrounded
+        return [_answers(run, copy.deepcopy(arguments))] if run else []
+
+    def named(name: str, others: Callable[[], list[dict[str, Any]]]) -> list[Any]:
+        return [each[name] for each in others() if name in each]
+
+    for what, *sides in zip(_PARTS, got, wanted, strict=True):
+        ours, theirs = (list(_leaves(side, what)) for side in sides)
+        if len(ours) != len(theirs):
+            return f"{what} has {len(ours)} arrays and numbers, not {len(theirs)}"
+        for (name, a), (their_name, b) in zip(ours, theirs, strict=True):
+            evidence = Evidence(*(partial(named, their_name, f) for f in (jittered, unrounded)))
+            if problem := mismatch(a, b, tolerance, evidence):
+                return f"{name} {problem}"
     return None
 
 
-def _mismatch(got: Any, wanted: Any, tolerance: float | None) -> str | None:
-    a, b = np.asarray(got), np.asarray(wanted)
-    if isinstance(wanted, np.ndarray | np.generic) and a.dtype != b.dtype:
-        return f"has dtype {a.dtype}, not {b.dtype}"
-    if a.shape != b.shape:
-        return f"has shape {a.shape}, not {b.shape}"
-    if b.dtype.kind not in "fc":
-        wrong = np.count_nonzero(a != b)
-        return f"has {wrong} of {b.size} values wrong" if wrong else None
-    finite = np.isfinite(b)
-    if (
-        not np.array_equal(a[~finite], b[~finite], equal_nan=True)
-        or not np.isfinite(a[finite]).all()
-    ):
-        return "has NaN or infinity in other places"
-    if tolerance is None:
-        tolerance = _HALF_TOLERANCE if b.dtype == np.float16 else _TOLERANCE
-    exact = b[finite].astype(np.result_type(b, np.float64))
-    error, scale = np.abs(a[finite] - exact).max(initial=0), np.abs(exact).max(initial=0)
-    # An output that is all but 0, such as a residual, is left with only its rounding.
-    if error <= max(tolerance * scale, 16 * float(np.finfo(b.dtype).eps) * (tolerance > 0)):
-        return None
-    return f"is off by {error:.3g}, where its values reach {scale:.3g} (tolerance {tolerance:g})"
+def _answers(run: Run, arguments: dict[str, Any]) -> dict[str, Any]:
+    try:
+        parts = zip(_PARTS, (run(arguments), arguments), strict=True)
+    except Exception:  # then nothing excuses a difference
+        return {}
+    return dict(leaf for what, part in parts for leaf in _leaves(part, what))
+
+
+def _jittered(arguments: dict[str, Any], random: np.random.Generator) -> dict[str, Any]:
+    """A copy with other last bits, which shows how much of an output is rounding."""
+    arguments = copy.deepcopy(arguments)
+    for _, each in _leaves(arguments, ""):
+        if isinstance(each, np.ndarray) and each.dtype.kind in "fc":
+            ulps = random.uniform(-_JITTER_ULPS, _JITTER_ULPS, each.shape)
+            each[...] = each * (1 + ulps * float(np.finfo(each.dtype).eps))
+    return arguments
 
 
 def _leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:

@@ -76,7 +76,7 @@ def test_a_configuration_as_any_editor_saves_it(repo, start, end):
     assert entry.inputs == {"x": "f32[n, 3, 5]"}
     assert entry.served == {
         "x": ServedInput("float32", (None, 3, None)),
-        "k": ServedInput("int64", (None,)),
+        "k": ServedInput("int64", (None,), is_optional=True),
     }
 
 
@@ -102,6 +102,8 @@ def test_a_configuration_as_any_editor_saves_it(repo, start, end):
         ("\nmax_batch_size: eight", "1/model.onnx", "config.pbtxt:2:17"),
         ("input [ {", "1/model.onnx", "Broken"),
         ("name: 'm'".encode("utf-16"), "1/model.onnx", "not UTF-8"),
+        ("name: 'm'".encode("utf-16-le"), "1/model.onnx", "not UTF-8"),
+        ("# Zoë's\nname: 'café'".encode("cp1252"), "1/model.onnx", "m/1/model.onnx"),
     ],
 )  # fmt: skip
 def test_a_triton_model(repo, config, file, expected):
@@ -180,9 +182,25 @@ def test_a_mistake_in_the_manifest(repo, text, complaint):
         found(repo, {"net.onnx": "x", "anyshape.toml": text})
 
 
-def test_addresses_on_the_hub():
-    assert parse_address("hf://a/b.c") == HubModel("a/b.c", None, None)
-    assert parse_address("hf://a/b@refs/pr/3/onnx/m.onnx") == ("a/b", "refs/pr/3", "onnx/m.onnx")
-    assert parse_address("hf://a/b@team%2Fwork/") == ("a/b", "team/work", None)
-    with pytest.raises(anyshape.Error, match="OWNER/NAME"):
-        parse_address("hf://gpt2")
+@pytest.mark.parametrize(
+    ("address", "parts"),
+    [
+        ("a/b.c", ("a/b.c", None, None)),
+        ("a/b@refs/pr/3/onnx/m.onnx", ("a/b", "refs/pr/3", "onnx/m.onnx")),
+        ("a/b@refs/convert/onnx", ("a/b", "refs/convert/onnx", None)),
+        ("a/b@team%2Fwork/", ("a/b", "team/work", None)),
+        ("models/a/b/onnx/", ("a/b", None, "onnx")),
+        ("spaces/a/b/m@2.onnx", ("a/b", None, "m@2.onnx", "space")),
+    ],
+)
+def test_an_address_on_the_hub(address, parts):
+    assert parse_address(f"hf://{address}") == HubModel(*parts)
+
+
+@pytest.mark.parametrize(
+    ("address", "complaint"),
+    [("gpt2", "OWNER/NAME"), ("model/a/b", "plural"), ("buckets/a/b", "is a bucket")],
+)
+def test_an_address_that_names_no_model(address, complaint):
+    with pytest.raises(anyshape.Error, match=complaint):
+        parse_address(f"hf://{address}")

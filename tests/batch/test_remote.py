@@ -1,23 +1,20 @@
-"""Builds on a compile server and on a Dask cluster, and downloads from a hub. All on loopback."""
+"""Builds on a compile server and on a Dask cluster, on loopback."""
 
-import hashlib
-import json
-import os
 import subprocess
 import sys
 import threading
 from contextlib import ExitStack, contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest.mock import Mock
 
+import grpc
 import psutil
 import pytest
 
 from anyshape.batch import remote
+from anyshape.cli import main
 from anyshape.service.connection import Connection
 from support.repositories import Batch, assert_dense, dense, weights
 from support.servers import Server, closed_port, is_running, wait_for
-
-COMMIT = "c0ffee" + "0" * 34
 
 
 def fine_tunes(repo):
@@ -41,6 +38,33 @@ def test_a_server_builds_once_and_gets_no_weights(repo, out, tmp_path, monkeypat
     for seed in range(10):
         assert_dense(run.artifact(f"tune{seed}.onnx"), seed)
     assert len(Batch(repo, out, "--server", server.address).named("cached")) == 10
+
+
+def test_a_full_queue_is_waited_for(repo, out, tmp_path):
+    for name in ("Tanh", "Sigmoid", "Abs", "Neg"):
+        dense(repo / f"{name}.onnx", activation=name)
+
+    def refusals():
+        return sum(each["code"] == "RESOURCE_EXHAUSTED" for each in server.events("request"))
+
+    with Server(tmp_path / "server", "--workers", 1, "--queue", 0) as server:
+        other, _ = server.start_slow_build("another client's")
+        threading.Thread(target=lambda: wait_for(refusals) and other.cancel()).start()
+        assert len(Batch(repo, out, "--server", server.address).named("compiled")) == 4
+        refused = {each["key"] for each in server.events("request") if "error" in each}
+        assert len(refused) == 1  # the others waited their turn without asking
+
+
+@pytest.mark.parametrize("words", ["--server far.invalid:1", "--scheduler tcp://far.invalid:1"])
+def test_code_is_not_taken_from_afar_without_tls(repo, out, words, monkeypatch, capsys):
+    monkeypatch.setattr(grpc, "insecure_channel", Mock())
+    monkeypatch.setattr("distributed.Client", None)
+    dense(repo / "a.onnx")
+    assert main(["batch", str(repo), "--out", str(out), *words.split()]) == 1
+    assert "ANYSHAPE_ALLOW_INSECURE" in capsys.readouterr().err and not out.exists()
+    remote.Cluster.check("tls://far.invalid:1")
+    monkeypatch.setenv("ANYSHAPE_ALLOW_INSECURE", "1")
+    remote.Cluster.check("far.invalid:1")
 
 
 def test_an_absent_scheduler_is_named(repo, out, monkeypatch):
@@ -89,63 +113,3 @@ def test_a_cluster_outlives_a_worker(repo, out, tmp_path):
         assert sum(is_running(worker.pid) for worker in workers) == 1
     assert (len(run.named("compiled")), run.report["builds"]) == (13, 4)
     wait_for(lambda: not any(is_running(build.pid) for build in builds))
-
-
-@pytest.fixture
-def hub(repo):
-    """Serves `repo` as the model owner/name. Gives the server, with the files that it has sent."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            path, status = self.path.partition("?")[0], 200
-            if path in (f"/api/models/owner/name{end}" for end in ("", "/revision/v2")):
-                names = (str(each.relative_to(repo)) for each in repo.rglob("*.*"))
-                siblings = [{"rfilename": name} for name in names]
-                data = json.dumps(
-                    {"id": "owner/name", "sha": COMMIT, "siblings": siblings}
-                ).encode()
-            elif path.startswith("/owner/name/resolve/"):
-                data = (repo / (file := path.split("/", 5)[-1])).read_bytes()
-                server.sent += [file] * (self.command == "GET")
-            else:
-                data, status = b"{}", 404
-            self.send_response(status)
-            self.send_header("Content-Length", len(data))
-            self.send_header("ETag", f'"{hashlib.sha256(data).hexdigest()}"')
-            self.send_header("X-Repo-Commit", COMMIT)
-            self.end_headers()
-            self.wfile.write(data * (self.command == "GET"))
-
-        do_HEAD = do_GET
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.sent = []
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
-
-
-def test_only_what_is_needed_comes_from_the_hub(repo, out, tmp_path, hub):
-    dense(repo / "onnx/model.onnx", 3, data="weights.data")
-    dense(repo / "onnx/model_fp16.onnx", data="other.data")
-    (repo / "model.safetensors").write_text("large")
-    environment = {name: os.environ[name] for name in os.environ if not name.startswith("HF_")}
-    environment |= {
-        "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
-        "HF_HOME": str(tmp_path / "hub"),
-        "HF_HUB_DISABLE_TELEMETRY": "1",
-        "no_proxy": "127.0.0.1",
-    }
-
-    def row(address, **settings):
-        command = [sys.executable, "-m", "anyshape", "batch", address, "--out", out]
-        subprocess.run(command, env=environment | settings, timeout=300)
-        return json.loads((out / "report.json").read_text())["models"][0]
-
-    assert row("hf://owner/name@v2")["status"] == "compiled"
-    assert_dense(out / "owner/name.ash", 3)
-    assert row("hf://owner/name")["status"] == "cached"
-    assert row("hf://owner/name", HF_HUB_OFFLINE="1")["status"] == "cached"
-    assert hub.sent == ["onnx/model.onnx", "onnx/weights.data"]
-    assert "did you mean 'onnx/model.onnx'" in row("hf://owner/name/model.onnx")["error"]
-    assert "404" in row("hf://owner/absent")["error"]

@@ -2,13 +2,17 @@
 
 import pickle
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 import torch
+from onnxruntime import quantization
 
 import anyshape
-from anyshape.batch.entries import Entry, Skipped
+from anyshape.batch import references
+from anyshape.batch.entries import Checks, Entry, Skipped
 from anyshape.batch.verifying import verify
 from support.repositories import Batch, dense, write
 
@@ -113,3 +117,85 @@ def test_other_weights_are_found(repo):
     executable = anyshape.compile_model(dense(repo / "a.onnx", 0))
     with pytest.raises(anyshape.Error, match="differs from ONNX Runtime"):
         verify(executable, dense(repo / "b.onnx", 1), Entry("b", Skipped("")))
+
+
+def beside_a_giant(factor):
+    return lambda x: np.concatenate([x * 1e9, x * factor])
+
+
+def as_probabilities(factor):
+    return lambda x: np.concatenate([x * 0 + 1, np.exp(x) * np.float32(1e-9) * factor])
+
+
+@pytest.mark.parametrize("make", [beside_a_giant, as_probabilities])
+def test_each_element_is_judged_at_its_own_scale(make):
+    executable, entry = anyshape.compile(make(1), "f32[n]"), Entry("f", Skipped(""))
+    verify(executable, make(1.0001), entry)
+    with pytest.raises(anyshape.Error, match=r"off by .* at \[1\].*1 of 2 values"):
+        verify(executable, make(1.01), entry)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: a @ np.linalg.solve(a, b) - b,
+        lambda a, b: np.maximum(np.tanh(a @ b) @ a, 0),
+        lambda a, b: (a - a.mean()).sum(),
+        lambda a, b: float((a @ b).sum()),
+    ],
+)
+def test_cancellation_is_no_difference(function):
+    sizes = tuple({"a": (n, n), "b": (n, n)} for n in (1, 3, 200))
+    entry = Entry("f", Skipped(""), checks=Checks(sizes))
+    verify(anyshape.compile(function, "f32[n, n]", "f32[n, n]"), function, entry)
+
+
+def quantized(folder, scheme):
+    """A network of convolutions and products, and what ONNX Runtime's quantizer makes of it."""
+    random, (plain, path) = np.random.default_rng(0), (folder / f"{n}.onnx" for n in "fq")
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        net (float[n, 4, 8, 8] x) => (float[n, 6, 6, 50] y) {
+            c = Conv(x, k, b)
+            r = Relu(c)
+            h = MatMul(r, v)
+            t = Tanh(h)
+            y = MatMul(t, w)
+        }""")
+    for name, shape in {"k": (6, 4, 3, 3), "b": (6,), "v": (6, 40), "w": (40, 50)}.items():
+        values = random.normal(size=shape).astype("f4") / 6
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+    onnx.save(model, plain)
+    options = {"per_channel": True, "use_external_data_format": True}
+    if scheme == "dynamic":
+        unsigned = {"weight_type": quantization.QuantType.QUInt8, "per_channel": False}
+        quantization.quantize_dynamic(plain, path, **options | unsigned)
+    else:
+        batches = iter([{"x": random.normal(size=(64, 4, 8, 8)).astype("f4")}])
+        reader = SimpleNamespace(get_next=lambda: next(batches, None))
+        layers = {"op_types_to_quantize": ["Conv", "MatMul"], "reduce_range": True}
+        form = quantization.QuantFormat[scheme]
+        quantization.quantize_static(plain, path, reader, form, **options | layers)
+    return plain, path
+
+
+@pytest.mark.parametrize("scheme", ["dynamic", "QDQ", "QOperator"])
+def test_a_quantized_model_need_only_be_as_close_to_the_float_one(tmp_path, scheme):
+    plain, path = quantized(tmp_path, scheme)
+    executable, entry = anyshape.compile_model(path), Entry("q", Skipped(""))
+    inputs = {"x": np.random.default_rng(1).normal(size=(3, 4, 8, 8)).astype("f4")}
+    reference = references.reference_for(path, executable.signature)
+    exact = references.reference_for(plain, executable.signature).run(inputs)["y"]
+    assert np.abs(reference.unrounded(inputs)["y"] - exact).mean() < 0.03 * np.abs(exact).mean()
+
+    def changed(change):
+        stand_in = lambda x: {"y": change(x)}  # noqa: E731
+        stand_in.signature = executable.signature
+        return stand_in
+
+    verify(executable, path, entry)
+    verify(changed(lambda x: executable(x * np.float32(1.002))["y"]), path, entry)
+    with pytest.raises(anyshape.Error, match="differs from ONNX Runtime"):
+        verify(changed(lambda x: executable(x)["y"] * np.float32(1.15)), path, entry)
+    with pytest.raises(anyshape.Error, match="differs from ONNX Runtime"):
+        verify(executable, plain, entry)

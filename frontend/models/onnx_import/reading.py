@@ -158,10 +158,8 @@ class Reader:
                 "is in external data that was not loaded; give the path of the model instead",
             )
         file = self.path.parent / location
-        # Hugging Face's cache makes the model and its data links into one folder of blobs.
-        folders = self.path.parent.resolve(), self.path.resolve().parent
         leaves = os.path.isabs(location) or os.path.normpath(location).split(os.sep)[0] == ".."
-        if leaves or "\0" in location or not _lies_in(Path(os.path.realpath(file)), *folders):
+        if leaves or "\0" in location or not _belongs_to(Path(os.path.realpath(file)), self.path):
             raise self._damaged(
                 tensor, f"is in the external data {location!r}, outside the model's folder"
             )
@@ -181,5 +179,11 @@ def _contents(path: Path, mapped: bool) -> memoryview:
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
-def _lies_in(file: Path, folder: Path, blobs: Path) -> bool:
-    return file.is_relative_to(folder) or file.parent == blobs
+def _belongs_to(file: Path, model: Path) -> bool:
+    """In Hugging Face's cache, the files of `REPOSITORY/snapshots` are links into `blobs`: that of
+    the repository, or the one beside it that all repositories share."""
+    folder = model.parent.resolve()
+    repositories = [each.parent for each in folder.parents if each.name == "snapshots"]
+    stores = [(each / "blobs", each.parent / "blobs") for each in repositories]
+    is_blob = any(file.parent == own or file.parent.parent == shared for own, shared in stores)
+    return is_blob or file.is_relative_to(folder) or file.parent == model.resolve().parent
