@@ -19,9 +19,10 @@ from anyshape.dialect.access import walk
 from anyshape.passes.partition import partition
 from anyshape.runtime.errors import Error
 
+# To roll back a branch, MLIR would remember each op after it, which takes quadratic memory.
 _CONVERSIONS = (
-    "builtin.module(cse,convert-scf-to-cf,convert-vector-to-llvm,convert-to-llvm,"
-    "reconcile-unrealized-casts)"
+    "builtin.module(cse,convert-scf-to-cf{allow-pattern-rollback=false},convert-vector-to-llvm,"
+    "convert-to-llvm,reconcile-unrealized-casts)"
 )
 
 # The loops arrive vectorised, so this leaves out most of -O2 and most of its time. It also never

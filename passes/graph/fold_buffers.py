@@ -21,6 +21,7 @@ from anyshape.dialect.access import (
     blocks_of,
     body,
     functions,
+    made_by,
     ops_of,
     producer,
     redirect,
@@ -71,7 +72,7 @@ def _replaced_in(branch: Op) -> list[Op]:
     arms = blocks_of(branch)
     writes = [op for arm in arms for op in ops_of(arm) if op.name == "ash.write"]
     written = {op.operands[0] for op in writes}
-    if len(arms) < 2 or not written:
+    if len(arms) < 2 or not any(made_by(ref, "ash.hold") for ref in written):
         return []
     ops = ops_of(block_of(branch))
     above = takewhile(lambda op: op.name == "ash.hold", reversed(ops[: ops.index(branch)]))
