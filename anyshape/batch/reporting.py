@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import textwrap
 from collections import Counter
@@ -16,7 +17,7 @@ from anyshape.runtime.artifact import VERSION as RELEASE
 VERSION = 1
 STATUSES = ("compiled", "cached", "skipped", "failed")
 
-_FOLDERS = re.compile(r"""(?<![^\s'"`(])/(?:[^/\s:'"](?:[^/\n:'"]*[^/\s:'"])?/)+""")
+_PATH_START = re.compile(r"""(?<![^\s'"`(])(?=/)""")
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,17 @@ def write_report(path: Path, rows: Sequence[Row], seconds: float) -> None:
 
 def _without_folders(error: str | None) -> str | None:
     """The report is deployed with the artifacts, so it keeps only the last part of a path."""
-    return error and _FOLDERS.sub("", error)
+    return error and "".join(map(_after_folders, _PATH_START.split(error)))
+
+
+def _after_folders(text: str) -> str:
+    """Only the file system can tell a path from the name of a node, such as `/encoder/Add`."""
+    end = 0
+    while text.startswith("/") and (more := text.find("/", end + 1) + 1):
+        if not os.path.isdir(text[:more]):
+            break
+        end = more
+    return text[end:]
 
 
 def summary(rows: Sequence[Row], seconds: float, verifies: bool) -> str:

@@ -1,5 +1,6 @@
 """What a run does to the output folder, and what it leaves alone."""
 
+import json
 import os
 import shutil
 
@@ -8,6 +9,7 @@ import onnx
 import pytest
 
 import anyshape
+from anyshape.batch.reporting import Row, write_report
 from anyshape.cli import main
 from support.repositories import Batch, X, assert_dense, dense, write
 
@@ -95,6 +97,14 @@ def test_the_artifacts_of_failed_models_are_moved_aside(repo, out, tmp_path):
     assert tmp_path.name not in (out / "report.json").read_text()
     dense(repo / "a.onnx")
     assert Batch(repo, out).named("compiled") == {"a.onnx"}
+
+
+def test_the_report_has_no_folders_but_keeps_what_looks_like_them(tmp_path):
+    (folder := tmp_path / "my models").mkdir()
+    error = f"{folder}/a.onnx: in `/net/y = Foo(/net/x)`, '{folder}/b.bin' / 2"
+    write_report(tmp_path / "report.json", [Row("a", "failed", None, error, 0, "cpu")], 0)
+    [row] = json.loads((tmp_path / "report.json").read_text())["models"]
+    assert row["error"] == "a.onnx: in `/net/y = Foo(/net/x)`, 'b.bin' / 2"
 
 
 def test_names_that_are_no_text_or_are_taken(repo, out, tmp_path):

@@ -16,7 +16,7 @@ from support import assert_behaves_like, layouts
 FOLDER = Path(__file__).parent
 ARTIFACTS = sorted(FOLDER.glob("format-*.ash"))
 X = np.linspace(-0.1, 1, 8 * 3001, dtype=np.float32).reshape(-1, 8)
-CALLS = [(x, row, "mean") for x in [*layouts(X), X[:0]] for row in (-1, 5000)]
+CALLS = [(x, -1, "mean") for x in layouts(X)]
 
 runs_here = pytest.mark.skipif(not can_run(TARGETS["cpu:x86-64-v3"]), reason="needs x86-64-v3")
 
@@ -37,8 +37,10 @@ def test_a_stored_artifact_opens(path):
 def test_a_stored_artifact_runs(path):
     loaded = anyshape.load(path)
     assert_behaves_like(loaded, sample, CALLS)
-    with pytest.raises(IndexError, match=r"program\.py:\d+"):
-        loaded(X[:2].copy(), 2, "mean")
+    # Stored code is that of the compiler that built it, which may raise before the write to `x`.
+    for x, row in [(X[:0], -1), (X[:2], 2), *((x, 5000) for x in layouts(X))]:
+        with pytest.raises(IndexError, match=r"program\.py:\d+"):
+            loaded(x.copy(order="K"), row, "mean")
 
 
 @runs_here
