@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from anyshape.runtime.arrays import as_example
+from anyshape.runtime.constants import is_named_tuple
 from anyshape.runtime.dims import MAX_RANK
 from anyshape.runtime.errors import CallError, SpecError
+from anyshape.runtime.foreign import require_plain
 from anyshape.runtime.signature import DTYPES, NO_DEFAULT, Group, Parameter, Static, Tree
 from anyshape.runtime.specs import MAX_DEPTH, group_of, parse_spec
 
@@ -21,10 +23,6 @@ from anyshape.runtime.specs import MAX_DEPTH, group_of, parse_spec
 MAX_LISTED_NUMBERS = 1000
 
 _NUMBERS = (int, float, complex)
-# What a subclass may define without changing what a program computes from it.
-_HARMLESS = frozenset(dir(object)).difference(
-    f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge")
-) | {"__getnewargs__", "__class_getitem__"}
 
 
 def signature_of(function: Callable[..., object]) -> inspect.Signature:
@@ -54,9 +52,10 @@ class Call:
         except TypeError as error:
             raise CallError(f"{name}(): {error}") from None
         bound.apply_defaults()
-        self._signature = signature
+        self.signature = signature
         self._values: list[object] = []  # of the leaves
         self.labels: list[object] = []
+        self.converted: list[str] = []  # each argument that is traced as a plainer type
         self.specs = tuple(
             self._infer(value, f"{name}(): argument `{parameter}`", 0)
             for parameter, value in bound.arguments.items()
@@ -83,17 +82,28 @@ class Call:
         return tuple(map(fix, self.specs))
 
     def parameters(self, constants: Collection[int]) -> list[Parameter]:
-        declared = self._signature.parameters.values()
+        declared = self.signature.parameters.values()
         return [
             Parameter(p.name, p.kind, spec, NO_DEFAULT if p.default is p.empty else p.default)
             for p, spec in zip(declared, self.specialised(constants), strict=True)
         ]
 
+    def _note_type(self, value: object, subject: str) -> None:
+        kind = type(value)
+        is_plain = kind in (bool, *_NUMBERS, tuple, list, dict, np.ndarray) or is_named_tuple(value)
+        if not is_plain and not (isinstance(value, np.generic) and kind is value.dtype.type):
+            self.converted.append(f"{subject} is a {kind.__name__}")
+
     def _infer(self, value: Any, subject: str, depth: int) -> Tree:
-        _require_plain_operators(value, subject)
+        if isinstance(value, (*_NUMBERS, tuple, list, dict)):
+            require_plain(value, None, subject)
         if not isinstance(value, tuple | list | dict):
             self._values.append(value)
-            return _leaf_spec(value, subject)
+            spec = _leaf_spec(value, subject)
+            if not isinstance(spec, Static):
+                self._note_type(value, subject)
+            return spec
+        self._note_type(value, subject)
         if depth >= MAX_DEPTH:
             raise SpecError(f"{subject} contains itself, or is nested more than {MAX_DEPTH} deep")
         held = list(value.values() if isinstance(value, dict) else value)
@@ -106,21 +116,6 @@ class Call:
         group = group_of(value, items)
         self.labels += [group.cls, *group.keys]
         return group
-
-
-def _require_plain_operators(value: object, subject: str) -> None:
-    """A number or a container is passed as a plain one, which would drop a subclass's operators."""
-    base = next((kind for kind in (*_NUMBERS, tuple, list, dict) if isinstance(value, kind)), None)
-    if base is None or isinstance(value, np.generic | enum.Enum):
-        return
-    fields = set(getattr(value, "_fields", ()))  # a named tuple may have a `count`
-    for kind in type(value).__mro__:
-        changed = sorted((vars(kind).keys() & dir(base)) - _HARMLESS - fields)
-        if changed and kind.__module__ not in ("builtins", "collections"):
-            raise SpecError(
-                f"{subject} is a {type(value).__name__}, whose own `{changed[0]}` would be "
-                f"ignored; pass a plain {base.__name__}"
-            )
 
 
 def _leaf_spec(value: object, subject: str) -> Tree:

@@ -10,20 +10,25 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from types import FunctionType, MethodType
 from typing import Any, overload
 
 from anyshape import tracing
 from anyshape.compiling import make_executable
 from anyshape.inference import Call, signature_of
+from anyshape.runtime.assumptions import all_hold
 from anyshape.runtime.constants import describe, same_value
-from anyshape.runtime.executable import MISSING, Dispatcher, Executable
+from anyshape.runtime.errors import CallError, SpecError
+from anyshape.runtime.executable import Dispatcher, Executable
 from anyshape.runtime.signature import Tree
 from anyshape.service.builds import Options
 from anyshape.service.dependencies import importing_compiler
 
 # Each variant keeps its constants alive, and a call tries them in turn.
 MAX_VARIANTS = 256
+
+_REPLACEABLE = ("__code__", "__defaults__", "__kwdefaults__")
 
 _lock = threading.RLock()
 
@@ -42,8 +47,8 @@ class _Variant:
     def __init__(self, function: Callable[..., object], call: Call, options: Options) -> None:
         program, self.constants = _trace(function, call)
         self.specs: tuple[Tree, ...] = call.specialised(self.constants)
-        self.general_specs, self.labels = call.specs, call.labels
-        self.bindings, self.check = program.bindings, program.check
+        self.signature, self.general_specs, self.labels = call.signature, call.specs, call.labels
+        self.assumptions = program.assumptions
         self.weights = [(weight, weight.shape, weight.dtype) for weight in program.weights]
         self.executable = make_executable(program, options)
 
@@ -55,17 +60,15 @@ class _Variant:
         )
 
     def is_current(self) -> bool:
-        return (
-            all(_bound_to(holder, key) is value for holder, key, value in self.bindings)
-            and all((now.shape, now.dtype) == (shape, dtype) for now, shape, dtype in self.weights)
-            and (self.check is None or bool(self.check()))
+        return all_hold(self.assumptions) and all(
+            (now.shape, now.dtype) == (shape, dtype) for now, shape, dtype in self.weights
         )
 
 
 def _trace(function: Callable[..., object], call: Call) -> tuple[tracing.Program, frozenset[int]]:
     """The program, and the leaves that turned out to be needed as constants."""
     with importing_compiler():
-        from anyshape.frontend.trace import ConstantNeeded
+        from anyshape.frontend.trace import AlwaysRaises, ConstantNeeded
     constants = frozenset[int]()
     while True:
         try:
@@ -75,22 +78,20 @@ def _trace(function: Callable[..., object], call: Call) -> tuple[tracing.Program
             if needed <= constants:
                 raise
             constants |= needed
-
-
-def _bound_to(holder: Any, key: object) -> object:
-    if isinstance(holder, dict):
-        return dict.get(holder, key, MISSING)
-    try:
-        return holder.cell_contents
-    except ValueError:
-        return MISSING
+        except AlwaysRaises as error:
+            if not call.converted:
+                raise
+            raise SpecError(
+                f"{call.converted[0]}, which is compiled as a plain array, number or container, "
+                f"without attributes or operators of its own. For a plain one, {error}"
+            ) from None
 
 
 class JitFunction(Dispatcher):
     """A function that compiles itself when called. `anyshape.jit` makes one."""
 
     # Kept out of `__dict__`, which `functools.wraps` would copy to a wrapper around this one.
-    __slots__ = ("__anyshape_function__", "_options", "_signature", "_twin", "_variants")
+    __slots__ = ("__anyshape_function__", "_options", "_traces", "_twin", "_variants")
 
     __name__: str
     __qualname__: str
@@ -100,14 +101,20 @@ class JitFunction(Dispatcher):
         self.__name__ = self.__qualname__ = describe(function)
         functools.update_wrapper(self, self.__anyshape_function__)
         self._options = options
-        self._signature = signature_of(self.__anyshape_function__)
+        self._traces = 0
         self._variants: tuple[_Variant, ...] = ()
         self._twin: FunctionType | None = None
+        _follow_autoreload()
 
     @property
     def compile_count(self) -> int:
-        """The number of variants in use. One that a rebound global made stale is replaced."""
+        """The number of variants in use. One that has gone stale is replaced."""
         return len(self._variants)
+
+    @property
+    def trace_count(self) -> int:
+        """The number of variants that have been made, those that were replaced included."""
+        return self._traces
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -118,12 +125,19 @@ class JitFunction(Dispatcher):
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if os.environ.get("ANYSHAPE_DISABLE", "") not in ("", "0") or tracing.is_tracing():
             return self.__anyshape_function__(*args, **kwargs)
-        call = Call(self.__name__, self._signature, args, kwargs)
+        call = self._call_of(args, kwargs)
         executable = self._find(call)  # an argument may only have needed converting
         if executable is None:
             with _lock:
                 executable = self._find(call) or self._compile(call)
         return executable(*args, **kwargs)
+
+    def _call_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        """The function's code and defaults may be replaced, so its signature is not kept apart."""
+        if current := next(filter(_Variant.is_current, self._variants), None):
+            with suppress(CallError):
+                return Call(self.__name__, current.signature, args, kwargs)
+        return Call(self.__name__, signature_of(self.__anyshape_function__), args, kwargs)
 
     def _find(self, call: Call) -> Executable | None:
         fitting = (each for each in self._variants if each.fits(call) and each.is_current())
@@ -131,11 +145,12 @@ class JitFunction(Dispatcher):
 
     def _compile(self, call: Call) -> Executable:
         added = _Variant(self.__anyshape_function__, call, self._options)
+        self._traces += 1
         current = [variant for variant in self._variants if variant.is_current()]
         self._variants = (*current, added)[-MAX_VARIANTS:]
         self._clear_variants()  # meanwhile, other threads find theirs through `_miss`
         for variant in self._variants:
-            self._add_variant(variant.executable, variant.bindings, variant.check)
+            self._add_variant(variant.executable, variant.assumptions)
         return added.executable
 
     def __copy__(self) -> JitFunction:
@@ -162,8 +177,10 @@ class JitFunction(Dispatcher):
 
         `pickle` sends that name. `cloudpickle`, whose workers never run `__main__`, sends the code.
         """
-        if self._twin is None:
-            plain: Any = self.__anyshape_function__
+        plain: Any = self.__anyshape_function__
+        if self._twin is None or any(
+            getattr(self._twin, k) is not getattr(plain, k) for k in _REPLACEABLE
+        ):
             twin = FunctionType(
                 plain.__code__, plain.__globals__, None, plain.__defaults__, plain.__closure__
             )
@@ -171,6 +188,25 @@ class JitFunction(Dispatcher):
             twin.__qualname__ = f"{self.__qualname__}._picklable"
             self._twin = twin
         return self._twin
+
+
+def _follow_autoreload() -> None:
+    """IPython updates a reloaded module's old functions in place, and has to see through ours."""
+    autoreload = sys.modules.get("IPython.extensions.autoreload")
+    rules = getattr(autoreload, "UPDATE_RULES", None)
+    if rules is not None and _AUTORELOAD_RULE not in rules:
+        rules.append(_AUTORELOAD_RULE)
+
+
+def _update_in_place(old: JitFunction, new: JitFunction) -> None:
+    update = sys.modules["IPython.extensions.autoreload"].update_generic
+    if not update(old.__anyshape_function__, new.__anyshape_function__):
+        old.__anyshape_function__ = new.__anyshape_function__
+    old._options, old._variants = new._options, ()
+    old._clear_variants()
+
+
+_AUTORELOAD_RULE = (lambda a, b: type(a) is type(b) is JitFunction, _update_in_place)
 
 
 @functools.lru_cache(maxsize=64)  # a pool sends the function again with each task

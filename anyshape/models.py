@@ -63,7 +63,9 @@ def trace_model(
     program = tracing.trace_parameters(imported.function, imported.parameters, with_locations)
     for weight in program.weights:  # an importer keeps copies of its own
         declare_fixed(weight)
-    signature = replace(program.signature, name=imported.name)
+    # A model defines what happens to its inputs, so any kind of array will do.
+    parameters = tuple(replace(each, operations=()) for each in program.signature.parameters)
+    signature = replace(program.signature, name=imported.name, parameters=parameters)
     return replace(program, signature=signature, listings=imported.listings)
 
 

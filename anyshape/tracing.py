@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
+from anyshape.runtime.assumptions import Assumption
 from anyshape.runtime.constants import describe
 from anyshape.runtime.errors import SpecError
 from anyshape.runtime.profile import SourceLine
@@ -31,8 +32,7 @@ class Program:
     sources: Sequence[tuple[str, int] | None]  # of each op
     signature: Signature
     weights: tuple[NDArray[Any], ...]
-    bindings: tuple[tuple[object, object, object], ...]
-    check: Callable[[], object] | None
+    assumptions: tuple[Assumption, ...]
     text_with_locations: str = ""  # only if it was asked for
     listings: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of a model's nodes
 
@@ -94,8 +94,7 @@ def _record(run: Callable[[], Trace], with_locations: bool) -> Program:
         if with_locations:
             operation = traced.module.operation
             located = str(operation.get_asm(enable_debug_info=True, use_local_scope=True))
-        weights, bindings = tuple(traced.weights), tuple(traced.bindings)
-        return Program(text, sources, traced.signature, weights, bindings, traced.check, located)
+        return Program(text, sources, traced.signature, traced.weights, traced.assumptions, located)
 
     was_tracing, _thread.is_tracing = is_tracing(), True
     try:

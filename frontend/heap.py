@@ -7,15 +7,31 @@ and each open branch or loop keeps a journal to undo it.
 from __future__ import annotations
 
 import enum
+import gc
 import types
+from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from anyshape.frontend.outside import Outside, members
 from anyshape.frontend.signals import NeedsUnrolling, Refusal
+from anyshape.frontend.usage import Usage
 
 _OUTSIDE = -1
+
+CONTAINERS: tuple[type, ...] = (list, dict, set, deque)
+# These show a dict, and hold nothing else.
+VIEWS: tuple[type, ...] = (
+    types.MappingProxyType,
+    *(
+        type(view)
+        for each in (dict[Any, Any](), OrderedDict[Any, Any]())
+        for view in (each.keys(), each.values(), each.items())
+    ),
+)
 
 
 class Stateless:
@@ -47,7 +63,7 @@ class Journal:
 def contents_of(container: Any) -> Any:
     if isinstance(container, dict):
         return dict(container)
-    return set(container) if isinstance(container, set) else list(container)
+    return set(container) if isinstance(container, set) else list(members(container))
 
 
 def same_contents(container: Any, contents: Any) -> bool:
@@ -64,7 +80,7 @@ def same_contents(container: Any, contents: Any) -> bool:
 
 def refill(container: Any, contents: Any) -> None:
     container.clear()
-    if isinstance(container, list):
+    if isinstance(container, (list, deque)):
         container.extend(contents)
     elif isinstance(container, dict):
         for key, value in contents.items():
@@ -79,27 +95,44 @@ class Heap:
         self._births: dict[int, tuple[Any, int]] = {}
         self._journals: list[Journal] = []
         self._uncertain: set[int] = set()  # iterators that a branch may have advanced
-        self.outside: list[tuple[Any, Any]] = []  # containers from outside, and their contents
         self.sites: dict[int, Hashable] = {}  # where the program made each list
-        self.bindings: dict[tuple[int, Any], tuple[Any, Any, Any]] = {}  # globals and cells read
-        self.attributes: dict[tuple[int, str], tuple[Any, str, Any]] = {}  # of classes and slots
+        self.outside, self.usage = Outside(), Usage()
+        # The classes of exception that are being caught, and where each one goes.
+        self.catchers: list[tuple[type[Exception], Callable[[], Any]]] = []
+        self.numpy_call: Any = None  # the program's own call that the library is working on
 
     def adopt(self, value: Any, outside: bool = False) -> Any:
         """Dates the objects in `value` that are new to the trace."""
         pending = [value]
         while pending:
             item = pending.pop()
-            if isinstance(item, tuple):
-                pending += item
-            elif not isinstance(item, _STATELESS) and id(item) not in self._births:
+            kind = type(item)
+            if issubclass(kind, (tuple, frozenset)):
+                pending += members(item)
+            elif outside and kind in (types.MethodType, types.BuiltinMethodType):
+                pending.append(item.__self__)
+            elif not issubclass(kind, _STATELESS) and id(item) not in self._births:
                 self._births[id(item)] = (item, _OUTSIDE if outside else self._clock())
-                if isinstance(item, (list, dict, set)):
-                    pending += item.values() if isinstance(item, dict) else item
+                if issubclass(kind, CONTAINERS):
+                    pending += members(item)
                     if outside:
-                        self.outside.append((item, contents_of(item)))
-                elif not outside and isinstance(getattr(item, "__dict__", None), dict):
-                    pending.append(vars(item))
+                        self.outside.contents(item)
+                elif outside and issubclass(kind, VIEWS):
+                    pending += gc.get_referents(item)
+                if not outside and kind.__dictoffset__ and kind is not Variables:
+                    with suppress(AttributeError):
+                        pending.append(object.__getattribute__(item, "__dict__"))
         return value
+
+    def receive(self, container: Any) -> None:
+        """Dates a list or dict argument, which a call checks by itself."""
+        self._births[id(container)] = (container, _OUTSIDE)
+
+    def read(self, owner: Any, name: str) -> Any:
+        """An attribute of a native object or a function."""
+        if self.born(owner) != _OUTSIDE:
+            return getattr(owner, name)
+        return self.adopt(self.outside.attribute(owner, name), outside=True)
 
     def born(self, value: Any) -> int:
         return self._births.get(id(value), (None, _OUTSIDE))[1]
@@ -126,18 +159,30 @@ class Heap:
                 f"how far this {name} has been used up depends on run-time values", "make it anew"
             )
         newer = [journal for journal in self._journals if born < journal.since]
-        if newer and hasattr(value, "__next__") and all(journal.carrying for journal in newer):
+        if (
+            newer
+            and hasattr(type(value), "__next__")
+            and all(journal.carrying for journal in newer)
+        ):
             self._uncertain.add(id(value))  # a loop would have opened one that is not carrying
             return
         for journal in newer:
             if id(value) not in journal.before:
-                if not isinstance(value, (list, dict) if journal.carrying else (list, dict, set)):
+                if not isinstance(value, (list, dict) if journal.carrying else CONTAINERS):
                     raise NeedsUnrolling(
                         f"this changes a {name} inside a run-time branch or loop",
                         "keep that state in numbers or arrays",
                     )
                 earlier = contents_of(value) if contents is None else contents
                 journal.before[id(value)] = (value, earlier)
+
+    def announce_change(self, container: Any, contents: Any) -> None:
+        """As `touch`, once native code may have replaced `contents`. A refusal puts them back."""
+        if not same_contents(container, contents):
+            changed = contents_of(container)
+            refill(container, contents)
+            self.touch(container)
+            refill(container, changed)
 
     def use_up(self, iterator: Any) -> None:
         """Notes that a run-time loop has taken an unknown number of its items."""

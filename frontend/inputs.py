@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections import namedtuple
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from mlir import ir
@@ -17,7 +18,7 @@ from anyshape.frontend.flow.variables import size_of_axis
 from anyshape.frontend.memory import shared_memory
 from anyshape.frontend.signals import NeedsConstant
 from anyshape.frontend.values import NUMBER_DTYPES, Array, Number
-from anyshape.runtime.constants import same_value, snapshot
+from anyshape.runtime.constants import outline, same_value, snapshot
 from anyshape.runtime.dims import names_in, parse_dim
 from anyshape.runtime.errors import SpecError
 from anyshape.runtime.signature import (
@@ -89,13 +90,15 @@ class Inputs:
             name: emitter.symbol(value, 0, dims.MAX_SIZE)
             for name, value in zip(self._names, self._size_values, strict=True)
         }
+        self._parameters = parameters
+        self._given = {each.name: each.default for each in parameters}  # as the function gets it
         self.arguments: list[Any] = []
         self.keywords: dict[str, Any] = {}
         given = list(parameters)
         while given and _is_left_out(given[-1]):  # what a default means is the function's affair
             given.pop()
         for each in given:
-            value = emitter.heap.adopt(self._build(each.spec), outside=True)
+            value = self._given[each.name] = self._build(each.spec)
             if each.kind is _Kind.VAR_POSITIONAL:
                 self.arguments += value
             elif each.kind is _Kind.VAR_KEYWORD:
@@ -104,7 +107,6 @@ class Inputs:
                 self.keywords[each.name] = value
             else:
                 self.arguments.append(value)
-        emitter.heap.outside.clear()  # the runtime checks arguments itself
 
     def _argument(self, leaf: Tree) -> Value:
         if isinstance(leaf, ArraySpec):
@@ -116,15 +118,17 @@ class Inputs:
 
     def _build(self, tree: Tree) -> Any:
         if isinstance(tree, Static):
-            return snapshot(tree.value)
+            return current().heap.adopt(snapshot(tree.value), outside=True)
         if isinstance(tree, Group):
             items = [self._build(item) for item in tree.items]
             if tree.kind == "namedtuple":
                 cls: Any = tree.cls or namedtuple("Arguments", tree.keys)
                 return cls._make(items)
-            if tree.kind == "dict":
-                return dict(zip(tree.keys, items, strict=True))
-            return tuple(items) if tree.kind == "tuple" else items
+            if tree.kind == "tuple":
+                return tuple(items)
+            container = dict(zip(tree.keys, items, strict=True)) if tree.kind == "dict" else items
+            current().heap.receive(container)
+            return container
         value = next(self._values)
         if isinstance(tree, ArraySpec):
             sizes = tuple(self._size(value, axis, dim) for axis, dim in enumerate(tree.dims))
@@ -139,6 +143,40 @@ class Inputs:
         size: Size = evaluate_dim(dim, self._sizes)
         current().facts.assume(dims.all_of(dims.le(0, size), dims.le(size, dims.MAX_SIZE)))
         return size
+
+    def described(self, returns_arrays: bool, is_declared: bool) -> tuple[Parameter, ...]:
+        """The parameters, with what the trace did with each.
+
+        Where the user declared the specs, a call checks that a static object has not changed, and
+        a buffer such as an `array.array` is the array that its spec says, and not a sequence.
+        """
+        heap = current().heap
+        usage = heap.usage
+        usage.use(*(given for given, _ in current().captured.values()))
+
+        def describe(tree: Tree, value: Any, is_used: bool, operations: set[str]) -> Tree:
+            is_used = is_used or usage.is_used(value)
+            if isinstance(tree, Group):
+                operations |= usage.operations & {"__missing__"}
+                parts = value.values() if isinstance(value, dict) else value if tree.items else ()
+                pairs = zip(tree.items, parts, strict=True)
+                return replace(
+                    tree, items=tuple(describe(*pair, is_used, operations) for pair in pairs)
+                )
+            if isinstance(tree, Static):
+                stored = outline(value) if is_used else outline(value, usage.is_used, usage.is_met)
+                return Static(tree.value, heap.outside.about(value) if is_declared else (), stored)
+            if is_used and isinstance(tree, ArraySpec):
+                operations |= usage.operations_on(value) | {"result" if returns_arrays else "used"}
+            return tree
+
+        found = []
+        for each in self._parameters:
+            operations: set[str] = set()
+            spec = describe(each.spec, self._given[each.name], False, operations)
+            operations -= {"sequence"} if is_declared else set()
+            found.append(replace(each, spec=spec, operations=tuple(sorted(operations))))
+        return tuple(found)
 
     def move_sizes_last(self) -> None:
         entry = current().entry

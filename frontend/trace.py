@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import linecache
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -16,16 +15,15 @@ from mlir import ir
 from anyshape.dialect.access import Source, is_used
 from anyshape.dialect.builder import Builder
 from anyshape.frontend.emitter import Emitter
-from anyshape.frontend.heap import Heap, same_contents
 from anyshape.frontend.inputs import Inputs, parameters_of
 from anyshape.frontend.library.stale_copies import refuse_stale_copies
 from anyshape.frontend.python.calls import call
 from anyshape.frontend.raising import program_errors
 from anyshape.frontend.results import Results
 from anyshape.frontend.signals import ListGrows, NeedsConstant, PathEnded, Refusal, Restart
+from anyshape.runtime.assumptions import Assumption
 from anyshape.runtime.errors import UnsupportedError
-from anyshape.runtime.executable import MISSING
-from anyshape.runtime.signature import Parameter, Signature, Tree
+from anyshape.runtime.signature import ArrayResult, Parameter, Signature, Tree, leaves
 
 # Each traced call, branch and loop takes some tens of the tracer's own frames.
 _RECURSION_LIMIT = 12_000
@@ -39,34 +37,47 @@ class ConstantNeeded(UnsupportedError):
         self.leaves = leaves
 
 
+class AlwaysRaises(UnsupportedError):
+    """With arguments of the plain types that the specs stand for, every call would raise."""
+
+
+class _AlwaysRaises(Refusal):
+    pass
+
+
 @dataclass(frozen=True)
 class Trace:
     module: ir.Module
     signature: Signature
     weights: tuple[np.ndarray[Any, Any], ...]
-    bindings: list[tuple[Any, Any, Any]]  # the globals, cells and attributes that were read
-    check: Callable[[], bool] | None  # whether the containers that were read are unchanged
+    assumptions: tuple[Assumption, ...]  # about all that was read from outside
 
 
 def trace(function: Callable[..., Any], specs: Sequence[object]) -> Trace:
     """Traces `function` for a spec of each parameter. Call it inside `using_mlir`."""
-    return trace_parameters(function, parameters_of(function, specs))
+    return trace_parameters(function, parameters_of(function, specs), is_declared=True)
 
 
-def trace_parameters(function: Callable[..., Any], parameters: Sequence[Parameter]) -> Trace:
+def trace_parameters(
+    function: Callable[..., Any], parameters: Sequence[Parameter], is_declared: bool = False
+) -> Trace:
+    """`is_declared` if the user wrote the specs, which then stand for good: see `Inputs`."""
     growing: dict[Any, Any] = {}
     try:
-        return _trace_until_settled(function, parameters, growing, prefers_growing=True)
+        return _trace_until_settled(
+            function, parameters, growing, is_declared, prefers_growing=True
+        )
     except UnsupportedError:
         if not growing:
             raise
-    return _trace_until_settled(function, parameters, {}, prefers_growing=False)
+    return _trace_until_settled(function, parameters, {}, is_declared, prefers_growing=False)
 
 
 def _trace_until_settled(
     function: Callable[..., Any],
     parameters: Sequence[Parameter],
     growing: dict[Any, Any],
+    is_declared: bool,
     prefers_growing: bool,
 ) -> Trace:
     while True:
@@ -84,9 +95,10 @@ def _trace_until_settled(
             inputs.move_sizes_last()
             main.attributes["function_type"] = _type_of(list(emitter.entry.arguments.types))
             name = getattr(function, "__name__", type(function).__name__)
-            signature = Signature(name, tuple(parameters), outcomes)
-            bindings = list(emitter.heap.bindings.values())
-            return Trace(module, signature, weights, bindings, _check_of(emitter.heap))
+            results = (leaf for outcome in outcomes for leaf in leaves(outcome))
+            returns_arrays = any(isinstance(leaf, ArrayResult) for leaf in results)
+            signature = Signature(name, inputs.described(returns_arrays, is_declared), outcomes)
+            return Trace(module, signature, weights, emitter.heap.outside.assumptions())
 
 
 def _trace_body(emitter: Emitter, function: Callable[..., Any], inputs: Inputs) -> tuple[Tree, ...]:
@@ -97,7 +109,7 @@ def _trace_body(emitter: Emitter, function: Callable[..., Any], inputs: Inputs) 
         error, text, source = emitter.failure
         emitter.move_to(source)
         cause = f"every call would raise {error.__name__}" + (f": {text}" if text else "")
-        raise Refusal(cause, "correct the program, or its specs")
+        raise _AlwaysRaises(cause, "correct the program, or its specs")
     refuse_stale_copies()
     emitter.op("func.return")
     return tuple(results.outcomes)
@@ -112,11 +124,12 @@ def _reporting(emitter: Emitter, inputs: Inputs) -> Iterator[None]:
         emitter.growing[refusal.site] = None
         raise Restart from None
     except NeedsConstant as refusal:
-        leaves = inputs.leaves_behind(refusal.arguments)
-        cause, advice = inputs.explain(refusal, leaves)
-        raise ConstantNeeded(_message(emitter.source, cause, advice), leaves) from None
+        behind = inputs.leaves_behind(refusal.arguments)
+        cause, advice = inputs.explain(refusal, behind)
+        raise ConstantNeeded(_message(emitter.source, cause, advice), behind) from None
     except Refusal as refusal:
-        raise UnsupportedError(_message(emitter.source, refusal.cause, refusal.advice)) from None
+        kind = AlwaysRaises if isinstance(refusal, _AlwaysRaises) else UnsupportedError
+        raise kind(_message(emitter.source, refusal.cause, refusal.advice)) from None
     except RecursionError:
         cause, advice = "the program is nested too deeply", "split it into flatter functions"
         raise UnsupportedError(_message(emitter.source, cause, advice)) from None
@@ -154,20 +167,6 @@ def _used_weights(emitter: Emitter) -> tuple[np.ndarray[Any, Any], ...]:
         if is_used(array.ir):
             weights.append(given)
         else:
+            emitter.heap.outside.layout(given)  # a call checks only that of a weight
             emitter.entry.erase_argument(ir.BlockArgument(array.ir).arg_number)
     return tuple(reversed(weights))
-
-
-def _check_of(heap: Heap) -> Callable[[], bool] | None:
-    containers, attributes = list(heap.outside), list(heap.attributes.values())
-    if not containers and not attributes:
-        return None
-
-    def unchanged() -> bool:
-        return all(same_contents(*entry) for entry in containers) and all(
-            getattr(owner, name, MISSING) is value
-            or inspect.getattr_static(owner, name, MISSING) is value
-            for owner, name, value in attributes
-        )
-
-    return unchanged

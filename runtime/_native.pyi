@@ -1,8 +1,8 @@
-from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from anyshape.runtime.assumptions import Assumption
 from anyshape.runtime.plan import Plan
 
 ABI_VERSION: int
@@ -20,15 +20,10 @@ class Program:
 
 class Dispatcher:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
-    def _add_variant(
-        self,
-        executable: Program,
-        bindings: Iterable[tuple[object, object, object]],
-        check: Callable[[], object] | None,
-        /,
-    ) -> None: ...
+    def _add_variant(self, executable: Program, assumptions: tuple[Assumption, ...], /) -> None: ...
     def _clear_variants(self) -> None: ...
 
+def all_hold(assumptions: tuple[Assumption, ...], /) -> bool: ...
 def allocation_stats(reset: bool = False) -> dict[str, int]:
     """Counters for the calls that have ended, and the results that still live.
 

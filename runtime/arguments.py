@@ -5,16 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from inspect import Parameter as Kind
+from inspect import getattr_static
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from anyshape.runtime.arrays import as_array
+from anyshape.runtime.assumptions import all_hold
 from anyshape.runtime.borrowing import Examiner, device_type
 from anyshape.runtime.constants import Unstored, describe, is_named_tuple, same_value
 from anyshape.runtime.dims import MAX_SIZE, evaluate_dim, names_in, parse_dim, solve
 from anyshape.runtime.errors import CallError, SpecError
+from anyshape.runtime.foreign import require_like_ndarray, require_plain, unfit_libraries
 from anyshape.runtime.signature import (
     NO_DEFAULT,
     ArraySpec,
@@ -36,13 +39,13 @@ def convert_arguments(
 ) -> tuple[object, ...]:
     """One value for each parameter, in the plain form that the binding takes."""
     values = _bind(signature, args, kwargs)
-    converter = _Converter(signature.name, Examiner(device_type(gpu)) if gpu else None)
-    converted = tuple(
-        converter.convert(parameter.spec, value, parameter.name)
-        for parameter, value in zip(signature.parameters, values, strict=True)
-    )
+    examiner = Examiner(device_type(gpu), unfit_libraries(signature)) if gpu else None
+    converter, converted = _Converter(signature.name, examiner), []
+    for parameter, value in zip(signature.parameters, values, strict=True):
+        converter.operations = parameter.operations
+        converted.append(converter.convert(parameter.spec, value, parameter.name))
     converter.check_sizes()
-    return converted
+    return tuple(converted)
 
 
 def _bind(
@@ -103,13 +106,25 @@ def _describe_number(value: object) -> str:
     return f"of {value.bit_length()} bits" if too_long else repr(value)  # type: ignore[attr-defined]
 
 
+def _has_methods_of(given: type, traced: type | None) -> bool:
+    """Whether a class of named tuples overrides nothing of the one that was traced."""
+    if traced is None:
+        return True
+    shared = {*dir(given)}.intersection(dir(traced)).difference(getattr(traced, "_fields", ()))
+    public = (name for name in shared if not name.startswith("_"))
+    return all(getattr_static(given, name) is getattr_static(traced, name) for name in public)
+
+
 class _Converter:
     def __init__(self, function: str, examiner: Examiner | None) -> None:
         self.function = function
         self.examiner = examiner
+        self.operations: tuple[str, ...] | None = None  # of the parameter being converted
         self.arrays: list[tuple[str, ArraySpec, NDArray[Any]]] = []
 
     def convert(self, spec: Tree, value: object, path: str) -> object:
+        if isinstance(spec, ScalarSpec | Group) and not isinstance(value, np.ndarray):
+            require_plain(value, self.operations, self.subject(path))
         match spec:
             case ArraySpec():
                 return self.array(spec, value, path)
@@ -139,6 +154,8 @@ class _Converter:
         if array is None:
             hint = "convert it with np.asarray()" if isinstance(value, list | tuple) else ""
             raise self.mismatch(path, spec, value, hint)
+        if stand_in is None:
+            require_like_ndarray(value, self.operations, subject)
         is_scalar = isinstance(value, np.generic)
         shown = value if is_scalar else array
         if array.dtype != spec.dtype:
@@ -188,6 +205,12 @@ class _Converter:
         )
 
     def static(self, spec: Static, value: object, path: str) -> object:
+        if not all_hold(spec.assumptions):
+            raise SpecError(
+                f"{self.subject(path)} is a constant of this program, and the "
+                f"{type(spec.value).__name__} that it was compiled for has changed since; "
+                "compile it again, or use anyshape.jit"
+            )
         if same_value(spec.value, value):
             return spec.value
         if isinstance(spec.value, Unstored) and spec.value.fingerprint is None:
@@ -210,6 +233,8 @@ class _Converter:
         named = spec.kind == "namedtuple"
         if named and is_named_tuple(value) and type(value)._fields != spec.keys:  # type: ignore[union-attr]
             raise self.mismatch(path, spec, value, "its fields differ")
+        if named and is_named_tuple(value) and not _has_methods_of(type(value), spec.cls):
+            raise self.mismatch(path, spec, value, "its class has other methods")
         steps = [f".{key}" for key in spec.keys] if named else [f"[{i}]" for i in range(len(value))]
         return tuple(
             self.convert(item, element, path + step)

@@ -8,6 +8,7 @@ makes our stream wait for it, and the call returns only when the GPU is done wit
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -148,8 +149,12 @@ def _library_of(cls: type) -> Library | None:
         return None
     if issubclass(cls, DeviceArray):
         return _Anyshape()
-    packages = (base.__module__.partition(".")[0] for base in cls.__mro__)
-    return next((_LIBRARIES[name] for name in packages if name in _LIBRARIES), Library())
+    return next((_LIBRARIES[name] for name in packages_of(cls) if name in _LIBRARIES), Library())
+
+
+def packages_of(cls: type) -> list[str]:
+    """Those that define the class and its bases."""
+    return [base.__module__.partition(".")[0] for base in cls.__mro__]
 
 
 class Venue(NamedTuple):
@@ -175,15 +180,18 @@ class Venue(NamedTuple):
 
 
 def borrow(
-    kind: int | None, value: Any, venue: Venue | None
+    kind: int | None, value: Any, venue: Venue | None, unfit: Mapping[str, str] | None = None
 ) -> tuple[Any, object, bool, Venue] | None:
     """The value, its capsule, whether it may be written, and the venue; None unless it is on a GPU.
 
-    `kind` is the type of device that the program needs, or None for any.
+    `kind` is the type of device that the program needs, or None for any. `unfit` says, by
+    package, why its arrays are refused.
     """
     library = _library_of(value.__class__)
     if library is None or (device := library.device(value)) is None:
         return None
+    if unfit and (found := unfit.keys() & packages_of(value.__class__)):
+        raise BufferError(unfit[found.pop()])
     own_stream = library.stream(device[1])
     if venue is None:
         if kind is not None and device[0] != kind:
@@ -208,8 +216,8 @@ def borrow(
 class Examiner:
     """Looks at the GPU arrays among one call's arguments, off the fast path."""
 
-    def __init__(self, kind: int | None = None) -> None:
-        self._kind = kind
+    def __init__(self, kind: int | None = None, unfit: Mapping[str, str] | None = None) -> None:
+        self._kind, self._unfit = kind, unfit
         self._venue: Venue | None = None
 
     def stand_in(self, value: object, what: str) -> NDArray[Any] | None:
@@ -218,7 +226,7 @@ class Examiner:
         `what` names the value in errors.
         """
         try:
-            borrowed = borrow(self._kind, value, self._venue)
+            borrowed = borrow(self._kind, value, self._venue, self._unfit)
             if borrowed is None:
                 return None
             _, capsule, _, self._venue = borrowed

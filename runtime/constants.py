@@ -5,14 +5,21 @@ from __future__ import annotations
 import base64
 import dataclasses
 import enum
+import functools
+import hashlib
 import json
 import reprlib
 import sys
 import types
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from anyshape.runtime.assumptions import Assumption, all_hold
 
 _SEQUENCES = {kind.__name__: kind for kind in (tuple, list)}
 _SETS = {kind.__name__: kind for kind in (set, frozenset)}
@@ -22,6 +29,8 @@ _TYPES: dict[str, type] = {
     f"{kind.__module__}.{kind.__name__}": kind
     for kind in (bool, int, float, complex, str, *_NUMPY_TYPES)
 }
+IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C
+_MAX_OUTLINE_DEPTH = 16
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,98 @@ class Unstored:
 
     def __repr__(self) -> str:
         return self.description
+
+
+UNREAD = Unstored("<unread>", "*")  # the program never looks at it, so any value matches
+
+
+@dataclass(frozen=True, eq=False)
+class Fields:
+    """What is stored of an object: the name of its class, and an outline of each field."""
+
+    kind: type
+    outlines: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Digest:
+    """A value of which only a hash is stored."""
+
+    value: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Watched:
+    """A constant that matches only while what the trace read of it stays so."""
+
+    value: Any
+    assumptions: tuple[Assumption, ...]
+
+
+def has_fields(value: object) -> bool:
+    """Whether its named fields are all of its state."""
+    kind = type(value)
+    if kind is types.SimpleNamespace or is_named_tuple(value):
+        return True
+    return (
+        kind is not object
+        and not any(base.__flags__ & IMMUTABLE_TYPE for base in kind.__mro__[:-1])
+        and not isinstance(value, enum.Enum | Unstored)
+    )
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    """Its fields by name: those of a named tuple, its slots, and its `__dict__`."""
+    found = dict(zip(value._fields, value, strict=True)) if is_named_tuple(value) else {}
+    for base in type(value).__mro__:
+        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
+            if type(slot) is types.MemberDescriptorType:
+                with suppress(AttributeError):
+                    found[name] = slot.__get__(value)
+    with suppress(AttributeError):
+        found |= object.__getattribute__(value, "__dict__")
+    return found
+
+
+def outline(
+    value: Any,
+    is_used: Callable[[Any], bool] = lambda _: True,
+    is_met: Callable[[Any], bool] = lambda _: True,
+) -> Any:
+    """What to store of a value: enough to recognise it, and nothing that was not looked at.
+
+    A value that `is_used` counts whole. Of one that only `is_met`, the class and the keys count.
+    """
+    around: set[int] = set()
+
+    def of(item: Any, is_whole: bool, is_field: bool) -> Any:
+        is_whole = is_whole or is_used(item)
+        kind = type(item)
+        if item is None or kind is bool:
+            return item
+        if not is_whole and not (is_met(item) and (kind is dict or has_fields(item))):
+            return UNREAD
+        if (kind is np.ndarray and item.dtype.kind in "biufc") or (
+            is_field and kind in (str, bytes)
+        ):
+            return Digest(item)
+        if id(item) in around or len(around) == _MAX_OUTLINE_DEPTH:
+            return Unstored(f"<{kind.__name__}>", None)
+        around.add(id(item))
+        if kind is dict:
+            found: Any = {key: of(part, is_whole, is_field) for key, part in item.items()}
+        elif kind in (tuple, list):
+            found = kind(of(part, is_whole, is_field) for part in item)
+        elif has_fields(item) and not _qualified_name(item):
+            found = Fields(kind, {k: of(v, is_whole, True) for k, v in fields_of(item).items()})
+        elif kind is Unstored or is_storable(item) or _qualified_name(item):
+            found = snapshot(item)
+        else:
+            found = Unstored(f"<{kind.__name__}>", None)
+        around.remove(id(item))
+        return found
+
+    return of(value, False, False)
 
 
 def is_named_tuple(value: object) -> bool:
@@ -78,7 +179,9 @@ def same_value(wanted: Any, given: Any) -> bool:
     if wanted is given:
         return True
     if isinstance(wanted, Unstored):
-        return wanted.fingerprint is not None and wanted.fingerprint == _fingerprint(given)
+        return _is_recognised(wanted.fingerprint, given)
+    if isinstance(wanted, Watched):
+        return all_hold(wanted.assumptions) and same_value(wanted.value, given)
     if type(wanted) is not type(given):
         return False
     if isinstance(wanted, np.ndarray | np.generic):
@@ -86,7 +189,7 @@ def same_value(wanted: Any, given: Any) -> bool:
         return is_alike and wanted.tobytes() == given.tobytes()
     if isinstance(wanted, float | complex):
         return repr(complex(wanted)) == repr(complex(given))
-    if isinstance(wanted, tuple | list):
+    if isinstance(wanted, tuple | list | deque):
         return len(wanted) == len(given) and all(map(same_value, wanted, given))
     if isinstance(wanted, dict):
         return same_value(list(wanted.items()), list(given.items()))
@@ -98,16 +201,44 @@ def same_value(wanted: Any, given: Any) -> bool:
         return same_value(_bounds(wanted), _bounds(given))
     try:
         if _is_record(wanted):
-            return same_value(_fields(wanted), _fields(given)) and _same_attributes(wanted, given)
+            return _same_attributes(wanted, given)
         return (wanted == given) is True and _same_attributes(wanted, given)
     except Exception:  # a user's `__eq__` may raise anything
         return False
 
 
 def _same_attributes(wanted: object, given: object) -> bool:
-    """An `__eq__` may ignore some, or take 1 for 1.0. One that only one side has is a cache."""
-    ours, theirs = getattr(wanted, "__dict__", {}), getattr(given, "__dict__", {})
-    return all(same_value(ours[name], theirs[name]) for name in ours.keys() & theirs.keys())
+    """An `__eq__` may ignore some, or take 1 for 1.0."""
+    return _same_fields(fields_of(wanted), given)
+
+
+def _same_fields(wanted: dict[str, Any], given: object) -> bool:
+    fields = fields_of(given)
+    unshared = (getattr(type(given), name, None) for name in wanted.keys() ^ fields.keys())
+    return all(isinstance(each, functools.cached_property) for each in unshared) and all(
+        same_value(wanted[name], fields[name]) for name in wanted.keys() & fields.keys()
+    )
+
+
+def _is_recognised(fingerprint: str | None, given: Any) -> bool:
+    if fingerprint is None or fingerprint == UNREAD.fingerprint:
+        return fingerprint is not None
+    if isinstance(given, Unstored) or not fingerprint.startswith(("#", "[")):
+        return fingerprint == _fingerprint(given)
+    if fingerprint.startswith("#"):
+        return type(given) in (str, bytes, np.ndarray) and fingerprint == _digest(given)
+    name, fields = _stored_fields(fingerprint)
+    return name == _qualified_name(type(given)) and _same_fields(fields, given)
+
+
+@functools.lru_cache(maxsize=256)
+def _stored_fields(fingerprint: str) -> tuple[str, dict[str, Any]]:
+    name, fields = json.loads(fingerprint)
+    return name, decode_value(fields)
+
+
+def _digest(value: Any) -> str:
+    return "#" + hashlib.sha256(json.dumps(encode_value(value)).encode()).hexdigest()
 
 
 def is_storable(value: object) -> bool:
@@ -143,6 +274,12 @@ def encode_value(value: Any) -> Any:
     if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "biufc":
         tag = "array" if kind is np.ndarray else "scalar"
         return [tag, value.dtype.str, base64.b64encode(value.tobytes()).decode(), *value.shape]
+    if kind is Digest:
+        return ["unstored", f"<{type(value.value).__name__}>", _digest(value.value)]
+    if kind is Fields:
+        owner = _qualified_name(value.kind)
+        text = owner and json.dumps([owner, encode_value(value.outlines)])
+        return ["unstored", f"<{value.kind.__name__}>", text]
     for name, known in _TYPES.items():
         if value is known:
             return ["type", name]

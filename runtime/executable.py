@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from anyshape.runtime import _native
-from anyshape.runtime._native import MISSING, allocation_stats, thread_count
+from anyshape.runtime._native import allocation_stats, thread_count
 from anyshape.runtime.arguments import convert_arguments
 from anyshape.runtime.artifact import Artifact, PathLike
 from anyshape.runtime.errors import Error, SpecError
@@ -21,7 +21,7 @@ from anyshape.runtime.profile import Kernel, KernelTime, Profile
 from anyshape.runtime.signature import Signature
 from anyshape.runtime.targets import can_run, check_target
 
-__all__ = ["MISSING", "Dispatcher", "Executable", "allocation_stats", "load", "thread_count"]
+__all__ = ["Dispatcher", "Executable", "allocation_stats", "load", "thread_count"]
 
 
 class Executable(_native.Program):
@@ -97,9 +97,7 @@ class Executable(_native.Program):
 class Dispatcher(_native.Dispatcher):
     """Calls the first of its variants that fits the arguments exactly, or else `_miss`.
 
-    `_add_variant(executable, bindings, check)` adds one. It fits only while `check` is None or
-    returns true, and each `(dict, key, object)` or `(cell, None, object)` of `bindings` holds by
-    identity. The object `MISSING` stands for an absent key or an empty cell.
+    `_add_variant(executable, assumptions)` adds one, which fits only while those hold.
     """
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

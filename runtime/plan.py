@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from anyshape.runtime.borrowing import borrow, device_type
-from anyshape.runtime.constants import same_value, snapshot
+from anyshape.runtime.constants import Watched, same_value, snapshot
 from anyshape.runtime.dims import Expression, Operation, parse_dim, solve
+from anyshape.runtime.foreign import unfit_libraries
 from anyshape.runtime.signature import (
     NO_DEFAULT,
     ArrayResult,
@@ -111,7 +112,7 @@ def make_plan(signature: Signature, weights: Sequence[NDArray[Any]], gpu: str = 
         argument_words=arguments.words,
         result_words=max((result.words for result in results), default=1),
         same_value=same_value,
-        borrow=partial(borrow, device_type(gpu)) if gpu else None,
+        borrow=partial(borrow, device_type(gpu), unfit=unfit_libraries(signature)) if gpu else None,
         fixed_bytes=sum(weight.nbytes for weight in weights) * all(map(is_fixed, weights)),
     )
 
@@ -142,10 +143,12 @@ class _Layout:
             case ScalarSpec(scalar):
                 words = 2 if self.is_result or scalar is complex else 1
                 return Node(_SCALARS[scalar], self.take(words))
-            case Static(value):
+            case Static(value, assumptions):
                 if self.is_result and snapshot(value) is not value:
                     return Node(Kind.COMPUTED, detail=lambda: snapshot(value))
-                return Node(Kind.STATIC, detail=value)
+                return Node(
+                    Kind.STATIC, detail=Watched(value, assumptions) if assumptions else value
+                )
             case Group():
                 return self.place_group(tree)
 

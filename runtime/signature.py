@@ -10,7 +10,16 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from anyshape.runtime.constants import decode_value, describe, encode_value, same_value, snapshot
+from anyshape.runtime.assumptions import MISSING, Assumption
+from anyshape.runtime.constants import (
+    decode_value,
+    describe,
+    encode_value,
+    is_storable,
+    outline,
+    same_value,
+    snapshot,
+)
 from anyshape.runtime.dims import MAX_RANK, evaluate_dim, names_in, parse_dim, solve
 
 __all__ = [
@@ -84,9 +93,14 @@ class ScalarSpec:
 
 @dataclass(frozen=True, eq=False)
 class Static:
-    """A constant. Lists, dicts and arrays are copied, so that a later change is noticed."""
+    """A constant. Lists, dicts and arrays are copied, so that a later change is noticed.
+
+    A trace adds the `assumptions` that it made about the value, and the `outline` that is saved.
+    """
 
     value: Any
+    assumptions: tuple[Assumption, ...] = field(default=(), repr=False)
+    outline: Any = field(default=MISSING, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "value", snapshot(self.value))
@@ -148,12 +162,16 @@ Tree: TypeAlias = Leaf | Group
 
 @dataclass(frozen=True, eq=False)
 class Parameter:
-    """The spec of `*args` is a tuple group, and that of `**kwargs` a dict group."""
+    """The spec of `*args` is a tuple group, and that of `**kwargs` a dict group.
+
+    `operations` are those that may reach it (see `foreign.py`), or None if they are not known.
+    """
 
     name: str
     kind: inspect._ParameterKind
     spec: Tree
     default: Any = NO_DEFAULT
+    operations: tuple[str, ...] | None = None
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -224,17 +242,23 @@ def size_names(specs: Iterable[Tree]) -> list[str]:
 
 
 def _encode_parameter(parameter: Parameter) -> dict[str, Any]:
-    data = {
+    spec, default = parameter.spec, parameter.default
+    data: dict[str, Any] = {
         "name": parameter.name,
         "kind": parameter.kind.name.lower(),
-        "spec": _encode_tree(parameter.spec),
+        "spec": _encode_tree(spec),
     }
-    if isinstance(parameter.spec, Static) and same_value(parameter.spec.value, parameter.default):
-        # Said outright, since two stand-ins for one unstorable value would not match.
-        return data | {"default_is_static": True}
-    if parameter.default is not NO_DEFAULT:
-        return data | {"default": encode_value(parameter.default)}
-    return data
+    if parameter.operations is not None:
+        data["operations"] = list(parameter.operations)
+    if default is NO_DEFAULT:
+        return data
+    if not isinstance(spec, Static):
+        return data | {
+            "default": encode_value(default if is_storable(default) else outline(default))
+        }
+    # Said outright, since two stand-ins for one unstorable value would not match.
+    fits = same_value(spec.value, default) or same_value(_decode_tree(data["spec"]).value, default)  # type: ignore[union-attr]
+    return data | {"default_is_static": True} if fits else data
 
 
 def _decode_parameter(data: dict[str, Any]) -> Parameter:
@@ -242,7 +266,9 @@ def _decode_parameter(data: dict[str, Any]) -> Parameter:
     default = decode_value(data["default"]) if "default" in data else NO_DEFAULT
     if isinstance(spec, Static) and data.get("default_is_static"):
         default = spec.value
-    return Parameter(str(data["name"]), inspect._ParameterKind[data["kind"].upper()], spec, default)
+    kind = inspect._ParameterKind[data["kind"].upper()]
+    operations = tuple(map(str, data["operations"])) if "operations" in data else None
+    return Parameter(str(data["name"]), kind, spec, default, operations)
 
 
 def _encode_tree(tree: Tree) -> dict[str, Any]:
@@ -251,8 +277,8 @@ def _encode_tree(tree: Tree) -> dict[str, Any]:
             return {"kind": "array", "dtype": dtype_name(dtype), "dims": list(dims)}
         case ScalarSpec(kind):
             return {"kind": "scalar", "type": kind.__name__}
-        case Static(value):
-            return {"kind": "static", "value": encode_value(value)}
+        case Static(value, _, stored):
+            return {"kind": "static", "value": encode_value(value if stored is MISSING else stored)}
         case ArrayResult(dtype, rank, writeable):
             name = dtype_name(dtype)
             return {"kind": "array_result", "dtype": name, "rank": rank, "writeable": writeable}

@@ -28,6 +28,9 @@ class Bound(Symbolic):
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self.function(self.owner, *arguments, **keywords)
 
+    def __bool__(self) -> bool:
+        return True
+
 
 def attribute(value: Data, name: str) -> Any:
     kind = python_type(value)

@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
+import abc
 import cmath
-import copy
 import math
 import operator
-from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from types import BuiltinFunctionType, MethodWrapperType, UnionType
+from typing import Any, Union, get_args, get_origin
 
 import numpy as np
 
 from anyshape.dialect import dims
 from anyshape.frontend import numbers
-from anyshape.frontend.library import creation
-from anyshape.frontend.library.lists import GrowingList, is_scalar
+from anyshape.frontend.emitter import current
 from anyshape.frontend.library.operators import ARITHMETIC, COMPARISONS, UNARY
-from anyshape.frontend.library.registry import find_foreign, list_routine, unsupported
-from anyshape.frontend.python import natives, objects
+from anyshape.frontend.library.registry import find_foreign, unsupported
+from anyshape.frontend.python import (
+    attributes,
+    calls,
+    classes,
+    container_functions,
+    natives,
+    objects,
+    origins,
+    plain,
+)
+from anyshape.frontend.python.catching import catching
 from anyshape.frontend.python.handlers import NATIVE, handles
 from anyshape.frontend.python.iteration import items
 from anyshape.frontend.python.scopes import usable
@@ -34,42 +44,68 @@ from anyshape.frontend.values import (
     python_type,
 )
 
-
-def _has_scalars(values: Sequence[Any]) -> bool:
-    """Whether they are numbers or tuples and lists of numbers, and some exist only at run time."""
-    flat = [v for value in values for v in (value if isinstance(value, (list, tuple)) else [value])]
-    return is_traced(flat) and all(map(is_scalar, flat))
-
-
-def _sorts_late(iterable: Any, keywords: Mapping[str, Any]) -> bool:
-    """Whether the order may depend on run-time values. Pairs of a name and an array do not."""
-    if not isinstance(iterable, (list, tuple)):
-        return isinstance(iterable, Symbolic)
-    return _has_scalars(iterable) or ("key" in keywords and is_traced(iterable))
+_CONVERSIONS: dict[Any, tuple[str, ...]] = {
+    int: ("int", "index"),
+    float: ("float", "index"),
+    complex: ("complex", "float", "index"),
+    operator.index: ("index",),
+    **{each: (each.__name__,) for each in (round, hash, math.floor, math.ceil, math.trunc)},
+}
 
 
 def call_native(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
-    if isinstance(owner, str) and is_traced((arguments, keywords)):
-        if name not in ("format", "join"):
-            unsupported(f"`str.{name}` of run-time values")
-        given = (*arguments, *keywords.values())
-        return natives.formatted(owner, given) if name == "format" else Text(tuple(items(*given)))
-    of_math = (owner is math or owner is cmath) and is_traced((arguments, keywords))
-    if of_math and (entry := find_foreign(function)):
-        return entry(*arguments, **keywords)
-    if of_math and any(python_type(v) is not int and isinstance(v, Symbolic) for v in arguments):
-        unsupported(f"`{natives.name_of(function)}` of a run-time value")
-    searches = isinstance(owner, (list, tuple)) and name in ("index", "count")
-    if searches and len(arguments) == 1 and _has_scalars((owner, *arguments)):
-        return list_routine(name)(owner, *arguments)
-    if isinstance(owner, list) and name == "sort" and _has_scalars(owner):
-        return list_routine(name)(owner, *arguments, **keywords)
-    if function is sorted and len(arguments) == 1 and _sorts_late(arguments[0], keywords):
-        return list_routine("sorted_list")(*arguments, **keywords)
-    if isinstance(owner, list) and name == "extend" and len(arguments) == 1:
-        return objects.extend(owner, arguments[0])
-    return natives.run(function, arguments, keywords)
+    """A function, class or method of Python's own that has no handler."""
+    if type(function) in (operator.itemgetter, operator.attrgetter, operator.methodcaller):
+        return _call_getter(function, *arguments)
+    is_builtin = type(function) in (BuiltinFunctionType, MethodWrapperType, type)
+    owner, name = (
+        (getattr(function, "__self__", None), function.__name__) if is_builtin else (None, "")
+    )
+    for method_name in _CONVERSIONS.get(function, ()) if is_builtin and arguments else ():
+        if method := attributes.special(arguments[0], method_name):
+            result = calls.call(method, arguments[1:], keywords)
+            return result if method_name == name else calls.call(function, (result,), {})
+    is_generic = type(function) is MethodWrapperType and function.__objclass__ in (object, type)
+    if is_generic and name in _PROTOCOL:
+        return _PROTOCOL[name](owner, *arguments, **keywords)
+    if owner is math or owner is cmath:
+        converted = list(map(objects.as_number, arguments))
+        if any(new is not old for new, old in zip(converted, arguments, strict=True)):
+            return calls.call(function, converted, keywords)
+        if is_traced((arguments, keywords)) and (entry := find_foreign(function)):
+            return entry(*arguments, **keywords)
+        if any(python_type(v) is not int and isinstance(v, Symbolic) for v in arguments):
+            unsupported(f"`{origins.name_of(function)}` of a run-time value")
+    if isinstance(owner, str) and name == "format" and not plain.is_plain((arguments, keywords)):
+        return natives.formatted(owner, (*arguments, *keywords.values()))
+    if isinstance(owner, str) and name == "join" and len(arguments) == 1:
+        parts = tuple(items(arguments[0]))
+        return Text(parts) if is_traced(parts) else natives.run(function, (parts,), {})
+    result = container_functions.call_method(owner, name, arguments, keywords)
+    return natives.run(function, arguments, keywords) if result is NATIVE else result
+
+
+# What `super()` leads to, in a class that has its own way to do these.
+_PROTOCOL: dict[str, Callable[..., Any]] = {
+    "__getattribute__": lambda owner, name: attributes.stored_attribute(owner, name),
+    "__setattr__": lambda owner, name, value: attributes.store_attribute(owner, name, value),
+    "__call__": lambda kind, *given, **named: classes.construct(kind, given, named),
+}
+
+
+def _call_getter(getter: Any, value: Any) -> Any:
+    maker, given = getter.__reduce__()
+    given = list(map(usable, current().heap.adopt(given, outside=True)))
+    if type(getter) is operator.methodcaller:
+        name, *given = list(getattr(maker, "args", [])) + given
+        return calls.call(
+            attributes.get_attribute(value, name), given, getattr(maker, "keywords", {})
+        )
+    if maker is operator.itemgetter:
+        found = [objects.get_item(value, key) for key in given]
+    else:
+        found = [reduce(attributes.get_attribute, path.split("."), value) for path in given]
+    return found[0] if len(found) == 1 else tuple(found)
 
 
 @handles(pow)
@@ -79,49 +115,104 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
     return objects.binary(ARITHMETIC["pow"], base, exp)
 
 
-@handles(isinstance, choices=True)
+def _is_subclass(kind: type, kinds: Any) -> bool:
+    if isinstance(kinds, (tuple, UnionType)) or get_origin(kinds) is Union:
+        return any(_is_subclass(kind, each) for each in get_args(kinds) or kinds)
+    if not isinstance(kinds, type) or not origins.is_interpreted(kinds):
+        return issubclass(kind, kinds)
+    if kinds in kind.__mro__:
+        return True
+    hook = attributes.lookup(kinds, "__subclasshook__")
+    is_standard = origins.package_of(kinds) == "collections"
+    if not is_standard and (
+        attributes.is_users_code(hook)
+        or getattr(kinds, "_is_protocol", False)
+        or any(attributes.special(kinds, f"{what}check") for what in ("instance", "subclass"))
+    ):
+        unsupported(f"testing for a {kinds.__name__}, which has its own rule for that,")
+    if isinstance(kinds, abc.ABCMeta) and not is_standard:  # it may be given subclasses later
+        return bool(current().heap.outside.answer(kinds, issubclass, kind, kinds))
+    return issubclass(kind, kinds)
+
+
+def _class_asked_for(value: Any, operation: str = "type") -> type:
+    if isinstance(value, Array) and current().heap.numpy_call is None:
+        current().heap.usage.note(operation)
+    kind = attributes.class_of(value)
+    if origins.is_interpreted(kind):
+        current().heap.outside.attribute(kind, "__mro__")
+    return kind
+
+
+@handles(isinstance, always=True, choices=True)
 def _isinstance(value: Any, kinds: Any, /) -> Any:
     cases = value.possible() if isinstance(value, Choice) else [(True, value)]
     kinds = constant(kinds, "the class")
-    return boolean(dims.any_of(*(c for c, v in cases if issubclass(python_type(usable(v)), kinds))))
+    listed = kinds if isinstance(kinds, tuple) else get_args(kinds) or (kinds,)
+    is_general = all(
+        isinstance(each, type)
+        and (each is np.ndarray or each.__module__ == "builtins" or issubclass(each, np.generic))
+        for each in listed
+    )
+    asked = "isinstance" if is_general else "type"
+    holding = (c for c, v in cases if _is_subclass(_class_asked_for(usable(v), asked), kinds))
+    return boolean(dims.any_of(*holding))
 
 
-@handles(type)
-def _type(value: Any, /) -> type:
-    return python_type(value)
+@handles(issubclass, always=True)
+def _issubclass(kind: Any, kinds: Any, /) -> bool:
+    if not isinstance(kind, type):
+        raise TypeError("issubclass() arg 1 must be a class")
+    return _is_subclass(kind, kinds)
 
 
-@handles(callable)
-def _callable(value: Any, /) -> bool:
-    return callable(value)
+@handles(type, always=True)
+def _type(value: Any, /, *others: Any) -> type:
+    return (
+        unsupported("defining a class", "define it outside") if others else _class_asked_for(value)
+    )
+
+
+@handles(super, always=True)
+def _super(kind: type, instance: Any, /) -> Any:
+    return super(kind, instance)
 
 
 @handles(getattr, always=True)
 def _getattr(owner: Any, name: str, /, *default: Any) -> Any:
-    try:
-        return (objects.find_attribute if default else objects.get_attribute)(owner, name)
-    except natives.NoAttribute:
-        return default[0]
+    def read() -> Any:
+        found = attributes.get_attribute(owner, name)
+        current().heap.usage.use(found)
+        return found
+
+    return catching(AttributeError, read, lambda: default[0]) if default else read()
 
 
-@handles(hasattr)
-def _hasattr(owner: Any, name: str, /) -> bool:
-    return hasattr(python_type(owner), name)
+@handles(hasattr, always=True)
+def _hasattr(owner: Any, name: str, /) -> Any:
+    if isinstance(owner, Symbolic):
+        return hasattr(_class_asked_for(owner, name), name)
+
+    def present() -> bool:
+        attributes.get_attribute(owner, name)
+        return True
+
+    return catching(AttributeError, present, lambda: False)
 
 
-@handles(str, repr, format, always=True)
-def _text(*given: Any) -> Any:
-    return Text(given[0]) if is_traced(given) else NATIVE
+def _register_text(function: Any, method: str) -> None:
+    @handles(function, always=True, choices=True)
+    def text(value: Any = "", /, *rest: Any, **keywords: Any) -> Any:
+        if plain.is_plain((value, rest)):
+            return NATIVE
+        if function is format and (own := attributes.special(value, "format")):
+            return calls.call(own, rest or ("",), {})
+        found = objects.shown(value, method)
+        return found if isinstance(found, str) and not any(rest) else Text(found)
 
 
-def _copy(of_list: str, value: Any, /) -> Any:
-    if isinstance(value, Array):
-        return creation.copy(value)
-    if isinstance(value, GrowingList):
-        return list_routine(of_list)(value)
-    if not isinstance(value, Symbolic) and is_traced(getattr(value, "__dict__", value)):
-        unsupported("copying a container of arrays with the `copy` module", "copy each array")
-    return value if isinstance(value, Symbolic) else NATIVE
+for _function, _method in ((str, "str"), (format, "str"), (repr, "repr"), (ascii, "repr")):
+    _register_text(_function, _method)
 
 
 @handles(np.errstate, always=True)
@@ -134,14 +225,33 @@ def _errstate(**settings: Any) -> Any:
     return NATIVE
 
 
-handles(copy.copy, always=True)(partial(_copy, "copy"))
-handles(copy.deepcopy, always=True)(partial(_copy, "deep_copy"))
-handles(abs, always=True)(lambda value: objects.unary(UNARY["abs"], value))
-handles(bool, operator.truth, always=True)(lambda value=False: boolean(objects.truth(value)))
-handles(operator.getitem, always=True)(lambda container, key: objects.get_item(container, key))
+def _register_operators(table: dict[Any, Any]) -> None:
+    for function, handler in table.items():
+        handles(function, always=True)(handler)
+
+
+_register_operators(
+    {
+        abs: lambda value: objects.unary(UNARY["abs"], value),
+        callable: lambda value: callable(value),
+        setattr: lambda owner, name, value: attributes.set_attribute(owner, name, value),
+        bool: lambda value=False: boolean(objects.truth(value)),
+        operator.truth: lambda value: boolean(objects.truth(value)),
+        operator.not_: lambda value: boolean(dims.negation(objects.truth(value))),
+        operator.is_: lambda a, b: boolean(objects.identical(a, b)),
+        operator.is_not: lambda a, b: boolean(dims.negation(objects.identical(a, b))),
+        operator.contains: lambda container, item: boolean(objects.contains(container, item)),
+        operator.getitem: lambda container, key: objects.get_item(container, key),
+        operator.setitem: lambda container, key, value: objects.set_item(container, key, value),
+        operator.delitem: lambda container, key: objects.delete_item(container, key),
+        operator.inv: lambda value: objects.unary(UNARY["invert"], value),
+        operator.call: lambda function, /, *given, **named: calls.call(function, given, named),
+    }
+)
 handles(operator.index)(lambda value: integer(numbers.size_of(value)))
-handles(setattr, always=True)(lambda owner, name, value: objects.set_attribute(owner, name, value))
 for _op in (*ARITHMETIC.values(), *COMPARISONS.values()):
     handles(_op.native, always=True)(lambda a, b, op=_op: objects.binary(op, a, b))
+    if _in_place := getattr(operator, f"__i{_op.special}__", None):
+        handles(_in_place, always=True)(lambda a, b, op=_op: objects.binary(op, a, b, True))
 for _op in UNARY.values():
     handles(_op.native, always=True)(lambda value, op=_op: objects.unary(op, value))

@@ -3,43 +3,44 @@
 from __future__ import annotations
 
 import ast
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from types import FunctionType, MethodType
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    WrapperDescriptorType,
+)
 from typing import Any, NoReturn
-
-import numpy as np
 
 from anyshape.dialect.access import Source
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import block, for_each_option
-from anyshape.frontend.library import ufuncs
 from anyshape.frontend.library.protocols import Bound
-from anyshape.frontend.library.registry import (
-    FUNCTIONS,
-    Entry,
-    find,
-    find_foreign,
-    unlisted,
-    unsupported,
-)
+from anyshape.frontend.library.registry import Entry, unsupported
 from anyshape.frontend.python import (
+    attributes,
     builtin_functions,
+    classes,
     handlers,
-    natives,
-    objects,
+    memos,
+    numpy_calls,
+    origins,
     sourceless,
     statements,
 )
-from anyshape.frontend.python.scopes import Scope, is_ours, usable
+from anyshape.frontend.python.iteration import lazily
+from anyshape.frontend.python.scopes import Scope, usable
 from anyshape.frontend.python.source import definition_of
 from anyshape.frontend.python.syntax import Definition
 from anyshape.frontend.signals import Refusal
-from anyshape.frontend.values import Choice, Symbolic, is_traced, python_type
+from anyshape.frontend.values import Choice, Data, Symbolic, python_type
 
 MAX_CALL_DEPTH = 100
+_DEFAULTS = ("__defaults__", "__kwdefaults__")
 
 Returning = Callable[[Any], NoReturn]
 
@@ -64,6 +65,9 @@ class Closure(Symbolic):
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self.enter(arguments, keywords)
 
+    def __bool__(self) -> bool:
+        return True
+
     def __hash__(self) -> int:
         return id(self)
 
@@ -76,10 +80,17 @@ class Closure(Symbolic):
         try:
             bound = self._signature.bind(*arguments, **keywords)
         except TypeError as error:
+            for each in _DEFAULTS:
+                emitter.heap.read(self.function, each)
             raise TypeError(f"{name}(): {error}") from None
         bound.apply_defaults()
-        caller, located = emitter.source, not is_ours(self.function.__module__)
-        if definition.suspends:
+        caller, located = emitter.source, not origins.is_ours(self.function.__module__)
+        packs = (
+            part.arg for part in (definition.node.args.vararg, definition.node.args.kwarg) if part
+        )
+        for pack in (bound.arguments[name] for name in packs):
+            emitter.heap.usage.use(*(pack.values() if isinstance(pack, dict) else pack))
+        if definition.suspends and name not in ("__iter__", "__reversed__"):
             emitter.move_to(Source(definition.file, definition.node.lineno))
             unsupported("a generator or coroutine", "return a list, or use a generator expression")
         if len(emitter.callers) == MAX_CALL_DEPTH:
@@ -88,13 +99,18 @@ class Closure(Symbolic):
                 "write a recursion whose depth depends on the data as a loop",
             )
 
-        def body(returning: Returning | None) -> Any:
+        def interpreter() -> statements.Interpreter:
             scope = Scope(definition.locals, self.parent, self.function, definition.globals)
             scope.variables.update(bound.arguments)
             if definition.node.args.kwarg:
                 emitter.heap.adopt(bound.arguments[definition.node.args.kwarg.arg])
-            return statements.Interpreter(definition, scope, located).run(returning)
+            return statements.Interpreter(definition, scope, located)
 
+        def body(returning: Returning | None) -> Any:
+            return interpreter().run(returning)
+
+        if definition.suspends:
+            return lazily(interpreter().generate(definition.body))
         emitter.callers.append(caller)
         try:
             if leave is None and definition.returns_early:
@@ -122,17 +138,30 @@ def _signature(
     return inspect.Signature(found)
 
 
-def _closure_of(function: FunctionType) -> Closure | None:
-    definition = definition_of(function)
-    if definition is None:
-        return None
+def _call_function(
+    function: FunctionType,
+    arguments: Sequence[Any],
+    keywords: Mapping[str, Any],
+    leave: Returning | None,
+) -> Any:
+    heap = current().heap
+    if classes.is_generated(function):
+        heap.usage.use(*arguments, *keywords.values())
+        return classes.call_generated(function, *arguments, **keywords)
+    if not origins.is_ours(function.__module__):
+        heap.read(function, "__code__")
+        for name in _DEFAULTS:
+            if getattr(function, name):  # new ones would matter only to a call that now fails
+                heap.read(function, name)
+    elif ".routines." not in function.__module__:
+        return function(*arguments, **keywords)  # a routine calls on the library's own code
+    if (definition := definition_of(function)) is None:
+        heap.usage.use(*arguments, *keywords.values(), *(function.__defaults__ or ()))
+        heap.usage.use(*(function.__kwdefaults__ or {}).values())
+        return sourceless.run(function, arguments, keywords)
     defaults, keyword_defaults = function.__defaults__ or (), function.__kwdefaults__ or {}
-    current().heap.adopt((*defaults, *keyword_defaults.values()), outside=True)
-    return Closure(definition, function, None, defaults, keyword_defaults)
-
-
-def _is_hashable(function: Any) -> bool:
-    return type(function).__hash__ is not None
+    closure = Closure(definition, function, None, defaults, keyword_defaults)
+    return closure.enter(arguments, keywords, leave)
 
 
 def call(
@@ -141,49 +170,77 @@ def call(
     keywords: Mapping[str, Any],
     leave: Returning | None = None,
 ) -> Any:
-    if isinstance(function, Entry):
-        return function(*arguments, **keywords)
+    heap, kind = current().heap, type(function)
     if isinstance(function, Symbolic):
         return _call_traced(function, arguments, keywords, leave)
-    if (
-        isinstance(function, MethodType)
-        and natives.is_users(function.__func__)
-        and not natives.is_numpy(function)
-    ):
+    if not attributes.is_record(function):
+        heap.usage.use(function)
+    if kind is FunctionType and function.__code__ is memos.DISPATCHING:
+        return memos.dispatch(function, arguments, keywords)
+    if kind is FunctionType and origins.is_interpreted(function):
+        return _call_function(function, arguments, keywords, leave)
+    if kind is MethodType and attributes.is_interpreted_method(function):
         return call(function.__func__, (function.__self__, *arguments), keywords, leave)
-    # `functools.wraps` copies this attribute of a jit wrapper to a plain function around it.
-    if not isinstance(function, (type, FunctionType)) and hasattr(
-        function, "__anyshape_function__"
-    ):
+    if hasattr(kind, "__anyshape_function__"):
         return call(function.__anyshape_function__, arguments, keywords, leave)
-    if isinstance(function, functools.partial):
-        current().heap.adopt((*function.args, *function.keywords.values()), outside=True)
-        arguments, keywords = (*function.args, *arguments), {**function.keywords, **keywords}
-        return call(function.func, tuple(map(usable, arguments)), keywords, leave)
-    if natives.is_scipy(function):
-        return _call_scipy(function, arguments, keywords)
-    if isinstance(function, np.vectorize) and is_traced((arguments, keywords)):
-        return _call_vectorized(function, arguments, keywords)
-    if isinstance(function, FunctionType) and natives.is_users(function):
-        if is_ours(function.__module__) and ".routines." not in function.__module__:
-            return function(*arguments, **keywords)  # a routine calls on the library's own code
-        if (closure := _closure_of(function)) is not None:
-            return closure.enter(arguments, keywords, leave)
-        return sourceless.run(function, arguments, keywords)
-    if _is_hashable(function) and (handler := handlers.HANDLERS.get(function)) is not None:
+    if kind is functools.partial:
+        inner, given, named = (heap.read(function, name) for name in ("func", "args", "keywords"))
+        named = {name: usable(value) for name, value in named.items()}
+        return call(inner, (*map(usable, given), *arguments), named | dict(keywords), leave)
+    if kind is not Entry and kind is not type and (method := attributes.special(function, "call")):
+        return call(method, arguments, keywords, leave)
+    _note_use(function, arguments, keywords)
+    if kind is Entry:
+        return function(*arguments, **keywords)
+    if not callable(function):
+        raise TypeError(f"'{kind.__name__}' object is not callable")
+    return _call_native(function, arguments, keywords)
+
+
+def _note_use(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+    """Code that is not interpreted may look at all that it gets, but for a few functions."""
+    is_method = type(function) in (MethodType, BuiltinFunctionType, MethodWrapperType)
+    owner = function.__self__ if is_method else None
+    if arguments and isinstance(arguments[0], Data):
+        skipped = any(function is each for each in numpy_calls.CONVERTERS)
+    else:
+        skipped = any(function is each for each in (getattr, hasattr, isinstance))
+        skipped = skipped and bool(arguments) and attributes.is_record(arguments[0])
+    usage = current().heap.usage
+    usage.use(function, *arguments[skipped:], *keywords.values())
+    if not (isinstance(owner, dict) and function.__name__ == "get"):
+        usage.use(owner)
+
+
+def _call_native(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    kind = type(function)
+    if kind is memos.LRU_CACHE and not origins.is_scipy(function):
+        return memos.call_cached(function, arguments, keywords)
+    if kind in (MethodDescriptorType, WrapperDescriptorType) and arguments:
+        return _call_unbound(function, arguments, keywords)
+    if kind in (FunctionType, BuiltinFunctionType) and function.__name__ == "__new__" and arguments:
+        return classes.allocate(function, *arguments, **keywords)
+    if kind.__hash__ is not None and (handler := handlers.HANDLERS.get(function)) is not None:
         result = handler(*arguments, **keywords)
         if result is not handlers.NATIVE:
             return result
-    natives.refuse_impure(function)
-    if natives.is_numpy(function) or isinstance(function, np.ufunc):
-        return _call_numpy(function, arguments, keywords)
-    if isinstance(function, type):
-        return _construct(function, arguments, keywords)
-    if method := objects.special(function, "call"):
-        return call(method, (function, *arguments), keywords, leave)
-    if isinstance(function, functools._lru_cache_wrapper) and is_traced((arguments, keywords)):
-        return call(function.__wrapped__, arguments, keywords, leave)
+    if isinstance(function, type) and (
+        origins.is_interpreted(function) or issubclass(function, BaseException)
+    ):
+        return classes.construct(function, arguments, keywords)
+    if numpy_calls.applies(function):
+        return numpy_calls.call(function, arguments, keywords)
     return builtin_functions.call_native(function, arguments, keywords)
+
+
+def _call_unbound(method: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """Such as `list.append(items, 1)`."""
+    owner, *rest = arguments
+    if not isinstance(owner, Symbolic):
+        return call(method.__get__(owner), rest, keywords)
+    if not isinstance(owner, Choice) and not issubclass(python_type(owner), method.__objclass__):
+        raise TypeError(f"'{method.__name__}' does not apply to a {python_type(owner).__name__}")
+    return call(attributes.get_attribute(owner, method.__name__), rest, keywords)
 
 
 def _call_traced(
@@ -195,71 +252,11 @@ def _call_traced(
     if isinstance(function, Closure):
         return function.enter(arguments, keywords, leave)
     if isinstance(function, Bound):
-        return call(function.function, (function.owner, *arguments), keywords, leave)
+        given = (function.owner, *arguments)
+        if isinstance(function.owner, Data) and isinstance(function.function, Entry):
+            _note_use(function.function, given, keywords)
+            return numpy_calls.call_method(function.function, given, keywords)
+        return call(function.function, given, keywords, leave)
     if isinstance(function, Choice):
         return for_each_option(function, lambda option: call(usable(option), arguments, keywords))
     raise TypeError(f"'{python_type(function).__name__}' object is not callable")
-
-
-def _call_numpy(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    owner, entry = getattr(function, "__self__", None), None
-    if _is_hashable(function) and np.ufunc not in map(type, (owner, function)):
-        # No routine stands for a class, so one that is missing need not load them.
-        entry = FUNCTIONS.get(function) if isinstance(function, type) else find(FUNCTIONS, function)
-    if function is np.vectorize:
-        return _vectorize(*arguments, **keywords)
-    is_record = isinstance(function, type) and issubclass(function, tuple)
-    if is_record or not ((entry and entry.creates) or is_traced((arguments, keywords))):
-        return natives.run(function, arguments, keywords)
-    if isinstance(function, np.ufunc):
-        return ufuncs.entry_for(function)(function, *arguments, **keywords)
-    if isinstance(owner, np.ufunc):
-        return ufuncs.entry_for(owner, function.__name__)(owner, *arguments, **keywords)
-    if entry is None:
-        unsupported(f"`{natives.name_of(function)}`")
-    return entry(*arguments, **keywords)
-
-
-def _call_scipy(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    if not is_traced((arguments, keywords)):
-        return natives.run(function, arguments, keywords)
-    entry = find_foreign(function) or unsupported(f"SciPy's `{function.__name__}`")
-    return entry(*arguments, **keywords)
-
-
-def _vectorize(pyfunc: Any, otypes: Any = None, **others: Any) -> Any:
-    if others:
-        unsupported(f"`{next(iter(others))}` in `np.vectorize`", "write a loop")
-    entry = unlisted("applying.vectorized", "np.vectorize", settles=False)
-    return Bound(Entry("np.vectorize", lambda code, *given: entry(code, otypes, given)), pyfunc)
-
-
-def _call_vectorized(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    others = {name: None for name in ("excluded", "signature") if getattr(function, name)}
-    return call(_vectorize(function.pyfunc, function.otypes, **others), arguments, keywords)
-
-
-def _construct(kind: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    heap = current().heap
-    if issubclass(kind, BaseException):
-        return heap.adopt(kind(*arguments, **keywords))
-    initialise = kind.__init__
-    plain = kind.__new__ is object.__new__ and type(kind).__call__ is type.__call__
-    if not plain or not isinstance(initialise, FunctionType) or not natives.is_users(kind):
-        return natives.run(kind, arguments, keywords)
-    instance = heap.adopt(object.__new__(kind))
-    if not dataclasses.is_dataclass(kind) or objects.special(instance, "init"):
-        call(initialise, (instance, *arguments), keywords)
-        return instance
-    # A generated `__init__` only stores its arguments, and then calls code that has source.
-    later = []
-    if hook := objects.special(instance, "post_init"):
-        if not hasattr(instance, "__dict__"):
-            unsupported("`__post_init__` in a dataclass with slots")
-        vars(instance)["__post_init__"] = lambda *given: later.append(given)
-    initialise(instance, *arguments, **keywords)
-    getattr(instance, "__dict__", {}).pop("__post_init__", None)
-    heap.adopt(tuple(getattr(instance, field.name, None) for field in dataclasses.fields(kind)))
-    for given in later:
-        call(hook, (instance, *given), {})
-    return instance

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
+from types import ModuleType
 from typing import Any
 
 from anyshape.dialect import dims
@@ -16,11 +17,20 @@ from anyshape.frontend.flow.joins import branch
 from anyshape.frontend.library import lists
 from anyshape.frontend.library.operators import ARITHMETIC, COMPARISONS, UNARY, Operator
 from anyshape.frontend.library.registry import unsupported
-from anyshape.frontend.python import calls, objects
+from anyshape.frontend.python import attributes, calls, objects, plain
 from anyshape.frontend.python.iteration import Generator, items, iterate, unpack
 from anyshape.frontend.python.scopes import Scope, usable
 from anyshape.frontend.python.syntax import Definition, FunctionNode, assigned
-from anyshape.frontend.values import Symbolic, Text, Unusable, boolean, constant, is_traced
+from anyshape.frontend.values import (
+    Array,
+    Symbolic,
+    Text,
+    Unusable,
+    boolean,
+    constant,
+    is_traced,
+    python_type,
+)
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
@@ -63,11 +73,28 @@ class Evaluator:
             self.emitter.move_to(Source(self.definition.file, node.lineno))
 
     def value(self, node: ast.expr) -> Any:
+        found = self.passed(node)
+        self.emitter.heap.usage.use(found)
+        return found
+
+    def holder(self, node: ast.expr) -> Any:
+        """As `value`, where a record is only named, or asked for one part."""
+        return self._unless_record(self.passed(node))
+
+    def _unless_record(self, found: Any) -> Any:
+        if not self.located or not attributes.is_record(found):
+            self.emitter.heap.usage.use(found)
+        return found
+
+    def passed(self, node: ast.expr) -> Any:
+        """As `value`, for one that does not yet count as used."""
         method = getattr(self, f"_{type(node).__name__}", None)
         if method is None:
             self.at(node)
             unsupported(f"this kind of expression ({type(node).__name__})")
-        return method(node)
+        found = method(node)
+        self.emitter.heap.usage.meet(found)
+        return found
 
     def condition(self, node: ast.expr) -> Condition:
         """The truth of an expression, whose own value is not needed."""
@@ -76,7 +103,7 @@ class Evaluator:
         if isinstance(node, ast.BoolOp):
             return self._joined(node.values, isinstance(node.op, ast.And))
         if isinstance(node, ast.Compare):
-            return self._chain(node, 0, self.value(node.left))
+            return self._chain(node, 0, self._compared_value(node, node.left))
         value = self.value(node)
         self.at(node)
         return objects.truth(value)
@@ -97,7 +124,7 @@ class Evaluator:
         elif isinstance(target, ast.Attribute):
             owner = self.value(target.value)
             self.at(target)
-            objects.set_attribute(owner, self.mangled(target.attr), value)
+            attributes.set_attribute(owner, self.mangled(target.attr), value)
         elif isinstance(target, (ast.Tuple, ast.List)):
             self.at(target)
             for part, item in zip(target.elts, self._unpacked(target.elts, value), strict=True):
@@ -143,12 +170,16 @@ class Evaluator:
         return self.closure(node)
 
     def _Attribute(self, node: ast.Attribute) -> Any:
-        owner = self.value(node.value)
+        owner = self.holder(node.value)
         self.at(node)
-        return objects.get_attribute(owner, self.mangled(node.attr))
+        if not self.located and isinstance(owner, ModuleType):
+            return getattr(owner, node.attr)  # what the library reads needs no check at each call
+        return attributes.get_attribute(owner, self.mangled(node.attr))
 
     def _Subscript(self, node: ast.Subscript) -> Any:
-        container, key = self.value(node.value), self.value(node.slice)
+        container, key = self.holder(node.value), self.value(node.slice)
+        if type(container) is not dict or isinstance(key, Symbolic):
+            self.emitter.heap.usage.use(container)
         self.at(node)
         return objects.get_item(container, key)
 
@@ -188,10 +219,24 @@ class Evaluator:
         return branch(self.condition(node.test), next(arms), next(arms))
 
     def _Compare(self, node: ast.Compare) -> Any:
-        return self._comparison(node, 0, self.value(node.left))
+        return self._comparison(node, 0, self._compared_value(node, node.left))
+
+    def _compared_value(self, node: ast.Compare, operand: ast.expr) -> Any:
+        is_identity = all(isinstance(op, (ast.Is, ast.IsNot)) for op in node.ops)
+        if is_identity and isinstance(node.comparators[0], ast.Constant):
+            found = self.passed(operand)
+            return found if isinstance(found, Array) else self._unless_record(found)
+        return self.value(operand)
+
+    def _right_of(self, node: ast.Compare, index: int) -> Any:
+        found = self.passed(node.comparators[index])
+        asks_for_key = len(node.ops) == 1 and isinstance(node.ops[0], (ast.In, ast.NotIn))
+        if not asks_for_key or type(found) is not dict:
+            self.emitter.heap.usage.use(found)
+        return found
 
     def _comparison(self, node: ast.Compare, index: int, left: Any) -> Any:
-        right = self.value(node.comparators[index])
+        right = self._right_of(node, index)
         result = self._compared(node, index, left, right)
         if index == len(node.ops) - 1:
             return result
@@ -199,7 +244,7 @@ class Evaluator:
         return branch(objects.truth(result), rest, lambda: result, widen=False)
 
     def _chain(self, node: ast.Compare, index: int, left: Any) -> Condition:
-        right = self.value(node.comparators[index])
+        right = self._right_of(node, index)
         holds = objects.truth(self._compared(node, index, left, right))
         if index == len(node.ops) - 1:
             return holds
@@ -214,13 +259,13 @@ class Evaluator:
         holds = objects.identical(left, right) if is_identity else objects.contains(right, left)
         return boolean(holds if op in (ast.Is, ast.In) else dims.negation(holds))
 
-    def _listed(self, nodes: Sequence[ast.expr]) -> list[Any]:
+    def _listed(self, nodes: Sequence[ast.expr], are_passed: bool = False) -> list[Any]:
         found: list[Any] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
                 found += items(self.value(node.value))
             else:
-                found.append(self.value(node))
+                found.append(self.passed(node) if are_passed else self.value(node))
         return found
 
     def _Tuple(self, node: ast.Tuple) -> Any:
@@ -230,7 +275,7 @@ class Evaluator:
         return lists.new_list(node, self._listed(node.elts))
 
     def _Set(self, node: ast.Set) -> Any:
-        return self.emitter.heap.adopt(set(self._listed(node.elts)))
+        return self.emitter.heap.adopt(set(map(_key, self._listed(node.elts))))
 
     def _Dict(self, node: ast.Dict) -> Any:
         found: dict[Any, Any] = {}
@@ -243,8 +288,10 @@ class Evaluator:
         return self.emitter.heap.adopt(found)
 
     def _mapping(self, node: ast.expr) -> dict[Any, Any]:
-        mapping = constant(self.value(node), "the keys of this mapping")
-        return {key: usable(mapping[key]) for key in mapping}
+        mapping = self.value(node)
+        if (pairs := objects.entries(mapping)) is None:
+            raise TypeError(f"'{python_type(mapping).__name__}' object is not a mapping")
+        return dict(pairs)
 
     def _JoinedStr(self, node: ast.JoinedStr) -> Any:
         parts = [self.value(part) for part in node.values]
@@ -253,15 +300,15 @@ class Evaluator:
     def _FormattedValue(self, node: ast.FormattedValue) -> Any:
         value = self.value(node.value)
         spec = self.value(node.format_spec) if node.format_spec else ""
-        if is_traced((value, spec)):
-            return Text(value)
-        return format(_CONVERSIONS.get(node.conversion, lambda same: same)(value), spec)
+        if node.conversion in _CONVERSIONS:
+            value = calls.call(_CONVERSIONS[node.conversion], (value,), {})
+        return calls.call(format, (value, spec), {})
 
     def _Call(self, node: ast.Call) -> Any:
-        function, arguments = self.value(node.func), self._listed(node.args)
+        function, arguments = self.passed(node.func), self._listed(node.args, are_passed=True)
         keywords: dict[str, Any] = {}
         for word in node.keywords:
-            given = {word.arg: self.value(word.value)} if word.arg else self._mapping(word.value)
+            given = {word.arg: self.passed(word.value)} if word.arg else self._mapping(word.value)
             if repeated := given.keys() & keywords.keys():
                 raise TypeError(f"got multiple values for keyword argument '{repeated.pop()}'")
             keywords |= given
@@ -345,7 +392,8 @@ class Evaluator:
 
 
 def _key(value: Any) -> Any:
-    return constant(value, "a key of a dict or set") if isinstance(value, Symbolic) else value
+    is_data = isinstance(value, Symbolic) and not isinstance(value, calls.Closure)
+    return plain.as_key(constant(value, "a key of a dict or set") if is_data else value)
 
 
 def short_circuit(first: Condition, second: Callable[[], Condition], both: bool) -> Condition:

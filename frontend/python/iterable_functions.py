@@ -17,10 +17,23 @@ from anyshape.frontend.flow.joins import Join, block, branch
 from anyshape.frontend.library import lists, operands, subscripts
 from anyshape.frontend.library.flat import Flat
 from anyshape.frontend.library.operators import ARITHMETIC, COMPARISONS, either
-from anyshape.frontend.python import calls, objects
+from anyshape.frontend.library.registry import unsupported
+from anyshape.frontend.python import attributes, calls, objects, plain
+from anyshape.frontend.python.catching import catching
 from anyshape.frontend.python.handlers import NATIVE, handles
-from anyshape.frontend.python.iteration import Generator, Range, Walk, fold, indexed, items, iterate
+from anyshape.frontend.python.iteration import (
+    Generator,
+    Range,
+    Walk,
+    fold,
+    indexed,
+    items,
+    iterate,
+    iterator_of,
+    lazily,
+)
 from anyshape.frontend.python.scopes import usable
+from anyshape.frontend.raising import raise_at_run_time
 from anyshape.frontend.signals import Refusal
 from anyshape.frontend.values import (
     UNBOUND,
@@ -30,7 +43,6 @@ from anyshape.frontend.values import (
     Text,
     boolean,
     integer,
-    is_traced,
     known_size,
     python_type,
 )
@@ -46,15 +58,18 @@ def _len(value: Any, /) -> Any:
         value.needed_as("this text")
     if isinstance(value, Symbolic):
         raise TypeError(f"object of type '{python_type(value).__name__}' has no len()")
-    method = objects.special(value, "len")
-    return calls.call(method, (value,), {}) if method else len(value)
+    if method := attributes.special(value, "len"):
+        return calls.call(method, (), {})
+    return len(value) if isinstance(value, objects.COLLECTIONS) else NATIVE
 
 
-@handles(range, choices=True)
+@handles(range, always=True, choices=True)
 def _range(*bounds: Any) -> Any:
+    if plain.is_plain(bounds):
+        return NATIVE
     if len(bounds) > 3:
         raise TypeError(f"range expected at most 3 arguments, got {len(bounds)}")
-    sizes = [current().facts.simplify(numbers.size_of(bound)) for bound in bounds]
+    sizes = [current().facts.simplify(numbers.size_of(objects.as_index(bound))) for bound in bounds]
     start, stop, step = (0, *sizes, 1) if len(sizes) == 1 else (*sizes, 1)[:3]
     current().require(dims.ne(step, 0), ValueError, "range() arg 3 must not be zero")
     if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
@@ -123,6 +138,13 @@ def _counted(iterator: Any, first: Any) -> Any:
 
 @handles(reversed, always=True)
 def _reversed(sequence: Any, /) -> Any:
+    if method := attributes.special(sequence, "reversed"):
+        return calls.call(method, (), {})
+    if attributes.special(sequence, "getitem"):
+        places = calls.call(reversed, (calls.call(range, (_len(sequence),), {}),), {})
+        return _mapped(functools.partial(objects.get_item, sequence), places)
+    if isinstance(sequence, objects.COLLECTIONS) and not isinstance(sequence, range):
+        return lazily(reversed(sequence))
     if isinstance(sequence, Walk) or not is_walkable(sequence):
         return NATIVE
     walk = as_indexed(sequence)
@@ -179,28 +201,37 @@ def _tuple(iterable: Any, /) -> Any:
     return tuple(items(iterable))
 
 
-@handles(iter)
-def _iter(iterable: Any, /) -> Any:
-    return current().heap.adopt(items(iterable))
+@handles(iter, always=True)
+def _iter(iterable: Any, /, *sentinel: Any) -> Any:
+    if sentinel:
+        unsupported("`iter` with a sentinel", "write a `while` loop")
+    own = iterator_of(iterable)
+    return own if hasattr(type(own), "__next__") else lazily(items(own))
 
 
-@handles(next)
-def _next(iterator: Any, *default: Any) -> Any:
-    if not isinstance(iterator, (Generator, Walk)):
-        return NATIVE
+@handles(next, always=True)
+def _next(iterator: Any, /, *default: Any) -> Any:
+    def exhausted() -> Any:
+        return default[0] if default else raise_at_run_time(StopIteration())
 
     def first(end: Join) -> Any:
         iterate(iterator, lambda item, _: end.jump(item))
-        return default[0] if default else current().fail(StopIteration)
+        return exhausted()
 
-    return block(first)
+    if isinstance(iterator, (Generator, Walk)):
+        return block(first)
+    if method := attributes.special(iterator, "next"):
+        return catching(StopIteration, lambda: calls.call(method, (), {}), exhausted)
+    if not hasattr(type(iterator), "__next__"):
+        raise TypeError(f"'{python_type(iterator).__name__}' object is not an iterator")
+    for item in items(iterator):
+        return item
+    return exhausted()
 
 
 @handles(sum, always=True)
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
-    if not is_traced((iterable, start)) and not hasattr(iterable, "__next__"):
-        return NATIVE
-    return fold(iterable, objects.add, start)
+    return NATIVE if plain.is_plain((iterable, start)) else fold(iterable, objects.add, start)
 
 
 @handles(math.prod, always=True)
@@ -248,7 +279,7 @@ def _register_extreme(function: Callable[..., Any], beats: str, of_integers: str
     @handles(function, always=True)
     def extreme(first: Any, /, *others: Any, key: Any = None, default: Any = UNBOUND) -> Any:
         values = (first, *others) if others else first
-        if key is None and not is_traced(values) and not hasattr(values, "__next__"):
+        if key is None and plain.is_plain((values, default)):
             return NATIVE
 
         def empty() -> Any:

@@ -23,19 +23,25 @@ from anyshape.frontend.heap import Variables
 from anyshape.frontend.library import creation, operands, subscripts
 from anyshape.frontend.library.flat import Flat
 from anyshape.frontend.library.lists import GrowingList
+from anyshape.frontend.library.registry import unsupported
+from anyshape.frontend.python.catching import catching
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.signals import Emitted, ListGrows, NeedsConstant, NeedsUnrolling, Refusal
 from anyshape.frontend.tensors import Tensor
 from anyshape.frontend.values import (
+    UNBOUND,
     Array,
     Choice,
     Indexed,
     Once,
     Symbolic,
+    boolean,
+    constant,
     integer,
     known_size,
     python_type,
 )
+from anyshape.runtime.assumptions import MISSING
 
 MAX_UNROLLED = 100_000
 # A loop that computes only on known values runs while tracing, for this many trips in all.
@@ -102,6 +108,12 @@ class Generator(Symbolic):
         return self.pull()
 
 
+def lazily(iterator: Iterator[Any]) -> Iterator[Any]:
+    """An iterator of the trace's own, which is unrolled wherever it is walked."""
+    found: Iterator[Any] = current().heap.adopt(iterator)
+    return found
+
+
 class Cycle(itertools.cycle):  # type: ignore[type-arg]
     """An endless iterator that knows after how many items it repeats."""
 
@@ -117,6 +129,7 @@ def indexed(value: Any) -> Indexed | None:
         return value.steady() if isinstance(value, GrowingList) else value
     if isinstance(value, (Array, np.ndarray)):
         array = operands.array(value)
+        numpy_calls.note("iter", array)
         if not array.ndim:
             raise TypeError("iteration over a 0-d array")
         return Indexed(array.sizes[0], partial(subscripts.row, array), np.ndarray)
@@ -139,11 +152,53 @@ def items(value: Any) -> Iterator[Any]:
         if hasattr(python_type(value), "__iter__"):
             value.needed_as("what is iterated over")
         raise TypeError(f"'{python_type(value).__name__}' object is not iterable")
-    if hasattr(value, "__next__"):
+    if (own := iterator_of(value)) is not value:
+        return items(own)
+    if method := attributes.special(value, "next"):
+        return _limited(_pulled(method))
+    if hasattr(type(value), "__next__"):
         current().heap.touch(value)
+        return _limited(_announcing(value, current().algebra.tick()))
     if isinstance(value, (list, tuple)) and len(value) > MAX_UNROLLED:
         _refuse_length()
-    return _limited(iter(value))
+    if isinstance(value, Generator) or isinstance(value, objects.COLLECTIONS):
+        return _limited(iter(value))
+    if not hasattr(type(value), "__iter__") and not hasattr(type(value), "__getitem__"):
+        raise TypeError(f"'{type(value).__name__}' object is not iterable")
+    return _limited(natives.run(iter, (value,), {}))
+
+
+def iterator_of(value: Any) -> Any:
+    """What an object of the user's is iterated through. Any other value stays."""
+    if method := attributes.special(value, "iter"):
+        return calls.call(method, (), {})
+    getter = None if hasattr(type(value), "__iter__") else attributes.special(value, "getitem")
+    if getter:
+        unsupported(
+            f"iterating over a {type(value).__name__}, which lacks `__iter__`,", "give it one"
+        )
+    return value
+
+
+def _pulled(advance: Any) -> Iterator[Any]:
+    step = partial(calls.call, advance, (), {})
+    while True:
+        item = catching(StopIteration, step, lambda: UNBOUND)
+        if constant(boolean(objects.identical(item, UNBOUND)), "where this iterator ends"):
+            return
+        yield item
+
+
+def _announcing(iterator: Iterator[Any], since: int) -> Iterator[Any]:
+    """Whatever wraps it may advance it later, in a branch that was not yet open."""
+    heap = current().heap
+    while True:
+        if not heap.is_recent(since):
+            heap.touch(iterator)
+            since = current().algebra.tick()
+        if (item := next(iterator, MISSING)) is MISSING:
+            return
+        yield item
 
 
 def _limited(iterator: Iterator[Any]) -> Iterator[Any]:
@@ -208,6 +263,17 @@ def iterate(
                 one_trip(item)
 
         repeat(lambda: True, lambda: None, one_round, live, continues=False)
+    elif (own := iterator_of(value)) is not value:
+        iterate(own, visit, live, continues, unroll)
+    elif method := attributes.special(value, "next"):
+
+        def until_done(done: Join) -> None:
+            def body(top: Any) -> None:
+                visit(catching(StopIteration, lambda: calls.call(method, (), {}), done.jump), top)
+
+            repeat(lambda: True, lambda: None, body, live, continues)
+
+        block(until_done, live)
     elif (walk := indexed(value)) is None:
         _unroll(value, one_trip)
     else:
@@ -367,3 +433,7 @@ def fold(value: Any, step: Callable[[Any, Any], Any], start: Any) -> Any:
 
     iterate(value, visit)
     return usable(state["total"])
+
+
+# Last, since these import the names above.
+from anyshape.frontend.python import attributes, calls, natives, numpy_calls, objects  # noqa: E402

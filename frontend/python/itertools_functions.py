@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,18 @@ from anyshape.frontend.library import operands
 from anyshape.frontend.python import calls, objects
 from anyshape.frontend.python.handlers import NATIVE, handles
 from anyshape.frontend.python.iterable_functions import as_indexed, is_walkable
-from anyshape.frontend.python.iteration import Cycle, Generator, Range, Walk, fold, items, iterate
+from anyshape.frontend.python.iteration import (
+    Cycle,
+    Generator,
+    Range,
+    Walk,
+    fold,
+    items,
+    iterate,
+    lazily,
+)
 from anyshape.frontend.python.scopes import usable
-from anyshape.frontend.values import UNBOUND, Indexed, constant, integer
+from anyshape.frontend.values import UNBOUND, Indexed, Symbolic, boolean, constant, integer
 
 Consumer = Callable[[Any], None]
 
@@ -112,8 +121,8 @@ def _chain(*iterables: Any) -> Generator:
     return Generator(push, lambda: itertools.chain.from_iterable(map(items, iterables)))
 
 
-@handles(itertools.accumulate)
-def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Generator:
+@handles(itertools.accumulate, always=True)
+def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
     def combined(total: Any, item: Any) -> Any:
         return objects.add(total, item) if func is None else calls.call(func, (total, item), {})
 
@@ -128,7 +137,10 @@ def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Gene
             visit(initial)
         fold(iterable, step, UNBOUND if initial is None else initial)
 
-    return Generator(push, lambda: itertools.accumulate(items(iterable), combined, initial=initial))
+    def pull() -> Iterator[Any]:
+        return itertools.accumulate(items(iterable), combined, initial=initial)
+
+    return Generator(push, pull) if isinstance(iterable, Symbolic) else lazily(pull())
 
 
 @handles(itertools.islice)
@@ -173,3 +185,28 @@ def _count(start: Any = 0, step: Any = 1) -> Generator:
 
     steps = itertools.repeat(step)
     return Generator(push, lambda: itertools.accumulate(steps, objects.add, initial=start))
+
+
+@handles(itertools.chain.from_iterable, always=True)
+def _from_iterable(iterables: Any, /) -> Any:
+    return lazily(item for each in items(iterables) for item in items(each))
+
+
+@handles(itertools.starmap, always=True)
+def _starmap(function: Any, iterable: Any, /) -> Any:
+    return lazily(calls.call(function, list(items(given)), {}) for given in items(iterable))
+
+
+def _register_filter(function: Any) -> None:
+    @handles(function, always=True)
+    def filtered(predicate: Any, iterable: Any, /) -> Any:
+        def holds(item: Any) -> bool:
+            found = item if predicate is None else calls.call(predicate, (item,), {})
+            what = f"which items `itertools.{function.__name__}` keeps"
+            return bool(constant(boolean(objects.truth(found)), what))
+
+        return lazily(function(holds, items(iterable)))
+
+
+for _function in (itertools.takewhile, itertools.dropwhile, itertools.filterfalse):
+    _register_filter(_function)

@@ -1,119 +1,97 @@
-"""Runs code that is not interpreted: built-in functions, the standard library, and plain NumPy."""
+"""Runs code that is not interpreted: built-in functions, the standard library, and plain NumPy.
+
+Only a pure function runs (`origins.py`), and it may look only at plain values (`plain.py`). The
+functions in the tables below may also store and hand on other values, without looking at them.
+"""
 
 from __future__ import annotations
 
-import builtins
+import collections
+import dataclasses
+import functools
+import itertools
+import operator
 import re
-import sys
-from collections.abc import Callable, Mapping, Sequence
-from types import BuiltinFunctionType, FunctionType, ModuleType
+import types
+import typing
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from anyshape.frontend import memory
 from anyshape.frontend.emitter import current
-from anyshape.frontend.heap import contents_of, refill, same_contents
-from anyshape.frontend.library.registry import numpy_name
-from anyshape.frontend.python import scopes
-from anyshape.frontend.raising import is_compiler_fault, raise_at_run_time
-from anyshape.frontend.signals import Refusal
-from anyshape.frontend.values import Symbolic, Text, is_traced
+from anyshape.frontend.flow.joins import resolving
+from anyshape.frontend.heap import CONTAINERS, contents_of
+from anyshape.frontend.python import calls, iteration, objects, origins, plain
+from anyshape.frontend.python.scopes import usable
+from anyshape.frontend.raising import is_compiler_fault, program_errors, raise_from_native
+from anyshape.frontend.values import Choice, Number, Symbolic, Text, constant, python_type
 
-_RANDOM = "draw the numbers outside the function, and pass them in"
-_OUTSIDE = "do that outside the compiled function"
-_UNREPEATABLE = """
-    time datetime os posix sys io _io pathlib shutil subprocess socket logging warnings threading
-    _thread asyncio pdb gc inspect tempfile pprint numpy.testing numpy.lib._npyio_impl
-"""
-_IMPURE_MODULES = {
-    **dict.fromkeys(("random", "_random", "numpy.random", "secrets", "uuid"), _RANDOM),
-    **dict.fromkeys(_UNREPEATABLE.split(), _OUTSIDE),
+# A role says what a function does with an argument:
+#   V  stores it or hands it on         I  iterates over it, and hands the items on
+#   K  hashes it                        S  iterates over it, and hashes the items
+#   -  looks at it                      E  iterates over it, and looks at the items
+#   P  copies it, as `dict` does
+# The last role is also that of further arguments. After a space comes that of the keywords.
+_FUNCTIONS: dict[Any, str] = {
+    **dict.fromkeys((tuple, collections.deque, itertools.cycle, itertools.tee), "I-"),
+    **dict.fromkeys((itertools.islice, itertools.pairwise, itertools.permutations), "I-"),
+    **dict.fromkeys((itertools.combinations, itertools.combinations_with_replacement), "I-"),
+    **dict.fromkeys((zip, itertools.chain, itertools.product), "I"),
+    **dict.fromkeys((set, frozenset), "S"),
+    **dict.fromkeys((dict, collections.OrderedDict), "P V"),
+    **dict.fromkeys((slice, typing.cast, types.SimpleNamespace, functools.partial), "V V"),
+    **dict.fromkeys((operator.itemgetter, operator.methodcaller), "V V"),
+    **dict.fromkeys((dataclasses.fields, dataclasses.is_dataclass), "V"),
+    collections.defaultdict: "VP V",
+    collections.Counter: "E",
+    itertools.zip_longest: "I V",
+    itertools.compress: "IE",
+    itertools.repeat: "V-",
 }
-_IMPURE = """
-    print input open exec eval breakpoint globals locals vars id delattr exit quit load save savez
-    savez_compressed loadtxt savetxt genfromtxt fromfile memmap seterr set_printoptions
-"""
-_READ_ONLY_METHODS = """
+if hasattr(itertools, "batched"):
+    _FUNCTIONS[itertools.batched] = "I-"
+
+
+def _by_name(text: str) -> dict[str, str]:
+    entries = (entry.partition(":") for entry in text.replace("\n", ",").split(","))
+    return {name: roles.strip() for names, _, roles in entries for name in names.split()}
+
+
+_SEQUENCES = _by_name("""
+    append appendleft: V, insert __setitem__: -V, extend extendleft __init__ _make: I-
+    pop popleft clear copy reverse rotate __len__ __iter__ __reversed__ __getitem__ __delitem__: -
+    _replace _asdict: V V
+""")
+_MAPPINGS = _by_name("""
+    get pop setdefault __setitem__: KV, move_to_end __getitem__ __delitem__ __contains__: K-
+    keys values items copy clear popitem __len__ __iter__: -, update: P V, fromkeys: SV
+""")
+_SETS = _by_name("""
+    add discard remove __contains__: K, pop clear copy __len__ __iter__: -
+    update union intersection difference symmetric_difference issubset issuperset isdisjoint: S
+""")
+# Methods that do not look at what their object holds, by its nearest native class.
+_METHODS: dict[type, dict[str, str]] = {
+    **dict.fromkeys((list, tuple, collections.deque), _SEQUENCES),
+    **dict.fromkeys((dict, collections.OrderedDict), _MAPPINGS | {"__init__": "P V"}),
+    **dict.fromkeys((collections.defaultdict, types.MappingProxyType), _MAPPINGS),
+    **dict.fromkeys((set, frozenset), _SETS),
+    str: {"join": "E"},
+    object: {"__init__": "V V"},
+}
+_READ_ONLY = """
     get keys values items copy index count union intersection difference issubset issuperset
-    isdisjoint symmetric_difference __len__ __getitem__ __contains__ fromkeys
+    isdisjoint symmetric_difference __len__ __iter__ __reversed__ __getitem__ __contains__ fromkeys
+    tolist tobytes hex decode
 """
 _FIELD = re.compile(r"\{[^{}]*\}|%[-+ #0-9.]*[a-zA-Z]")
 
 
-class NoAttribute(Exception):
-    """The program asked for an attribute that its object lacks."""
-
-
-def _module_of(thing: Any) -> str:
-    if isinstance(thing, ModuleType):
-        return thing.__name__
-    if isinstance(thing, FunctionType):
-        return str(thing.__globals__.get("__name__"))
-    owner = getattr(thing, "__self__", None)
-    if owner is not None and not isinstance(thing, type):
-        return _module_of(owner)
-    named = isinstance(thing, (type, BuiltinFunctionType)) or callable(thing)
-    return str((named and getattr(thing, "__module__", None)) or type(thing).__module__)
-
-
-def is_numpy(thing: Any) -> bool:
-    return _module_of(thing).partition(".")[0] == "numpy"
-
-
-def is_scipy(function: Any) -> bool:
-    """Whether it is a function of `scipy.special`, whose ufuncs do not name their module."""
-    special = sys.modules.get("scipy.special")
-    if special is None:
-        return False
-    name = getattr(function, "__name__", "")
-    return vars(special).get(name) is function and vars(np).get(name) is not function
-
-
-def is_users(thing: Any) -> bool:
-    """Whether a function, class, module or object is from neither Python itself nor NumPy."""
-    module = _module_of(thing)
-    package = module.partition(".")[0]
-    if package in sys.stdlib_module_names:  # unless a file of the user's has taken the name
-        file = getattr(sys.modules.get(module), "__file__", None)
-        return file is not None and not file.startswith((sys.base_prefix, sys.base_exec_prefix))
-    return package != "numpy"
-
-
-def name_of(function: Any) -> str:
-    name = getattr(function, "__name__", type(function).__name__)
-    module = _module_of(function)
-    if module.startswith("numpy"):
-        return f"np.random.{name}" if "random" in module else numpy_name(function)
-    return name if module in ("builtins", "__main__") else f"{module}.{name}"
-
-
-def refuse_impure(function: Any) -> None:
-    module, name = _module_of(function), getattr(function, "__name__", "")
-    parts = module.split(".")
-    prefixes = (".".join(parts[: count + 1]) for count in range(len(parts)))
-    advice = next(filter(None, map(_IMPURE_MODULES.get, prefixes)), None)
-    if name in _IMPURE.split() and function in (
-        getattr(builtins, name, None),
-        getattr(np, name, None),
-    ):
-        advice = _OUTSIDE
-    if advice and not is_users(function):
-        raise Refusal(
-            f"`{name_of(function)}` would run once, when compiling, and not on each call", advice
-        )
-
-
-def attribute(owner: Any, name: str) -> Any:
-    try:
-        return getattr(owner, name)
-    except AttributeError as error:
-        raise NoAttribute(str(error)) from None
-
-
 def formatted(template: Any, values: Any) -> Text:
     """Text for a message. Each field shows the next value, whatever its format says."""
-    listed = list(values) if isinstance(values, tuple) else [values]
+    listed = list(map(objects.shown, values if isinstance(values, tuple) else [values]))
     if not isinstance(template, str):
         return Text(template, *listed)
     first, *pieces = _FIELD.split(template)
@@ -121,42 +99,139 @@ def formatted(template: Any, values: Any) -> Text:
     return Text(first, *(part for pair in zip(listed, pieces, strict=False) for part in pair))
 
 
-def run(function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def _roles_of(function: Any, owner: Any) -> str | None:
+    if owner is None:
+        if isinstance(function, type) and hasattr(function, "_make"):
+            return "V V"
+        return _FUNCTIONS.get(function) if isinstance(function, Hashable) else None
+    base = origins.native_base(owner)
+    if issubclass(base, BaseException):
+        return "V V" if function.__name__ == "__init__" else None
+    return _METHODS.get(base, {}).get(function.__name__)
+
+
+def run(
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    keywords: Mapping[str, Any],
+    roles: str | None = None,
+) -> Any:
     """Calls a function now. What it raises, the program raises at run time."""
-    heap, given = current().heap, [*arguments, *keywords.values()]
-    owner = getattr(function, "__self__", None)
-    if (
-        not isinstance(owner, Symbolic)
-        and getattr(function, "__name__", "") not in _READ_ONLY_METHODS.split()
-    ):
-        heap.touch(owner)
-    for value in given:
-        if not isinstance(value, Symbolic) and hasattr(value, "__next__"):
-            heap.touch(value)
-    watched = [(v, contents_of(v)) for v in given if isinstance(v, (list, dict, set))]
-    if isinstance(owner, (list, dict, set)):  # whose methods change no argument
-        watched = []
-    try:
-        result = function(*arguments, **keywords)
-    except Exception as error:
-        if isinstance(error, RecursionError) or is_compiler_fault(error):
-            raise
-        if isinstance(error, (TypeError, AttributeError)) and is_traced(given):
-            raise Refusal(
-                f"`{name_of(function)}` does not take these run-time values ({error})",
-                "write it with NumPy's functions or a loop, or do it outside the function",
-            ) from None
-        raise_at_run_time(error)
-    finally:  # a call that fails may have made changes too, which a journal has to undo
-        for container, contents in watched:
-            if not same_contents(container, contents):
-                changed = contents_of(container)
-                refill(container, contents)
-                heap.touch(container)
-                refill(container, changed)
-    if is_numpy(function) or is_scipy(function):
+    if not origins.is_pure(function):
+        origins.refuse_impure(function)
+    is_method = isinstance(function, (types.MethodType, types.BuiltinMethodType, _SLOT))
+    owner = getattr(function, "__self__", None) if is_method else None
+    owner = None if isinstance(owner, types.ModuleType) else owner
+    call = _Call(function, roles or _roles_of(function, owner))
+    choices = [v for v in call.looked_at(arguments, keywords) if isinstance(v, Choice)]
+    if choices:
+
+        def settled(option: Any) -> Any:
+            listed = [usable(option) if v is choices[0] else v for v in arguments]
+            named = {k: usable(option) if v is choices[0] else v for k, v in keywords.items()}
+            return run(function, listed, named, roles)
+
+        return resolving(settled, choices[0], depth=0)
+    result = call.make(owner, arguments, keywords)
+    if origins.is_numpy(function) or origins.is_scipy(function):
         result = _new_arrays(result)
-    return scopes.usable(heap.adopt(result))
+    return usable(current().heap.adopt(result))
+
+
+_SLOT = type([].__len__)
+
+
+class _Call:
+    def __init__(self, function: Callable[..., Any], roles: str | None) -> None:
+        self._function, self._what = function, f"`{origins.name_of(function)}`"
+        self._is_listed = roles is not None
+        self._positional, _, keyword = (roles or "-").partition(" ")
+        self._keyword = keyword or "-"
+        self._inspection = plain.Inspection()
+
+    def _roles(self) -> Iterator[str]:
+        return itertools.chain(self._positional, itertools.repeat(self._positional[-1]))
+
+    def looked_at(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
+        found = [v for v, role in zip(arguments, self._roles(), strict=False) if role != "V"]
+        return found if self._keyword == "V" else [*found, *keywords.values()]
+
+    def make(self, owner: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        heap, function = current().heap, self._function
+        given = list(map(self._prepared, arguments, self._roles()))
+        named = {name: self._prepared(value, self._keyword) for name, value in keywords.items()}
+        if owner is not None and not self._is_listed:
+            self._inspection.require(owner, self._what)
+        elif owner is None and not hasattr(function, "__name__"):  # an object that can be called
+            self._inspection.require(function, self._what)
+        changes_owner = owner is not None and function.__name__ not in _READ_ONLY.split()
+        if changes_owner and self._is_listed:
+            heap.touch(owner)
+        watched = []
+        for each in self._inspection.mutable:
+            if isinstance(each, CONTAINERS):
+                watched.append((each, contents_of(each)))
+            elif changes_owner if each is owner else _may_write(function):
+                heap.touch(each)
+        try:
+            return function(*given, **named)
+        except Exception as error:
+            if isinstance(error, RecursionError) or is_compiler_fault(error):
+                raise
+            failure = error
+        finally:  # a call that fails may have made changes too, which a journal has to undo
+            for container, contents in watched:
+                heap.announce_change(container, contents)
+        raise_from_native(failure)
+
+    def _prepared(self, value: Any, role: str) -> Any:
+        if role == "V":
+            return value
+        if role == "P":
+            return self._pairs(value)
+        if role == "-" and (hasattr(python_type(value), "__next__")):
+            role = "E"
+        if role in "ISE":
+            if role == "E" and not hasattr(type(value), "__next__") and self._is_plain(value):
+                return value
+            each = {"I": "V", "S": "K", "E": "-"}[role]
+            found = iteration.items(value)
+            return found if each == "V" else (self._known(item, each) for item in found)
+        if role == "-" and self._is_callback(value):
+            return functools.partial(self._call_back, value)
+        return self._known(value, role)
+
+    def _is_plain(self, value: Any) -> bool:
+        return not isinstance(value, Symbolic) and plain.is_plain(value)
+
+    def _is_callback(self, value: Any) -> bool:
+        return callable(value) and not (isinstance(value, type) and plain.is_plain(value))
+
+    def _known(self, value: Any, role: str) -> Any:
+        if isinstance(value, Number):
+            value = constant(value, f"what is given to {self._what}")
+        if role == "K":
+            return plain.as_key(value)
+        if not isinstance(value, plain.ATOMS):
+            value = objects.as_number(value)
+        self._inspection.require(value, self._what)
+        return value
+
+    def _pairs(self, value: Any) -> Iterator[tuple[Any, Any]]:
+        pairs = objects.entries(value)
+        if pairs is None:
+            pairs = (iteration.unpack(pair, 2) for pair in iteration.items(value))
+        return ((self._known(key, "K"), item) for key, item in pairs)
+
+    def _call_back(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        given = [usable(current().heap.adopt(each)) for each in _new_arrays(arguments)]
+        with program_errors():
+            return self._known(calls.call(function, given, keywords), "-")
+
+
+def _may_write(function: Any) -> bool:
+    """Whether it may change an argument whose state cannot be compared afterwards."""
+    return not origins.is_numpy(function) and function not in (len, bool, bytes, iter, sum)
 
 
 def _new_arrays(result: Any) -> Any:

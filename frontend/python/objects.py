@@ -1,13 +1,13 @@
-"""Python's operations on any value: truth, operators, items and attributes."""
+"""Python's operations on any value: truth, operators, items and text."""
 
 from __future__ import annotations
 
-import inspect
 import operator
-from collections.abc import Callable
-from functools import cached_property
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterator
+from functools import partial
+from types import MappingProxyType, SimpleNamespace
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -15,21 +15,32 @@ from anyshape.dialect import dims
 from anyshape.dialect.dims import Condition
 from anyshape.frontend import numbers
 from anyshape.frontend.emitter import current
-from anyshape.frontend.flow.joins import branch, for_each_option, resolving
-from anyshape.frontend.library import lists, operands, operators, protocols, slicing, subscripts
-from anyshape.frontend.library.attributes import Flags, set_shape
+from anyshape.frontend.flow.joins import Join, block, branch, for_each_option, resolving
+from anyshape.frontend.heap import CONTAINERS, VIEWS
+from anyshape.frontend.library import lists, operators, slicing, subscripts
+from anyshape.frontend.library.attributes import Flags
 from anyshape.frontend.library.flat import Flat
 from anyshape.frontend.library.operators import ARITHMETIC, COMPARISONS, Operator
-from anyshape.frontend.library.registry import SUBSCRIPTS, Entry, find, list_routine, unsupported
-from anyshape.frontend.python import calls, list_indexing, natives
+from anyshape.frontend.library.registry import SUBSCRIPTS, find, list_routine, unsupported
+from anyshape.frontend.python import (
+    attributes,
+    calls,
+    list_indexing,
+    natives,
+    numpy_calls,
+    origins,
+    plain,
+)
 from anyshape.frontend.python.iteration import Range, items, iterate
-from anyshape.frontend.python.scopes import from_outside, usable
+from anyshape.frontend.python.scopes import usable
+from anyshape.frontend.raising import raise_at_run_time
 from anyshape.frontend.values import (
     Array,
     Choice,
     Data,
     Indexed,
     Numeric,
+    Scalar,
     Symbolic,
     Text,
     boolean,
@@ -38,19 +49,13 @@ from anyshape.frontend.values import (
     known_size,
     python_type,
 )
-from anyshape.runtime.executable import MISSING
+from anyshape.runtime.assumptions import MISSING
 
 _SINGLETONS = (type(None), type(...), type, np.dtype, str)
-
-
-def special(value: Any, name: str) -> Callable[..., Any] | None:
-    """A special method that the user wrote in Python, which is traced as any function is."""
-    if isinstance(value, Symbolic):
-        return None
-    method = getattr(type(value), f"__{name}__", None)
-    if not isinstance(method, FunctionType) or not natives.is_users(method):
-        return None
-    return None if method.__code__.co_filename == "<string>" else method
+_SEQUENCES: Any = (tuple, list, deque)
+_INDEXABLE: Any = (*_SEQUENCES, dict)
+# What these hold can be counted and listed without looking at it.
+COLLECTIONS: Any = (tuple, frozenset, str, bytes, range, *CONTAINERS, *VIEWS)
 
 
 def truth(value: Any) -> Condition:
@@ -62,18 +67,51 @@ def truth(value: Any) -> Condition:
         return value.kind not in (range, list) or dims.lt(0, value.length)
     if isinstance(value, Text):
         value.needed_as("this text")
-    if method := special(value, "bool") or special(value, "len"):
-        return truth(calls.call(method, (value,), {}))
-    return isinstance(value, Symbolic) or bool(value)
+    if isinstance(value, Symbolic):
+        return True
+    if method := attributes.special(value, "bool") or attributes.special(value, "len"):
+        return truth(calls.call(method, (), {}))
+    kind = type(value)
+    if issubclass(kind, (*plain.ATOMS, *COLLECTIONS)) or not any(
+        hasattr(kind, name) for name in ("__bool__", "__len__")
+    ):
+        return bool(value)
+    return bool(natives.run(bool, (value,), {}))
+
+
+def as_number(value: Any, methods: tuple[str, ...] = ("index", "float")) -> Any:
+    """What an object of the user's says that it is as a number. Any other value stays."""
+    method = next(filter(None, (attributes.special(value, name) for name in methods)), None)
+    return value if method is None else calls.call(method, (), {})
+
+
+def shown(value: Any, method: str = "str") -> Any:
+    """What stands for a value in a message."""
+    if isinstance(value, Symbolic) or plain.is_plain(value):
+        return value
+    if type(value) is tuple:
+        return tuple(map(shown, value))
+    if (own := attributes.special(value, method) or attributes.special(value, "repr")) is not None:
+        return calls.call(own, (), {})
+    return Text(f"<{type(value).__name__}>")
+
+
+def entries(mapping: Any) -> Iterator[tuple[Any, Any]] | None:
+    """The keys and values that `dict` and `**` take from it. None if it is no mapping."""
+    mapping = constant(mapping, "the keys of this mapping") if type(mapping) is Choice else mapping
+    if attributes.lookup(attributes.class_of(mapping), "keys") is MISSING:
+        return None
+    keys = calls.call(attributes.get_attribute(mapping, "keys"), (), {})
+    return ((key, get_item(mapping, key)) for key in list(items(keys)))
 
 
 def unary(op: Operator, value: Any) -> Any:
     if isinstance(value, Choice):
         return for_each_option(value, lambda option: unary(op, usable(option)))
     if isinstance(value, Data):
-        return operators.unary(op, value)
-    if method := special(value, op.special):
-        return calls.call(method, (value,), {})
+        return numpy_calls.operate(op.special, op.native, partial(operators.unary, op), value)
+    if method := attributes.special(value, op.special):
+        return calls.call(method, (), {})
     return natives.run(op.native, (value,), {})
 
 
@@ -87,28 +125,94 @@ _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": 
 
 
 def _binary(op: Operator, a: Any, b: Any, in_place: bool) -> Any:
+    def from_attempt(attempts: list[Any]) -> Any:
+        if not attempts:
+            return _built_in(op, a, b, in_place)
+
+        def settled(result: Any) -> Any:
+            return from_attempt(attempts[1:]) if result is NotImplemented else usable(result)
+
+        return resolving(settled, attempts[0](), depth=0)
+
+    return from_attempt(_users_methods(op, a, b, in_place))
+
+
+def _users_methods(op: Operator, a: Any, b: Any, in_place: bool) -> list[Any]:
+    """Calls of the user's methods for this operator, in the order that Python tries them."""
+    name, left, right = op.special, python_type(a), python_type(b)
+    if not origins.is_interpreted(left) and not origins.is_interpreted(right):
+        return []
+    is_comparison, mirrored = name in _REFLECTED, _REFLECTED.get(name, f"r{name}")
+    attempts = [(a, name, b)]
+    if is_comparison or left is not right:
+        ours, theirs = (attributes.lookup(kind, f"__{mirrored}__") for kind in (left, right))
+        is_first = left is not right and left in right.__mro__
+        is_first = is_first and (is_comparison or ours is not theirs)
+        if attributes.special(b, mirrored) and isinstance(a, (Numeric, np.generic)):
+            a = _deferring(a, b, in_place)
+        attempts.insert(0 if is_first else 1, (b, mirrored, a))
+    if in_place:
+        attempts.insert(0, (a, f"i{name}", b))
+    found = []
+    for owner, method_name, other in attempts:
+        if method := attributes.special(owner, method_name):
+            found.append(partial(calls.call, method, (other,), {}))
+        elif method_name == "ne" and (method := attributes.special(owner, "eq")):
+            found.append(partial(_negated, method, other))
+        elif owner is a and _knows(a, method_name, other):
+            break
+    return found
+
+
+def _knows(owner: Any, name: str, other: Any) -> bool:
+    """Whether a native method takes the other operand, whose own is then never asked."""
+    base = origins.native_base(python_type(owner))
+    return base is not object and hasattr(base, f"__{name}__") and isinstance(other, base)
+
+
+def _negated(equals: Any, other: Any) -> Any:
+    def negation(result: Any) -> Any:
+        return result if result is NotImplemented else boolean(dims.negation(truth(usable(result))))
+
+    return resolving(negation, calls.call(equals, (other,), {}), depth=0)
+
+
+def _deferring(left: Any, right: Any, in_place: bool) -> Any:
+    """What NumPy hands to the reflected method of an object on its right."""
+    kind, is_array = type(right), isinstance(left, Array)
+    hook = attributes.lookup(kind, "__array_ufunc__")
+    priority = attributes.lookup(kind, "__array_priority__")
+    is_higher = hook is MISSING and isinstance(priority, (int, float)) and priority > 0
+    if is_higher or (hook is None and not (in_place and is_array)):
+        return left
+    converts = ("__array_ufunc__", "__array__", "__len__", "__index__", "__float__")
+    if is_array or any(attributes.lookup(kind, name) is not MISSING for name in converts):
+        unsupported(
+            f"an operator between NumPy's values and a {kind.__name__}",
+            f"put the {kind.__name__} on the left, or give its class `__array_ufunc__ = None`",
+        )
+    return numbers.item(left.ir) if isinstance(left, Scalar) else left.item()
+
+
+def _built_in(op: Operator, a: Any, b: Any, in_place: bool) -> Any:
     name, traced = op.special, isinstance(a, Symbolic) or isinstance(b, Symbolic)
     if in_place and name == "add" and python_type(a) is list and not isinstance(b, Numeric):
         extend(a, b)
         return a
     if operators.applies(a, b) and (traced or is_traced((a, b))):
-        return operators.binary(op, a, b, in_place)
-    attempts = [(f"i{name}", a, b)] if in_place else []
-    attempts += [(name, a, b), (_REFLECTED.get(name, f"r{name}"), b, a)]
-    for method_name, owner, other in attempts:
-        method = special(owner, method_name)
-        if method and (result := calls.call(method, (owner, other), {})) is not NotImplemented:
-            return result
+        native = getattr(operator, f"__i{name}__") if in_place else op.native
+        compute = partial(operators.binary, op, in_place=in_place)
+        return numpy_calls.operate(f"i{name}" if in_place else name, native, compute, a, b)
     return _on_containers(op, a, b, in_place)
 
 
 def _on_containers(op: Operator, a: Any, b: Any, in_place: bool) -> Any:
     """An operator that is neither on numbers and arrays nor the user's own."""
     name, traced = op.special, isinstance(a, Symbolic) or isinstance(b, Symbolic)
-    if name in ("add", "mod") and python_type(a) is str and is_traced((a, b)):
-        return Text(a, b) if name == "add" else natives.formatted(a, b)
-    if name in ("eq", "ne") and is_traced((a, b)):
-        return _equality(op, a, b)
+    if name in ("add", "mod") and python_type(a) is str and not plain.is_plain((a, b)):
+        return Text(a, shown(b)) if name == "add" else natives.formatted(a, b)
+    if name in _REFLECTED and not plain.is_plain((a, b)):
+        return _equality(op, a, b) if name in ("eq", "ne") else _ordering(op, a, b)
     if name == "mul" and type(a) is list and not in_place:
         count = current().facts.simplify(numbers.size_of(b))
         if not isinstance(count, int) and len(a) == 1 and lists.is_scalar(a[0]):
@@ -130,7 +234,20 @@ def _on_containers(op: Operator, a: Any, b: Any, in_place: bool) -> Any:
             kinds = f"'{python_type(a).__name__}' and '{python_type(b).__name__}'"
             raise TypeError(f"unsupported operand type(s) for {op.ufunc.__name__}: {kinds}")
     function = getattr(operator, f"__i{name}__") if in_place else op.native
+    if name in ("add", "mul", "or") and all(type(v) in (*_SEQUENCES, dict, int) for v in (a, b)):
+        if in_place:
+            current().heap.touch(a)
+        return natives.run(function, (a, b), {}, roles="V")  # which only moves their items
+    if traced and plain.is_plain(a if isinstance(b, Symbolic) else b):
+        _raise_if_python_does(function, a, b)
     return natives.run(function, (a, b), {})
+
+
+def _raise_if_python_does(function: Any, a: Any, b: Any) -> None:
+    """Between a Python number and a constant, whether an operator exists is up to their types."""
+    if not isinstance(a, Numeric) and not isinstance(b, Numeric):
+        examples = [v.kind(1) if isinstance(v, Data) else v for v in (a, b)]
+        natives.run(function, examples, {})
 
 
 def extend(target: Any, added: Any) -> None:
@@ -142,23 +259,74 @@ def _equality(op: Operator, a: Any, b: Any) -> Any:
     for ours, other in ((a, b), (b, a)):
         if isinstance(ours, Data) and isinstance(other, _SINGLETONS):
             return operators.unrelated(op, ours)
-    if any(isinstance(v, Symbolic) and not isinstance(v, Data) for v in (a, b)):
-        unsupported(f"comparing a {python_type(a).__name__} with a {python_type(b).__name__}")
-    if not any(isinstance(a, kind) and isinstance(b, kind) for kind in (tuple, list)):
-        return natives.run(op.native, (a, b), {})
-    same = len(a) == len(b) and _all_equal(list(zip(a, b, strict=True)))
+    same = _equal(a, b)
     return boolean(same if op.special == "eq" else dims.negation(same))
 
 
-def _same(a: Any, b: Any) -> Condition:
+def _equal(a: Any, b: Any) -> Condition:
+    """For two values of which one is not plain, and neither has an answer of the user's."""
+    bases: list[Any] = [origins.native_base(python_type(value)) for value in (a, b)]
+    if isinstance(a, Symbolic) or isinstance(b, Symbolic):
+        traced = [value for value in (a, b) if isinstance(value, Symbolic)]
+        is_alien = object in bases or type(None) in bases or bases[0] is bases[1] is type(_equal)
+        if is_alien and not any(isinstance(value, Array) for value in traced):
+            return a is b
+    elif any(isinstance(a, kind) and isinstance(b, kind) for kind in _SEQUENCES):
+        return len(a) == len(b) and _all_equal(list(zip(a, b, strict=True)))
+    elif isinstance(a, dict) and isinstance(b, dict) and set(bases) <= _DICTS:
+        is_ordered = bases[0] is bases[1] is OrderedDict
+        alike = list(a) == list(b) if is_ordered else a.keys() == b.keys()
+        return alike and _all_equal([(dict.get(a, key), dict.get(b, key)) for key in a])
+    elif bases[0] is bases[1] is SimpleNamespace:
+        return _equal(*map(attributes.whole_namespace, (a, b)))
+    elif all(base.__eq__ is object.__eq__ or base in _INCOMPARABLE for base in bases):
+        return a is b
+    kinds = (python_type(value).__name__ for value in (a, b))
+    unsupported("comparing a {} with a {}".format(*kinds))
+
+
+_DICTS = {dict, OrderedDict, defaultdict}
+# Of different kinds, these are never equal to each other.
+_INCOMPARABLE = {*_SEQUENCES, *_DICTS, SimpleNamespace, type(None), bool, int, float, str, set}
+
+
+def _ordering(op: Operator, a: Any, b: Any) -> Any:
+    """`<` and its kin. Sequences are ordered by their first items that differ."""
+    if not any(isinstance(a, kind) and isinstance(b, kind) for kind in _SEQUENCES):
+        bases = {origins.native_base(python_type(value)) for value in (a, b)}
+        if bases & {object, type(None), dict} and not any(isinstance(v, Numeric) for v in (a, b)):
+            kinds = f"'{python_type(a).__name__}' and '{python_type(b).__name__}'"
+            raise TypeError(f"no order is defined between instances of {kinds}")
+        return natives.run(op.native, (a, b), {})
+
+    def from_place(first: int) -> Any:
+        for place in range(first, min(len(a), len(b))):
+            alike = current().facts.reduce(same(a[place], b[place]))
+            if alike is not True:
+                differing = partial(binary, op, usable(a[place]), usable(b[place]))
+                return branch(alike, partial(from_place, place + 1), differing, widen=False)
+        return op.native(len(a), len(b))
+
+    return from_place(0)
+
+
+def same(a: Any, b: Any) -> Condition:
+    """Whether a container takes the two for equal."""
     return a is b or truth(binary(COMPARISONS["eq"], usable(a), usable(b)))
 
 
 def _all_equal(pairs: list[tuple[Any, Any]]) -> Condition:
-    if not any(isinstance(value, Array) for pair in pairs for value in pair):
-        return dims.all_of(*(_same(a, b) for a, b in pairs))
-    # The truth of an array may raise, so the comparison has to stop where Python's does.
-    return truth(branch(_same(*pairs[0]), lambda: boolean(_all_equal(pairs[1:])), lambda: False))
+    def is_simple(value: Any) -> bool:
+        return isinstance(value, plain.ATOMS) or lists.is_scalar(value)
+
+    if all(is_simple(value) for pair in pairs for value in pair):
+        return dims.all_of(*(same(a, b) for a, b in pairs))
+    # Comparing the others may raise or do anything, so it has to stop where Python's does.
+    for place, pair in enumerate(pairs):
+        if (alike := current().facts.reduce(same(*pair))) is not True:
+            rest = pairs[place + 1 :]
+            return truth(branch(alike, lambda: boolean(_all_equal(rest)), lambda: False))  # noqa: B023
+    return True
 
 
 def identical(a: Any, b: Any) -> Condition:
@@ -166,6 +334,7 @@ def identical(a: Any, b: Any) -> Condition:
         if isinstance(one, Choice):
             cases = one.possible()
             return dims.any_of(*(dims.all_of(case, identical(v, other)) for case, v in cases))
+    a, b = map(current().heap.usage.original, (a, b))
     if a is b or not (isinstance(a, Symbolic) or isinstance(b, Symbolic)):
         return a is b
     if python_type(a) is not python_type(b):
@@ -185,6 +354,7 @@ def contains(container: Any, item: Any) -> Condition:
     if isinstance(container, Choice) or isinstance(item, Choice):
         return truth(resolving(lambda pair: boolean(contains(*pair)), (container, item), depth=1))
     if isinstance(container, Array):
+        current().heap.usage.note("__contains__")
         return truth(calls.call(np.any, (binary(COMPARISONS["eq"], container, item),), {}))
     if isinstance(container, (Range, range)) and python_type(item) is int:
         first, last, step = (
@@ -195,28 +365,54 @@ def contains(container: Any, item: Any) -> Condition:
         falling = dims.all_of(dims.lt(step, 0), dims.le(number, first), dims.lt(last, number))
         on_step = dims.eq(dims.mod(number, step), dims.mod(first, step))
         return dims.all_of(dims.any_of(rising, falling), on_step)
-    if method := special(container, "contains"):
-        return truth(calls.call(method, (container, item), {}))
+    if method := attributes.special(container, "contains"):
+        return truth(calls.call(method, (item,), {}))
     if isinstance(container, lists.GrowingList):
         return truth(list_routine("count")(container, item))
-    by_value = isinstance(container, (tuple, list, Symbolic)) and is_traced(container)
-    if by_value or is_traced(item):
-        return dims.any_of(*(_same(candidate, item) for candidate in items(container)))
-    return bool(natives.run(operator.contains, (container, item), {}))
+    is_hashed = isinstance(container, (dict, set, frozenset, MappingProxyType, type({}.keys())))
+    if is_hashed and not is_traced(item):
+        return plain.as_key(item) in container
+    if isinstance(container, (str, Text)) or plain.is_plain((container, item)):
+        return bool(natives.run(operator.contains, (container, item), {}))
+    if isinstance(container, COLLECTIONS) and not isinstance(item, Array):
+        candidates = list(items(container))
+        if all(isinstance(v, plain.ATOMS) or lists.is_scalar(v) for v in (item, *candidates)):
+            return dims.any_of(*(same(candidate, item) for candidate in candidates))
+
+    def search(end: Join) -> bool:
+        iterate(container, lambda each, _: branch(same(each, item), lambda: end.jump(True)))
+        return False
+
+    return truth(block(search))
 
 
-def _known_key(container: Any, key: Any) -> Any:
+def known_key(container: Any, key: Any) -> Any:
     what = f"an index into a {type(container).__name__}"
+    if isinstance(container, dict):
+        return plain.as_key(constant(key, what) if is_traced(key) else key)
     if isinstance(key, slice):
-        return slice(*constant((key.start, key.stop, key.step), what))
+        return slice(*constant(tuple(map(as_index, (key.start, key.stop, key.step))), what))
+    key = as_index(key)
     return constant(key, what) if is_traced(key) else key
+
+
+def as_index(value: Any) -> Any:
+    return as_number(value, ("index",))
+
+
+def _subscript(container: Any, key: Any) -> Any:
+    return resolving(lambda settled: subscripts.get(container, settled), key)
+
+
+def _put(container: Any, key: Any, value: Any) -> None:
+    resolving(lambda pair: subscripts.put(container, *pair), (key, value))
 
 
 def get_item(container: Any, key: Any) -> Any:
     if isinstance(container, Choice):
         return for_each_option(container, lambda option: get_item(usable(option), key))
     if isinstance(container, Numeric):
-        return resolving(lambda settled: subscripts.get(container, settled), key)
+        return numpy_calls.operate("getitem", operator.getitem, _subscript, container, key)
     if isinstance(container, Flags):
         return container[constant(key, "the name of a flag")]
     if isinstance(container, Flat):
@@ -232,43 +428,66 @@ def get_item(container: Any, key: Any) -> Any:
         if isinstance(container, Text):
             container.needed_as("this text")
         raise TypeError(f"'{python_type(container).__name__}' object is not subscriptable")
-    if method := special(container, "getitem"):
-        return calls.call(method, (container, key), {})
+    if method := attributes.special(container, "getitem"):
+        return calls.call(method, (key,), {})
     if container is np.s_ or container is np.index_exp:
         return container[key]
-    if natives.is_numpy(type(container)) and (entry := find(SUBSCRIPTS, id(container))):
-        return entry(key)
+    if origins.is_numpy(type(container)) and (entry := find(SUBSCRIPTS, id(container))):
+        return entry(numpy_calls.admitted(key, "this subscript"))
     if isinstance(key, Choice):
         return for_each_option(key, lambda option: get_item(container, usable(option)))
     if list_indexing.applies(container, key):
         return list_indexing.get(container, key)
     list_indexing.prefer_memory(container, key)
-    key = _known_key(container, key)
-    if isinstance(container, (tuple, list)) or type(container) is dict:
+    key = known_key(container, key)
+    if isinstance(container, dict) and key not in container:
+        return _missing_key(container, key)
+    if isinstance(container, _INDEXABLE):
         found = container[key]
         return usable(current().heap.adopt(found) if isinstance(key, slice) else found)
+    if isinstance(container, MappingProxyType):
+        return natives.run(container.__getitem__, (key,), {})
     return natives.run(operator.getitem, (container, key), {})
+
+
+def _missing_key(container: dict[Any, Any], key: Any) -> Any:
+    current().heap.usage.note("__missing__")
+    if method := attributes.special(container, "missing"):
+        return calls.call(method, (key,), {})
+    if not isinstance(container, defaultdict):
+        return container[key] if isinstance(container, Counter) else _raise_key_error(key)
+    if (factory := current().heap.read(container, "default_factory")) is None:
+        _raise_key_error(key)
+    value = calls.call(factory, (), {})
+    set_item(container, key, value)
+    return value
+
+
+def _raise_key_error(key: Any) -> NoReturn:
+    raise_at_run_time(KeyError(), shown(key, "repr"))
 
 
 def set_item(container: Any, key: Any, value: Any) -> None:
     if isinstance(container, Choice):
         for_each_option(container, lambda option: set_item(usable(option), key, value))
     elif isinstance(container, Data):
-        resolving(lambda pair: subscripts.put(container, *pair), (key, value))
+        numpy_calls.operate("setitem", operator.setitem, _put, container, key, value)
     elif isinstance(container, Flat):
         container.put(key, value)
     elif isinstance(container, lists.GrowingList) and not isinstance(key, slice):
         resolving(lambda pair: container.put(*pair), (key, value), depth=1)
     elif isinstance(container, Symbolic):
         unsupported(f"assigning to an item of this {python_type(container).__name__}")
-    elif method := special(container, "setitem"):
-        calls.call(method, (container, key, value), {})
+    elif method := attributes.special(container, "setitem"):
+        calls.call(method, (key, value), {})
     elif _holds_numbers(container, value) and list_indexing.applies(container, key):
         list_indexing.put(container, key, value)
-    else:
-        key = _known_key(container, key)
+    elif isinstance(container, _INDEXABLE):
+        key = known_key(container, key)
         current().heap.touch(container)
         container[key] = list(items(value)) if isinstance(key, slice) else value
+    else:
+        natives.run(operator.setitem, (container, key, value), {})
 
 
 def _holds_numbers(container: Any, added: Any) -> bool:
@@ -280,111 +499,14 @@ def delete_item(container: Any, key: Any) -> None:
         raise ValueError("cannot delete array elements")
     if isinstance(container, Symbolic):
         container.needed_as("the container")
-    key = _known_key(container, key)
-    current().heap.touch(container)
-    del container[key]
-
-
-def get_attribute(owner: Any, name: str) -> Any:
-    try:
-        return find_attribute(owner, name)
-    except natives.NoAttribute as error:
-        current().fail(AttributeError, str(error))
-
-
-def find_attribute(owner: Any, name: str) -> Any:
-    """Raises `NoAttribute` if there is none."""
-    if isinstance(owner, Choice):
-        if any(callable(getattr(python_type(option), name, None)) for option in owner.options):
-            return protocols.Bound(_call_on_choice, (owner, name))
-        return for_each_option(owner, lambda option: get_attribute(usable(option), name))
-    if isinstance(owner, Flags):
-        return owner[name]
-    if isinstance(owner, Data):
-        if not hasattr(kind := python_type(owner), name):
-            raise natives.NoAttribute(f"'{kind.__name__}' object has no attribute '{name}'")
-        return protocols.attribute(owner, name)
-    if isinstance(owner, Range) and name in ("start", "stop", "step"):
-        return getattr(owner, name)
-    if isinstance(owner, lists.GrowingList):
-        return protocols.Bound(_list_method(owner, name), owner)
-    if isinstance(owner, Symbolic):
-        unsupported(f"the attribute `{name}` of this {python_type(owner).__name__}")
-    if isinstance(owner, ModuleType):
-        value = natives.attribute(owner, name)
-        if natives.is_users(owner):
-            from_outside(vars(owner), name, vars(owner).get(name, MISSING))
-        return usable(value)
-    return _object_attribute(owner, name)
-
-
-def _list_method(owner: lists.GrowingList, name: str) -> Entry:
-    if name in ("sort", "index", "count", "remove", "copy"):
-        return list_routine(name)
-    if name not in ("append", "extend", "pop", "insert", "reverse", "clear"):
-        owner.needed_as(f"for `{name}`, the length of this list")
-    method = {"append": lists.append, "extend": extend}.get(name) or getattr(type(owner), name)
-    return Entry(f"list.{name}", method, settles=False)
-
-
-def _call_on_choice(method: tuple[Choice, str], /, *arguments: Any, **keywords: Any) -> Any:
-    def use(option: Any) -> Any:
-        return calls.call(get_attribute(usable(option), method[1]), arguments, keywords)
-
-    return for_each_option(method[0], use)
-
-
-def _object_attribute(owner: Any, name: str) -> Any:
-    heap, stored = current().heap, inspect.getattr_static(owner, name, MISSING)
-    if not isinstance(owner, (type, super)):
-        getter = stored.fget if isinstance(stored, property) else None
-        getter = stored.func if isinstance(stored, cached_property) else getter
-        if isinstance(getter, FunctionType):
-            return calls.call(getter, (owner,), {})
-        if stored is MISSING and (method := special(owner, "getattr")):
-            return calls.call(method, (owner, name), {})
-    value = natives.attribute(owner, name)
-    attributes = getattr(owner, "__dict__", None)
-    is_own = isinstance(attributes, dict) and name in attributes
-    if is_own and heap.born(owner) < 0:
-        from_outside(attributes, name, value)
-    elif not is_own and stored is not MISSING and natives.is_users(owner):
-        if heap.is_outside(owner) or isinstance(owner, type):
-            seen = value if isinstance(stored, MemberDescriptorType) else stored
-            heap.attributes[id(owner), name] = (owner, name, seen)
-        else:
-            heap.attributes[id(type(owner)), name] = (type(owner), name, stored)
-        heap.adopt(value, outside=True)
-    if isinstance(value, MethodType) and value.__self__ is owner and heap.born(owner) >= 0:
-        return protocols.Bound(value.__func__, owner)
-    return usable(heap.adopt(value, outside=heap.is_outside(owner)))
-
-
-def set_attribute(owner: Any, name: str, value: Any) -> None:
-    heap = current().heap
-    if isinstance(owner, Choice):
-        for_each_option(owner, lambda option: set_attribute(usable(option), name, value))
-    elif isinstance(owner, Array) and name in ("real", "imag"):
-        if name == "imag" and owner.dtype.kind != "c":
-            raise TypeError("array does not have imaginary part to set")
-        set_item(operands.array(protocols.attribute(owner, name)), ..., value)
-    elif isinstance(owner, Array) and name == "flat":
-        Flat(owner).put(..., value)
-    elif isinstance(owner, Array) and name == "shape":
-        set_shape(owner, value)
-    elif isinstance(owner, (Symbolic, type, ModuleType, FunctionType)):
-        unsupported(f"assigning to the attribute `{name}`", "bind a new value to a local name")
-    elif method := special(owner, "setattr"):
-        calls.call(method, (owner, name, value), {})
-    elif isinstance(stored := inspect.getattr_static(owner, name, None), property) and stored.fset:
-        calls.call(stored.fset, (owner, value), {})
+    if method := attributes.special(container, "delitem"):
+        calls.call(method, (key,), {})
+    elif isinstance(container, _INDEXABLE):
+        key = known_key(container, key)
+        current().heap.touch(container)
+        del container[key]
     else:
-        has_dict = hasattr(owner, "__dict__") and not isinstance(stored, MemberDescriptorType)
-        heap.touch(vars(owner) if has_dict and not heap.is_outside(owner) else owner)
-        try:
-            setattr(owner, name, value)
-        except AttributeError as error:
-            current().fail(type(error), str(error))
+        natives.run(operator.delitem, (container, key), {})
 
 
 def add(a: Any, b: Any) -> Any:

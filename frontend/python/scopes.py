@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 from collections.abc import Collection
 from types import CellType, FunctionType
 from typing import Any
@@ -13,13 +12,10 @@ from anyshape.dialect import dims
 from anyshape.frontend import memory
 from anyshape.frontend.emitter import current
 from anyshape.frontend.heap import Variables
+from anyshape.frontend.python.origins import is_ours
 from anyshape.frontend.signals import Refusal
 from anyshape.frontend.values import UNBOUND, Choice, Unusable
-from anyshape.runtime.executable import MISSING
-
-
-def is_ours(module: str | None) -> bool:
-    return (module or "").startswith("anyshape.frontend.")
+from anyshape.runtime.assumptions import MISSING
 
 
 def usable(value: Any) -> Any:
@@ -32,29 +28,20 @@ def usable(value: Any) -> Any:
     return memory.capture(value) if isinstance(value, np.ndarray) else value
 
 
-def from_outside(holder: Any, key: Any, value: Any) -> Any:
-    """Notes that the trace depends on what a dict or a cell holds."""
+def read_global(function: Any, name: str) -> Any:
     heap = current().heap
-    if (id(holder), key) not in heap.bindings:
-        heap.bindings[id(holder), key] = (holder, key, value)
+    for namespace in (function.__globals__, function.__builtins__):
+        if is_ours(function.__globals__.get("__name__")):
+            value = namespace.get(name, MISSING)
+        else:
+            value = heap.adopt(heap.outside.entry(namespace, namespace, name), outside=True)
         if value is not MISSING:
-            heap.adopt(value, outside=True)
+            break
     return value
 
 
-def read_global(function: FunctionType, name: str) -> Any:
-    namespace = function.__globals__
-    value = namespace.get(name, MISSING)
-    if not is_ours(namespace.get("__name__")):
-        from_outside(namespace, name, value)
-    return vars(builtins).get(name, MISSING) if value is MISSING else value
-
-
 def read_cell(cell: CellType) -> Any:
-    try:
-        return from_outside(cell, None, cell.cell_contents)
-    except ValueError:
-        return from_outside(cell, None, MISSING)
+    return current().heap.read(cell, "cell_contents")
 
 
 class Scope:
@@ -109,5 +96,8 @@ class Scope:
                 f"this assigns to `{name}`, which lives outside the compiled function",
                 "return the new value instead",
             )
-        current().heap.touch(owner.variables)
+        heap = current().heap
+        if not heap.is_recent(heap.born(owner.variables)):  # a join will merge the two
+            heap.usage.use(owner.variables.get(name), value)
+        heap.touch(owner.variables)
         owner.variables[name] = value

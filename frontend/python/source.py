@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 import dis
+import inspect
 import linecache
 import sys
 import warnings
-from collections import defaultdict
+from bisect import bisect_left
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
@@ -44,24 +46,33 @@ class _File:
 
     def find(self, code: CodeType) -> Definition | None:
         if code not in self.definitions:
+            # A reloader may compile a function apart from its file, and so lose its line.
             key = (code.co_name, code.co_firstlineno)
-            nodes = [node for node in self.nodes[key] if _may_hold(node, code)]
-            node = max(nodes, key=lambda node: node.col_offset, default=None)
-            fresh = node is not None and any(_same(code, c, node) for c in self.codes[key])
-            self.definitions[code] = Definition(node, self.name) if node and fresh else None
+            moved = [k for k in self.nodes if k[0] == key[0] != "<lambda>" and k != key]
+            node = next(filter(None, (self._node_of(code, each) for each in (key, *moved))), None)
+            self.definitions[code] = Definition(node, self.name) if node else None
         return self.definitions[code]
+
+    def _node_of(self, code: CodeType, key: tuple[str, int]) -> FunctionNode | None:
+        nodes = [node for node in self.nodes.get(key, ()) if _may_hold(node, code)]
+        node = max(nodes, key=lambda node: node.col_offset, default=None)
+        return node if node and any(_same(code, each, node) for each in self.codes[key]) else None
+
+
+# The texts that files have had. A function from before a reload still runs its old code.
+_seen: deque[_File] = deque(maxlen=64)
 
 
 @lru_cache(maxsize=64)
 def _parsed(name: str, text: str) -> _File | None:
     try:
-        return _File(name, text)
+        _seen.append(_File(name, text))
     except (SyntaxError, ValueError):
         return None
+    return _seen[-1]
 
 
-def _text_of(function: FunctionType) -> str:
-    name = function.__code__.co_filename
+def _text_of(name: str, function: FunctionType) -> str:
     if name != "<string>":
         return "".join(linecache.getlines(name, function.__globals__))
     if sys.argv[:1] == ["-c"] and len(sys.argv) < len(sys.orig_argv):
@@ -69,18 +80,25 @@ def _text_of(function: FunctionType) -> str:
     return ""
 
 
+def _found_in(name: str, function: FunctionType) -> Definition | None:
+    for _ in range(2):
+        file = _parsed(name, _text_of(name, function))
+        if file is not None and (found := file.find(function.__code__)) is not None:
+            return found
+        linecache.checkcache(name)
+    earlier = (file.find(function.__code__) for file in reversed(_seen) if file.name == name)
+    return next(filter(None, earlier), None)
+
+
 def definition_of(function: FunctionType) -> Definition | None:
     """None if the function has no source."""
     code = function.__code__
-    for _ in range(2):
-        text = _text_of(function)
-        if not text:
-            return None
-        file = _parsed(code.co_filename, text)
-        if file is not None and (found := file.find(code)) is not None:
-            return found
-        linecache.checkcache(code.co_filename)
-    if code.co_filename.startswith("<"):
+    if found := _found_in(code.co_filename, function):
+        return found
+    if code.co_filename.startswith("<"):  # as for a frozen module, or after some reloaders
+        module = function.__globals__.get("__file__")
+        return _found_in(module, function) if isinstance(module, str) else None
+    if not _text_of(code.co_filename, function):
         return None
     raise Refusal(
         f"the source of `{function.__name__}` has changed since Python loaded it",
@@ -122,17 +140,23 @@ def nested_codes(code: CodeType) -> Iterator[CodeType]:
 
 
 def _meaning(code: CodeType, skipped: set[int]) -> list[Any]:
-    steps: list[Any] = [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
-    for step in dis.get_instructions(code):
-        line = step.positions.lineno if step.positions else None
-        if step.opname in _INCIDENTAL or line in skipped or (skipped and line is None):
-            continue
-        if isinstance(step.argval, CodeType):
-            steps.append(_meaning(step.argval, skipped))
+    parameters = inspect.getargs(code)
+    steps: list[Any] = [parameters, code.co_posonlyargcount, code.co_kwonlyargcount]
+    kept = [
+        step
+        for step in dis.get_instructions(code)
+        if step.opname not in _INCIDENTAL
+        and (line := step.positions.lineno if step.positions else None) not in skipped
+        and not (skipped and line is None)
+    ]
+    offsets = [step.offset for step in kept]
+    for step in kept:
+        value = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
+        if isinstance(value, CodeType):
+            steps.append(_meaning(value, skipped))
         elif step.opcode in dis.hasjrel:
-            steps += [] if skipped else [step.opname]
+            steps += [] if skipped else [(step.opname, bisect_left(offsets, value))]
         else:
-            value = step.argval
             text = sorted(map(repr, value)) if isinstance(value, frozenset) else repr(value)
             steps.append((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), text))
     return steps

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import importlib
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -14,12 +15,14 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.frontend.flow.joins import Join, block, branch, resolving
 from anyshape.frontend.library.registry import unsupported
-from anyshape.frontend.python import calls, objects
+from anyshape.frontend.python import attributes, calls, objects, plain
 from anyshape.frontend.python.expressions import BINARY, Evaluator
-from anyshape.frontend.python.iteration import iterate, repeat
+from anyshape.frontend.python.iteration import items, iterate, repeat
 from anyshape.frontend.python.scopes import usable
+from anyshape.frontend.python.syntax import leaves_or_yields
 from anyshape.frontend.raising import raise_at_run_time
-from anyshape.frontend.values import UNBOUND
+from anyshape.frontend.signals import Refusal
+from anyshape.frontend.values import UNBOUND, boolean, constant
 
 _ADVICE = {
     "Try": ("`try`", "test for the condition with `if`, or catch the error around the call"),
@@ -55,6 +58,34 @@ class Interpreter(Evaluator):
                 unsupported(*_ADVICE.get(name, (f"this kind of statement ({name})", "")))
             method(node)
 
+    def generate(self, body: Sequence[ast.stmt]) -> Iterator[Any]:
+        """The items of a generator function. Where it yields has to be known when compiling."""
+        for node in body:
+            self.at(node)
+            inner = node.value if isinstance(node, ast.Expr) else None
+            if isinstance(inner, ast.Yield):
+                yield inner.value and self.value(inner.value)
+            elif isinstance(inner, ast.YieldFrom):
+                yield from items(self.value(inner.value))
+            elif not leaves_or_yields(node):
+                self.execute([node])
+            elif isinstance(node, ast.If):
+                yield from self.generate(
+                    node.body if self._is_known_true(node.test) else node.orelse
+                )
+            elif isinstance(node, ast.While) and not node.orelse:
+                while self._is_known_true(node.test):
+                    yield from self.generate(node.body)
+            elif isinstance(node, ast.For) and not node.orelse:
+                for item in items(self.value(node.iter)):
+                    self.assign(node.target, item)
+                    yield from self.generate(node.body)
+            else:
+                unsupported("this statement in a generator", "return iter() of a list instead")
+
+    def _is_known_true(self, test: ast.expr) -> bool:
+        return bool(constant(boolean(self.condition(test)), "what a generator yields"))
+
     def _Pass(self, node: ast.stmt) -> None:
         pass
 
@@ -70,7 +101,8 @@ class Interpreter(Evaluator):
         self._returning(result)
 
     def _Assign(self, node: ast.Assign) -> None:
-        value = self.value(node.value)
+        are_names = all(isinstance(target, ast.Name) for target in node.targets)
+        value = self.holder(node.value) if are_names else self.value(node.value)
         for target in node.targets:
             self.assign(target, value)
 
@@ -82,6 +114,7 @@ class Interpreter(Evaluator):
         target = node.target
 
         def update(old: Any, store: Callable[[Any], None]) -> None:
+            self.emitter.heap.usage.use(old)
             operand = self.value(node.value)
             self.at(node)
             store(objects.binary(BINARY[type(node.op)], old, operand, in_place=True))
@@ -94,7 +127,10 @@ class Interpreter(Evaluator):
             resolving(partial(update_item, target.slice), self.value(target.value), depth=0)
         elif isinstance(target, ast.Attribute):
             owner, name = self.value(target.value), self.mangled(target.attr)
-            update(objects.get_attribute(owner, name), partial(objects.set_attribute, owner, name))
+            update(
+                attributes.get_attribute(owner, name),
+                partial(attributes.set_attribute, owner, name),
+            )
         else:
             update(self.scope.load(target.id), partial(self.scope.store, target.id))
 
@@ -122,7 +158,10 @@ class Interpreter(Evaluator):
             self.emitter.require(holds, AssertionError, self.value(node.msg) if node.msg else "")
         else:
             message = partial(self.value, node.msg)
-            branch(dims.negation(holds), lambda: self.emitter.fail(AssertionError, message()))
+            branch(
+                dims.negation(holds),
+                lambda: self.emitter.fail(AssertionError, objects.shown(message())),
+            )
 
     def _Raise(self, node: ast.Raise) -> None:
         if node.exc is None:
@@ -203,9 +242,13 @@ class Interpreter(Evaluator):
 
     def _import(self, name: str) -> Any:
         try:
-            return importlib.import_module(name, self.scope.function.__globals__.get("__package__"))
+            module = importlib.import_module(
+                name, self.scope.function.__globals__.get("__package__")
+            )
         except ImportError as error:
-            raise_at_run_time(error)
+            raise Refusal(f"`{name}` cannot be imported ({error})", "import it outside") from None
+        self.emitter.heap.outside.entry(sys.modules, sys.modules, module.__name__)
+        return module
 
     def _Import(self, node: ast.Import) -> None:
         for alias in node.names:
@@ -215,14 +258,21 @@ class Interpreter(Evaluator):
     def _ImportFrom(self, node: ast.ImportFrom) -> None:
         module = self._import("." * node.level + (node.module or ""))
         for alias in node.names:
-            if not hasattr(module, alias.name):
+            if alias.name not in vars(module) and "__getattr__" not in vars(module):
                 self._import(f"{module.__name__}.{alias.name}")
-            self.scope.store(alias.asname or alias.name, objects.get_attribute(module, alias.name))
+            self.scope.store(
+                alias.asname or alias.name, attributes.get_attribute(module, alias.name)
+            )
 
 
 def _raise(raised: Any) -> NoReturn:
     if isinstance(raised, type) and issubclass(raised, BaseException):
-        raised = raised()
+        raised = calls.call(raised, (), {})
     if not isinstance(raised, BaseException):
-        raised = TypeError("exceptions must derive from BaseException")
-    raise_at_run_time(raised)
+        raise TypeError("exceptions must derive from BaseException")
+    if method := attributes.special(raised, "str"):
+        raise_at_run_time(raised, calls.call(method, (), {}))
+    parts = tuple(map(objects.shown, raised.args))
+    if plain.is_plain(raised.args):
+        raise_at_run_time(raised)
+    raise_at_run_time(raised, parts[0] if len(parts) == 1 else parts)

@@ -83,6 +83,14 @@ def _bound(nodes: Iterable[ast.AST]) -> Iterator[str]:
             yield node.asname or node.name.partition(".")[0]
 
 
+def leaves_or_yields(statement: ast.stmt) -> bool:
+    """Whether control may leave it other than at its end."""
+    own = _walk([statement], _FUNCTIONS)
+    return any(isinstance(node, (ast.Yield, ast.YieldFrom, ast.Return)) for node in own) or any(
+        isinstance(node, (ast.Break, ast.Continue)) for node in _jumps([statement])
+    )
+
+
 def assigned(target: ast.AST) -> Names:
     nodes = ast.walk(target)
     return frozenset(

@@ -3,16 +3,9 @@
  * It says only whether they fit. `arguments.py` converts those that do not, or explains why. */
 #include "binding.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "../core/sizes.h"
-
-#define REQUIRE_FIT(expression)               \
-    do {                                      \
-        fit outcome_ = (expression);          \
-        if (outcome_ != FITS) return outcome_; \
-    } while (0)
 
 bool open_frame(call_frame *frame, const call_plan *plan, bool is_strict) {
     size_t words = plan->argument_words + plan->result_words;
@@ -51,7 +44,7 @@ static bool is_same_dtype(PyArray_Descr *given, PyArray_Descr *wanted) {
 
 static fit read_array(call_frame *frame, const node *spec, PyObject *value, bool is_weight) {
     bool is_array = is_weight ? PyArray_Check(value) : PyArray_CheckExact(value);
-    if (!is_array && (spec->rank != 0 || !PyArray_IsScalar(value, Generic)))
+    if (!is_array && (spec->rank != 0 || !PyArray_CheckAnyScalarExact(value)))
         return frame->plan->borrow == Py_None ? MISFIT : read_device_array(frame, spec, value);
     PyObject *owned = is_array ? Py_NewRef(value) : PyArray_FromScalar(value, NULL);
     if (!owned) return FAILED;
@@ -92,7 +85,8 @@ static bool read_int(PyObject *value, ash_word *word) {
 
 static bool read_real(const call_frame *frame, PyObject *value, double *real) {
     ash_word integer;
-    if (PyFloat_CheckExact(value) || (!frame->is_strict && PyFloat_Check(value)))
+    bool is_float64 = Py_TYPE(value) == &PyDoubleArrType_Type;
+    if (PyFloat_CheckExact(value) || (!frame->is_strict && is_float64))
         *real = PyFloat_AsDouble(value);
     else if (!frame->is_strict && read_int(value, &integer))
         *real = (double)integer;
@@ -124,31 +118,6 @@ static bool read_number(call_frame *frame, const node *spec, PyObject *value) {
         memcpy(words, parts, sizeof parts);
         return true;
     }
-}
-
-/* `same_value` of `constants.py`, which it calls for all but the common types. */
-static fit match_constant(const call_plan *plan, PyObject *wanted, PyObject *given) {
-    if (wanted == given) return FITS;
-    if (wanted == Py_None || PyBool_Check(wanted) || PyType_Check(wanted)) return MISFIT;
-    bool is_same_type = Py_TYPE(wanted) == Py_TYPE(given);
-    if (PyLong_CheckExact(wanted) || PyUnicode_CheckExact(wanted))
-        return is_same_type ? PyObject_RichCompareBool(wanted, given, Py_EQ) : MISFIT;
-    if (PyFloat_CheckExact(wanted)) {
-        if (!is_same_type) return MISFIT;
-        double a = PyFloat_AsDouble(wanted), b = PyFloat_AsDouble(given);
-        return isnan(a) ? isnan(b) != 0 : memcmp(&a, &b, sizeof a) == 0;
-    }
-    if (PyTuple_CheckExact(wanted)) {
-        if (!is_same_type || PyTuple_Size(wanted) != PyTuple_Size(given)) return MISFIT;
-        for (Py_ssize_t i = 0; i < PyTuple_Size(wanted); i++)
-            REQUIRE_FIT(match_constant(plan, PyTuple_GetItem(wanted, i), PyTuple_GetItem(given, i)));
-        return FITS;
-    }
-    PyObject *verdict = PyObject_CallFunctionObjArgs(plan->same_value, wanted, given, NULL);
-    if (!verdict) return FAILED;
-    fit outcome = PyObject_IsTrue(verdict);
-    Py_DECREF(verdict);
-    return outcome;
 }
 
 static fit read_value(call_frame *frame, const node *spec, PyObject *value);
@@ -183,7 +152,7 @@ static fit match_keys(const call_plan *plan, PyObject *keys, PyObject *dict) {
     for (Py_ssize_t i = 0; i < PyTuple_Size(keys); i++) {
         if (!PyDict_Next(dict, &position, &key, NULL)) return MISFIT;
         Py_INCREF(key);
-        fit outcome = match_constant(plan, PyTuple_GetItem(keys, i), key);
+        fit outcome = match_constant(PyTuple_GetItem(keys, i), key, plan->same_value);
         Py_DECREF(key);
         REQUIRE_FIT(outcome);
     }
@@ -208,7 +177,7 @@ static fit read_value(call_frame *frame, const node *spec, PyObject *value) {
     case NODE_INT:
     case NODE_FLOAT:
     case NODE_COMPLEX: return read_number(frame, spec, value);
-    case NODE_STATIC: return match_constant(frame->plan, spec->detail, value);
+    case NODE_STATIC: return match_constant(spec->detail, value, frame->plan->same_value);
     case NODE_TUPLE:
     case NODE_LIST:
     case NODE_NAMED_TUPLE: return read_sequence(frame, spec, value);

@@ -20,6 +20,12 @@
 /* The answer to whether arguments fit. Only FAILED leaves an exception set. */
 typedef enum { FAILED = -1, MISFIT = 0, FITS = 1 } fit;
 
+#define REQUIRE_FIT(expression)                \
+    do {                                       \
+        fit outcome_ = (expression);           \
+        if (outcome_ != FITS) return outcome_; \
+    } while (0)
+
 /* An array that the caller lends to a call. */
 typedef struct {
     ash_buffer buffer;
@@ -95,6 +101,14 @@ PyObject *make_capsule(PyObject *module, PyObject *args);
 
 /* dispatcher.c */
 extern PyType_Spec dispatcher_spec;
+
+/* assumptions.c */
 extern PyObject *missing_sentinel;
+/* Compares the common types as `same_value` of `constants.py` does, and calls that for the others.
+ * If it is NULL, those match only themselves. */
+fit match_constant(PyObject *wanted, PyObject *given, PyObject *same_value);
+PyObject *pack_assumptions(PyObject *source); /* valid for as long as that tuple lives */
+fit assumptions_hold(PyObject *packed);
+PyObject *all_hold(PyObject *module, PyObject *assumptions);
 
 #endif

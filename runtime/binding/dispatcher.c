@@ -1,50 +1,12 @@
 /* `Dispatcher`, the base of `jit` functions: picks a compiled variant without running Python. */
 #include "binding.h"
 
-PyObject *missing_sentinel;
-
 typedef struct {
     PyObject_HEAD
-    /* NULL, or a tuple of (program, bindings, check). It is replaced and never changed, so that
-     * a call can go on with the one it has. */
+    /* NULL, or a tuple of (program, packed assumptions, their source). It is replaced and never
+     * changed, so that a call can go on with the one it has. */
     PyObject *variants;
 } dispatcher;
-
-static fit cell_holds(PyObject *cell, PyObject *expected) {
-    static PyObject *attribute;
-    if (!attribute && !(attribute = PyUnicode_InternFromString("cell_contents"))) return FAILED;
-    PyObject *value = PyObject_GetAttr(cell, attribute);
-    if (value) {
-        bool holds = value == expected;
-        Py_DECREF(value);
-        return holds;
-    }
-    if (!PyErr_ExceptionMatches(PyExc_ValueError)) return FAILED;
-    PyErr_Clear();
-    return expected == missing_sentinel;
-}
-
-static fit binding_holds(PyObject *binding) {
-    PyObject *holder = PyTuple_GetItem(binding, 0), *expected = PyTuple_GetItem(binding, 2);
-    if (!PyDict_Check(holder)) return cell_holds(holder, expected);
-    PyObject *value = PyDict_GetItemWithError(holder, PyTuple_GetItem(binding, 1));
-    if (!value && PyErr_Occurred()) return FAILED;
-    return (value ? value : missing_sentinel) == expected;
-}
-
-static fit is_current(PyObject *variant) {
-    PyObject *bindings = PyTuple_GetItem(variant, 1), *check = PyTuple_GetItem(variant, 2);
-    for (Py_ssize_t i = 0; i < Py_SIZE(bindings); i++) {
-        fit outcome = binding_holds(PyTuple_GetItem(bindings, i));
-        if (outcome != FITS) return outcome;
-    }
-    if (check == Py_None) return FITS;
-    PyObject *verdict = PyObject_CallNoArgs(check);
-    if (!verdict) return FAILED;
-    fit outcome = PyObject_IsTrue(verdict);
-    Py_DECREF(verdict);
-    return outcome;
-}
 
 static fit try_variant(PyObject *variant, PyObject *args, PyObject *kwargs, PyObject **result) {
     program *candidate = (program *)PyTuple_GetItem(variant, 0);
@@ -52,7 +14,7 @@ static fit try_variant(PyObject *variant, PyObject *args, PyObject *kwargs, PyOb
     call_frame frame;
     if (!open_frame(&frame, &candidate->plan, true)) return FAILED;
     fit outcome = read_call(&frame, args, kwargs);
-    if (outcome == FITS) outcome = is_current(variant);
+    if (outcome == FITS) outcome = assumptions_hold(PyTuple_GetItem(variant, 1));
     if (outcome == FITS) *result = run_program(candidate, &frame);
     close_frame(&frame);
     return outcome;
@@ -76,19 +38,10 @@ static void set_variants(PyObject *self, PyObject *variants) {
 }
 
 static PyObject *add_variant(PyObject *self, PyObject *args) {
-    PyObject *executable, *given, *check;
-    if (!PyArg_ParseTuple(args, "O!OO", program_type, &executable, &given, &check)) return NULL;
-    PyObject *bindings = PySequence_Tuple(given);
-    if (!bindings) return NULL;
-    for (Py_ssize_t i = 0; i < Py_SIZE(bindings); i++) {
-        PyObject *binding = PyTuple_GetItem(bindings, i);
-        if (!PyTuple_Check(binding) || Py_SIZE(binding) != 3) {
-            Py_DECREF(bindings);
-            return PyErr_Format(PyExc_TypeError, "a binding is (dict, key, object) or "
-                                                 "(cell, None, object)");
-        }
-    }
-    PyObject *added = Py_BuildValue("((ONO))", executable, bindings, check);
+    PyObject *executable, *assumptions;
+    if (!PyArg_ParseTuple(args, "O!O!", program_type, &executable, &PyTuple_Type, &assumptions))
+        return NULL;
+    PyObject *added = Py_BuildValue("((ONO))", executable, pack_assumptions(assumptions), assumptions);
     if (!added) return NULL;
     PyObject *old = Py_XNewRef(((dispatcher *)self)->variants);
     PyObject *variants = old ? PySequence_Concat(old, added) : Py_NewRef(added);

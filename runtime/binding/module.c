@@ -45,6 +45,7 @@ static PyObject *thread_count(PyObject *module, PyObject *unused) {
 }
 
 static PyMethodDef functions[] = {
+    {"all_hold", all_hold, METH_O, NULL},
     {"allocation_stats", (PyCFunction)(void (*)(void))allocation_stats,
      METH_VARARGS | METH_KEYWORDS, NULL},
     {"configure_threads", configure_threads, METH_NOARGS, NULL},

@@ -8,6 +8,7 @@ from anyshape.dialect.canonical import canonical
 from anyshape.dialect.context import using_mlir
 from anyshape.dialect.verify import verify
 from anyshape.frontend.trace import ConstantNeeded, trace
+from anyshape.runtime.assumptions import all_hold
 from anyshape.runtime.specs import static
 
 WEIGHT = np.ones(3)
@@ -101,10 +102,9 @@ def test_what_was_read_from_outside():
     offset = 1.0
     traced = trace(lambda x: x * WEIGHT * SCALES[0] + offset + UNUSED.ndim, ("f64[3]",))
     assert len(traced.weights) == 1 and traced.weights[0] is WEIGHT
-    assert {key for _, key, _ in traced.bindings} == {"WEIGHT", "SCALES", "UNUSED", None}
-    assert traced.check()
+    assert all_hold(traced.assumptions)
     SCALES.append(3.0)
-    assert not traced.check()
+    assert not all_hold(traced.assumptions)
     SCALES.pop()
 
 

@@ -11,6 +11,8 @@ from anyshape.frontend.library.registry import unsupported
 from anyshape.frontend.values import is_traced
 from anyshape.runtime.errors import UnsupportedError
 
+_INEXACT = (float, complex, np.inexact)
+
 
 def _stable_order(keys: Any, reverse: Any) -> Any:
     table = np.array(keys)
@@ -30,6 +32,10 @@ def sorted_list(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> A
     keys = items if key is None else [key(item) for item in items]
     if not is_traced(keys):
         return [items[k] for k in sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)]
+    return in_order_of(items, keys, reverse)
+
+
+def in_order_of(items: Any, keys: Any, reverse: Any, /) -> Any:
     order = _stable_order(keys, reverse) if items else np.zeros(0, np.intp)
     return [items[order[k]] for k in range(len(items))]
 
@@ -43,9 +49,14 @@ def sort(items: Any, /, *, key: Any = None, reverse: Any = False) -> None:
 def _matches(item: Any, value: Any) -> bool:
     if isinstance(item, np.ndarray) or isinstance(value, np.ndarray):
         unsupported("searching a list of arrays", "compare them in a loop, with np.array_equal")
-    if item != item and value != value:
+    if (
+        isinstance(item, _INEXACT)
+        and isinstance(value, _INEXACT)
+        and item != item
+        and value != value
+    ):
         raise UnsupportedError("whether Python finds a NaN depends on identity: use np.isnan")
-    return bool(item == value)
+    return bool((item,) == (value,))
 
 
 def index(items: Any, value: Any, /) -> int:

@@ -1,0 +1,254 @@
+"""What the program asks of NumPy and SciPy: checks its arguments, and hands it to the library."""
+
+from __future__ import annotations
+
+import array
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from anyshape.frontend.emitter import current
+from anyshape.frontend.heap import Stateless
+from anyshape.frontend.library import ufuncs
+from anyshape.frontend.library.protocols import Bound
+from anyshape.frontend.library.registry import (
+    FUNCTIONS,
+    Entry,
+    find,
+    find_foreign,
+    unlisted,
+    unsupported,
+)
+from anyshape.frontend.python import calls, natives, objects, origins, plain
+from anyshape.frontend.raising import report
+from anyshape.frontend.values import (
+    Array,
+    Number,
+    Numeric,
+    Scalar,
+    Symbolic,
+    Unusable,
+    is_traced,
+    python_type,
+)
+
+# These give a plain array, whatever kind of array they are given.
+CONVERTERS = (np.asarray, np.array, np.ascontiguousarray, np.asfortranarray)
+# These hand their arguments to code that is interpreted.
+_APPLYING = (np.apply_along_axis, np.piecewise, np.fromfunction, np.fromiter)
+_VIEWING = (np.asarray, np.asanyarray, np.ascontiguousarray, np.frombuffer)
+_COPY_MODES = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}
+_MAX_EXAMPLE = 10**7  # elements
+
+
+class _NoExample(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class NumpyCall:
+    name: str
+    function: Callable[..., Any]
+    arguments: Sequence[Any]
+    keywords: Mapping[str, Any]
+
+    def succeeds_in_numpy(self) -> bool:
+        """Whether NumPy takes such arguments, so that an error in the library is not its own."""
+        sizes: list[int] = []
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            arguments, keywords = _example((self.arguments, dict(self.keywords)), sizes)
+            if math.prod(max(size, 1) for size in sizes) <= _MAX_EXAMPLE:
+                self.function(*arguments, **keywords)
+                return True
+        return False
+
+    def traced_by(self, compute: Callable[[], Any]) -> Any:
+        heap = current().heap
+        if heap.numpy_call is not None:
+            return compute()
+        heap.numpy_call = self
+        try:
+            return compute()
+        except Exception as error:
+            report(error)
+        finally:
+            heap.numpy_call = None
+
+
+def _example(value: Any, sizes: list[int]) -> Any:
+    """A real value that a stand-in could be. `sizes` collects what may make the call large."""
+    if isinstance(value, (Array, np.ndarray)):
+        bounds = map(
+            current().facts.bounds, value.sizes if isinstance(value, Array) else value.shape
+        )
+        shape = [max(low, min(high, 2)) for low, high in bounds]
+        sizes += shape
+        if math.prod(shape) > _MAX_EXAMPLE:
+            raise _NoExample
+        return np.ones(shape, value.dtype)
+    if isinstance(value, (Number, Scalar)):
+        return python_type(value)(1)
+    if type(value) in (tuple, list):
+        return type(value)(_example(item, sizes) for item in value)
+    if type(value) is dict:
+        return {key: _example(item, sizes) for key, item in value.items()}
+    if type(value) is slice:
+        return slice(*_example((value.start, value.stop, value.step), []))
+    if not plain.is_plain(value):
+        raise _NoExample
+    if isinstance(value, (int, float, np.integer)) and math.isfinite(value):
+        sizes.append(abs(int(value)))
+    return value
+
+
+def admitted(value: Any, what: str) -> Any:
+    """The value, with the user's integers converted, if NumPy would run no other code of theirs."""
+    kind = type(value)
+    if isinstance(value, (Symbolic, Stateless, Unusable, np.ndarray)) or kind in (int, float, str):
+        return value
+    if kind is slice:
+        return slice(*admitted((value.start, value.stop, value.step), what))
+    if isinstance(value, (tuple, list)) and not plain.has_code(kind):
+        parts = [admitted(item, what) for item in value]
+        is_same = all(new is old for new, old in zip(parts, value, strict=True))
+        return value if is_same else getattr(kind, "_make", kind)(parts)
+    if origins.is_ours(kind.__module__) or kind is FunctionType:
+        return value
+    if (index := objects.as_index(value)) is not value:
+        return index
+    plain.Inspection().require(value, what)
+    return value
+
+
+def note(name: str, *operands: Any) -> None:
+    """Notes an operator on arrays, for `runtime/foreign.py`. The library's own do not count."""
+    heap = current().heap
+    arrays = [value for value in operands if isinstance(value, Array)]
+    if heap.numpy_call is not None or not any(isinstance(v, Numeric) for v in operands):
+        return
+    heap.usage.note(f"__{name}__")
+    if name in ("getitem", "iter"):
+        heap.usage.note_on("items", operands[0])
+    repeats = name in ("mul", "imul") and any(python_type(v) in (int, bool) for v in operands)
+    are_arguments = [array.memory.kind for array in arrays] == ["argument"] * 2
+    pairs_up = are_arguments and name in ("add", "iadd", "lt", "le", "gt", "ge")
+    if repeats or pairs_up or name in ("eq", "ne"):
+        heap.usage.note_on("sequence", *arrays)
+
+
+def _noting_promotion(result: Any, operands: Sequence[Any]) -> Any:
+    heap = current().heap
+    if heap.numpy_call is None and isinstance(result, Numeric):
+        dtypes = {v.dtype for v in operands if isinstance(v, (Numeric, np.generic))}
+        if len(dtypes | ({result.dtype} - {np.dtype(bool)})) > 1:
+            heap.usage.note("promotion")
+    return result
+
+
+def operate(name: str, native: Any, compute: Callable[..., Any], *operands: Any) -> Any:
+    """An operator or a subscript, which `native` is in Python."""
+    given = [admitted(value, "an operator on arrays") for value in operands]
+    note(name, *given)
+    result = NumpyCall("this operator", native, given, {}).traced_by(partial(compute, *given))
+    return result if name == "getitem" else _noting_promotion(result, given)
+
+
+def call_method(entry: Entry, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    name, heap = entry.name.strip(".()"), current().heap
+    arguments, keywords = _all_admitted(f"`{entry.name}`", arguments, keywords)
+    if heap.numpy_call is None and isinstance(arguments[0], Numeric):
+        heap.usage.note(f"{name}(...)" if arguments[1:] or keywords else name)
+
+    def native(owner: Any, /, *given: Any, **named: Any) -> Any:
+        return getattr(owner, name)(*given, **named)
+
+    call = NumpyCall(f"`{entry.name}`", native, arguments, keywords)
+    result = call.traced_by(partial(entry, *arguments, **keywords))
+    return result if name.startswith("arg") else _noting_promotion(result, arguments[:1])
+
+
+def _all_admitted(
+    what: str, arguments: Sequence[Any], keywords: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    named = {name: admitted(value, what) for name, value in keywords.items()}
+    if isinstance(named.get("copy"), np._CopyMode):
+        named["copy"] = _COPY_MODES[named["copy"].name]
+    return [admitted(value, what) for value in arguments], named
+
+
+def applies(function: Any) -> bool:
+    return origins.is_numpy(function) or origins.is_scipy(function)
+
+
+def call(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    heap, name = current().heap, origins.name_of(function)
+    if function is np.vectorize:
+        return _vectorize(*arguments, **keywords)
+    if isinstance(function, np.vectorize):
+        code, otypes = heap.read(function, "pyfunc"), heap.read(function, "otypes")
+        others = {key: None for key in ("excluded", "signature") if heap.read(function, key)}
+        return calls.call(_vectorize(code, otypes, **others), arguments, keywords)
+    entry: Callable[..., Any] | None
+    if origins.is_scipy(function) and is_traced((arguments, keywords)):
+        shown = getattr(function, "__name__", type(function).__name__)
+        entry = find_foreign(function) or unsupported(f"SciPy's `{shown}`")
+    else:
+        entry = _entry_for(function, is_traced((arguments, keywords)))
+    if entry is None:
+        return natives.run(function, arguments, keywords)
+    if function not in _APPLYING:
+        arguments, keywords = _all_admitted(f"`{name}`", arguments, keywords)
+    is_buffer = arguments and isinstance(arguments[0], (bytearray, array.array, memoryview))
+    if is_buffer and function in _VIEWING:
+        unsupported(f"a view of a {type(arguments[0]).__name__}", "copy it with np.array")
+    if heap.numpy_call is None and hasattr(np.ndarray, function.__name__):
+        heap.usage.note(f"np.{function.__name__}")
+    if keywords.get("subok"):
+        heap.usage.use(*arguments)
+    numpy_call = NumpyCall(f"`{name}`", function, arguments, keywords)
+    result = numpy_call.traced_by(partial(entry, *arguments, **keywords))
+    is_conversion = heap.numpy_call is None and function in CONVERTERS and bool(arguments)
+    return _apart(result) if is_conversion and result is arguments[0] else result
+
+
+def _apart(given: Any) -> Any:
+    """Another name for an argument, so that what is done with it is not done with the argument."""
+    if not isinstance(given, Array) or given.memory.kind != "argument":
+        return given
+    usage, twin = current().heap.usage, Array(given.ir, given.sizes, given.memory, given.writeable)
+    twin.contiguous = given.contiguous
+    usage.originals[id(twin)] = twin, usage.original(given)
+    return twin
+
+
+def _entry_for(function: Any, has_traced: bool) -> Callable[..., Any] | None:
+    """The library's code for a function, or None if NumPy itself can run it now."""
+    owner, entry = getattr(function, "__self__", None), None
+    if not origins.is_pure(function):
+        origins.refuse_impure(function)
+    if isinstance(function, type) and issubclass(function, tuple):
+        return None
+    if type(function).__hash__ is not None and np.ufunc not in map(type, (owner, function)):
+        # No routine stands for a class, so one that is missing need not load them.
+        entry = FUNCTIONS.get(function) if isinstance(function, type) else find(FUNCTIONS, function)
+    if not has_traced and not (entry and (entry.creates or function in _APPLYING)):
+        return None
+    if isinstance(function, np.ufunc):
+        return partial(ufuncs.entry_for(function), function)
+    if isinstance(owner, np.ufunc):
+        return partial(ufuncs.entry_for(owner, function.__name__), owner)
+    return entry or unsupported(f"`{origins.name_of(function)}`")
+
+
+def _vectorize(pyfunc: Any, otypes: Any = None, **others: Any) -> Any:
+    if others:
+        unsupported(f"`{next(iter(others))}` in `np.vectorize`", "write a loop")
+    entry = unlisted("applying.vectorized", "np.vectorize", settles=False)
+    return Bound(Entry("np.vectorize", lambda code, *given: entry(code, otypes, given)), pyfunc)
