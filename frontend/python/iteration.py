@@ -161,7 +161,7 @@ def items(value: Any) -> Iterator[Any]:
         return _limited(_announcing(value, current().algebra.tick()))
     if isinstance(value, (list, tuple)) and len(value) > MAX_UNROLLED:
         _refuse_length()
-    if isinstance(value, Generator) or isinstance(value, objects.COLLECTIONS):
+    if isinstance(value, (Generator, objects.COLLECTIONS)):
         return _limited(iter(value))
     if not hasattr(type(value), "__iter__") and not hasattr(type(value), "__getitem__"):
         raise TypeError(f"'{type(value).__name__}' object is not iterable")
