@@ -101,8 +101,8 @@ class Heap:
         self.catchers: list[tuple[type[Exception], Callable[[], Any]]] = []
         self.numpy_call: Any = None  # the program's own call that the library is working on
 
-    def adopt(self, value: Any, outside: bool = False) -> Any:
-        """Dates the objects in `value` that are new to the trace."""
+    def adopt(self, value: Any, outside: bool = False, born: int | None = None) -> Any:
+        """Dates the objects in `value` that are new to the trace, to now unless told otherwise."""
         pending = [value]
         while pending:
             item = pending.pop()
@@ -112,7 +112,7 @@ class Heap:
             elif outside and kind in (types.MethodType, types.BuiltinMethodType):
                 pending.append(item.__self__)
             elif not issubclass(kind, _STATELESS) and id(item) not in self._births:
-                self._births[id(item)] = (item, _OUTSIDE if outside else self._clock())
+                self._births[id(item)] = (item, _OUTSIDE if outside else born or self._clock())
                 if issubclass(kind, CONTAINERS):
                     pending += members(item)
                     if outside:
@@ -131,7 +131,7 @@ class Heap:
     def read(self, owner: Any, name: str) -> Any:
         """An attribute of a native object or a function."""
         if self.born(owner) != _OUTSIDE:
-            return getattr(owner, name)
+            return self.adopt(getattr(owner, name), born=self.born(owner))
         return self.adopt(self.outside.attribute(owner, name), outside=True)
 
     def born(self, value: Any) -> int:

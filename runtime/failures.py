@@ -11,6 +11,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from types import FunctionType
 
 from anyshape.runtime.errors import ArtifactError, DeviceMemoryError
 from anyshape.runtime.profile import SourceLine
@@ -67,10 +68,17 @@ def make_exception(
         try:
             cls = _find(candidate)
             if isinstance(cls, type) and issubclass(cls, BaseException):
-                return cls(message)
-        except Exception:  # not imported here, or its constructor wants more than a message
+                return _instance_of(cls, message)
+        except Exception:  # not imported here, or it cannot be made from a message
             continue
     return RuntimeError(message)
+
+
+def _instance_of(cls: type[BaseException], message: str) -> BaseException:
+    """The trace has run a constructor that is written in Python, and the message is its work."""
+    if isinstance(cls.__init__, FunctionType) and not isinstance(cls.__str__, FunctionType):
+        return cls.__new__(cls, message)
+    return cls(message)
 
 
 def format_message(template: str, values: Sequence[int]) -> str:

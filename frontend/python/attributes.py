@@ -44,6 +44,8 @@ _BINDERS = (MethodDescriptorType, WrapperDescriptorType, ClassMethodDescriptorTy
 
 
 def class_of(value: Any) -> type:
+    if isinstance(value, protocols.Bound):
+        return BuiltinFunctionType if isinstance(value.owner, Symbolic) else MethodType
     kind = python_type(value)
     if not isinstance(value, Symbolic) and origins.is_interpreted(kind):
         heap = current().heap
@@ -95,7 +97,9 @@ def special(value: Any, name: str) -> Any:
         return None
     kind = class_of(value)
     found = lookup(kind, f"__{name}__")
-    return bind(found, value, kind) if is_users_code(found) or classes.is_generated(found) else None
+    is_borrowed = isinstance(found, _BINDERS) and found.__name__ != f"__{name}__"
+    is_own = is_borrowed or is_users_code(found) or classes.is_generated(found)
+    return bind(found, value, kind) if is_own else None
 
 
 def namespace_of(owner: Any) -> dict[str, Any] | None:
@@ -122,7 +126,7 @@ def read_field(field: Any, owner: Any) -> Any:
     if heap.born(owner) < 0:
         return heap.adopt(heap.outside.field(owner, field), outside=True)
     try:
-        return heap.adopt(field.__get__(owner))
+        return heap.adopt(field.__get__(owner), born=heap.born(owner))
     except AttributeError:
         return MISSING
 
@@ -175,7 +179,8 @@ def _is_fixed(owner: Any, kind: type) -> bool:
     if origins.is_ours(kind.__module__):
         return True
     unchanging = (*plain_values.ATOMS, Stateless, np.ufunc, BuiltinFunctionType, MethodType)
-    return issubclass(kind, unchanging) and not origins.is_interpreted(kind)
+    is_struct = issubclass(kind, tuple) and kind.__module__ == "sys"
+    return is_struct or (issubclass(kind, unchanging) and not origins.is_interpreted(kind))
 
 
 def _natively(owner: Any, name: str) -> Any:
@@ -380,6 +385,9 @@ def store_attribute(owner: Any, name: str, value: Any) -> None:
         found.__set__(owner, value)
     elif isinstance(found, (property, _TUPLE_FIELD)):
         raise_at_run_time(AttributeError(f"can't set attribute '{name}'"))
+    elif name == "__dict__" and value is owner and heap.is_recent(heap.born(owner)):
+        heap.touch(owner)
+        found.__set__(owner, value)  # a dict whose keys are its attributes
     elif hasattr(type(found), "__set__"):
         unsupported(f"assigning to the attribute `{name}`", "bind a new value to a local name")
     elif (namespace := namespace_of(owner)) is None:

@@ -16,6 +16,7 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.frontend import numbers
 from anyshape.frontend.emitter import current
+from anyshape.frontend.flow.joins import for_each_option
 from anyshape.frontend.library.operators import ARITHMETIC, COMPARISONS, UNARY
 from anyshape.frontend.library.registry import find_foreign, unsupported
 from anyshape.frontend.python import (
@@ -205,6 +206,8 @@ def _register_text(function: Any, method: str) -> None:
     def text(value: Any = "", /, *rest: Any, **keywords: Any) -> Any:
         if plain.is_plain((value, rest)):
             return NATIVE
+        if isinstance(value, Choice) and plain.is_plain(value.options):
+            return for_each_option(value, lambda option: calls.call(function, (option, *rest), {}))
         if function is format and (own := attributes.special(value, "format")):
             return calls.call(own, rest or ("",), {})
         found = objects.shown(value, method)

@@ -103,6 +103,11 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     return current().heap.adopt([listed[place] for place in order])
 
 
+@handles(functools.cmp_to_key, always=True)
+def _cmp_to_key(mycmp: Any) -> Any:
+    return current().heap.adopt(functools.partial(list_routine("Compared").function, mycmp))
+
+
 def _register_heap_function(function: Callable[..., Any]) -> None:
     @handles(function, always=True)
     def on_heap(heap: Any, /, *given: Any) -> Any:

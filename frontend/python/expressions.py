@@ -13,7 +13,7 @@ from anyshape.dialect import dims
 from anyshape.dialect.access import Source
 from anyshape.dialect.dims import Condition
 from anyshape.frontend.emitter import current
-from anyshape.frontend.flow.joins import branch
+from anyshape.frontend.flow.joins import branch, resolving
 from anyshape.frontend.library import lists
 from anyshape.frontend.library.operators import ARITHMETIC, COMPARISONS, UNARY, Operator
 from anyshape.frontend.library.registry import unsupported
@@ -23,6 +23,7 @@ from anyshape.frontend.python.scopes import Scope, usable
 from anyshape.frontend.python.syntax import Definition, FunctionNode, assigned
 from anyshape.frontend.values import (
     Array,
+    Choice,
     Symbolic,
     Text,
     Unusable,
@@ -295,7 +296,10 @@ class Evaluator:
 
     def _JoinedStr(self, node: ast.JoinedStr) -> Any:
         parts = [self.value(part) for part in node.values]
-        return Text(*parts) if is_traced(parts) else "".join(parts)
+        chosen = [part for part in parts if isinstance(part, Choice)]
+        if len(chosen) == 1 and sum(map(is_traced, parts)) == 1:
+            return resolving("".join, parts, depth=1)
+        return Text(*map(objects.shown, parts)) if is_traced(parts) else "".join(parts)
 
     def _FormattedValue(self, node: ast.FormattedValue) -> Any:
         value = self.value(node.value)

@@ -5,6 +5,7 @@ The modules named `*_functions` fill it.
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -31,13 +32,26 @@ def handles(*functions: Any, always: bool = False, choices: bool = False) -> Cal
             given = (*arguments, *keywords.values())
             if not always and not any(isinstance(value, Symbolic) for value in given):
                 return NATIVE
-            return handler(*arguments, **keywords)
+            try:
+                return handler(*arguments, **keywords)
+            except TypeError:
+                if _takes(handler, arguments, keywords):
+                    raise
+                return NATIVE  # which knows whether the call is wrong, or only unusual
 
         for function in functions:
             HANDLERS[function] = settled if choices else _per_option(function, settled)
         return handler
 
     return register
+
+
+def _takes(handler: Callable[..., Any], arguments: Any, keywords: Any) -> bool:
+    try:
+        inspect.signature(handler).bind(*arguments, **keywords)
+    except TypeError:
+        return False
+    return True
 
 
 def _per_option(function: Any, handler: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
+import heapq
 import itertools
 import operator
 import re
@@ -23,16 +24,18 @@ from anyshape.frontend import memory
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import resolving
 from anyshape.frontend.heap import CONTAINERS, contents_of
+from anyshape.frontend.library.registry import unsupported
 from anyshape.frontend.python import calls, iteration, objects, origins, plain
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.raising import is_compiler_fault, program_errors, raise_from_native
 from anyshape.frontend.values import Choice, Number, Symbolic, Text, constant, python_type
+from anyshape.runtime.constants import same_value
 
 # A role says what a function does with an argument:
 #   V  stores it or hands it on         I  iterates over it, and hands the items on
 #   K  hashes it                        S  iterates over it, and hashes the items
 #   -  looks at it                      E  iterates over it, and looks at the items
-#   P  copies it, as `dict` does
+#   P  copies it, as `dict` does        C  calls it, and looks at the result, as with any `key`
 # The last role is also that of further arguments. After a space comes that of the keywords.
 _FUNCTIONS: dict[Any, str] = {
     **dict.fromkeys((tuple, collections.deque, itertools.cycle, itertools.tee), "I-"),
@@ -49,6 +52,10 @@ _FUNCTIONS: dict[Any, str] = {
     itertools.zip_longest: "I V",
     itertools.compress: "IE",
     itertools.repeat: "V-",
+    itertools.groupby: "EC",
+    operator.concat: "V",
+    **dict.fromkeys((re.sub, re.subn), "-C-"),
+    **dict.fromkeys((heapq.nsmallest, heapq.nlargest), "-EC"),
 }
 if hasattr(itertools, "batched"):
     _FUNCTIONS[itertools.batched] = "I-"
@@ -79,6 +86,7 @@ _METHODS: dict[type, dict[str, str]] = {
     **dict.fromkeys((collections.defaultdict, types.MappingProxyType), _MAPPINGS),
     **dict.fromkeys((set, frozenset), _SETS),
     str: {"join": "E"},
+    re.Pattern: {"sub": "C-", "subn": "C-"},
     object: {"__init__": "V V"},
 }
 _READ_ONLY = """
@@ -152,6 +160,9 @@ class _Call:
     def _roles(self) -> Iterator[str]:
         return itertools.chain(self._positional, itertools.repeat(self._positional[-1]))
 
+    def _role_of(self, keyword: str) -> str:
+        return "C" if keyword == "key" and self._keyword == "-" else self._keyword
+
     def looked_at(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
         found = [v for v, role in zip(arguments, self._roles(), strict=False) if role != "V"]
         return found if self._keyword == "V" else [*found, *keywords.values()]
@@ -159,7 +170,9 @@ class _Call:
     def make(self, owner: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         heap, function = current().heap, self._function
         given = list(map(self._prepared, arguments, self._roles()))
-        named = {name: self._prepared(value, self._keyword) for name, value in keywords.items()}
+        named = {
+            name: self._prepared(value, self._role_of(name)) for name, value in keywords.items()
+        }
         if owner is not None and not self._is_listed:
             self._inspection.require(owner, self._what)
         elif owner is None and not hasattr(function, "__name__"):  # an object that can be called
@@ -173,6 +186,7 @@ class _Call:
                 watched.append((each, contents_of(each)))
             elif changes_owner if each is owner else _may_write(function):
                 heap.touch(each)
+        arrays = [(each, each.copy()) for each in self._inspection.arrays]
         try:
             return function(*given, **named)
         except Exception as error:
@@ -182,6 +196,10 @@ class _Call:
         finally:  # a call that fails may have made changes too, which a journal has to undo
             for container, contents in watched:
                 heap.announce_change(container, contents)
+            for each, elements in arrays:
+                if not same_value(each, elements):
+                    each[...] = elements
+                    unsupported(f"{self._what}, which changes an array inside an object,")
         raise_from_native(failure)
 
     def _prepared(self, value: Any, role: str) -> Any:
@@ -197,15 +215,12 @@ class _Call:
             each = {"I": "V", "S": "K", "E": "-"}[role]
             found = iteration.items(value)
             return found if each == "V" else (self._known(item, each) for item in found)
-        if role == "-" and self._is_callback(value):
+        if role == "C" and callable(value):
             return functools.partial(self._call_back, value)
         return self._known(value, role)
 
     def _is_plain(self, value: Any) -> bool:
         return not isinstance(value, Symbolic) and plain.is_plain(value)
-
-    def _is_callback(self, value: Any) -> bool:
-        return callable(value) and not (isinstance(value, type) and plain.is_plain(value))
 
     def _known(self, value: Any, role: str) -> Any:
         if isinstance(value, Number):

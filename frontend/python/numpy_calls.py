@@ -178,8 +178,6 @@ def _all_admitted(
     what: str, arguments: Sequence[Any], keywords: Mapping[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
     named = {name: admitted(value, what) for name, value in keywords.items()}
-    if isinstance(named.get("copy"), np._CopyMode):
-        named["copy"] = _COPY_MODES[named["copy"].name]
     return [admitted(value, what) for value in arguments], named
 
 
@@ -205,6 +203,8 @@ def call(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -
         return natives.run(function, arguments, keywords)
     if function not in _APPLYING:
         arguments, keywords = _all_admitted(f"`{name}`", arguments, keywords)
+    if function in CONVERTERS and isinstance(keywords.get("copy"), np._CopyMode):
+        keywords = {**keywords, "copy": _COPY_MODES[keywords["copy"].name]}
     is_buffer = arguments and isinstance(arguments[0], (bytearray, array.array, memoryview))
     if is_buffer and function in _VIEWING:
         unsupported(f"a view of a {type(arguments[0]).__name__}", "copy it with np.array")

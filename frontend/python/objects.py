@@ -6,7 +6,7 @@ import operator
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from functools import partial
-from types import MappingProxyType, SimpleNamespace
+from types import FunctionType, MappingProxyType, SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -87,6 +87,8 @@ def as_number(value: Any, methods: tuple[str, ...] = ("index", "float")) -> Any:
 
 def shown(value: Any, method: str = "str") -> Any:
     """What stands for a value in a message."""
+    if isinstance(value, Choice):
+        return Text("?")
     if isinstance(value, Symbolic) or plain.is_plain(value):
         return value
     if type(value) is tuple:
@@ -265,10 +267,10 @@ def _equality(op: Operator, a: Any, b: Any) -> Any:
 
 def _equal(a: Any, b: Any) -> Condition:
     """For two values of which one is not plain, and neither has an answer of the user's."""
-    bases: list[Any] = [origins.native_base(python_type(value)) for value in (a, b)]
+    bases: list[Any] = [origins.native_base(attributes.class_of(value)) for value in (a, b)]
     if isinstance(a, Symbolic) or isinstance(b, Symbolic):
         traced = [value for value in (a, b) if isinstance(value, Symbolic)]
-        is_alien = object in bases or type(None) in bases or bases[0] is bases[1] is type(_equal)
+        is_alien = object in bases or type(None) in bases or bases[0] is bases[1] is FunctionType
         if is_alien and not any(isinstance(value, Array) for value in traced):
             return a is b
     elif any(isinstance(a, kind) and isinstance(b, kind) for kind in _SEQUENCES):

@@ -56,19 +56,22 @@ class Inspection:
 
     def __init__(self, as_keys: bool = False) -> None:
         self.mutable: list[Any] = []  # what native code could change
+        self.arrays: list[Any] = []  # those in the state of native objects
         self._as_keys = as_keys
         self._seen: set[int] = set()
 
-    def obstacle(self, value: Any, is_state: bool = False) -> Any:
-        """The first part that is not plain, or MISSING. `is_state` of a native object."""
+    def obstacle(self, value: Any, holder: Any = None) -> Any:
+        """The first part that is not plain, or MISSING. A native `holder` may keep arrays."""
         pending = [value]
         while pending:
             item = pending.pop()
             if type(item) in _COMMON or id(item) in self._seen:
                 continue
             self._seen.add(id(item))
-            if is_state and type(item) is np.ndarray and not item.dtype.hasobject:
-                current().heap.outside.elements(item)
+            if holder is not None and type(item) is np.ndarray and not item.dtype.hasobject:
+                self.arrays.append(item)
+                if current().heap.is_outside(holder):
+                    current().heap.outside.elements(item)
                 continue
             if (parts := self._parts(item)) is None:
                 return item
@@ -145,8 +148,8 @@ class Inspection:
             return None
         namespace = attributes.whole_namespace(item)
         if namespace is not None and (kind.__module__ == "types" or _is_all_python(kind)):
-            is_state = kind.__module__ != "types"  # as the coefficients of a polynomial are
-            return [] if self.obstacle(namespace, is_state) is MISSING else None
+            holder = None if kind.__module__ == "types" else item  # such as a polynomial
+            return [] if self.obstacle(namespace, holder) is MISSING else None
         if kind is object or kind.__module__ == "typing":
             return []
         if heap.is_outside(item):

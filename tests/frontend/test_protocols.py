@@ -15,6 +15,7 @@ import logging
 import operator
 import os
 import re
+import sys
 import threading
 import types
 import typing
@@ -431,6 +432,27 @@ class Defaulting(dict):
         return len(key)
 
 
+class Dotted(dict):
+    __getattr__ = dict.__getitem__
+
+
+class Bunch(dict):
+    def __init__(self, **entries):
+        super().__init__(**entries)
+        self.__dict__ = self
+
+
+@compiles
+def dicts_with_attributes(x, t):
+    return Dotted(a=x).a, Bunch(a=t).a
+
+
+@compiles
+def comparison_functions(x, t):
+    key = functools.cmp_to_key(lambda a, b: b[0] - a[0])
+    return sorted([(1, x), (2, t)], key=key), max([(1, 0), (2, 0)], key=key)
+
+
 @compiles
 def mappings(x, t):
     table, grouped = Table(a=x, b=t), collections.defaultdict(lambda: np.zeros(2))
@@ -474,28 +496,37 @@ def enumerations(x, t):
 def standard_functions_on_constants(x, t):
     counts = collections.Counter("abca").most_common(1)
     parsed = json.loads('{"a": [1, 2]}')["a"], float(fractions.Fraction(1, 4) * 2)
-    return counts, parsed, "%d-%s" % (1, "a"), ", ".join(sorted({"b": x, "a": t}))  # noqa: UP031
+    line = np.poly1d([1, 2]) * np.poly1d([1, 0])
+    return (
+        line(2),
+        sys.float_info.epsilon,
+        counts,
+        parsed,
+        "%d-%s" % (1, "a"),  # noqa: UP031
+        ", ".join(sorted({"b": x, "a": t})),
+    )
 
 
 class Negative(ValueError):
-    def __init__(self, value):
-        super().__init__(f"{size(value)} values")
+    def __init__(self, value, what):
+        super().__init__(f"{size(value)} {what}")
 
 
 @compiles
 def exceptions_of_the_user(x, t):
     if t < 0:
-        raise Negative(x)
+        raise Negative(x, "values")
     return t
 
 
 @compiles
 def changes_in_a_branch(x, t):
-    listed, table = [1, 2], {"a": 1}
+    listed, table, bound = [1, 2], {"a": 1}, functools.partial(dict, a=1)
     if t > 0:
+        bound.keywords["a"] = 2
         listed.reverse()
         table |= {"a": 2}
-    return listed, table
+    return listed, table, bound(), f"{table['a'] and 'a' if t > 0 else None}!" == "a!"
 
 
 @refused("deque inside a run-time branch")
@@ -529,6 +560,19 @@ def wrapped_iterator_advanced_in_a_branch(x, t):
     if t > 0:
         next(outer)
     return next(inner)
+
+
+@refused("changes an array")
+def polynomial_changed_in_a_branch(x, t):
+    line = np.poly1d([1.0, 2.0])
+    if t > 0:
+        line[0] = 5
+    return line(1.0)
+
+
+@refused("`int`")
+def arguments_that_only_python_takes(x, t):
+    return int("12", len(x))
 
 
 @refused("as a key")
@@ -621,6 +665,11 @@ def test_an_error_of_the_library_is_not_blamed_on_the_program(monkeypatch):
     monkeypatch.setitem(registry.FUNCTIONS, np.ravel, registry.Entry("np.ravel", faulty))
     with pytest.raises(anyshape.UnsupportedError, match=r"`np\.ravel` is not supported with"):
         anyshape.compile(lambda x, t: np.ravel(x) if t > 0 else x, "f64[n]", float)
+
+
+def test_an_exception_keeps_its_class_and_the_message_that_it_made():
+    with pytest.raises(Negative, match=r"^3 values"):
+        anyshape.jit(exceptions_of_the_user)(np.ones(3), -1.0)
 
 
 def test_copy_modes():

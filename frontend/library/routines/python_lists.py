@@ -40,6 +40,19 @@ def in_order_of(items: Any, keys: Any, reverse: Any, /) -> Any:
     return [items[order[k]] for k in range(len(items))]
 
 
+class Compared:
+    """What the key that `functools.cmp_to_key` gives makes of an item."""
+
+    def __init__(self, compare: Any, item: Any) -> None:
+        self.compare, self.item = compare, item
+
+    def __lt__(self, other: Compared) -> Any:
+        return self.compare(self.item, other.item) < 0
+
+    def __gt__(self, other: Compared) -> Any:
+        return self.compare(self.item, other.item) > 0
+
+
 def sort(items: Any, /, *, key: Any = None, reverse: Any = False) -> None:
     ordered = sorted_list(items, key=key, reverse=reverse)
     for k in range(len(items)):
