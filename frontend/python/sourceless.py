@@ -48,7 +48,9 @@ class _Border:
         value, kind = scopes.usable(value), type(value)
         if isinstance(value, Choice):
             value.needed_as("the type of a value in a function without source")
-        if isinstance(value, Data) or (isinstance(value, plain.ATOMS) and plain.is_plain(value)):
+        if isinstance(value, Data) or (
+            isinstance(value, (slice, *plain.ATOMS)) and plain.is_plain(value)
+        ):
             return value
         if isinstance(value, type) and value in _KEPT_CLASSES:
             return value

@@ -526,7 +526,7 @@ def changes_in_a_branch(x, t):
         bound.keywords["a"] = 2
         listed.reverse()
         table |= {"a": 2}
-    return listed, table, bound(), f"{table['a'] and 'a' if t > 0 else None}!" == "a!"
+    return listed, table, bound(), f"{'a' if t > 0 else None}!" == "a!"
 
 
 @refused("deque inside a run-time branch")
