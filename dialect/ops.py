@@ -88,6 +88,8 @@ _op("in_order", "value:tensor -> out:tensor", "The same values, laid out in C or
     attributes="order:string")
 _op("like", "value:tensor model:tensor -> out:tensor",
     "The same values, with the axis order of the model, whose values are not used.")
+_op("spacing", "model:tensor -> out:size", "The stride of an axis in the array that a tensor "
+    "stands for, in bytes. Its values are not used.", attributes="axis:integer")
 _op("reduce", "value:tensor -> out:value", "Combines along axes, in any order.",
     attributes="kind:string axes:integers")
 _op("matmul", "a:tensor b:tensor -> out:tensor",

@@ -209,7 +209,7 @@ def _part(op: Op, operands: list[Type], results: list[Type]) -> None:
     _need(attribute(op, "index") in (0, 1), "needs the index 0 or 1")
 
 
-@_rule("dim", "stride")
+@_rule("dim", "stride", "spacing")
 def _axis(op: Op, operands: list[Type], results: list[Type]) -> None:
     _need(0 <= attribute(op, "axis") < operands[0].rank, "names no axis of its source")
 

@@ -10,6 +10,7 @@ from mlir import ir
 from anyshape.dialect import types
 from anyshape.dialect.access import Source, attribute, made_by
 from anyshape.dialect.types import DTYPES, DType
+from anyshape.frontend import overlaps
 from anyshape.frontend.emitter import current
 from anyshape.frontend.signals import Refusal
 from anyshape.frontend.tensors import Shape, Tensor, Window
@@ -121,6 +122,8 @@ def write(array: Array, tensor: Tensor) -> None:
     """Assigns a tensor of the array's dtype and shape, after `prepare_write`."""
     if current().known.get(("content", array.ir), None) == (_version(array), tensor):
         return
+    if not made_by(tensor.ir, "ash.fill"):
+        overlaps.refuse_repeated_elements(array)
     current().op("ash.write", [array.ir, tensor.ir])
     note_write(array)
 

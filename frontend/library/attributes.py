@@ -63,7 +63,8 @@ def _part(value: Any, name: str) -> Any:
             return source.dtype.type(0)
         return Scalar(tensors.apply(name, Tensor(source.ir)).ir)
     if source.dtype.kind != "c":
-        zeros = memory.hold(tensors.fill(tensors.constant(0, source.dtype), source.sizes))
+        values = tensors.fill(tensors.constant(0, source.dtype), source.sizes)
+        zeros = layout.new_in_order(values, "A", source)
         zeros.writeable = False
         return zeros
     kind = types.ref(ELEMENTWISE["ash.real"].result_dtype(source.dtype), source.ndim)

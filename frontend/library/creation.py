@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from anyshape.frontend.flow.joins import branch
 from anyshape.frontend.library import layout, operands, shaping, ufuncs
 from anyshape.frontend.library.formulas import select, with_number
 from anyshape.frontend.library.operands import flag, given_dtype, tensor
-from anyshape.frontend.library.registry import implements, unsupported
+from anyshape.frontend.library.registry import FUNCTIONS, implements, unsupported
 from anyshape.frontend.tensors import Shape, Tensor, Window, apply
 from anyshape.frontend.values import Array, Scalar, constant, integer, python_type
 
@@ -42,10 +44,6 @@ def _new_like(model: Any, value: Any, dtype: Any, order: Any, shape: Any) -> Arr
     source = operands.array(model)
     dtype = given_dtype(dtype, source.dtype)
     values = _filled(source.sizes if shape is None else operands.sizes(shape), value, dtype)
-    if constant(order, "`order`") in ("K", None):
-        if len(values.shape) != source.ndim or source.contiguous or source.ndim < 2:
-            return memory.hold(tensors.in_order(values))
-        values = tensors.like(values, layout.resized(memory.read(source), values.shape))
     return layout.new_in_order(values, order, source)
 
 
@@ -114,7 +112,7 @@ def array(
         if copy is not None and not copy:
             raise ValueError("Unable to avoid copy while creating an array as requested.")
         if source is None:
-            return layout.new_in_order(tensor(object, dtype), "F" if order == "F" else "C", None)
+            return layout.new_in_order(tensor(object, dtype), order, None)
         return layout.new_in_order(tensor(source, dtype), order, source)
 
     usable: Condition = False
@@ -145,6 +143,23 @@ def asfortranarray(a: Any, dtype: Any = None) -> Any:
 @implements(np.copy, creates=True)
 def copy(a: Any, order: Any = "K", subok: Any = False) -> Any:
     return array(a, order=order)
+
+
+def _register_array_of_flat() -> None:
+    """In some releases of NumPy, a flat iterator ignores the request for a copy."""
+    entry, probe = FUNCTIONS[np.array], np.zeros(1)
+
+    @wraps(array)
+    def convert(*arguments: Any, **keywords: Any) -> Any:
+        if arguments and python_type(arguments[0]) is np.flatiter:
+            keywords["copy"] = None
+        return entry(*arguments, **keywords)
+
+    if np.shares_memory(probe, np.array(probe.flat)):
+        FUNCTIONS[np.array] = replace(entry, function=convert, settles=False)
+
+
+_register_array_of_flat()
 
 
 @implements(method="copy")
@@ -285,7 +300,8 @@ def linspace(
         values = select(at_end, last, values)
     if dtype.kind in "iu" and work.kind == "f":
         values = apply("floor", values)
-    result = memory.hold(tensors.in_order(values.cast(dtype)))
+    votes = [tensors.stretch(delta, shape)] * (len(delta.shape) > 1)
+    result = memory.hold(layout.elected(values.cast(dtype), votes))
     result = shaping.moveaxis(result, 0, axis) if constant(axis, "the axis") else result
     if not flag(retstep, "retstep"):
         return result

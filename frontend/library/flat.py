@@ -8,8 +8,9 @@ import numpy as np
 
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Size
-from anyshape.frontend import memory
-from anyshape.frontend.library import shaping
+from anyshape.frontend import memory, overlaps
+from anyshape.frontend.flow.joins import branch
+from anyshape.frontend.library import layout, shaping
 from anyshape.frontend.library.registry import unlisted
 from anyshape.frontend.tensors import Tensor, Window
 from anyshape.frontend.values import Array, Indexed, Once, Scalar, integer
@@ -36,8 +37,21 @@ class Flat(Indexed):
     def as_tensor(self) -> Tensor:
         return shaping.flat_values(self._array)
 
+    def settled(self) -> Any:
+        """A view of an array in C order, and a read-only copy of any other."""
+        array = self._array
+
+        def copied() -> Any:
+            copy = shaping.flatten(array)
+            copy.writeable = False
+            return copy
+
+        return branch(layout.is_contiguous(array), lambda: shaping.ravel(array), copied)
+
     def get(self, key: Any) -> Any:
         return unlisted("placing.flat_get", ".flat")(self._array, key)
 
     def put(self, key: Any, values: Any) -> None:
+        for operand in (key, values):
+            overlaps.refuse_overlap(self._array, operand, "a write through `.flat`")
         unlisted("placing.flat_put", ".flat")(self._array, key, values)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from anyshape.dialect import dims
-from anyshape.frontend import memory, numbers, tensors
+from anyshape.frontend import memory, numbers
 from anyshape.frontend.emitter import current
-from anyshape.frontend.library import layout, operands, shaping
+from anyshape.frontend.library import operands, ordering, shaping
 from anyshape.frontend.library.lists import GrowingList
 from anyshape.frontend.library.operands import deliver, given_dtype, one_axis, tensor
 from anyshape.frontend.library.registry import implements, unlisted, unsupported
@@ -52,7 +52,7 @@ def concatenate(
 ) -> Any:
     if isinstance(arrays, GrowingList) and constant(axis, "the axis") == 0:
         (whole,) = _converted([arrays.concatenated()], dtype, casting)
-        return deliver(tensors.in_order(whole), out, casting)
+        return deliver(ordering.ordered(whole, arrays.ballot()), out, casting)
     if isinstance(arrays, (Array, GrowingList)):
         given_along = unlisted("stacking.joined_along", "np.concatenate", settles=False)
         return deliver(tensor(given_along(arrays, axis, dtype, casting)), out, casting)
@@ -85,8 +85,7 @@ def stack(
 ) -> Any:
     if isinstance(arrays, (Array, Indexed)):
         (whole,) = _converted([tensor(arrays)], dtype, casting)
-        keeps_order = isinstance(arrays, Array) and not arrays.contiguous
-        return deliver(_stacked_rows(whole, axis, keeps_order), out, casting)
+        return deliver(_stacked_rows(whole, axis, ordering.ballot_of_rows(arrays)), out, casting)
     given = _parts(arrays, "stack")
     parts = _converted(list(map(tensor, given)), dtype, casting)
     along = one_axis(axis, len(parts[0].shape) + 1)
@@ -94,14 +93,10 @@ def stack(
     return stacked if out is None else deliver(memory.read(stacked), out, casting)
 
 
-def _stacked_rows(whole: Tensor, axis: Any, keeps_order: bool) -> Tensor:
+def _stacked_rows(whole: Tensor, axis: Any, ballot: ordering.Ballot) -> Tensor:
     """`np.stack` of the rows of a tensor, however many they are."""
     current().require(dims.lt(0, whole.shape[0]), ValueError, "need at least one array to stack")
     order = list(range(1, len(whole.shape)))
     order.insert(one_axis(axis, len(whole.shape)), 0)
     moved = whole.seen_through(Window.of_axes(whole.shape, order))
-    if not keeps_order:
-        return tensors.in_order(moved)
-    (first,) = operands.rows(layout.resized(whole, (1, *whole.shape[1:])))
-    layer = first.seen_through(Window.of_axes(first.shape, [k - 1 if k else None for k in order]))
-    return layout.elected(moved, layout.joining_votes([layer], moved.shape, order.index(0)))
+    return ordering.ordered(moved, ballot, new_axis=order.index(0))

@@ -13,7 +13,6 @@ from anyshape.dialect import dims, types
 from anyshape.dialect.dims import Condition, Size
 from anyshape.frontend import memory, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.flow.joins import branch
 from anyshape.frontend.tensors import Shape, Tensor, Window
 from anyshape.frontend.values import Array, constant
 
@@ -29,16 +28,43 @@ def strides(array: Array) -> list[Size]:
     ]
 
 
+def spacing(model: Tensor, axis: int) -> Tensor:
+    """A stride of the array that a tensor stands for, which need not be stored for that."""
+    return Tensor(current().value("ash.spacing", [model.ir], types.SIZE, axis=axis))
+
+
+def nested(values: Tensor, places: Sequence[Size]) -> Tensor:
+    """The values, with each axis at its place in memory, from 0 for the outermost."""
+    # With negative strides the model is never taken for dense, so it also places axes of size 1.
+    terms = [(0, axis, place - len(places)) for axis, place in enumerate(places)]
+    return tensors.like(values, tensors.iota((2,)).seen_through(Window(values.shape, [0], terms)))
+
+
+def in_order_a(values: Tensor, model: Array) -> Tensor:
+    """In Fortran order if only that describes the model, and otherwise in C order."""
+    if model.contiguous or model.ndim < 2 or len(values.shape) < 2:
+        return tensors.in_order(values)
+    source, last = memory.read(model), len(values.shape) - 1
+    steps = [current().symbol(spacing(source, axis).ir) for axis in range(model.ndim)]
+    in_c, in_f = (_is_dense(source.shape, steps, model.dtype.itemsize, order) for order in "CF")
+    is_turned = dims.all_of(in_f, dims.negation(in_c))
+    return nested(values, [dims.choose(is_turned, last - k, k) for k in range(last + 1)])
+
+
 def is_contiguous(array: Array, order: str = "C") -> Condition:
     if array.contiguous and (order == "C" or array.ndim < 2):
         return True
-    axes = list(zip(array.sizes, strides(array), strict=True))
-    expected: Size = array.dtype.itemsize
+    return _is_dense(array.sizes, strides(array), array.dtype.itemsize, order)
+
+
+def _is_dense(sizes: Shape, steps: Sequence[Size], itemsize: int, order: str) -> Condition:
+    axes = list(zip(sizes, steps, strict=True))
+    expected: Size = itemsize
     dense = []
     for size, stride in reversed(axes) if order == "C" else axes:
         dense.append(dims.any_of(dims.eq(size, 1), dims.eq(stride, expected)))
         expected = expected * size
-    return dims.any_of(dims.all_of(*dense), *(dims.eq(size, 0) for size in array.sizes))
+    return dims.any_of(dims.all_of(*dense), *(dims.eq(size, 0) for size in sizes))
 
 
 def is_fortran(array: Array) -> Condition:
@@ -70,18 +96,17 @@ def in_memory_order(array: Array) -> Array:
 
 
 def new_in_order(values: Tensor, order: Any, model: Array | None) -> Array:
-    """A new array in one of NumPy's orders. "K" keeps that of the values."""
+    """A new array in one of NumPy's orders. "K" and "A" look to the model."""
     order = constant(order, "`order`") or "K"
     if order not in ("C", "F", "A", "K"):
         raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
-    if order == "A" and model is not None and len(values.shape) > 1:
-        found: Array = branch(
-            is_fortran(model),
-            lambda: new_in_order(values, "F", None),
-            lambda: new_in_order(values, "C", None),
-        )
-        return found
-    return memory.hold(values if order in ("K", "A") else tensors.in_order(values, order))
+    if order in ("C", "F") or model is None:
+        return memory.hold(tensors.in_order(values, "F" if order == "F" else "C"))
+    if order == "A":
+        return memory.hold(in_order_a(values, model))
+    if model.contiguous or model.ndim < 2 or model.ndim != len(values.shape):
+        return memory.hold(tensors.in_order(values))
+    return memory.hold(tensors.like(values, resized(memory.read(model), values.shape)))
 
 
 def resized(model: Tensor, shape: Shape) -> Tensor:
@@ -106,11 +131,3 @@ def elected(values: Tensor, votes: Sequence[Tensor]) -> Tensor:
     flags = [each.cast(types.BOOL) for each in votes]
     flags *= 2 if len(flags) == 1 else 1
     return tensors.like(values, reduce(partial(tensors.apply, "bitwise_or"), flags))
-
-
-def joining_votes(parts: Sequence[Tensor], shape: Shape, axis: int) -> list[Tensor]:
-    """What each part says about the order of their concatenation."""
-    pairs = [(each, each) for each in range(len(shape))]
-    if 0 < axis < len(shape) - 1 and all(part.shape[axis] == 1 for part in parts):
-        pairs[axis] = (axis - 1, axis)  # NumPy keeps a new axis just inside the one before it
-    return [vote(part, shape, pairs) for part in parts if sum(n != 1 for n in part.shape) > 1]

@@ -18,7 +18,7 @@ from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch, resolving
 from anyshape.frontend.flow.loops import loop
-from anyshape.frontend.library import operands, slicing
+from anyshape.frontend.library import operands, ordering, slicing
 from anyshape.frontend.signals import Refusal, Restart
 from anyshape.frontend.tensors import Shape, Tensor, Window
 from anyshape.frontend.values import (
@@ -104,7 +104,7 @@ class GrowingList(Indexed):
 
     def _make_storage(self) -> None:
         self._values = Buffer(F64 if self._element is None else self._element.dtype)
-        # For a list of arrays, a row for each: where its values start, and its shape.
+        # For a list of arrays, a row for each: where its values start, its shape and its ballot.
         holds_arrays = self._element is not None and self._element.kind is np.ndarray
         self._table = Buffer(I64) if holds_arrays else None
 
@@ -112,7 +112,12 @@ class GrowingList(Indexed):
     def length(self) -> Size:
         if self._table is None:
             return self._values.used
-        return dims.floordiv(self._table.used, 1 + self._element.rank)
+        return dims.floordiv(self._table.used, self._width)
+
+    @property
+    def _width(self) -> int:
+        rank: int = self._element.rank
+        return 1 + rank + ordering.ballot_words(rank)
 
     def steady(self) -> Indexed:
         """The list as it is now, for a loop that must not change it."""
@@ -132,8 +137,9 @@ class GrowingList(Indexed):
         values = self._admitted(item)
         if self._table is not None:
             memory.record("listed", operands.array(item).memory, self)
-            for number in (self._values.used, *values.shape):
-                self._table.add(tensors.of_size(number))
+            sizes = map(tensors.of_size, (self._values.used, *values.shape))
+            for word in (*sizes, *ordering.ballot_of(values)):
+                self._table.add(word)
         self._values.add(values)
 
     def add_copies(self, scalar: Any, count: Size) -> None:
@@ -197,19 +203,20 @@ class GrowingList(Indexed):
             current().growing[self._site] = element
             raise Restart
 
-    def _entry(self, index: Size) -> tuple[Size, Shape]:
+    def _entry(self, index: Size) -> tuple[Size, Shape, ordering.Ballot]:
         assert self._table is not None
-        width, emitter = 1 + self._element.rank, current()
-        words = (memory.read(self._table.window(index * width + k, ())) for k in range(width))
-        start, *shape = (emitter.symbol(word.ir, 0, dims.MAX_SIZE) for word in words)
-        return start, tuple(shape)
+        width, count = self._width, 1 + self._element.rank
+        words = [memory.read(self._table.window(index * width + k, ())) for k in range(width)]
+        start, *shape = (current().symbol(word.ir, 0, dims.MAX_SIZE) for word in words[:count])
+        return start, tuple(shape), words[count:]
 
     def item(self, index: Size) -> Any:
         if self._table is None:
             value = memory.read(self._values.window(index, ())).ir
             is_plain = self._element is None or self._element.kind in NUMBER_DTYPES
             return Number(value) if is_plain else Scalar(value)
-        copy = memory.hold(memory.read(self._values.window(*self._entry(index))))
+        start, shape, ballot = self._entry(index)
+        copy = memory.hold(ordering.ordered(memory.read(self._values.window(start, shape)), ballot))
         memory.record("taken", copy.memory, self)
         return copy
 
@@ -231,7 +238,7 @@ class GrowingList(Indexed):
             self._values.set(used=integer(index))
         else:
             self._values.set(used=integer(self._entry(index)[0]))
-            self._table.set(used=integer(index * (1 + self._element.rank)))
+            self._table.set(used=integer(index * self._width))
         return item
 
     def as_tensor(self) -> Tensor:
@@ -250,9 +257,16 @@ class GrowingList(Indexed):
         shape = (current().symbol(total.ir, 0, dims.MAX_SIZE), *self._shared_shape(1))
         return memory.read(self._values.window(0, shape))
 
+    def ballot(self) -> ordering.Ballot:
+        """What its arrays say about the order in memory of their join."""
+        if self._element is None or self._element.kind is not np.ndarray:
+            return []
+        places = range(1 + self._element.rank, self._width)
+        return [tensors.reduce("bitwise_or", self._column(place)) for place in places]
+
     def _column(self, place: int) -> Tensor:
         assert self._table is not None
-        window = Window((self.length,), [place], [(0, 0, 1 + self._element.rank)])
+        window = Window((self.length,), [place], [(0, 0, self._width)])
         return memory.read(memory.view(self._table.line, window))
 
     def _shared_shape(self, first_axis: int) -> Shape:

@@ -139,7 +139,7 @@ class Table(GrowingList):
         item._values = _Gone()
 
     def item(self, index: Size) -> Any:
-        start, (length,) = self._entry(index)
+        start, (length,), _ = self._entry(index)
         row = copy.copy(self._numbers)
         row._values = _Span(self._values, start, length)
         return row

@@ -13,7 +13,7 @@ from anyshape.dialect.dims import Size
 from anyshape.dialect.types import BOOL, F64, I64, DType
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.library import layout
+from anyshape.frontend.library import ordering
 from anyshape.frontend.library.registry import unsupported
 from anyshape.frontend.tensors import Shape, Tensor, Window
 from anyshape.frontend.values import (
@@ -213,8 +213,10 @@ def joined(parts: Sequence[Tensor], axis: int, keep_order: bool = False) -> Arra
         following = numbers.binary("add", integer(offsets[-1]), integer(part.shape[axis]))
         offsets.append(numbers.size_of(following))
     shape = reserve((*first[:axis], offsets[-1], *first[axis + 1 :]), dtype)
-    votes = layout.joining_votes(parts, shape, axis) if keep_order else []
-    target = memory.hold(layout.elected(undefined(shape, dtype), votes))
+    voters = [part for part in parts if keep_order and sum(n != 1 for n in part.shape) > 1]
+    target = memory.hold(
+        ordering.ordered(undefined(shape, dtype), ordering.ballot_of_parts(voters))
+    )
     whole = Window.of_axes(shape, range(len(shape)))
     for part, offset in zip(parts, offsets, strict=False):
         starts = [offset if each == axis else 0 for each in range(len(shape))]

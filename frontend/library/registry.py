@@ -41,7 +41,7 @@ class Entry(Stateless):
             return self._call(arguments, keywords)
         settled = tuple(v.settled() if isinstance(v, Indexed) else v for v in arguments)
         result = resolving(lambda given: self._call(*given), (settled, keywords))
-        if self.creates and arguments and isinstance(arguments[0], Indexed):
+        if self.creates and arguments and _is_list(arguments[0]):
             _mark_as_new(result)
         return result
 
@@ -68,6 +68,10 @@ class Entry(Stateless):
             f"`{self.name}` is not supported with these arguments ({problem})",
             f"it takes: {names}",
         ) from None
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Indexed) and value.kind is list
 
 
 def _mark_as_new(result: Any) -> None:

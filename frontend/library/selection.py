@@ -8,8 +8,8 @@ import numpy as np
 
 from anyshape.dialect import dims
 from anyshape.dialect.types import BOOL, F64, DType
-from anyshape.frontend import memory, numbers, tensors
-from anyshape.frontend.library import operands, subscripts, ufuncs
+from anyshape.frontend import memory, numbers, overlaps, tensors
+from anyshape.frontend.library import layout, operands, subscripts, ufuncs
 from anyshape.frontend.library.formulas import select, with_number
 from anyshape.frontend.library.operands import deliver, tensor
 from anyshape.frontend.library.registry import implements
@@ -87,7 +87,12 @@ def _loosened(bound: Any, dtype: DType, side: str) -> Any:
 
 @implements(np.round, np.around, method="round")
 def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
-    return deliver(rounded(tensor(a), constant(decimals, "`decimals`")), out)
+    decimals, source = constant(decimals, "`decimals`"), operands.array(a)
+    values, kind = rounded(tensor(source), decimals), source.dtype.kind
+    if out is not None or not source.ndim or (kind in "bf" and not decimals):
+        return deliver(values, out)
+    is_copy = kind == "c" or (kind in "iu" and decimals >= 0)
+    return layout.new_in_order(values, "K" if is_copy else "A", source)
 
 
 def rounded(values: Tensor, decimals: int) -> Tensor:
@@ -112,7 +117,9 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     if not np.can_cast(natural, target.dtype, casting):
         raise TypeError(f"Cannot cast from {natural} to {target.dtype} by the rule {casting!r}")
     values = tensor(src, natural).cast(target.dtype)
+    overlaps.refuse_crossing(target, src)
     if where is not True:
+        overlaps.refuse_overlap(target, where, "`np.copyto` with a mask")
         earlier = memory.read(target)
         mask, values = (tensors.fit(each, earlier.shape) for each in (tensor(where, BOOL), values))
         values = select(mask, values, earlier)

@@ -9,7 +9,7 @@ import numpy as np
 
 from anyshape.dialect import dims, types
 from anyshape.dialect.dims import Size
-from anyshape.frontend import memory, numbers, tensors
+from anyshape.frontend import memory, numbers, overlaps, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch, resolving
 from anyshape.frontend.library import layout, operands, subscripts
@@ -137,7 +137,11 @@ def broadcast_to(array: Any, shape: Any, subok: Any = False) -> Array:
 def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
     arrays = list(map(array, args))
     shape = tensors.common_shape([each.sizes for each in arrays])
-    return tuple(memory.view(each, Window.stretching(each.sizes, shape)) for each in arrays)
+    views = tuple(memory.view(each, Window.stretching(each.sizes, shape)) for each in arrays)
+    for each, view in zip(arrays, views, strict=True):
+        if view.ir != each.ir:
+            overlaps.note_broadcast(view)
+    return views
 
 
 @implements(np.broadcast_shapes)

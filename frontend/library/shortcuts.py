@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from anyshape.dialect.types import I64
-from anyshape.frontend import memory, numbers, tensors
+from anyshape.frontend import memory, numbers, overlaps, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.variables import size_of_axis
-from anyshape.frontend.library import operands, slicing, subscripts
+from anyshape.frontend.library import operands, ordering, slicing, subscripts
 from anyshape.frontend.values import Array
 
 
@@ -89,3 +89,12 @@ def store(line: Any, index: Any, value: Any) -> None:
     memory.record("written", target.memory)
     place = memory.view(target, tensors.Window((), [numbers.size_of(index)], []))
     memory.write(place, operands.tensor(value))
+
+
+def refuse_overlap(target: Any, source: Any, write: str) -> None:
+    overlaps.refuse_overlap(operands.array(target), source, write)
+
+
+def in_joined_order(values: Any, parts: Any) -> Any:
+    """A copy in the order of `np.concatenate(parts)`, for an array or a list of run-time length."""
+    return memory.hold(ordering.ordered(operands.tensor(values), ordering.ballot_of_rows(parts)))

@@ -10,7 +10,7 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Size
 from anyshape.dialect.types import BOOL, I64
-from anyshape.frontend import memory, tensors
+from anyshape.frontend import memory, overlaps, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.library import layout, operands
 from anyshape.frontend.library.formulas import select, with_number
@@ -223,8 +223,14 @@ def put(target: Any, subscript: Any, value: Any) -> None:
     if not key.arrays:
         if isinstance(value, (list, tuple)) and len(values.shape) > key.view.ndim:
             raise ValueError("setting an array element with a sequence.")
+        overlaps.refuse_crossing(key.view, value)
         assign(key.view, values)
-    elif key.mask is None or not _put_under_mask(key.view, *key.mask, values):
+        return
+    items = subscript if isinstance(subscript, tuple) else (subscript,)
+    if key.mask is not None and len(items) == 1 and len(key.mask[1].shape) == array.ndim:
+        for operand in (value, *items):
+            overlaps.refuse_overlap(array, operand, "a masked write")
+    if key.mask is None or not _put_under_mask(key.view, *key.mask, values):
         lookup = _lookup(key)
         values = _without_leading_axes(values, len(lookup.order))
         values = tensors.fit(values, tuple(lookup.shape[axis] for axis in lookup.order))

@@ -156,6 +156,9 @@ class _Fuser:
         yield destination
         host.branch(overlaps, [], copy_back)
 
+    def _spacing(self, node: Node, root: Root) -> None:
+        self._replacements.append((node.op.result, self._layouts.spacing(node.op)))
+
     def _matmul(self, node: Node, root: Root) -> None:
         host = Builder.before(node.op)
         factors = [self._as_ref(host, operand) for operand in node.op.operands]
@@ -201,6 +204,7 @@ class _Fuser:
 _EMITTERS = {
     "ash.hold": _Fuser._hold,
     "ash.write": _Fuser._write,
+    "ash.spacing": _Fuser._spacing,
     "ash.matmul": _Fuser._matmul,
     "ash.sort": _Fuser._sort,
     "ash.compress": _Fuser._compress,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, attribute, body, producer, terminator
@@ -42,6 +42,23 @@ class Layouts:
         layout = self._layouts[tensor]
         if layout.rule not in _DENSE:
             layout = self._combined(tensor, [layout])
+        return self._strides(layout)
+
+    def spacing(self, op: Op) -> Value:
+        """The result of an `ash.spacing`. As in NumPy, a new empty array has strides of 0."""
+        [tensor], builder = op.operands, Builder.before(op)
+        stride = self._strides(layout := self._layouts[tensor])[attribute(op, "axis")]
+        factors = [stride]
+        if layout.rule in ("C", "F"):
+            sizes = self._shapes(tensor)
+            factors.append(reduce(partial(builder.apply, "minimum"), sizes, builder.size(1)))
+        while layout.rule in ("view", "kept"):
+            layout = layout.sources[0]
+        if layout.rule != "ref":
+            factors.append(builder.size(type_of(tensor).dtype.itemsize))
+        return reduce(partial(builder.apply, "multiply"), factors)
+
+    def _strides(self, layout: _Layout) -> list[Value]:
         pending = [layout]
         while pending:
             missing = [source for source in pending[-1].sources if source.strides is None]

@@ -95,8 +95,8 @@ def is_tensor_loop(op: Op) -> bool:
 
 def tensor_inputs(op: Op) -> list[Value]:
     """The tensors whose values an op takes."""
-    if op.name == "ash.like":
-        return [op.operands[0]]
+    if op.name in ("ash.like", "ash.spacing"):  # whose last operand is only a model
+        return list(op.operands)[:-1]
     values = [*op.operands, *(captures(op) if len(op.regions) else ())]
     return list(dict.fromkeys(filter(is_tensor, values)))
 

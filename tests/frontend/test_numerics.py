@@ -1,5 +1,7 @@
 """Linear algebra, Fourier transforms, statistics and special functions."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -241,3 +243,27 @@ def test_the_rest_of_math(check_lines):
         [(0, 0.0), (1, 1.0), (20, 2.5), (-3, -2.5), (6, 200.0), (9, -4.0), (4, float("inf"))],
         tolerance=1e-13,
     )
+
+
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft", "fft2"])
+def test_a_transform_keeps_an_infinity_or_refuses_it(name):
+    transform, rng = getattr(np.fft, name), np.random.default_rng(11)
+    is_real = name == "rfft"
+    exe = anyshape.compile(lambda x: transform(x), f"{'f64' if is_real else 'c128'}[n, m]")
+    heads = [np.inf, -np.inf, np.nan] + [complex(1, -np.inf), complex(np.inf, np.inf)] * (
+        not is_real
+    )
+    for length, head in itertools.product((2, 3, 4, 7, 12, 31, 61, 64, 1001), heads):
+        x = rng.standard_normal((3, length)) * (1 if is_real else 1 + 2j)
+        x[0, 0] = head
+        with np.errstate(all="ignore"):
+            found, expected = exe(x), transform(x)
+        for part in (np.real, np.imag):
+            np.testing.assert_allclose(part(found), part(expected), atol=1e-9)
+    for length, place in ((8, 3), (68 if name == "irfft" else 67, 0)):
+        x = np.zeros((2, length), float if is_real else complex)
+        x[0, place] = np.inf
+        with pytest.raises(anyshape.UnsupportedError, match="transform of an infinity"):
+            exe(x)
+        x[0, 1] = np.nan
+        assert np.isnan(exe(x)[0]).all()

@@ -81,3 +81,57 @@ def test_cross_products_in_the_plane_and_transforms_into_arrays(check_lines):
         {"a": "f64[n, j]", "b": "f64[n, k]"},
         [(x[:, :j], x[::-1, :k] + 1) for j in (1, 2, 3) for k in (2, 3)],
     )
+
+
+def test_joins_of_arrays_that_disagree(check_lines):
+    rng = np.random.default_rng(5)
+
+    def part(shape):
+        stored = [1 if rng.random() < 0.15 else size for size in shape]
+        x = permuted(rng.random(stored))[rng.integers(24)]
+        return x if tuple(stored) == shape else np.broadcast_to(x, shape)
+
+    def call():
+        shape = tuple(rng.integers(1, 4, 3).tolist())
+        return part((int(rng.integers(1, 3)), *shape)), part((int(rng.integers(1, 3)), *shape))
+
+    check_lines(
+        """
+        np.concatenate([x, y]).strides, np.concatenate([x[0], y[0]], 1).strides
+        np.stack([x[0], y[0]], 1).strides, np.stack(x, -1).strides, np.concatenate(x, 1).strides
+        z = np.concatenate([x if k % 2 else y for k in range(len(x) + 1)]); z, z.strides
+        z = np.stack([(x if k % 2 else y)[0] for k in range(len(x) + 1)], 2); z, z.strides
+        z = np.hstack([(x if k % 2 else y)[0] for k in range(len(x) + 1)]); z, z.strides
+        z = np.concatenate([np.asfortranarray(x[0, 0] + k) for k in range(len(x))]); z, z.strides
+        z = [np.asfortranarray(x + k) for k in range(len(x))][-1]; z + 0, z.flags.f_contiguous
+        """,
+        {"x": "f64[a, b, c, d]", "y": "f64[e, b, c, d]"},
+        [call() for _ in range(200)],
+    )
+
+
+def test_the_array_of_a_flat_iterator(check_lines):
+    check_lines(
+        """
+        np.asarray(x.flat), np.ravel(x.flat), np.array(x.flat), np.sum(x.flat), x.flat == x[0, 0]
+        np.asarray(x.flat)[::2] = -1; x
+        y = x * 2; z = np.asarray(y.flat); y += 1; z
+        x.flat[np.zeros(0, bool)]
+        """,
+        {"x": "f64[n, m]"},
+        [(x,) for x in layouts(CUBE[0])],
+    )
+
+
+def test_copies_and_totals_follow_their_inputs(check_lines):
+    check_lines(
+        """
+        np.array(x).strides, x.astype("f4").strides, np.array(x, order="A").strides, x.imag.strides
+        x.round(1).strides, (x * 2).round(1).strides, np.tile(x, 1).strides, np.cumsum(x, 0).strides
+        np.select([x > 2], [x]).strides, np.choose(x > 2, [x, 1]).strides, np.block(x).strides
+        np.add.reduceat(x, [0, 1], 1).strides, np.linspace(x, 30, 3).strides
+        np.median(x, 0).strides, np.quantile(x, [0.3, 0.5], 0).strides, np.vectorize(abs)(x).strides
+        """,
+        {"x": "f64[a, b, c]"},
+        [(x,) for x in (*CUBES, np.broadcast_to(CUBE[:1], CUBE.shape))],
+    )

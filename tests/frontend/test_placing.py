@@ -129,7 +129,7 @@ def test_sorting_short_and_long_lines(dtype):
         if x.dtype.kind == "c":
             x.imag = RANDOM.choice(pool.real, length)
         values, order = both(x)
-        np.testing.assert_array_equal(values, np.sort(x))
+        np.testing.assert_array_equal(values, np.sort(x, stable=True))
         np.testing.assert_array_equal(order, np.argsort(x, stable=True))
 
 

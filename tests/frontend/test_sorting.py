@@ -36,8 +36,8 @@ def test_sorting_at_every_length_of_network(dtype):
     calls = [(x,) for shape in shapes for x in rows_of(dtype, *shape)]
     assert_matches(orders, spec, calls=calls, tolerance=0)
     exe = anyshape.compile(lambda x: np.sort(x), spec)
-    for (x,) in calls:
-        np.testing.assert_array_equal(exe(x), np.sort(x), strict=True)
+    for (x,) in calls:  # with AVX-512, NumPy 2.4's default sort can leave float16 out of order
+        np.testing.assert_array_equal(exe(x), np.sort(x, kind="stable"), strict=True)
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda:sim"])

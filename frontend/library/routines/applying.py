@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,8 @@ def vectorized(function: Any, otypes: Any, arguments: Any) -> Any:
         otypes = [np.asarray(first).dtype]
     if len(otypes) != 1:
         unsupported("`np.vectorize` of a function with several results", "write a loop")
-    result = np.empty(arrays[0].shape, otypes[0])
+    model = reduce(np.logical_or, [np.array(argument) for argument in arguments], False)
+    result = np.empty_like(model, otypes[0])
     for index in np.ndindex(result.shape):
         result[index] = function(*[array[index].item() for array in arrays])
     return result

@@ -10,7 +10,7 @@ import numpy as np
 from anyshape.frontend.library.operands import one_axis
 from anyshape.frontend.library.registry import routine
 from anyshape.frontend.library.routines.common import as_indices, cycled, line_or_axis
-from anyshape.frontend.library.shortcuts import rotated
+from anyshape.frontend.library.shortcuts import refuse_overlap, rotated
 
 
 @routine(np.flipud)
@@ -58,6 +58,8 @@ def rollaxis(a: Any, axis: Any, start: Any = 0) -> Any:
 @routine(np.tile, creates=True)
 def tile(A: Any, reps: Any) -> Any:
     counts = [operator.index(count) for count in (reps if np.ndim(reps) else [reps])]
+    if isinstance(A, np.ndarray) and A.ndim > 1 and all(count == 1 for count in counts):
+        return np.array(A, ndmin=len(counts))  # which keeps its order
     a = np.array(A, copy=None, ndmin=len(counts))
     pairs = list(zip([1] * (a.ndim - len(counts)) + counts, a.shape, strict=True))
     copies = np.empty([size for pair in pairs for size in pair], a.dtype)
@@ -138,6 +140,7 @@ def fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
     if wrap and a.ndim == 2:
         a.flat[:: a.shape[1] + 1] = val
         return
+    refuse_overlap(a, val, "`np.fill_diagonal`")
     line = np.arange(min(a.shape))
     if not np.ndim(val):
         a[(line,) * a.ndim] = val

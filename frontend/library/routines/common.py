@@ -29,6 +29,15 @@ def laid_out_as(values: Any, model: Any) -> Any:
     return result
 
 
+def laid_out_like(values: Any, model: Any) -> Any:
+    """With the axes in the order of the model's, whose values are never computed."""
+    if np.ndim(values) < 2:
+        return values
+    result = np.empty_like(model, values.dtype, shape=values.shape)
+    result[...] = values
+    return result
+
+
 def into(out: Any, result: Any) -> Any:
     if out is None:
         return result

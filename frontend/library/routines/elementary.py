@@ -31,7 +31,7 @@ def lcm(a: Any, b: Any) -> Any:
 
 @formula("f")
 def frexp(x: Any) -> Any:
-    wide = x.astype(np.float64)
+    wide = np.positive(x, dtype=np.float64)
     usual = np.isfinite(wide) & (wide != 0)
     guess = np.rint(np.log2(np.where(usual, np.abs(wide), 1))).astype(np.int32)
     near_one = np.ldexp(wide, -guess)

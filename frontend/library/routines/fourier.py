@@ -12,10 +12,12 @@ from anyshape.frontend.library.operands import axes_of, one_axis
 from anyshape.frontend.library.registry import routine
 from anyshape.frontend.library.routines.fourier_stages import (
     inverse_real_transform,
+    is_awkward,
     real_transform,
     transform,
 )
-from anyshape.frontend.library.shortcuts import join, with_plain_sizes
+from anyshape.frontend.library.shortcuts import join, store, with_plain_sizes
+from anyshape.runtime.errors import UnsupportedError
 
 # Lines are transformed in blocks of about so many points, which stay in the cache.
 _BLOCK = 2**17
@@ -53,12 +55,63 @@ def _along(work: Any, a: Any, axis: Any, taken: int, given: int, dtype: Any, out
     width = max(max(_BLOCK // taken, _LEAST_COLUMNS) // depth, 1)
     for start in range(0, source.shape[1], width):
         block = with_plain_sizes(source[:, start : start + width])
-        done = work(block.reshape(taken, math.prod(block.shape[1:])))
+        done = _minding_infinities(work, block.reshape(taken, math.prod(block.shape[1:])))
         target[:, start : start + width] = with_plain_sizes(done).reshape(given, *block.shape[1:])
     if out is None:
         return result
     np.copyto(out, result)
     return out
+
+
+def _minding_infinities(work: Any, columns: Any) -> Any:
+    """Our products turn an infinity into NaN, where NumPy's sums may keep it.
+
+    NumPy only ever adds the first point to the others, so that is done here too. What it makes of
+    an infinity elsewhere depends on how it factors the length and rounds its twiddles. Loops over
+    elements keep the code for all this small.
+    """
+    rest, is_plain = columns, _is_finite(columns[0])
+    if not is_plain:
+        rest = columns.copy()
+        for k, head in enumerate(columns[0]):
+            store(rest[0], k, _parts_of(head, finite=True))
+    done = work(rest)
+    if not (is_plain and _is_finite(done[0])):
+        is_convolved = is_awkward(max(len(columns), len(done)))
+        for column, spectrum in zip(columns.T, done.T, strict=False):
+            if is_convolved or not np.isfinite(spectrum[0]):
+                _refuse_infinity(column)
+            head = _parts_of(column[0], finite=False)
+            head = (head if np.iscomplexobj(done) else head.real).astype(done.dtype)
+            for k, point in enumerate(spectrum):
+                store(spectrum, k, point + head)
+    return done
+
+
+def _is_finite(line: Any) -> bool:
+    for point in line:  # noqa: SIM110
+        if not np.isfinite(point):
+            return False
+    return True
+
+
+def _parts_of(z: Any, finite: bool) -> Any:
+    """The parts of a number that are finite, or those that are not, with 0 for the others."""
+    if np.iscomplexobj(z):
+        return join(_parts_of(z.real, finite), _parts_of(z.imag, finite))
+    return np.where(np.isfinite(z) == finite, z, 0)[()]
+
+
+def _refuse_infinity(line: Any) -> None:
+    """Beside a NaN it does not matter, since that reaches every result."""
+    infinities = nans = 0
+    for point in line:
+        infinities, nans = infinities | int(np.isinf(point)), nans | int(np.isnan(point))
+    if infinities and not nans:
+        raise UnsupportedError(
+            "this Fourier transform of an infinity is not supported, since which results NumPy "
+            "makes infinite and which NaN depends on its rounding; replace it with np.nan_to_num"
+        )
 
 
 def _columns(a: Any, axis: int) -> Any:

@@ -51,6 +51,11 @@ def _factor_above(length: int, least: float) -> int:
     return found
 
 
+def is_awkward(length: int) -> bool:
+    """Whether it has a prime factor that is too large for a stage."""
+    return _factor_above(length, length) < length
+
+
 def _stages(planes: Any, length: int) -> Any:
     """Transforms columns of a length, given as their real and imaginary parts in two rows.
 
@@ -94,9 +99,9 @@ def _smooth_transform(columns: Any) -> Any:
 def transform(columns: Any) -> Any:
     """Bluestein's convolution serves awkward lengths. The loop keeps the stages' code single."""
     length, count = columns.shape
-    is_awkward = _factor_above(length, length) < length
+    convolves = is_awkward(length)
     work, chirp = columns, np.empty((0, 1), columns.dtype)
-    if is_awkward:
+    if convolves:
         unit = 2 ** max(length.bit_length() - 2, 0)
         size = -(-2 * length // unit) * unit
         turns = (np.arange(length) ** 2 % (2 * length)).astype(np.float64)
@@ -105,11 +110,11 @@ def transform(columns: Any) -> Any:
         work[:length, :count] = columns * chirp
         work[:length, count:] = chirp.conj()
         work[size - length + 1 :, count:] = work[length - 1 : 0 : -1, count:]
-    for turn in range(1 + is_awkward):
+    for turn in range(1 + convolves):
         work = _smooth_transform(work)
-        if is_awkward and turn == 0:
+        if convolves and turn == 0:
             work = (work[:, :count] * work[:, count:]).conj() * (1 / len(work))
-    return work[:length].conj() * chirp if is_awkward else work
+    return work[:length].conj() * chirp if convolves else work
 
 
 def _untangled(half: Any, length: int) -> Any:

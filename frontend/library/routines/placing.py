@@ -18,7 +18,7 @@ from anyshape.frontend.library.routines.common import (
     laid_out_as,
     line_or_axis,
 )
-from anyshape.frontend.library.shortcuts import positions
+from anyshape.frontend.library.shortcuts import positions, refuse_overlap
 
 
 @routine(np.take, method="take")
@@ -65,6 +65,10 @@ def argwhere(a: Any) -> Any:
     return np.stack(np.nonzero(a)).T
 
 
+def _is_outside(places: Any, a: Any) -> Any:
+    return (places < -a.size) | (places >= a.size)
+
+
 def _flat_key(a: Any, key: Any) -> tuple[Any, ...]:
     """The index into `a` for an index into `a.flat`. It costs no more than what it picks."""
     if isinstance(key, tuple) and len(key) == 1:
@@ -72,15 +76,21 @@ def _flat_key(a: Any, key: Any) -> tuple[Any, ...]:
     if key is ... or isinstance(key, slice):
         places = positions(slice(None) if key is ... else key, a.size)
     elif np.asarray(key).dtype == bool:
-        if np.shape(key) != (a.size,):
+        if np.shape(key) != (a.size,) and np.shape(key) != (0,):
             raise IndexError("a boolean index does not match the size of the array")
         places = np.flatnonzero(key)
     elif isinstance(key, tuple) or (np.asarray(key).dtype.kind not in "iu" and np.size(key)):
         raise IndexError("a flat iterator takes one integer, slice, index array or mask")
     else:
-        places = np.asarray(key).astype(np.intp)[()]
-        if np.any((places < -a.size) | (places >= a.size)):
+        places = np.asarray(key).astype(np.intp, "C")[()]
+        if np.any(_is_outside(places, a)):
             raise IndexError(f"an index is out of bounds for size {a.size}")
+        return _unravelled(a, places)
+    return _unravelled(a, places, may_be_negative=False)
+
+
+def _unravelled(a: Any, places: Any, may_be_negative: bool = True) -> tuple[Any, ...]:
+    if may_be_negative:
         places = places + (places < 0) * a.size
     found: tuple[Any, ...] = ()
     for size in a.shape[:0:-1]:
@@ -94,8 +104,21 @@ def flat_get(a: Any, key: Any) -> Any:
 
 
 def flat_put(a: Any, key: Any, values: Any) -> None:
+    """The indices before one that is out of bounds are written to."""
     a = np.atleast_1d(a)
-    index = _flat_key(a, key)
+    if not isinstance(key, (list, np.ndarray)) or np.asarray(key).dtype.kind not in "iu":
+        _put_at(a, _flat_key(a, key), values)
+    elif np.size(values):
+        places = np.reshape(key, -1).astype(np.intp, copy=False)
+        outside = _is_outside(places, a)
+        count = int(outside.argmax()) if outside.any() else len(places)
+        bad = int(places[count]) if count < len(places) else 0  # `a` may be its own indices
+        _put_at(a, _unravelled(a, places[:count]), values)
+        if count < len(places):
+            raise IndexError(f"index {bad} is out of bounds for size {a.size}")
+
+
+def _put_at(a: Any, index: tuple[Any, ...], values: Any) -> None:
     if not np.ndim(values) or not np.ndim(index[0]):
         a[index] = values
     elif np.size(values):
@@ -105,7 +128,11 @@ def flat_put(a: Any, key: Any, values: Any) -> None:
 @routine(np.put, method="put")
 def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     places = folded(as_indices(ind).reshape(-1), a.size, mode)
-    if np.size(v) or not a.size:
+    if not a.size and len(places):
+        raise IndexError("cannot replace elements of an empty array")
+    if np.size(v):
+        if not a.flags.c_contiguous:  # NumPy then writes to a copy, which an error discards
+            _flat_key(a, places)
         flat_put(a, places, v)
 
 
@@ -123,6 +150,8 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
 def place(arr: Any, mask: Any, vals: Any) -> None:
     if np.size(mask) != arr.size:
         raise ValueError("place: mask and data must be the same size")
+    for operand in (mask, vals):
+        refuse_overlap(arr, operand, "`np.place`")
     places = np.flatnonzero(mask)
     if len(places) and not np.size(vals):
         raise ValueError("Cannot insert from an empty array!")
@@ -153,7 +182,7 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
     if isinstance(choices, np.ndarray):
         grids = np.indices(choices.shape[1:], sparse=True)
         sizes = np.broadcast_shapes(places.shape, choices.shape[1:])
-        return into(out, choices[(np.broadcast_to(places, sizes), *grids)])
+        return into(out, choices[(np.broadcast_to(places, sizes), *grids)].copy())
     tests = [places == k for k in list(range(len(choices)))]
     return into(out, np.select(tests, choices, False)[()])
 

@@ -59,7 +59,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
         if np.asarray(condition).dtype != bool:
             raise TypeError("an entry of condlist is not a boolean array")
         result = np.where(condition, np.asarray(choice).astype(dtype), result)
-    return result
+    return result.copy()  # in C order
 
 
 @routine(np.angle)
@@ -93,7 +93,7 @@ def isreal(x: Any) -> Any:
 
 @routine(np.iscomplex)
 def iscomplex(x: Any) -> Any:
-    return np.asarray(x).imag != 0
+    return np.imag(x) != 0 if np.iscomplexobj(x) else np.zeros(np.shape(x), bool)[()]
 
 
 @routine(np.fix)

@@ -7,7 +7,12 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend.library.registry import routine
-from anyshape.frontend.library.routines.common import into, merged_last, with_axes_kept
+from anyshape.frontend.library.routines.common import (
+    into,
+    laid_out_like,
+    merged_last,
+    with_axes_kept,
+)
 
 # Sorting beats selecting on lines as short as this, and for more ranks than these few.
 _SHORT = 256
@@ -59,6 +64,8 @@ def _median(a: Any, axis: Any, keepdims: Any, skips_nan: bool) -> Any:
         result = _spoiled(middle, lines, skips_nan)[..., 0][()]
     else:
         result = lines.mean(-1)
+    if a.ndim > 2 and not skips_nan:
+        result = laid_out_like(result, np.array(a).any(axis))
     return with_axes_kept(result, a, axis, keepdims)
 
 
@@ -126,7 +133,7 @@ def _quantile(a: Any, q: Any, axis: Any, method: Any, keepdims: Any, skips_nan: 
             share = share.astype(a.dtype)
         result = _between(result, above, share)
     result = np.moveaxis(_spoiled(result, lines, skips_nan), -1, 0)
-    result = result.reshape((*np.shape(q), *result.shape[1:]))[()]
+    result = result.reshape((*np.shape(q), *result.shape[1:])).copy()[()]
     return with_axes_kept(result, a, axis, keepdims)
 
 

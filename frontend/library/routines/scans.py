@@ -10,8 +10,9 @@ import numpy as np
 from anyshape.frontend.library.operands import given_dtype, one_axis
 from anyshape.frontend.library.reductions import result_dtype
 from anyshape.frontend.library.registry import UFUNC_METHODS, Entry, if_present, routine
-from anyshape.frontend.library.routines.common import as_indices, into
+from anyshape.frontend.library.routines.common import as_indices, into, laid_out_like
 from anyshape.frontend.library.shortcuts import checked_indices
+from anyshape.runtime.errors import UnsupportedError
 
 
 def _scan(ufunc: Any, a: Any, axis: int) -> None:
@@ -37,7 +38,7 @@ def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: An
     if dtype is None and out is not None:
         dtype = out.dtype
     wanted = result_dtype(ufunc, array.dtype, None if dtype is None else given_dtype(dtype))
-    result = np.array(array, wanted)
+    result = laid_out_like(np.array(array, wanted), np.logical_not(array))
     _scan(ufunc, result, one_axis(axis, array.ndim))
     return into(out, result)
 
@@ -75,7 +76,8 @@ def _register_cumulative(name: str, ufunc: Any) -> None:
         axis = one_axis(axis or 0, x.ndim)
         result = accumulate(ufunc, x, axis, dtype)
         if include_initial:
-            edge = np.full((*x.shape[:axis], 1, *x.shape[axis + 1 :]), ufunc.identity, result.dtype)
+            shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+            edge = np.full_like(result, ufunc.identity, shape=shape)
             result = np.concatenate([edge, result], axis)
         return into(out, result)
 
@@ -120,7 +122,9 @@ def reduceat(
         for i in range(starts[k] + 1, stop):
             total = ufunc(total, layers[i].astype(dtype, copy=False))
         result[k] = total
-    return into(out, np.moveaxis(result, 0, axis))
+    result = np.moveaxis(result, 0, axis)
+    others = np.broadcast_to(np.any(array, axis, keepdims=True), result.shape)
+    return into(out, laid_out_like(result, ~others))
 
 
 def at(ufunc: Any, a: Any, indices: Any, b: Any = None, /) -> None:
@@ -137,6 +141,8 @@ def at(ufunc: Any, a: Any, indices: Any, b: Any = None, /) -> None:
     shape, count = (*places[0].shape, *rest), places[0].size
     others = [] if b is None else [np.broadcast_to(np.array(b), shape).reshape(count, *rest)]
     places = [place.reshape(-1) for place in places]
+    if count and not a.flags.writeable:
+        raise UnsupportedError("`ufunc.at` cannot write to a read-only array; pass a copy")
     for k in range(count):
         where = tuple([place[k] for place in places])
         a[where] = ufunc(a[where], *[other[k] for other in others]).astype(a.dtype)

@@ -8,6 +8,7 @@ import numpy as np
 
 from anyshape.frontend.library.operands import one_axis
 from anyshape.frontend.library.registry import routine
+from anyshape.frontend.library.routines.common import laid_out_like
 from anyshape.frontend.library.shortcuts import along_rows, looked_up, primitive, sorted_rows
 
 
@@ -91,11 +92,7 @@ def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = Non
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     a = np.asarray(a)
     ordered = _put_back(_sorted(_lines(a, axis), kind, stable), axis)
-    if ordered.ndim == 1:
-        return ordered
-    result = np.empty_like(a)
-    result[...] = ordered
-    return result
+    return laid_out_like(ordered, a)
 
 
 @routine(np.argsort, method="argsort")

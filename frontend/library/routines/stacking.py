@@ -9,6 +9,7 @@ import numpy as np
 from anyshape.frontend.library.operands import one_axis
 from anyshape.frontend.library.registry import if_present, routine
 from anyshape.frontend.library.routines.common import along
+from anyshape.frontend.library.shortcuts import in_joined_order
 
 
 @routine(np.hstack)
@@ -45,11 +46,7 @@ def joined_along(parts: Any, axis: Any, dtype: Any, casting: Any) -> Any:
         return np.concatenate([np.reshape(p, -1) for p in parts], dtype=dtype, casting=casting)
     turned = [np.moveaxis(part, axis, 0) for part in parts]
     joined = np.moveaxis(np.concatenate(turned, dtype=dtype, casting=casting), 0, axis)
-    if not isinstance(parts, np.ndarray):
-        return joined.copy()
-    result = np.empty_like(parts[0], joined.dtype, shape=joined.shape)
-    result[...] = joined
-    return result
+    return in_joined_order(joined, parts)
 
 
 def _nesting(blocks: Any) -> int:
@@ -72,7 +69,8 @@ def _assembled(blocks: Any, depth: int, rank: int) -> Any:
 
 @routine(np.block)
 def block(arrays: Any) -> Any:
-    return _assembled(arrays, _nesting(arrays), max(_nesting(arrays), _rank(arrays)))
+    result = _assembled(arrays, _nesting(arrays), max(_nesting(arrays), _rank(arrays)))
+    return result if isinstance(arrays, list) else result.copy()
 
 
 @routine(np.array_split)
