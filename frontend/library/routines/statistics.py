@@ -113,7 +113,10 @@ def corrcoef(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None) ->
 
 def _without_nan(a: Any, value: Any) -> Any:
     a = np.asarray(a)
-    return np.where(np.isnan(a), value, a) if a.dtype.kind in "fc" else a
+    if a.dtype.kind not in "fc":
+        return a
+    a = np.array(a)  # for the order of a copy, which NumPy works on
+    return np.where(np.isnan(a), value, a)
 
 
 def _register_total(function: Any, plain: Any, neutral: int) -> None:
