@@ -6,6 +6,7 @@ import ast
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import PurePath
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -117,10 +118,18 @@ class Closure(Symbolic):
                 result = block(lambda end: body(end.jump))
             else:
                 result = body(leave)
+        except Refusal:
+            if _is_installed(emitter.source.file) and not _is_installed(caller.file):
+                emitter.move_to(caller)  # the line that the user can change
+            raise
         finally:
             emitter.callers.pop()
         emitter.move_to(caller)
         return usable(result)
+
+
+def _is_installed(file: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(PurePath(file).parts)
 
 
 def _signature(

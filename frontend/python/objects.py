@@ -225,7 +225,7 @@ def _on_containers(op: Operator, a: Any, b: Any, in_place: bool) -> Any:
     for operand in (a, b):
         if isinstance(operand, Indexed):
             operand.needed_as(f"for this operator, the length of the {operand.kind.__name__}")
-    if traced and name == "mul":
+    if traced and name == "mul" and any(isinstance(v, COLLECTIONS) for v in (a, b)):
         a, b = (constant(v, "the number of repeats") if isinstance(v, Data) else v for v in (a, b))
     elif traced:
         if any(isinstance(v, Symbolic) and not isinstance(v, Data) for v in (a, b)):

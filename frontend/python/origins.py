@@ -40,6 +40,7 @@ _RANDOM = ("random", "secrets", "uuid", "numpy.random")
 _PURE, _BUILTINS, _EXCEPTIONS = (
     frozenset(text.split()) for text in (_PURE_MODULES, _PURE_BUILTINS, _IMPURE)
 )
+_SLOTS = ("__init__", "__getattribute__", "__setattr__", "__call__")
 _MARKERS: tuple[Any, ...] = (abc.ABC, typing.Generic, typing.Protocol)
 # Standard code that only calls on the user's own methods.
 _MIXINS = (collections.UserDict, collections.UserList)
@@ -109,11 +110,19 @@ def _has_its_name(thing: Any) -> bool:
     return getattr(found, "__func__", found) is thing
 
 
+def _is_written_in_c(kind: type) -> bool:
+    """An extension need not mark its classes as immutable, but then they own their C methods."""
+    own = vars(kind)
+    makers = (getattr(own.get(name), "__objclass__", None) for name in _SLOTS)
+    is_new = type(new := own.get("__new__")) is BuiltinFunctionType and new.__self__ is kind
+    return bool(kind.__flags__ & IMMUTABLE_TYPE) or is_new or any(each is kind for each in makers)
+
+
 def is_interpreted(thing: type | FunctionType | ModuleType) -> bool:
     """Whether it is Python code from neither the standard library, NumPy nor SciPy."""
     module = _module_of(thing)
     if isinstance(thing, type):
-        if thing.__flags__ & IMMUTABLE_TYPE:
+        if _is_written_in_c(thing):
             return False
         if thing in _MIXINS or not _has_its_name(thing):
             return module.partition(".")[0] not in ("numpy", "scipy")

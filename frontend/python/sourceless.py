@@ -18,10 +18,11 @@ from anyshape.frontend.library.operators import ARITHMETIC, COMPARISONS, UNARY
 from anyshape.frontend.library.protocols import Bound
 from anyshape.frontend.library.registry import Entry
 from anyshape.frontend.python import attributes, calls, iteration, objects, plain, scopes
+from anyshape.frontend.python.catching import catching
 from anyshape.frontend.python.source import nested_codes
 from anyshape.frontend.raising import is_compiler_fault, program_errors, raise_from_native
 from anyshape.frontend.signals import Refusal
-from anyshape.frontend.values import Choice, Data, boolean, constant
+from anyshape.frontend.values import UNBOUND, Choice, Data, boolean, constant, python_type
 from anyshape.runtime.assumptions import MISSING
 
 _REFUSED = {
@@ -131,13 +132,21 @@ def _forwarding(operation: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
+def _attribute(value: Any, name: str) -> Any:
+    """The library, too, asks a proxy for attributes, and is ready for their absence."""
+    found = catching(AttributeError, lambda: attributes.get_attribute(value, name), lambda: UNBOUND)
+    if _known(objects.identical(found, UNBOUND)):
+        raise AttributeError(f"'{python_type(value).__name__}' object has no attribute '{name}'")
+    return found
+
+
 def _known(condition: Any) -> Any:
     return constant(boolean(condition), "a condition in a function without source")
 
 
 def _attach() -> None:
     operations: dict[str, Callable[..., Any]] = {
-        "getattr": lambda value, name: attributes.get_attribute(value, name),
+        "getattribute": _attribute,
         "setattr": lambda value, name, new: attributes.set_attribute(value, name, new),
         "call": lambda value, /, *given, **named: calls.call(value, given, named),
         "getitem": lambda value, key: objects.get_item(value, key),

@@ -635,7 +635,11 @@ def test_is_refused(function, cause, recwarn, caplog):
 
 def test_a_function_without_source_hands_objects_back_to_the_interpreter():
     namespace = {"np": np, "Measured": Measured, "Step": Step, "size": size}
-    text = "(Measured(x).count, Step(t).size, [size(v) for v in (x, t)], x.astype(np.float32))"
+    namespace["config"] = types.SimpleNamespace(state=2, part=slice(1))
+    text = """(
+        Measured(x).count, Step(t).size, [size(v) for v in (x, t)], x.astype(np.float32),
+        x[config.part] * config.state, hasattr(config, "other"),
+    )"""
     exec(f"f = lambda x, t: {text}", namespace)
     assert_matches(namespace["f"], "f64[n]", float, calls=CALLS)
 
@@ -654,6 +658,13 @@ def test_scipy_is_refused_at_the_users_line():
         with pytest.raises(anyshape.UnsupportedError, match=f"(?i)^{__file__}.*scipy"):
             anyshape.compile(program, "f64[n]")
     assert_matches(lambda x: x * signal.windows.hann(3), "f64[3]", calls=[(np.ones(3),)])
+
+
+def test_a_refusal_inside_an_installed_package_names_the_users_line():
+    from onnx import helper
+
+    with pytest.raises(anyshape.UnsupportedError, match=f"^{__file__}"):
+        anyshape.compile(lambda x: helper.make_attribute("a", x), "f64[n]")
 
 
 def test_an_error_of_the_library_is_not_blamed_on_the_program(monkeypatch):

@@ -41,3 +41,10 @@ def test_a_device_array_is_an_example_and_the_executable_can_be_sent():
 def test_jit_for_the_cpu_refuses_a_device_array():
     with pytest.raises(anyshape.SpecError, match="is on a GPU"):
         anyshape.jit(centre)(on_device(X))
+
+
+def test_a_method_that_means_something_else_on_a_tensor_is_refused(library):
+    fast = anyshape.jit(lambda x: x.std(), target="cuda:sim")
+    assert fast(on_device(X)) == pytest.approx(X.std())
+    with pytest.raises(anyshape.SpecError, match=r"write np\.std"):
+        fast(library("torch").array(X))
