@@ -7,6 +7,7 @@ import dataclasses
 import enum
 import functools
 import hashlib
+import itertools
 import json
 import reprlib
 import sys
@@ -30,7 +31,8 @@ _TYPES: dict[str, type] = {
     for kind in (bool, int, float, complex, str, *_NUMPY_TYPES)
 }
 IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C
-_MAX_OUTLINE_DEPTH = 16
+# Beyond these, a static value cannot be recognised after loading.
+_MAX_DEPTH, _MAX_PARTS = 32, 100_000
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,7 @@ def outline(
     A value that `is_used` counts whole. Of one that only `is_met`, the class and the keys count.
     """
     around: set[int] = set()
+    visits = itertools.count()
 
     def of(item: Any, is_whole: bool, is_field: bool) -> Any:
         is_whole = is_whole or is_used(item)
@@ -120,12 +123,14 @@ def outline(
             is_field and kind in (str, bytes)
         ):
             return Digest(item)
-        if id(item) in around or len(around) == _MAX_OUTLINE_DEPTH:
+        if kind in (int, float, complex, str, bytes):
+            return item
+        if id(item) in around or len(around) == _MAX_DEPTH or next(visits) > _MAX_PARTS:
             return Unstored(f"<{kind.__name__}>", None)
         around.add(id(item))
         if kind is dict:
             found: Any = {key: of(part, is_whole, is_field) for key, part in item.items()}
-        elif kind in (tuple, list):
+        elif kind in (tuple, list, set, frozenset):
             found = kind(of(part, is_whole, is_field) for part in item)
         elif has_fields(item) and not _qualified_name(item):
             found = Fields(kind, {k: of(v, is_whole, True) for k, v in fields_of(item).items()})

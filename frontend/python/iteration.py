@@ -17,7 +17,15 @@ from anyshape.dialect.dims import Condition, Size
 from anyshape.dialect.types import I64
 from anyshape.frontend import numbers
 from anyshape.frontend.emitter import current
-from anyshape.frontend.flow.joins import Join, Live, block, branch, for_each_option, tentatively
+from anyshape.frontend.flow.joins import (
+    Abandoned,
+    Join,
+    Live,
+    block,
+    branch,
+    for_each_option,
+    tentatively,
+)
 from anyshape.frontend.flow.loops import loop
 from anyshape.frontend.heap import Variables
 from anyshape.frontend.library import creation, operands, subscripts
@@ -26,7 +34,15 @@ from anyshape.frontend.library.lists import GrowingList
 from anyshape.frontend.library.registry import unsupported
 from anyshape.frontend.python.catching import catching
 from anyshape.frontend.python.scopes import usable
-from anyshape.frontend.signals import Emitted, ListGrows, NeedsConstant, NeedsUnrolling, Refusal
+from anyshape.frontend.raising import program_errors
+from anyshape.frontend.signals import (
+    Emitted,
+    ListGrows,
+    NeedsConstant,
+    NeedsUnrolling,
+    PathEnded,
+    Refusal,
+)
 from anyshape.frontend.tensors import Tensor
 from anyshape.frontend.values import (
     UNBOUND,
@@ -173,11 +189,26 @@ def iterator_of(value: Any) -> Any:
     if method := attributes.special(value, "iter"):
         return calls.call(method, (), {})
     getter = None if hasattr(type(value), "__iter__") else attributes.special(value, "getitem")
-    if getter:
-        unsupported(
-            f"iterating over a {type(value).__name__}, which lacks `__iter__`,", "give it one"
-        )
-    return value
+    if not getter:
+        return value
+    length = calls.call(len, (value,), {}) if attributes.special(value, "len") else None
+    if length is None or not _always_raises(IndexError, partial(calls.call, getter, (length,), {})):
+        unsupported(f"iterating over this {type(value).__name__}", "give its class `__iter__`")
+    return calls.call(map, (getter, calls.call(range, (length,), {})), {})
+
+
+def _always_raises(kind: type[Exception], attempt: Callable[[], Any]) -> bool:
+    """Finds out without tracing it."""
+    emitter = current()
+    earlier, emitter.failure, ends = emitter.failure, None, True
+    with suppress(Abandoned), tentatively(Abandoned):
+        with suppress(PathEnded), program_errors():
+            attempt()
+            ends = False
+        raise Abandoned
+    failure: Any = emitter.failure
+    emitter.failure = earlier
+    return ends and failure is not None and issubclass(failure[0], kind)
 
 
 def _pulled(advance: Any) -> Iterator[Any]:

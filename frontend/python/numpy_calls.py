@@ -27,6 +27,7 @@ from anyshape.frontend.library.registry import (
     unsupported,
 )
 from anyshape.frontend.python import calls, natives, objects, origins, plain
+from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.raising import report
 from anyshape.frontend.values import (
     Array,
@@ -116,7 +117,9 @@ def admitted(value: Any, what: str) -> Any:
     if kind is slice:
         return slice(*admitted((value.start, value.stop, value.step), what))
     if isinstance(value, (tuple, list)) and not plain.has_code(kind):
-        parts = [admitted(item, what) for item in value]
+        # The library would take an array of rank 0 for a constant where it wants a number.
+        held = (usable(v) if type(v) is np.ndarray and not v.ndim else v for v in value)
+        parts = [admitted(item, what) for item in held]
         is_same = all(new is old for new, old in zip(parts, value, strict=True))
         return value if is_same else getattr(kind, "_make", kind)(parts)
     if origins.is_ours(kind.__module__) or kind is FunctionType:

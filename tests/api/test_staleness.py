@@ -261,6 +261,16 @@ def test_builtins_and_library_modules_are_read_anew(monkeypatch):
         assert_same(compiled(X), function(X))
 
 
+def test_an_array_among_constants_is_read_at_run_time():
+    shape = (np.array(2), 2)
+    compiled = anyshape.jit(lambda: np.zeros(shape))
+    compiled()
+    shape[0][...] = 3
+    assert compiled().shape == (3, 2)
+    with pytest.raises(anyshape.UnsupportedError, match="axis"):
+        anyshape.jit(lambda x: x.sum(axis=shape))(np.ones((1,) * 4))
+
+
 def test_an_equal_value_or_an_unread_one_causes_no_trace():
     each = model()
     each.gain = 2.5
@@ -431,6 +441,7 @@ def added_to(x, k):
         (lambda x, k: x * k[1], np.arange(3), np.arange(3) + 1),
         (lambda x, k: k(x, 1), added_to, overwritten_in_a_branch),
         (lambda x, k: k.scale(x, 1), Plain(added_to, 0), Plain(overwritten_in_a_branch, 0)),
+        (lambda x, k: x * (np.sin in k), frozenset({np.sin}), frozenset({np.cos})),
         (added_to, 1001, "text"),
     ],
 )

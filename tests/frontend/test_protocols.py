@@ -332,6 +332,32 @@ def iterators(x, t):
     )
 
 
+class Samples:
+    def __init__(self, data):
+        self.data = data
+
+    def __len__(self):
+        return len(self.data)
+
+    def __getitem__(self, index):
+        return self.data[index] * 2
+
+
+@compiles
+def sequences_without_iter(x, t):
+    return max(Samples(x)), list(Samples([x, t])), 4 in Samples([1, 2])
+
+
+class Ring(Samples):
+    def __getitem__(self, index):
+        return self.data[index % 2]
+
+
+@refused("iterating over this Ring")
+def endless_sequence(x, t):
+    return list(Ring([1, 2]))
+
+
 @compiles
 def callbacks(x, t):
     values = [x, t, None, x]
