@@ -18,9 +18,10 @@ from anyshape.frontend.flow.variables import size_of_axis
 from anyshape.frontend.memory import shared_memory
 from anyshape.frontend.signals import NeedsConstant
 from anyshape.frontend.values import NUMBER_DTYPES, Array, Number
-from anyshape.runtime.constants import outline, same_value, snapshot
+from anyshape.runtime.constants import same_value, snapshot
 from anyshape.runtime.dims import names_in, parse_dim
 from anyshape.runtime.errors import SpecError
+from anyshape.runtime.outlines import outline
 from anyshape.runtime.signature import (
     NO_DEFAULT,
     ArraySpec,

@@ -7,13 +7,11 @@ import dataclasses
 import enum
 import functools
 import hashlib
-import itertools
 import json
 import reprlib
 import sys
 import types
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -31,8 +29,6 @@ _TYPES: dict[str, type] = {
     for kind in (bool, int, float, complex, str, *_NUMPY_TYPES)
 }
 IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C
-# Beyond these, a static value cannot be recognised after loading.
-_MAX_DEPTH, _MAX_PARTS = 32, 100_000
 
 
 @dataclass(frozen=True)
@@ -100,57 +96,13 @@ def fields_of(value: Any) -> dict[str, Any]:
     return found
 
 
-def outline(
-    value: Any,
-    is_used: Callable[[Any], bool] = lambda _: True,
-    is_met: Callable[[Any], bool] = lambda _: True,
-) -> Any:
-    """What to store of a value: enough to recognise it, and nothing that was not looked at.
-
-    A value that `is_used` counts whole. Of one that only `is_met`, the class and the keys count.
-    """
-    around: set[int] = set()
-    visits = itertools.count()
-
-    def of(item: Any, is_whole: bool, is_field: bool) -> Any:
-        is_whole = is_whole or is_used(item)
-        kind = type(item)
-        if item is None or kind is bool:
-            return item
-        if not is_whole and not (is_met(item) and (kind is dict or has_fields(item))):
-            return UNREAD
-        if (kind is np.ndarray and item.dtype.kind in "biufc") or (
-            is_field and kind in (str, bytes)
-        ):
-            return Digest(item)
-        if kind in (int, float, complex, str, bytes):
-            return item
-        if id(item) in around or len(around) == _MAX_DEPTH or next(visits) > _MAX_PARTS:
-            return Unstored(f"<{kind.__name__}>", None)
-        around.add(id(item))
-        if kind is dict:
-            found: Any = {key: of(part, is_whole, is_field) for key, part in item.items()}
-        elif kind in (tuple, list, set, frozenset):
-            found = kind(of(part, is_whole, is_field) for part in item)
-        elif has_fields(item) and not _qualified_name(item):
-            found = Fields(kind, {k: of(v, is_whole, True) for k, v in fields_of(item).items()})
-        elif kind is Unstored or is_storable(item) or _qualified_name(item):
-            found = snapshot(item)
-        else:
-            found = Unstored(f"<{kind.__name__}>", None)
-        around.remove(id(item))
-        return found
-
-    return of(value, False, False)
-
-
 def is_named_tuple(value: object) -> bool:
     return isinstance(value, tuple) and hasattr(type(value), "_fields")
 
 
 def describe(value: object) -> str:
     """A short text for messages, without the addresses that would differ from run to run."""
-    if name := _qualified_name(value):
+    if name := qualified_name(value):
         return name.replace(":", ".")
     if isinstance(value, Unstored):
         return value.description
@@ -233,7 +185,7 @@ def _is_recognised(fingerprint: str | None, given: Any) -> bool:
     if fingerprint.startswith("#"):
         return type(given) in (str, bytes, np.ndarray) and fingerprint == _digest(given)
     name, fields = _stored_fields(fingerprint)
-    return name == _qualified_name(type(given)) and _same_fields(fields, given)
+    return name == qualified_name(type(given)) and _same_fields(fields, given)
 
 
 @functools.lru_cache(maxsize=256)
@@ -282,7 +234,7 @@ def encode_value(value: Any) -> Any:
     if kind is Digest:
         return ["unstored", f"<{type(value.value).__name__}>", _digest(value.value)]
     if kind is Fields:
-        owner = _qualified_name(value.kind)
+        owner = qualified_name(value.kind)
         text = owner and json.dumps([owner, encode_value(value.outlines)])
         return ["unstored", f"<{value.kind.__name__}>", text]
     for name, known in _TYPES.items():
@@ -346,13 +298,13 @@ def _has_unmatchable(data: Any) -> bool:
     return data[2] is None if data[0] == "unstored" else any(map(_has_unmatchable, data[1:]))
 
 
-def _qualified_name(value: object) -> str | None:
+def qualified_name(value: object) -> str | None:
     """`module:name`, if that name leads back to this very object. Lambdas and closures share
     their names with others, so they have none."""
     if isinstance(value, types.ModuleType):
         return value.__name__
     if isinstance(value, enum.Enum):
-        owner = _qualified_name(type(value))
+        owner = qualified_name(type(value))
         return f"{owner}.{value.name}" if owner and value.name else None
     if not callable(value):
         return None
@@ -370,9 +322,9 @@ def _fingerprint(value: Any) -> str | None:
     """Text that identifies the value in another process, if any can."""
     if isinstance(value, Unstored):
         return value.fingerprint
-    if name := _qualified_name(value):
+    if name := qualified_name(value):
         return name
-    if (is_named_tuple(value) or _is_record(value)) and (name := _qualified_name(type(value))):
+    if (is_named_tuple(value) or _is_record(value)) and (name := qualified_name(type(value))):
         data = encode_value(list(value) if is_named_tuple(value) else _fields(value))
         return None if _has_unmatchable(data) else f"{name}{json.dumps(data)}"
     return None

@@ -16,11 +16,11 @@ from anyshape.runtime.constants import (
     describe,
     encode_value,
     is_storable,
-    outline,
     same_value,
     snapshot,
 )
 from anyshape.runtime.dims import MAX_RANK, evaluate_dim, names_in, parse_dim, solve
+from anyshape.runtime.outlines import outline
 
 __all__ = [
     "DTYPES",

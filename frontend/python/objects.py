@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections import Counter, OrderedDict, defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from functools import partial
-from types import FunctionType, MappingProxyType, SimpleNamespace
+from types import MappingProxyType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -25,10 +25,12 @@ from anyshape.frontend.library.registry import SUBSCRIPTS, find, list_routine, u
 from anyshape.frontend.python import (
     attributes,
     calls,
+    comparisons,
     list_indexing,
     natives,
     numpy_calls,
     origins,
+    overloads,
     plain,
 )
 from anyshape.frontend.python.iteration import Range, items, iterate
@@ -40,7 +42,6 @@ from anyshape.frontend.values import (
     Data,
     Indexed,
     Numeric,
-    Scalar,
     Symbolic,
     Text,
     boolean,
@@ -51,9 +52,8 @@ from anyshape.frontend.values import (
 )
 from anyshape.runtime.assumptions import MISSING
 
-_SINGLETONS = (type(None), type(...), type, np.dtype, str)
-_SEQUENCES: Any = (tuple, list, deque)
-_INDEXABLE: Any = (*_SEQUENCES, dict)
+SEQUENCES: Any = (tuple, list, deque)
+_INDEXABLE: Any = (*SEQUENCES, dict)
 # What these hold can be counted and listed without looking at it.
 COLLECTIONS: Any = (tuple, frozenset, str, bytes, range, *CONTAINERS, *VIEWS)
 
@@ -123,9 +123,6 @@ def binary(op: Operator, a: Any, b: Any, in_place: bool = False) -> Any:
     return _binary(op, a, b, in_place)
 
 
-_REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
-
-
 def _binary(op: Operator, a: Any, b: Any, in_place: bool) -> Any:
     def from_attempt(attempts: list[Any]) -> Any:
         if not attempts:
@@ -136,64 +133,7 @@ def _binary(op: Operator, a: Any, b: Any, in_place: bool) -> Any:
 
         return resolving(settled, attempts[0](), depth=0)
 
-    return from_attempt(_users_methods(op, a, b, in_place))
-
-
-def _users_methods(op: Operator, a: Any, b: Any, in_place: bool) -> list[Any]:
-    """Calls of the user's methods for this operator, in the order that Python tries them."""
-    name, left, right = op.special, python_type(a), python_type(b)
-    if not origins.is_interpreted(left) and not origins.is_interpreted(right):
-        return []
-    is_comparison, mirrored = name in _REFLECTED, _REFLECTED.get(name, f"r{name}")
-    attempts = [(a, name, b)]
-    if is_comparison or left is not right:
-        ours, theirs = (attributes.lookup(kind, f"__{mirrored}__") for kind in (left, right))
-        is_first = left is not right and left in right.__mro__
-        is_first = is_first and (is_comparison or ours is not theirs)
-        if attributes.special(b, mirrored) and isinstance(a, (Numeric, np.generic)):
-            a = _deferring(a, b, in_place)
-        attempts.insert(0 if is_first else 1, (b, mirrored, a))
-    if in_place:
-        attempts.insert(0, (a, f"i{name}", b))
-    found = []
-    for owner, method_name, other in attempts:
-        if method := attributes.special(owner, method_name):
-            found.append(partial(calls.call, method, (other,), {}))
-        elif method_name == "ne" and (method := attributes.special(owner, "eq")):
-            found.append(partial(_negated, method, other))
-        elif owner is a and _knows(a, method_name, other):
-            break
-    return found
-
-
-def _knows(owner: Any, name: str, other: Any) -> bool:
-    """Whether a native method takes the other operand, whose own is then never asked."""
-    base = origins.native_base(python_type(owner))
-    return base is not object and hasattr(base, f"__{name}__") and isinstance(other, base)
-
-
-def _negated(equals: Any, other: Any) -> Any:
-    def negation(result: Any) -> Any:
-        return result if result is NotImplemented else boolean(dims.negation(truth(usable(result))))
-
-    return resolving(negation, calls.call(equals, (other,), {}), depth=0)
-
-
-def _deferring(left: Any, right: Any, in_place: bool) -> Any:
-    """What NumPy hands to the reflected method of an object on its right."""
-    kind, is_array = type(right), isinstance(left, Array)
-    hook = attributes.lookup(kind, "__array_ufunc__")
-    priority = attributes.lookup(kind, "__array_priority__")
-    is_higher = hook is MISSING and isinstance(priority, (int, float)) and priority > 0
-    if is_higher or (hook is None and not (in_place and is_array)):
-        return left
-    converts = ("__array_ufunc__", "__array__", "__len__", "__index__", "__float__")
-    if is_array or any(attributes.lookup(kind, name) is not MISSING for name in converts):
-        unsupported(
-            f"an operator between NumPy's values and a {kind.__name__}",
-            f"put the {kind.__name__} on the left, or give its class `__array_ufunc__ = None`",
-        )
-    return numbers.item(left.ir) if isinstance(left, Scalar) else left.item()
+    return from_attempt(overloads.users_methods(op, a, b, in_place))
 
 
 def _built_in(op: Operator, a: Any, b: Any, in_place: bool) -> Any:
@@ -213,8 +153,12 @@ def _on_containers(op: Operator, a: Any, b: Any, in_place: bool) -> Any:
     name, traced = op.special, isinstance(a, Symbolic) or isinstance(b, Symbolic)
     if name in ("add", "mod") and python_type(a) is str and not plain.is_plain((a, b)):
         return Text(a, shown(b)) if name == "add" else natives.formatted(a, b)
-    if name in _REFLECTED and not plain.is_plain((a, b)):
-        return _equality(op, a, b) if name in ("eq", "ne") else _ordering(op, a, b)
+    if name in COMPARISONS and not plain.is_plain((a, b)):
+        return (
+            comparisons.equality(op, a, b)
+            if name in ("eq", "ne")
+            else comparisons.ordering(op, a, b)
+        )
     if name == "mul" and type(a) is list and not in_place:
         count = current().facts.simplify(numbers.size_of(b))
         if not isinstance(count, int) and len(a) == 1 and lists.is_scalar(a[0]):
@@ -236,7 +180,7 @@ def _on_containers(op: Operator, a: Any, b: Any, in_place: bool) -> Any:
             kinds = f"'{python_type(a).__name__}' and '{python_type(b).__name__}'"
             raise TypeError(f"unsupported operand type(s) for {op.ufunc.__name__}: {kinds}")
     function = getattr(operator, f"__i{name}__") if in_place else op.native
-    if name in ("add", "mul", "or") and all(type(v) in (*_SEQUENCES, dict, int) for v in (a, b)):
+    if name in ("add", "mul", "or") and all(type(v) in (*SEQUENCES, dict, int) for v in (a, b)):
         if in_place:
             current().heap.touch(a)
         return natives.run(function, (a, b), {}, roles="V")  # which only moves their items
@@ -255,80 +199,6 @@ def _raise_if_python_does(function: Any, a: Any, b: Any) -> None:
 def extend(target: Any, added: Any) -> None:
     added = tuple(added) if isinstance(added, list) else added  # it may be the target
     iterate(added, lambda item, _: lists.append(target, item), unroll=True)
-
-
-def _equality(op: Operator, a: Any, b: Any) -> Any:
-    for ours, other in ((a, b), (b, a)):
-        if isinstance(ours, Data) and isinstance(other, _SINGLETONS):
-            return operators.unrelated(op, ours)
-    same = _equal(a, b)
-    return boolean(same if op.special == "eq" else dims.negation(same))
-
-
-def _equal(a: Any, b: Any) -> Condition:
-    """For two values of which one is not plain, and neither has an answer of the user's."""
-    bases: list[Any] = [origins.native_base(attributes.class_of(value)) for value in (a, b)]
-    if isinstance(a, Symbolic) or isinstance(b, Symbolic):
-        traced = [value for value in (a, b) if isinstance(value, Symbolic)]
-        is_alien = object in bases or type(None) in bases or bases[0] is bases[1] is FunctionType
-        if is_alien and not any(isinstance(value, Array) for value in traced):
-            return a is b
-    elif any(isinstance(a, kind) and isinstance(b, kind) for kind in _SEQUENCES):
-        return len(a) == len(b) and _all_equal(list(zip(a, b, strict=True)))
-    elif isinstance(a, dict) and isinstance(b, dict) and set(bases) <= _DICTS:
-        is_ordered = bases[0] is bases[1] is OrderedDict
-        alike = list(a) == list(b) if is_ordered else a.keys() == b.keys()
-        return alike and _all_equal([(dict.get(a, key), dict.get(b, key)) for key in a])
-    elif bases[0] is bases[1] is SimpleNamespace:
-        return _equal(*map(attributes.whole_namespace, (a, b)))
-    elif all(base.__eq__ is object.__eq__ or base in _INCOMPARABLE for base in bases):
-        return a is b
-    kinds = (python_type(value).__name__ for value in (a, b))
-    unsupported("comparing a {} with a {}".format(*kinds))
-
-
-_DICTS = {dict, OrderedDict, defaultdict}
-# Of different kinds, these are never equal to each other.
-_INCOMPARABLE = {*_SEQUENCES, *_DICTS, SimpleNamespace, type(None), bool, int, float, str, set}
-
-
-def _ordering(op: Operator, a: Any, b: Any) -> Any:
-    """`<` and its kin. Sequences are ordered by their first items that differ."""
-    if not any(isinstance(a, kind) and isinstance(b, kind) for kind in _SEQUENCES):
-        bases = {origins.native_base(python_type(value)) for value in (a, b)}
-        if bases & {object, type(None), dict} and not any(isinstance(v, Numeric) for v in (a, b)):
-            kinds = f"'{python_type(a).__name__}' and '{python_type(b).__name__}'"
-            raise TypeError(f"no order is defined between instances of {kinds}")
-        return natives.run(op.native, (a, b), {})
-
-    def from_place(first: int) -> Any:
-        for place in range(first, min(len(a), len(b))):
-            alike = current().facts.reduce(same(a[place], b[place]))
-            if alike is not True:
-                differing = partial(binary, op, usable(a[place]), usable(b[place]))
-                return branch(alike, partial(from_place, place + 1), differing, widen=False)
-        return op.native(len(a), len(b))
-
-    return from_place(0)
-
-
-def same(a: Any, b: Any) -> Condition:
-    """Whether a container takes the two for equal."""
-    return a is b or truth(binary(COMPARISONS["eq"], usable(a), usable(b)))
-
-
-def _all_equal(pairs: list[tuple[Any, Any]]) -> Condition:
-    def is_simple(value: Any) -> bool:
-        return isinstance(value, plain.ATOMS) or lists.is_scalar(value)
-
-    if all(is_simple(value) for pair in pairs for value in pair):
-        return dims.all_of(*(same(a, b) for a, b in pairs))
-    # Comparing the others may raise or do anything, so it has to stop where Python's does.
-    for place, pair in enumerate(pairs):
-        if (alike := current().facts.reduce(same(*pair))) is not True:
-            rest = pairs[place + 1 :]
-            return truth(branch(alike, lambda: boolean(_all_equal(rest)), lambda: False))  # noqa: B023
-    return True
 
 
 def identical(a: Any, b: Any) -> Condition:
@@ -379,10 +249,12 @@ def contains(container: Any, item: Any) -> Condition:
     if isinstance(container, COLLECTIONS) and not isinstance(item, Array):
         candidates = list(items(container))
         if all(isinstance(v, plain.ATOMS) or lists.is_scalar(v) for v in (item, *candidates)):
-            return dims.any_of(*(same(candidate, item) for candidate in candidates))
+            return dims.any_of(*(comparisons.same(candidate, item) for candidate in candidates))
 
     def search(end: Join) -> bool:
-        iterate(container, lambda each, _: branch(same(each, item), lambda: end.jump(True)))
+        iterate(
+            container, lambda each, _: branch(comparisons.same(each, item), lambda: end.jump(True))
+        )
         return False
 
     return truth(block(search))
