@@ -26,11 +26,11 @@ from anyshape.dialect.dims import Atom, Condition, Dim, Size, Test
 from anyshape.dialect.facts import Facts
 from anyshape.dialect.scoped import ScopedDict
 from anyshape.dialect.types import BOOL, F64, I64, DType, Type, type_of
+from anyshape.frontend.budget import Budget
 from anyshape.frontend.heap import Heap
 from anyshape.frontend.messages import Message, error_name
 from anyshape.frontend.signals import Emitted, PathEnded, Refusal
 
-MAX_OPS = 500_000
 MAX_NESTING = 64
 
 _COMPARISONS = {"lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal"}
@@ -74,7 +74,7 @@ class Emitter(Builder):
         self.plain_trips: int | None = None  # left to a loop that is tried as plain Python
         self.memories: dict[str, Any] = {}
         self._symbols: dict[Atom, Value] = {}
-        self._ops = 0
+        self.budget = Budget()
         self.source = Source("", 0)
         self.move_to(source)
 
@@ -101,6 +101,7 @@ class Emitter(Builder):
             )
         outer = self.loops
         self.depth += 1
+        self.budget.regions += 1
         self.loops += (self.algebra.tick(),) * repeats
         try:
             with self.known.scope(), self.at(ir.InsertionPoint(block)):
@@ -119,12 +120,7 @@ class Emitter(Builder):
     ) -> Op:
         if self.plain_trips is not None and name not in _SCAFFOLDING:
             raise Emitted
-        self._ops += 1
-        if self._ops > MAX_OPS:
-            raise Refusal(
-                f"the program has more than {MAX_OPS:,} operations",
-                "loop over an array or a range, which is not unrolled, instead of a list",
-            )
+        self.budget.spend()
         return super().op(name, operands, results, regions, **attributes)
 
     def value(

@@ -38,9 +38,10 @@ from anyshape.frontend.python.scopes import Scope, usable
 from anyshape.frontend.python.source import definition_of
 from anyshape.frontend.python.syntax import Definition
 from anyshape.frontend.signals import Refusal
-from anyshape.frontend.values import Choice, Data, Symbolic, python_type
+from anyshape.frontend.values import Array, Choice, Data, Indexed, Symbolic, python_type
 
 MAX_CALL_DEPTH = 100
+_MOST_COMPARED = 16  # items
 _DEFAULTS = ("__defaults__", "__kwdefaults__")
 
 Returning = Callable[[Any], NoReturn]
@@ -114,10 +115,12 @@ class Closure(Symbolic):
             return lazily(interpreter().generate(definition.body))
         emitter.callers.append(caller)
         try:
-            if leave is None and definition.returns_early:
-                result = block(lambda end: body(end.jump))
-            else:
-                result = body(leave)
+            known = _known((self.function, self.parent, *bound.arguments.values()))
+            with emitter.budget.calling(definition.node, known):
+                if leave is None and definition.returns_early:
+                    result = block(lambda end: body(end.jump))
+                else:
+                    result = body(leave)
         except Refusal:
             if _is_installed(emitter.source.file) and not _is_installed(caller.file):
                 emitter.move_to(caller)  # the line that the user can change
@@ -130,6 +133,17 @@ class Closure(Symbolic):
 
 def _is_installed(file: str) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(PurePath(file).parts)
+
+
+def _known(value: Any, depth: int = 3) -> object:
+    """Equal for values that look the same when compiling."""
+    if isinstance(value, Array):
+        return [size if isinstance(size, int) else None for size in value.sizes]
+    if isinstance(value, Data | Choice | Indexed):
+        return None
+    if type(value) in (tuple, list) and depth:
+        return len(value), [_known(item, depth - 1) for item in value[:_MOST_COMPARED]]
+    return value if type(value) in (int, float, str) else id(value)
 
 
 def _signature(

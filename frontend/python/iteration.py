@@ -315,7 +315,9 @@ def _unroll(iterable: Any, one_trip: Callable[[Any], None]) -> None:
     """An iterator may be endless, so one that is left at run time is given up early."""
     joins = [jumps for jumps in current().undoable if jumps is not current().events]
     jumps_before = sum(map(len, joins))
-    for count, item in enumerate(items(iterable)):
+
+    def numbered_trip(pair: tuple[int, Any]) -> None:
+        count, item = pair
         may_jump = sum(map(len, joins)) > jumps_before
         if count >= _EXITING_TRIPS and may_jump and not isinstance(iterable, Sized):
             raise Refusal(
@@ -324,6 +326,9 @@ def _unroll(iterable: Any, one_trip: Callable[[Any], None]) -> None:
                 "loop over a range or itertools.count(), and index an array with `k % len(array)`",
             )
         one_trip(item)
+
+    trips = len(iterable) if isinstance(iterable, (list, tuple, dict, set, str)) else 0
+    current().budget.unroll(enumerate(items(iterable)), trips, numbered_trip)
 
 
 def _count(steps: range, visit: Visit, one_trip: Callable[[Any], None], live: Live | None) -> None:
@@ -354,10 +359,12 @@ def _walk(
     length = facts.simplify(walk.length)
     least, most = facts.bounds(length)
 
+    def certain_trip(index: int) -> None:
+        _spend_trip()
+        one_trip(walk.item(index))
+
     def unrolled() -> None:
-        for index in range(least):
-            _spend_trip()
-            one_trip(walk.item(index))
+        current().budget.unroll(range(least), least, certain_trip)
         if least < most:
             block(optional_trips)
 

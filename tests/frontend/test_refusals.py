@@ -119,7 +119,7 @@ def always_fails(x, k):
         (writes_a_captured_array, "array from outside"),
         (run_time_axis, r"depends on the argument `k`(?s:.*)anyshape\.static"),
         (strict_errors, "errstate"),
-        (recurses, "nested more than"),
+        (recurses, "depth of this recursion"),
         (rank_grows, "type"),
         (listed_then_written, "append a copy"),
         (grows_while_walked, "changes while"),

@@ -1,0 +1,99 @@
+"""Counts the ops of a trace, and refuses a program early if it is on its way past the limit."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from anyshape.frontend.signals import Refusal
+
+MAX_OPS = 500_000
+# These take a second or two to trace. How long a recursion will go on cannot be told, so it gets no
+# more. An unrolled loop is then judged by its rate so far.
+SAMPLE_OPS = 30_000
+_OPS_PER_CHECK = 500
+_SHALLOW = 8  # nested calls of one function, as containers of layers or decorators make
+
+
+@dataclass
+class _Unrolling:
+    trips: int
+    start: int  # the count of ops when it began
+    done: int = 0
+    spent: int = 0  # by the trips that are done
+
+
+class _Call(NamedTuple):
+    start: int
+    regions: int
+    known: object
+
+
+class Budget:
+    def __init__(self) -> None:
+        self._ops = 0
+        self._loops: list[_Unrolling] = []
+        self._open_calls: dict[Hashable, list[_Call]] = defaultdict(list)
+        self._recursion: int | None = None  # the count of ops when a deep one began
+        self.regions = 0  # run-time branches and loops so far
+
+    def spend(self) -> None:
+        self._ops += 1
+        if self._ops % _OPS_PER_CHECK:
+            return
+        if self._recursion is not None and self._ops - self._recursion > SAMPLE_OPS:
+            raise Refusal(
+                f"this recursion has not ended after {SAMPLE_OPS:,} operations",
+                "each of its calls is inlined, so write it as a loop",
+            )
+        is_sampled = bool(self._loops) and self._ops - self._loops[0].start > SAMPLE_OPS
+        if self._ops + (self._ops_to_come() if is_sampled else 0) > MAX_OPS:
+            raise Refusal(
+                f"the program {'would have' if is_sampled else 'has'} more than {MAX_OPS:,} "
+                "operations",
+                "loop over an array or a range, which is not unrolled, instead of a list",
+            )
+
+    def _ops_to_come(self) -> int:
+        to_come = 0
+        for loop in reversed(self._loops):
+            each = loop.spent // loop.done if loop.done else self._ops - loop.start + to_come
+            to_come += each * max(loop.trips - loop.done - 1, 0)
+        return to_come
+
+    def unroll(self, items: Iterable[Any], trips: int, visit: Callable[[Any], None]) -> None:
+        """Visits the items, of which there are at least `trips`."""
+        self._loops.append(loop := _Unrolling(trips, self._ops))
+        try:
+            for item in items:
+                visit(item)
+                loop.done, loop.spent = loop.done + 1, self._ops - loop.start
+        finally:
+            self._loops.pop()
+
+    @contextmanager
+    def calling(self, function: Hashable, known: object) -> Iterator[None]:
+        """`known` is all that is known of the arguments when compiling."""
+        calls, outer = self._open_calls[function], self._recursion
+        calls.append(_Call(self._ops, self.regions, known))
+        try:
+            if len(calls) > _SHALLOW:
+                self._recursion = calls[0].start if outer is None else outer
+                _require_progress(calls[-_SHALLOW - 1 :])
+            yield
+        finally:
+            self._recursion = outer
+            calls.pop()
+
+
+def _require_progress(calls: list[_Call]) -> None:
+    pairs = itertools.pairwise(calls)
+    if all(inner.known == outer.known and inner.regions > outer.regions for outer, inner in pairs):
+        raise Refusal(
+            "the depth of this recursion depends on run-time values",
+            "write it as a loop, with a list as its stack if it needs one",
+        )
