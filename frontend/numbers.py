@@ -15,6 +15,7 @@ from anyshape.dialect.types import BOOL, C128, F64, I64, DType, type_of
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch, for_each_option
 from anyshape.frontend.memory import read
+from anyshape.frontend.mixed_numbers import as_integer
 from anyshape.frontend.values import (
     NUMBER_DTYPES,
     NUMBER_KINDS,
@@ -57,7 +58,7 @@ def as_ir(number: Any, dtype: DType) -> Value:
 
 def size_of(value: Any) -> Size:
     """As `operator.index`. An unsigned value that is too large stays too large for any array."""
-    if isinstance(value, Choice):
+    if isinstance(value, Choice) and isinstance(value := as_integer(value), Choice):
         return size_of(for_each_option(value, lambda option: integer(size_of(option))))
     if not isinstance(value, (Number, Numeric)):
         return operator.index(value)
@@ -255,7 +256,7 @@ def _integer_power(a: Any, b: Any) -> Any:
         _require_divisor(a)
         return Number(emitter.apply("power", as_ir(a, F64), as_ir(b, F64)))
 
-    return branch(dims.le(0, exponent), whole, fraction, widen=False)
+    return branch(dims.le(0, exponent), whole, fraction)
 
 
 def _inexact_power(x: Value, y: Value, exponent: Any) -> Value:

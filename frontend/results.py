@@ -6,8 +6,9 @@ from typing import Any, NoReturn
 
 from anyshape.dialect.access import Value
 from anyshape.frontend.emitter import current
-from anyshape.frontend.flow.joins import resolving
+from anyshape.frontend.flow.joins import resolving, with_choices
 from anyshape.frontend.library.lists import GrowingList
+from anyshape.frontend.library.merging import for_result
 from anyshape.frontend.memory import record
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.signals import NeedsConstant, PathEnded, Refusal
@@ -33,7 +34,7 @@ class Results:
 
     def leave(self, result: Any) -> NoReturn:
         """Traces a `return`. Each combination of types that it may have is an outcome."""
-        resolving(self._emit, result, MAX_DEPTH)
+        resolving(self._emit, with_choices(for_result, result, MAX_DEPTH), MAX_DEPTH)
         raise PathEnded
 
     def _emit(self, result: Any) -> NoReturn:

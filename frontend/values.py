@@ -151,14 +151,22 @@ class Array(Numeric):
 class Choice(Symbolic):
     """One of several values of different types, as the path that was taken decides."""
 
-    def __init__(self, tag: Size, options: list[Any]) -> None:
+    def __init__(
+        self, tag: Size, options: list[Any], converted: dict[DType, Value] | None = None
+    ) -> None:
         super().__init__()
         self.tag = tag
         self.options = options
+        self.converted = converted or {}  # see `mixed_numbers`
 
     def needed_as(self, what: str) -> NoReturn:
         emitter = current()
         raise NeedsConstant(what, emitter.arguments_behind(emitter.compute(self.tag)))
+
+    def in_message(self) -> Value | str:
+        """A number is shown in the widest of its types."""
+        widest = np.result_type(BOOL, *self.converted)
+        return self.converted.get(widest, "?")
 
     def possible(self) -> list[tuple[Condition, Any]]:
         reduce = current().facts.reduce

@@ -37,12 +37,12 @@ class Edge:
 class Join:
     """Collects the paths that arrive at one place."""
 
-    def __init__(self, jump: str = "ash.break", live: Live | None = None, widen: bool = True):
+    def __init__(self, jump: str = "ash.break", live: Live | None = None):
         emitter = current()
         self.label = len(emitter.undoable)
         self.journal = emitter.heap.open()
         self.edges: list[Edge] = []
-        self._jump, self._live, self._widen = jump, live, widen
+        self._jump, self._live = jump, live
         emitter.undoable.append(self.edges)
 
     def jump(self, result: Any = None) -> NoReturn:
@@ -97,10 +97,10 @@ class Join:
                 "the order of a dict's keys depends on a run-time branch or loop",
                 "add the keys beforehand",
             )
-        return {key: self._join([slots.get(key, _ABSENT) for slots in versions]) for key in keys}
-
-    def _join(self, versions: list[Pattern]) -> Pattern:
-        return reduce(partial(patterns.join, widen=self._widen), versions)
+        return {
+            key: reduce(patterns.join, (slots.get(key, _ABSENT) for slots in versions))
+            for key in keys
+        }
 
     def store_edges(self, state: State, result: Pattern) -> None:
         emitter, before = current(), self.state_before()
@@ -116,7 +116,7 @@ class Join:
         if not self.edges:
             raise PathEnded
         state = self.cover([edge.state for edge in self.edges])
-        result = self._join([edge.result for edge in self.edges])
+        result = reduce(patterns.join, (edge.result for edge in self.edges))
         with current().at(ir.InsertionPoint(construct)):
             state, result = declare_state(state), variables.declare(result)
         self.store_edges(state, result)
@@ -152,7 +152,6 @@ def branch(
     condition: Condition,
     if_true: Callable[[], Any],
     if_false: Callable[[], Any] = lambda: None,
-    widen: bool = True,
 ) -> Any:
     """Traces both ways, unless the facts decide, and gives the result of the one taken."""
     emitter = current()
@@ -160,7 +159,7 @@ def branch(
     if isinstance(condition, bool):
         return if_true() if condition else if_false()
     op = emitter.op("scf.if", [emitter.compute(condition)], regions=2)
-    join = Join(widen=widen)
+    join = Join()
 
     def arm(index: int, holds: Condition, build: Callable[[], Any]) -> bool:
         with emitter.inside(emitter.new_block(op, index)):
@@ -259,19 +258,22 @@ def for_each_option(choice: Choice, use: Callable[[Any], Any]) -> Any:
         (condition, option), *others = cases
         if not others:
             return use(option)
-        return branch(condition, partial(use, option), partial(from_case, others), widen=False)
+        return branch(condition, partial(use, option), partial(from_case, others))
 
     return from_case(choice.possible())
 
 
 def resolving(use: Callable[[Any], Any], value: Any, depth: int = 4) -> Any:
     """Calls `use` on a value whose choices, down to a depth of nesting, are each settled."""
-    found = _first_choice(value, depth)
+    found = next(choices_in(value, depth), None)
     if found is None:
         return use(value)
-    return for_each_option(
-        found, lambda option: resolving(use, _replaced(value, found, option, depth), depth)
-    )
+
+    def settled(option: Any) -> Any:
+        rest = with_choices(lambda each: option if each is found else each, value, depth)
+        return resolving(use, rest, depth)
+
+    return for_each_option(found, settled)
 
 
 def _parts(value: Any) -> Collection[Any]:
@@ -282,21 +284,20 @@ def _parts(value: Any) -> Collection[Any]:
     return value if isinstance(value, (tuple, list)) else ()
 
 
-def _first_choice(value: Any, depth: int) -> Choice | None:
+def choices_in(value: Any, depth: int = 4) -> Iterator[Choice]:
     if isinstance(value, Choice):
-        return value
+        yield value
     for part in _parts(value) if depth else ():
-        if (found := _first_choice(part, depth - 1)) is not None:
-            return found
-    return None
+        yield from choices_in(part, depth - 1)
 
 
-def _replaced(value: Any, choice: Choice, option: Any, depth: int) -> Any:
-    if value is choice:
-        return option
-    if isinstance(value, Choice) or _first_choice(value, depth) is None:
+def with_choices(change: Callable[[Choice], Any], value: Any, depth: int = 4) -> Any:
+    """The value with each of its choices changed. Containers that hold none stay themselves."""
+    if isinstance(value, Choice):
+        return change(value)
+    if next(choices_in(value, depth), None) is None:
         return value
-    parts = [_replaced(part, choice, option, depth - 1) for part in _parts(value)]
+    parts = [with_choices(change, part, depth - 1) for part in _parts(value)]
     if isinstance(value, slice):
         return slice(*parts)
     if isinstance(value, dict):

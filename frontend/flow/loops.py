@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,17 @@ from anyshape.frontend.flow.joins import (
     store_state,
     tentatively,
 )
-from anyshape.frontend.flow.patterns import Composite, Fixed, Leaf, Pattern, opened, outline
+from anyshape.frontend.flow.patterns import (
+    Composite,
+    Fixed,
+    Leaf,
+    Pattern,
+    Variants,
+    join,
+    number_dtype,
+    opened,
+    outline,
+)
 from anyshape.frontend.memory import forget_contents
 from anyshape.frontend.raising import program_errors
 from anyshape.frontend.signals import NeedsUnrolling, PathEnded
@@ -139,7 +149,12 @@ class _Loop:
 
 
 def _guess(start: Pattern, earlier: Pattern | None) -> Pattern:
-    """A variable for a value that needed one of its own type before."""
+    """A variable for a value that needed one of its own type before, or of other numbers too."""
+    if isinstance(earlier, Variants) and number_dtype(start) is not None:
+        leaves = [o for o in earlier.options if isinstance(o, Leaf) and o.kind is not np.ndarray]
+        # The earlier trace's sizes mean nothing in this one.
+        free = [Leaf(o.kind, o.dtype, (frozenset(),) * len(o.sizes), o.flag) for o in leaves]
+        return reduce(join, free, start)
     if not isinstance(earlier, Leaf):
         return start
     leaf = opened(start)

@@ -18,6 +18,7 @@ from anyshape.dialect.dims import Size
 from anyshape.dialect.types import DTYPES, DType
 from anyshape.frontend.emitter import current
 from anyshape.frontend.memory import capture as capture_array
+from anyshape.frontend.mixed_numbers import dtype_of
 from anyshape.frontend.signals import NeedsUnrolling
 from anyshape.frontend.values import (
     NUMBER_DTYPES,
@@ -70,8 +71,9 @@ class Composite:
 @dataclass(eq=False)
 class Variants:
     options: list[Pattern]
-    tag: Size = 0
-    variable: Value | None = None
+    value: Choice | None = None
+    variable: Value | None = None  # for the tag
+    numbers: dict[DType, Value] = dataclasses.field(default_factory=dict)  # a variable per dtype
 
 
 Pattern: TypeAlias = Fixed | Leaf | Composite | Variants
@@ -103,7 +105,7 @@ class Capture:
         if isinstance(value, np.ndarray):
             value = capture_array(value)
         if isinstance(value, Choice):
-            return Variants([self(option) for option in value.options], value.tag)
+            return Variants([self(option) for option in value.options], value)
         if isinstance(value, Array):
             sizes = tuple(map(self._earlier_forms, value.sizes))
             return Leaf(
@@ -196,18 +198,17 @@ def options_of(pattern: Pattern) -> list[Pattern]:
     return list(pattern.options) if isinstance(pattern, Variants) else [pattern]
 
 
-def join(a: Pattern, b: Pattern, widen: bool) -> Pattern:
-    """A pattern that covers both. With `widen`, a Python number may take a wider type."""
+def join(a: Pattern, b: Pattern) -> Pattern:
+    """A pattern that covers both."""
     if isinstance(a, Fixed) and outline(a) == outline(b):
         return a
     for side in (a, b):
         if isinstance(side, Fixed) and isinstance(side.value, Unusable):
             return side
-    options, added = options_of(a), options_of(b)
-    widen = widen and all(sum(map(_is_number, side)) <= 1 for side in (options, added))
-    for pattern in added:
+    options = options_of(a)
+    for pattern in options_of(b):
         for index, option in enumerate(options):
-            if (both := unify(option, pattern, widen)) is not None:
+            if (both := unify(option, pattern)) is not None:
                 options[index] = both
                 break
         else:
@@ -215,44 +216,34 @@ def join(a: Pattern, b: Pattern, widen: bool) -> Pattern:
     if len(options) > MAX_VARIANTS:
         cause = f"this value has more than {MAX_VARIANTS} different types, depending on the path"
         return Fixed(Unusable(NeedsUnrolling(cause, "give it one dtype, rank and length")))
-    return options[0] if len(options) == 1 else Variants(options)
+    return options[0] if len(options) == 1 else Variants(_sharing_floats(options))
 
 
-def _is_number(pattern: Pattern) -> bool:
-    leaf = opened(pattern)
-    return isinstance(leaf, Leaf) and leaf.kind is not np.ndarray
+def number_dtype(pattern: Pattern) -> DType | None:
+    """None unless it is a number."""
+    if isinstance(pattern, Fixed):
+        return dtype_of(pattern.value)
+    return pattern.dtype if isinstance(pattern, Leaf) and pattern.kind is not np.ndarray else None
 
 
-def unify(a: Pattern, b: Pattern, widen: bool) -> Pattern | None:
+def _sharing_floats(options: list[Pattern]) -> list[Pattern]:
+    """A `float` and a `float64` share a variable, so that arithmetic on either is the same code."""
+    dtypes = list(map(number_dtype, options))
+    floats = [dtype.char if dtype is not None and dtype.kind in "fc" else "" for dtype in dtypes]
+    pairs = zip(options, floats, strict=True)
+    return [opened(option) if own and floats.count(own) > 1 else option for option, own in pairs]
+
+
+def unify(a: Pattern, b: Pattern) -> Pattern | None:
     """One pattern without variants at its top that covers both, if there is one."""
     if isinstance(a, Fixed) and outline(a) == outline(b):
         return a
     a, b = opened(a), opened(b)
     if isinstance(a, Composite) and isinstance(b, Composite) and a.key == b.key:
-        items = [join(x, y, widen) for x, y in zip(a.items, b.items, strict=True)]
-        return Composite(a.key, a.build, items)
-    if not isinstance(a, Leaf) or not isinstance(b, Leaf):
+        return Composite(a.key, a.build, list(map(join, a.items, b.items)))
+    if not isinstance(a, Leaf) or not isinstance(b, Leaf) or a.form != b.form:
         return None
-    if a.form == b.form:
-        if a.kind is np.ndarray and a.flag != b.flag:
-            return None
-        sizes = tuple(x & y for x, y in zip(a.sizes, b.sizes, strict=True))
-        return Leaf(a.kind, a.dtype, sizes, a.flag and b.flag, own=a.own and b.own)
-    for narrow, wide in ((a, b), (b, a)) if widen else ():
-        if _widens(narrow, wide):
-            return Leaf(wide.kind, wide.dtype, (frozenset(),) * len(wide.sizes), wide.flag)
-    return None
-
-
-def _widens(narrow: Leaf, wide: Leaf) -> bool:
-    if narrow.kind not in NUMBER_KINDS or wide.kind is np.ndarray:
-        return False
-    if wide.kind in NUMBER_KINDS:
-        return NUMBER_KINDS.index(narrow.kind) < NUMBER_KINDS.index(wide.kind)
-    if np.can_cast(narrow.dtype, wide.dtype) and narrow.kind is not bool:
-        return True
-    if narrow.kind is bool or wide.dtype.kind not in "fc":
-        return narrow.kind is bool and wide.dtype.kind == "b"
-    # A constant such as 0 or inf loses nothing in a narrower float.
-    number = narrow.value
-    return isinstance(number, (int, float)) and wide.dtype.type(number).item() == number
+    if a.kind is np.ndarray and a.flag != b.flag:
+        return None
+    sizes = tuple(x & y for x, y in zip(a.sizes, b.sizes, strict=True))
+    return Leaf(a.kind, a.dtype, sizes, a.flag and b.flag, own=a.own and b.own)

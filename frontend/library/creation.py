@@ -306,7 +306,7 @@ def linspace(
     if not flag(retstep, "retstep"):
         return result
     has_step = dims.lt(0, count - closed)
-    return result, branch(has_step, lambda: memory.result(step), lambda: np.nan, widen=False)
+    return result, branch(has_step, lambda: memory.result(step), lambda: np.nan)
 
 
 @implements(np.eye, creates=True)

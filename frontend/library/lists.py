@@ -6,41 +6,36 @@ It then starts again, and makes a `GrowingList` at the place that made that list
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from anyshape.dialect import dims
-from anyshape.dialect.dims import Size
+from anyshape.dialect.dims import Condition, Size
 from anyshape.dialect.types import F64, I64, DType
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch, resolving
 from anyshape.frontend.flow.loops import loop
-from anyshape.frontend.library import operands, ordering, slicing
+from anyshape.frontend.library import list_items, operands, ordering, slicing
+from anyshape.frontend.library.list_items import Element
+from anyshape.frontend.mixed_numbers import is_mixed
 from anyshape.frontend.signals import Refusal, Restart
 from anyshape.frontend.tensors import Shape, Tensor, Window
 from anyshape.frontend.values import (
-    NUMBER_DTYPES,
-    NUMBER_KINDS,
     Array,
     Indexed,
-    Number,
-    Scalar,
     Symbolic,
     integer,
     python_type,
 )
+from anyshape.runtime.errors import UnsupportedError
 
 _FIRST_CAPACITY = 16
 _PREALLOCATE = "allocate an array beforehand and assign to its elements"
-
-
-class Element(NamedTuple):
-    kind: type
-    dtype: DType
-    rank: int = 0
 
 
 class Record(NamedTuple):
@@ -90,6 +85,7 @@ class Buffer:
 
 class GrowingList(Indexed):
     kind = list
+    _dtype: DType | None = None  # of an array of its numbers, where `settled` has decided that
 
     def __init__(self, site: Hashable, first: Sequence[Any]) -> None:
         Symbolic.__init__(self)
@@ -103,10 +99,15 @@ class GrowingList(Indexed):
                 self.append(item)
 
     def _make_storage(self) -> None:
-        self._values = Buffer(F64 if self._element is None else self._element.dtype)
+        self._item_type: Element = self._element or Element(float, F64)
+        self._lines = list(map(Buffer, self._item_type.lines))
         # For a list of arrays, a row for each: where its values start, its shape and its ballot.
         holds_arrays = self._element is not None and self._element.kind is np.ndarray
         self._table = Buffer(I64) if holds_arrays else None
+
+    @property
+    def _values(self) -> Buffer:
+        return self._lines[0]
 
     @property
     def length(self) -> Size:
@@ -131,20 +132,24 @@ class GrowingList(Indexed):
         return Indexed(length, item, list)
 
     def append(self, item: Any, /) -> None:
-        resolving(self._append, item, depth=0)
+        if is_mixed(item):
+            self._append(item)
+        else:
+            resolving(self._append, item, depth=0)
 
     def _append(self, item: Any) -> None:
-        values = self._admitted(item)
+        parts = self._admitted(item)
         if self._table is not None:
             memory.record("listed", operands.array(item).memory, self)
-            sizes = map(tensors.of_size, (self._values.used, *values.shape))
-            for word in (*sizes, *ordering.ballot_of(values)):
+            sizes = map(tensors.of_size, (self._values.used, *parts[0].shape))
+            for word in (*sizes, *ordering.ballot_of(parts[0])):
                 self._table.add(word)
-        self._values.add(values)
+        for line, part in zip(self._lines, parts, strict=True):
+            line.add(part)
 
     def add_copies(self, scalar: Any, count: Size) -> None:
-        value = self._admitted(scalar)
-        self._values.add(tensors.fill(value, operands.reserve((count,), value.dtype)))
+        for line, value in zip(self._lines, self._admitted(scalar), strict=True):
+            line.add(tensors.fill(value, operands.reserve((count,), value.dtype)))
 
     def sliced(self, part: slice) -> GrowingList:
         found = GrowingList(self._site, ())
@@ -152,14 +157,19 @@ class GrowingList(Indexed):
             start, length, step = slicing.span(part, self.length)
             loop(length, lambda index, _: found.append(self.item(start + step * index)))
             return found
-        line = self._values.window(0, (self.length,))
-        found._values.add(memory.read(memory.view(line, slicing.window_of(line.sizes, [part]))))
+        for line, values in zip(found._lines, self._read_slice(part), strict=True):
+            line.add(values)
         return found
+
+    def _read_slice(self, part: slice) -> list[Tensor]:
+        window = slicing.window_of((self.length,), [part])
+        wholes = [line.window(0, (self.length,)) for line in self._lines]
+        return [memory.read(memory.view(whole, window)) for whole in wholes]
 
     def reverse(self) -> None:
         self._require_numbers("reverses")
-        backwards = self.sliced(slice(None, None, -1)).as_tensor()
-        memory.write(self._values.window(0, backwards.shape), backwards)
+        for line, values in zip(self._lines, self._read_slice(slice(None, None, -1)), strict=True):
+            memory.write(line.window(0, values.shape), values)
 
     def _require_numbers(self, action: str) -> None:
         if self._table is not None:
@@ -167,8 +177,8 @@ class GrowingList(Indexed):
 
     def _shift(self, source: Size, target: Size, count: Size) -> None:
         count = dims.maximum(count, 0)
-        moved = memory.read(self._values.window(source, (count,)))
-        memory.write(self._values.window(target, (count,)), moved)
+        for line in self._lines:
+            memory.write(line.window(target, (count,)), memory.read(line.window(source, (count,))))
 
     def insert(self, index: Any, item: Any, /) -> None:
         length, place = self.length, slicing.span(slice(index, None), self.length)[0]
@@ -179,10 +189,10 @@ class GrowingList(Indexed):
         resolving(lambda settled: self.put(integer(place), settled), item, depth=0)
 
     def clear(self) -> None:
-        for buffer in filter(None, (self._values, self._table)):
+        for buffer in filter(None, (*self._lines, self._table)):
             buffer.set(used=0)
 
-    def _admitted(self, item: Any) -> Tensor:
+    def _admitted(self, item: Any) -> list[Tensor]:
         kind = python_type(item)
         if isinstance(item, tuple) and item and self._element is None:
             current().growing[self._site] = Record(kind, len(item))
@@ -191,14 +201,13 @@ class GrowingList(Indexed):
             self.admit(Element(list, F64, 1))
         if not is_scalar(item) and kind is not np.ndarray:
             self.needed_as(f"the length of a list that holds a {kind.__name__}")
-        values = operands.tensor(item)
-        self.admit(Element(kind, values.dtype, len(values.shape)))
-        return values.cast(self._element.dtype)
+        self.admit(list_items.element_of(item))
+        return list_items.encoded(self._element, item)
 
     def admit(self, element: Element) -> None:
         """Starts the trace again if this list has to hold more than it was made for."""
         if self._element is not None:
-            element = _common(self._element, element)
+            element = list_items.common(self._element, element)
         if element != self._element:
             current().growing[self._site] = element
             raise Restart
@@ -212,19 +221,21 @@ class GrowingList(Indexed):
 
     def item(self, index: Size) -> Any:
         if self._table is None:
-            value = memory.read(self._values.window(index, ())).ir
-            is_plain = self._element is None or self._element.kind in NUMBER_DTYPES
-            return Number(value) if is_plain else Scalar(value)
+            values = [memory.read(line.window(index, ())).ir for line in self._lines]
+            return list_items.decoded(self._item_type, values)
         start, shape, ballot = self._entry(index)
-        copy = memory.hold(ordering.ordered(memory.read(self._values.window(start, shape)), ballot))
-        memory.record("taken", copy.memory, self)
-        return copy
+        taken = memory.hold(
+            ordering.ordered(memory.read(self._values.window(start, shape)), ballot)
+        )
+        memory.record("taken", taken.memory, self)
+        return taken
 
     def put(self, index: Any, item: Any) -> None:
         if self._table is not None:
             raise Refusal("this replaces an array in a list that grows at run time", _PREALLOCATE)
         place = slicing.position(numbers.size_of(index), self.length, 0)
-        memory.write(self._values.window(place, ()), self._admitted(item))
+        for line, value in zip(self._lines, self._admitted(item), strict=True):
+            memory.write(line.window(place, ()), value)
 
     def pop(self, place: Any = -1, /) -> Any:
         current().require(dims.lt(0, self.length), IndexError, "pop from empty list")
@@ -235,7 +246,8 @@ class GrowingList(Indexed):
             self._require_numbers("pops from inside")
             self._shift(taken + 1, taken, index - taken)
         if self._table is None:
-            self._values.set(used=integer(index))
+            for line in self._lines:
+                line.set(used=integer(index))
         else:
             self._values.set(used=integer(self._entry(index)[0]))
             self._table.set(used=integer(index * self._width))
@@ -243,10 +255,26 @@ class GrowingList(Indexed):
 
     def as_tensor(self) -> Tensor:
         """The items along a new first axis. With no items, the others have the size 0."""
-        if self._table is None:
-            return memory.read(self._values.window(0, (self.length,)))
-        shape = self._shared_shape(0)
-        return memory.read(self._values.window(0, (self.length, *shape)))
+        if self._dtype is not None:
+            return self.as_dtype(self._dtype)
+        cases = list_items.promotions(self._dtypes_present())
+        widest = np.result_type(*cases)
+        if len(cases) > 1:
+            is_right = dims.any_of(cases[widest], dims.eq(self.length, 0))
+            message = f"no item of this list is a {widest}, though some could be: give a dtype"
+            current().require(is_right, UnsupportedError, message)
+        return self.as_dtype(widest)
+
+    def as_dtype(self, dtype: DType) -> Tensor:
+        shape = (self.length, *(self._shared_shape(0) if self._table is not None else ()))
+        lines = [memory.read(line.window(0, shape)) for line in self._lines]
+        return list_items.as_dtype(self._item_type, lines, dtype)
+
+    def _dtypes_present(self) -> list[tuple[DType, Condition]]:
+        if len(self._item_type.dtypes) == 1:
+            return [(self._item_type.dtype, True)]
+        tags = self._lines[-1]
+        return list_items.dtypes_among(self._item_type, memory.read(tags.window(0, (tags.used,))))
 
     def concatenated(self) -> Tensor:
         """The items one after another, along their first axis."""
@@ -283,9 +311,23 @@ class GrowingList(Indexed):
 
     def settled(self) -> Any:
         """What a NumPy function takes it for. An empty list is float64, and has one axis."""
-        if self._element is None or (self._table is None and self._element.dtype == F64):
+        is_flat = type(self) is GrowingList and self._table is None
+        if is_flat and self._item_type.dtypes == [F64]:
             return self
-        return branch(dims.lt(0, self.length), lambda: self, lambda: ())
+        cases = list_items.promotions(self._dtypes_present())
+        twins = [self._taken_as(dtype) for dtype in cases] if len(cases) > 1 else [self]
+
+        def from_case(remaining: list[tuple[Condition, GrowingList]]) -> Any:
+            (holds, twin), *others = remaining
+            return branch(holds, lambda: twin, partial(from_case, others)) if others else twin
+
+        filled = partial(from_case, list(zip(cases.values(), twins, strict=True)))
+        return branch(dims.lt(0, self.length), filled, lambda: ())
+
+    def _taken_as(self, dtype: DType) -> GrowingList:
+        twin = copy.copy(self)
+        twin._dtype = dtype
+        return twin
 
 
 def growing_list(site: Hashable, items: Sequence[Any]) -> GrowingList:
@@ -298,29 +340,8 @@ def growing_list(site: Hashable, items: Sequence[Any]) -> GrowingList:
 
 
 def is_scalar(value: Any) -> bool:
-    return numbers.is_number(value) or issubclass(python_type(value), (np.number, np.bool_))
-
-
-def _common(a: Element, b: Element) -> Element:
-    """A Python number may take the wider type of another item."""
-    if a == b:
-        return a
-    if a.kind in NUMBER_DTYPES and b.kind in NUMBER_DTYPES:
-        return max(a, b, key=lambda element: NUMBER_KINDS.index(element.kind))
-    for plain, other in ((a, b), (b, a)):
-        widens = other.kind is not np.ndarray and np.can_cast(plain.dtype, other.dtype)
-        if plain.kind in NUMBER_DTYPES and widens:
-            return other
-    raise Refusal(
-        f"a list that grows at run time holds items of two types, {_name(a)} and {_name(b)}",
-        "convert them to one dtype and rank",
-    )
-
-
-def _name(element: Element) -> str:
-    if element.kind is np.ndarray:
-        return f"{element.dtype} of rank {element.rank}"
-    return element.kind.__name__
+    is_numpy = issubclass(python_type(value), (np.number, np.bool_))
+    return is_numpy or numbers.is_number(value) or is_mixed(value)
 
 
 def new_list(place: Hashable, items: list[Any]) -> Any:

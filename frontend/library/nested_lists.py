@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NoReturn
 
-from anyshape.dialect import dims
-from anyshape.dialect.dims import Size
-from anyshape.dialect.types import I64
+from anyshape.dialect.dims import Condition, Size
+from anyshape.dialect.types import I64, DType
 from anyshape.frontend import memory, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.flow.joins import branch, resolving
+from anyshape.frontend.flow.joins import resolving
 from anyshape.frontend.library import operands
 from anyshape.frontend.library.lists import Buffer, GrowingList, growing_list
 from anyshape.frontend.signals import Refusal, Restart
@@ -71,15 +70,15 @@ class RecordList(GrowingList):
         found._fields = [field.sliced(part) for field in self._fields]
         return found
 
-    def as_tensor(self) -> Tensor:
-        columns = [field.as_tensor() for field in self._fields]
+    def as_dtype(self, dtype: DType) -> Tensor:
+        columns = [field.as_dtype(dtype) for field in self._fields]
         return memory.read(operands.stacked(columns, "np.array", 1))
+
+    def _dtypes_present(self) -> list[tuple[DType, Condition]]:
+        return [pair for field in self._fields for pair in field._dtypes_present()]
 
     def concatenated(self) -> Tensor:
         self.needed_as("to concatenate a list of tuples, its length")
-
-    def settled(self) -> Any:
-        return branch(dims.lt(0, self.length), lambda: self, lambda: ())
 
 
 class _Span(Buffer):
@@ -117,7 +116,8 @@ class Table(GrowingList):
 
     def _make_storage(self) -> None:
         self._numbers = growing_list((self._site, "numbers"), ())
-        self._values, self._table = self._numbers._values, Buffer(I64)
+        self._item_type, self._lines = self._numbers._item_type, self._numbers._lines
+        self._table = Buffer(I64)
 
     def _append(self, item: Any) -> None:
         emitter = current()
@@ -132,16 +132,19 @@ class Table(GrowingList):
             )
         if item._element is not None:
             self._numbers.admit(item._element)
+        if self._numbers._element is not None:  # so that both have the same lines
+            item.admit(self._numbers._element)
         assert self._table is not None
         for number in (self._values.used, item.length):
             self._table.add(tensors.of_size(number))
-        self._values.add(item.as_tensor().cast(self._values.line.dtype))
-        item._values = _Gone()
+        for line, values in zip(self._lines, item._read_slice(slice(None)), strict=True):
+            line.add(values)
+        item._lines = [_Gone() for _ in item._lines]
 
     def item(self, index: Size) -> Any:
         start, (length,), _ = self._entry(index)
         row = copy.copy(self._numbers)
-        row._values = _Span(self._values, start, length)
+        row._lines = [_Span(line, start, length) for line in self._lines]
         return row
 
     def _refuse(self, *given: Any, **named: Any) -> NoReturn:

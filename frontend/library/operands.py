@@ -48,7 +48,8 @@ def tensor(value: Any, dtype: DType | None = None) -> Tensor:
     if isinstance(value, Number):
         return Tensor(value.ir) if dtype is None else _checked(value, dtype)
     if isinstance(value, Indexed) and hasattr(value, "as_tensor"):
-        listed: Tensor = value.as_tensor()
+        each_by_itself = getattr(value, "as_dtype", None) if dtype is not None else None
+        listed: Tensor = each_by_itself(dtype) if each_by_itself else value.as_tensor()
         return listed if dtype is None else listed.cast(dtype)
     if isinstance(value, Unusable):
         raise value.refusal

@@ -15,9 +15,9 @@ import numpy as np
 
 from anyshape.frontend.flow.joins import resolving
 from anyshape.frontend.heap import Stateless
-from anyshape.frontend.library import routines
+from anyshape.frontend.library import merging, routines
 from anyshape.frontend.signals import Refusal
-from anyshape.frontend.values import Array, Choice, Indexed, Memory
+from anyshape.frontend.values import Array, Choice, Indexed, Memory, python_type
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -40,7 +40,11 @@ class Entry(Stateless):
         if not self.settles:
             return self._call(arguments, keywords)
         settled = tuple(v.settled() if isinstance(v, Indexed) else v for v in arguments)
-        result = resolving(lambda given: self._call(*given), (settled, keywords))
+
+        def call(*first: Any) -> Any:
+            return resolving(lambda given: self._call(*given), ((*first, *settled[1:]), keywords))
+
+        result = merging.for_items(call, settled[0]) if settled else call()
         if self.creates and arguments and _is_list(arguments[0]):
             _mark_as_new(result)
         return result
@@ -71,11 +75,11 @@ class Entry(Stateless):
 
 
 def _is_list(value: Any) -> bool:
-    return isinstance(value, Indexed) and value.kind is list
+    return python_type(value) is list
 
 
 def _mark_as_new(result: Any) -> None:
-    """An array made from a list is new, which joining the case of an empty list has hidden."""
+    """An array made from a list is new, which joining the cases of its dtype has hidden."""
     memory = Memory("new")
     for option in result.options if isinstance(result, Choice) else [result]:
         if isinstance(option, Array) and option.memory.kind == "local":

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -152,7 +153,8 @@ class _Lookup(NamedTuple):
         return self.indices[0].shape
 
 
-def _lookup(key: _Key) -> _Lookup:
+def _lookup(key: _Key, before_indices: Callable[[Shape], object] = tuple) -> _Lookup:
+    """The function is given the shape of the result, which NumPy checks before the indices."""
     sizes = memory.shape_now(key.view)
     given, unchecked = dict[int, Tensor](), list[int]()
     for first, index in key.arrays:
@@ -162,11 +164,14 @@ def _lookup(key: _Key) -> _Lookup:
             given[first] = index
             unchecked.append(first)
     picked = picked_shape(given.values())
-    for axis in unchecked:
-        given[axis] = in_range(given[axis], sizes[axis], axis, picked)
     kept = [axis for axis in range(len(sizes)) if axis not in given]
     shape = (*picked, *(sizes[axis] for axis in kept))
     memory.check_rank(len(shape))
+    others = list(range(len(picked), len(shape)))
+    order = [*others[: key.place], *range(len(picked)), *others[key.place :]]
+    before_indices(tuple(shape[axis] for axis in order))
+    for axis in unchecked:
+        given[axis] = in_range(given[axis], sizes[axis], axis, picked)
     leading = Window(shape, [0] * len(picked), [(axis, axis, 1) for axis in range(len(picked))])
     indices = [
         tensors.stretch(given[axis], picked).seen_through(leading)
@@ -174,8 +179,7 @@ def _lookup(key: _Key) -> _Lookup:
         else tensors.iota(shape, len(picked) + kept.index(axis))
         for axis in range(len(sizes))
     ]
-    others = list(range(len(picked), len(shape)))
-    return _Lookup(indices, [*others[: key.place], *range(len(picked)), *others[key.place :]], kept)
+    return _Lookup(indices, order, kept)
 
 
 def _votes(key: _Key, lookup: _Lookup) -> list[Tensor]:
@@ -231,13 +235,16 @@ def put(target: Any, subscript: Any, value: Any) -> None:
         for operand in (value, *items):
             overlaps.refuse_overlap(array, operand, "a masked write")
     if key.mask is None or not _put_under_mask(key.view, *key.mask, values):
-        lookup = _lookup(key)
-        values = _without_leading_axes(values, len(lookup.order))
-        values = tensors.fit(values, tuple(lookup.shape[axis] for axis in lookup.order))
+        lookup = _lookup(key, partial(_fitted, values))
+        values = _fitted(values, tuple(lookup.shape[axis] for axis in lookup.order))
         back = [lookup.order.index(axis) for axis in range(len(lookup.order))]
         values = values.seen_through(Window.of_axes(values.shape, back))
         current().op("ash.scatter", [key.view.ir, values.ir, *(i.ir for i in lookup.indices)])
         memory.note_write(key.view)
+
+
+def _fitted(values: Tensor, shape: Shape) -> Tensor:
+    return tensors.fit(_without_leading_axes(values, len(shape)), shape)
 
 
 def _without_leading_axes(values: Tensor, rank: int) -> Tensor:

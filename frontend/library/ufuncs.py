@@ -11,7 +11,7 @@ import numpy as np
 from anyshape.dialect.types import BOOL, I64, DType
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.library import formulas, operands
+from anyshape.frontend.library import formulas, merging, operands
 from anyshape.frontend.library.registry import FUNCTIONS, UFUNC_METHODS, Entry, find, unsupported
 from anyshape.frontend.tensors import Tensor, Window
 from anyshape.frontend.values import Array, Number, constant, python_type
@@ -23,7 +23,13 @@ def entry_for(ufunc: np.ufunc, method: str = "__call__") -> Entry:
         unsupported(f"the ufunc `{ufunc.__name__}`")
     if method != "__call__":
         return find(UFUNC_METHODS, method) or unsupported(f"`np.{ufunc.__name__}.{method}`")
-    return Entry(f"np.{ufunc.__name__}", call)
+    return Entry(f"np.{ufunc.__name__}", _call_on_choices, settles=False)
+
+
+def _call_on_choices(ufunc: np.ufunc, /, *arguments: Any, **keywords: Any) -> Any:
+    if keywords.keys() <= {"out", "where"}:
+        arguments = tuple(merging.for_ufunc(ufunc, arguments))
+    return Entry(f"np.{ufunc.__name__}", call)(ufunc, *arguments, **keywords)
 
 
 @lru_cache(maxsize=4096)

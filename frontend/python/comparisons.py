@@ -97,7 +97,7 @@ def ordering(op: Operator, a: Any, b: Any) -> Any:
             alike = current().facts.reduce(same(a[place], b[place]))
             if alike is not True:
                 differing = partial(objects.binary, op, usable(a[place]), usable(b[place]))
-                return branch(alike, partial(from_place, place + 1), differing, widen=False)
+                return branch(alike, partial(from_place, place + 1), differing)
         return op.native(len(a), len(b))
 
     return from_place(0)

@@ -213,7 +213,7 @@ class Evaluator:
         holds = objects.truth(value)
         goes_on = holds if isinstance(node.op, ast.And) else dims.negation(holds)
         rest = partial(self._BoolOp, node, first + 1)
-        return branch(goes_on, rest, lambda: usable(value), widen=False)
+        return branch(goes_on, rest, lambda: usable(value))
 
     def _IfExp(self, node: ast.IfExp) -> Any:
         arms = (partial(self.value, arm) for arm in (node.body, node.orelse))
@@ -242,7 +242,7 @@ class Evaluator:
         if index == len(node.ops) - 1:
             return result
         rest = partial(self._comparison, node, index + 1, right)
-        return branch(objects.truth(result), rest, lambda: result, widen=False)
+        return branch(objects.truth(result), rest, lambda: result)
 
     def _chain(self, node: ast.Compare, index: int, left: Any) -> Condition:
         right = self._right_of(node, index)

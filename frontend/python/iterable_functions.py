@@ -276,7 +276,7 @@ def _register_extreme(function: Callable[..., Any], beats: str, of_integers: str
         wins = objects.binary(COMPARISONS[beats], pair[0], objects.get_item(best, 0))
         return either(objects.truth(wins), pair, best)
 
-    @handles(function, always=True)
+    @handles(function, always=True, choices=True)
     def extreme(first: Any, /, *others: Any, key: Any = None, default: Any = UNBOUND) -> Any:
         values = (first, *others) if others else first
         if key is None and plain.is_plain((values, default)):

@@ -12,7 +12,7 @@ from anyshape.frontend.library import lists, operands, slicing, subscripts
 from anyshape.frontend.library.operators import either
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.signals import ListGrows
-from anyshape.frontend.values import Array, Data, is_integer, is_traced, known_size, python_type
+from anyshape.frontend.values import Array, Data, is_integer, is_traced, known_size
 
 # A longer list that changes is kept in memory, and not in one variable for each item.
 _SHORT = 16
@@ -34,7 +34,7 @@ def applies(container: Any, key: Any) -> bool:
         return False  # unrolling that loop keeps the items as they are, constants included
     if any(type(item) is int and not dims.fits(item) for item in container):
         return False
-    return len(set(map(python_type, container))) == 1
+    return all(map(lists.is_scalar, container))
 
 
 def _counts_trips(key: Data) -> bool:
@@ -57,7 +57,7 @@ def get(container: Any, key: Any) -> Any:
     if type(container[0]) is tuple:
         return tuple(get(column, key) for column in zip(*container, strict=True))
     index = slicing.position(numbers.size_of(key), len(container), 0)
-    if not is_traced(container):
+    if not is_traced(container) and len(set(map(type, container))) == 1:
         found = subscripts.row(operands.array(container), index)
         return numbers.item(found.ir) if numbers.is_number(container[0]) else found
     if len(container) > _SHORT:

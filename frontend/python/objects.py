@@ -17,7 +17,7 @@ from anyshape.frontend import numbers
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import Join, block, branch, for_each_option, resolving
 from anyshape.frontend.heap import CONTAINERS, VIEWS
-from anyshape.frontend.library import lists, operators, slicing, subscripts
+from anyshape.frontend.library import lists, merging, operators, slicing, subscripts
 from anyshape.frontend.library.attributes import Flags
 from anyshape.frontend.library.flat import Flat
 from anyshape.frontend.library.operators import ARITHMETIC, COMPARISONS, Operator
@@ -87,8 +87,6 @@ def as_number(value: Any, methods: tuple[str, ...] = ("index", "float")) -> Any:
 
 def shown(value: Any, method: str = "str") -> Any:
     """What stands for a value in a message."""
-    if isinstance(value, Choice):
-        return Text("?")
     if isinstance(value, Symbolic) or plain.is_plain(value):
         return value
     if type(value) is tuple:
@@ -119,7 +117,8 @@ def unary(op: Operator, value: Any) -> Any:
 
 def binary(op: Operator, a: Any, b: Any, in_place: bool = False) -> Any:
     if isinstance(a, Choice) or isinstance(b, Choice):
-        return resolving(lambda v: _binary(op, usable(v[0]), usable(v[1]), in_place), (a, b), 1)
+        pair = tuple(merging.for_operator(op.ufunc, a, b))
+        return resolving(lambda v: _binary(op, usable(v[0]), usable(v[1]), in_place), pair, 1)
     return _binary(op, a, b, in_place)
 
 
@@ -275,11 +274,12 @@ def as_index(value: Any) -> Any:
 
 
 def _subscript(container: Any, key: Any) -> Any:
-    return resolving(lambda settled: subscripts.get(container, settled), key)
+    return resolving(lambda settled: subscripts.get(container, settled), merging.for_index(key))
 
 
 def _put(container: Any, key: Any, value: Any) -> None:
-    resolving(lambda pair: subscripts.put(container, *pair), (key, value))
+    value = merging.for_dtype(value, container.dtype) if isinstance(container, Array) else value
+    resolving(lambda pair: subscripts.put(container, *pair), (merging.for_index(key), value))
 
 
 def get_item(container: Any, key: Any) -> Any:

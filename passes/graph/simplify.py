@@ -14,6 +14,7 @@ from anyshape.dialect.access import (
     Value,
     attribute,
     attributes,
+    block_of,
     blocks_of,
     body,
     constant_of,
@@ -24,6 +25,7 @@ from anyshape.dialect.access import (
     own_effect,
     replace,
     terminator,
+    uses,
 )
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
@@ -32,7 +34,14 @@ from anyshape.dialect.scoped import ScopedDict
 from anyshape.dialect.types import type_of
 from anyshape.passes.graph.dead_code import remove_dead_code
 from anyshape.passes.graph.folding import RULES
-from anyshape.passes.structure import STRUCTURED, dissolve, ends_loop, next_state, slots
+from anyshape.passes.structure import (
+    STRUCTURED,
+    dissolve,
+    ends_loop,
+    is_speculable,
+    next_state,
+    slots,
+)
 
 _DISTINCT = frozenset({*TERMINATORS, "ash.yield", "ash.spare", "ash.any"})
 
@@ -109,11 +118,30 @@ class _Simplifier:
             _bypass_steady_slots(op)
         for block in blocks_of(op):
             self.block(block)
+        shared = self._hoist_shared(op) if op.name == "scf.if" and len(op.results) else []
         if op.name in STRUCTURED:
             _bypass_steady_slots(op)
         if op.name == "scf.while":
             _merge_exit_copies(op)
-        return []
+        return shared
+
+    def _hoist_shared(self, branch: Op) -> list[Op]:
+        """Moves in front of a branch the scalar arithmetic that both its arms do."""
+        first, second = blocks_of(branch)
+        twins = {self._key(op): op for op in ops_of(second) if _is_movable(op)}
+        moved = []
+        for op in filter(_is_movable, ops_of(first) if twins else ()):
+            if any(home(value) == first for value in op.operands):
+                continue
+            if (twin := twins.pop(self._key(op), None)) is not None:
+                users = {user for result in twin.results for user, _ in uses(result)}
+                op.move_before(branch)
+                replace(twin, op.results)
+                moved.append(op)
+                twins |= {
+                    self._key(u): u for u in users if _is_movable(u) and block_of(u) == second
+                }
+        return moved
 
 
 def _read_whole_numbers(read: Op, part: Op) -> list[Op]:
@@ -182,3 +210,7 @@ def _raise_as_guard(branch: Op) -> list[Op]:
 def _is_scalar_math(op: Op) -> bool:
     plain = op.name in ELEMENTWISE or op.name in ("ash.constant", "arith.bitcast")
     return plain and not type_of(op.result).rank
+
+
+def _is_movable(op: Op) -> bool:
+    return is_speculable(op) and _treatment(op.name) == "pure"

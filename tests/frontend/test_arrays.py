@@ -24,7 +24,8 @@ def test_creation(check_lines):
         np.arange(0, 2, f)
         np.arange(n, 300, 100, dtype="u1")
         np.linspace(0, f, n), np.linspace(f, 9, n, endpoint=False, dtype=int)
-        np.linspace(np.float32(1), f, n, retstep=True), np.linspace([0, 1], f, n)
+        [np.asarray(v) for v in np.linspace(np.float32(1), f, n, retstep=True)]
+        np.linspace([0, 1], f, n)
         np.logspace(0, 1, n)
         np.eye(n), np.eye(2, n, 1, dtype=bool), np.identity(n)
         np.tri(n, 3, -1)

@@ -138,7 +138,7 @@ def dispatch_on_types(x, t):
         describe(x),
         describe(t),
         describe("a"),
-        chosen * 1.0,
+        chosen * 1.0 if t > 0 else type(chosen * 1.0) is float,
         Visitor().visit(x),
         Visitor().doubled(x),
     )

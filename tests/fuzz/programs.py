@@ -6,6 +6,7 @@ import random
 import numpy as np
 from fuzz.idioms import Writer
 from fuzz.mixed_dtypes import MixedProgram
+from fuzz.mixed_numbers import NumberProgram
 
 from support import layouts
 
@@ -17,8 +18,8 @@ _LARGE = [(100_003, 2), (20_011, 3), (3, 20_011), (2053, 19), (19, 2053), (263, 
 
 
 def random_program(seed):
-    """Most have one dtype, and loops. One in six has short statements that mix dtypes."""
-    return MixedProgram(seed) if seed % 6 == 5 else LoopProgram(seed)
+    """Most have one dtype, and loops. The others mix dtypes, or the types of single numbers."""
+    return {4: NumberProgram, 9: MixedProgram}.get(seed % 10, LoopProgram)(seed)
 
 
 class LoopProgram:

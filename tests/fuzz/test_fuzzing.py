@@ -113,3 +113,11 @@ def test_a_flag_takes_the_truth_of_an_array_of_one_element():
 
     calls = [(np.zeros(2, bool), np.full(shape, 0.5)) for shape in [(1, 1), (0, 1), (1, 2)]]
     assert_matches(program, "bool[n]", "f64[a, b]", calls=calls)
+
+
+def test_the_shape_of_a_value_is_checked_before_the_indices():
+    def program(a, places):
+        a[places] = a + 1
+
+    calls = [(np.ones(2), np.array(places)) for places in ([0, 5, 1], [0, 5], [1, 0])]
+    assert_matches(program, "f64[n]", "i64[m]", calls=calls)
