@@ -20,6 +20,7 @@ from anyshape.dialect.access import (
     constant_of,
     functions,
     home,
+    is_used,
     made_by,
     ops_of,
     own_effect,
@@ -31,7 +32,7 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.ops import Effect
 from anyshape.dialect.scoped import ScopedDict
-from anyshape.dialect.types import type_of
+from anyshape.dialect.types import Form, type_of
 from anyshape.passes.graph.dead_code import remove_dead_code
 from anyshape.passes.graph.folding import RULES
 from anyshape.passes.structure import (
@@ -123,6 +124,8 @@ class _Simplifier:
             _bypass_steady_slots(op)
         if op.name == "scf.while":
             _merge_exit_copies(op)
+        if op.name == "scf.for":
+            _bypass_unread_slots(op)
         return shared
 
     def _hoist_shared(self, branch: Op) -> list[Op]:
@@ -166,6 +169,16 @@ def _bypass_steady_slots(op: Op) -> None:
         if len(defined) == 1 and home(value := defined.pop()) not in inner:
             for target in targets:
                 target.replace_all_uses_with(value)
+
+
+def _bypass_unread_slots(loop: Op) -> None:
+    """A scalar that each trip sets to one value from outside, and none reads, needs no slot."""
+    for (initial, last), (result, argument) in slots(loop):
+        is_steady = home(last) != body(loop) and type_of(last).form is Form.SCALAR
+        if is_steady and is_used(result) and not is_used(argument):
+            builder = Builder.before(loop)
+            runs = builder.apply("less", *list(loop.operands)[:2])
+            result.replace_all_uses_with(builder.apply("select", runs, last, initial))
 
 
 def _merge_exit_copies(loop: Op) -> None:

@@ -1,5 +1,7 @@
 """A number has the type that the path taken gave it, in every use."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -177,3 +179,17 @@ def test_uses_that_treat_all_types_alike_cost_no_branch(function):
     assert anyshape.explain(function, "f64[n, m]").stages["simplify"].count("scf.if") == (
         function is peak  # whose own comparison is one
     )
+
+
+def test_a_loop_carries_no_tag_that_it_only_sets():
+    def average(x):
+        total = 0
+        for value in x:
+            total += value
+        return total / len(x)
+
+    assert_matches(average, "f64[n]", calls=[(x,) for x in LINES])
+    [loop] = re.findall(
+        r"iter_args.* -> \((.*)\)", anyshape.explain(average, "f64[n]").stages["fuse"]
+    )
+    assert loop == "f64"
