@@ -16,6 +16,7 @@ from anyshape import onnx_backend
 from support.onnx_models import normal
 
 ROOT = Path(__file__).parents[2]
+REFUSALS = Path(__file__).with_name("onnx_refusals.txt")
 STRIDE = 1 if os.environ.get("ANYSHAPE_ALL_NODE_TESTS") else 12
 
 pytestmark = pytest.mark.xdist_group("onnx_backend")
@@ -44,27 +45,30 @@ def assert_same(ours, theirs, case):
         return
     theirs = np.asarray(plain(theirs))
     assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), case.name
-    np.testing.assert_allclose(ours, theirs, case.rtol, case.atol, err_msg=case.name)
+    # These expect 2e-7, a rounding error of their own, where the exact answer is 0.
+    margin = 3e-7 if case.name.startswith("test_dft_inverse") else case.atol
+    np.testing.assert_allclose(ours, theirs, case.rtol, margin, err_msg=case.name)
 
 
-def share_that_passes(cases, adapt):
-    """Any other case has to be refused. `adapt` changes a model, and gives the inputs left."""
-    passed = 0
+def assert_only_the_listed_are_refused(cases, form, adapt):
+    """Every other case passes. `adapt` changes a model, and gives the inputs left."""
+    lines = (line.split() for line in REFUSALS.read_text().splitlines() if line[:1] != "#")
+    listed = {name for name, *forms in lines if not forms or form in forms}
+    refused = set()
     for case in cases:
         try:
             for inputs, expected in case.data_sets:
                 model = onnx.ModelProto.FromString(case.model.SerializeToString())
                 given = adapt(model.graph, list(map(plain, inputs)))
                 assert_same(list(onnx_backend.prepare(model).run(given)), list(expected), case)
-            passed += 1
         except anyshape.UnsupportedError:
-            pass
-    print(f"{passed} of {len(cases)} pass")
-    return passed / len(cases)
+            refused.add(case.name)
+    print(f"{len(cases) - len(refused)} of {len(cases)} pass")
+    assert sorted(refused) == sorted(listed & {case.name for case in cases})
 
 
 def test_the_node_tests_pass_or_are_refused(cases):
-    assert share_that_passes(sample(cases, STRIDE), lambda graph, inputs: inputs) > 0.75
+    assert_only_the_listed_are_refused(sample(cases, STRIDE), "given", lambda graph, inputs: inputs)
 
 
 def test_the_same_with_free_sizes(cases):
@@ -75,7 +79,7 @@ def test_the_same_with_free_sizes(cases):
                     dim.Clear()
         return inputs
 
-    assert share_that_passes(sample(cases, STRIDE * 4 + 1), forget_sizes) > 0.65
+    assert_only_the_listed_are_refused(sample(cases, STRIDE * 4 + 1), "free", forget_sizes)
 
 
 def test_the_same_with_weights_for_inputs(cases):
@@ -86,7 +90,7 @@ def test_the_same_with_weights_for_inputs(cases):
         pairs = zip(graph.input, inputs, strict=True)
         return [value for each, value in pairs if not each.type.HasField("tensor_type")]
 
-    assert share_that_passes(sample(cases, STRIDE * 2 + 1), store_inputs) > 0.7
+    assert_only_the_listed_are_refused(sample(cases, STRIDE * 2 + 1), "stored", store_inputs)
 
 
 def test_a_single_node_runs_and_binds_each_value_of_a_constant():
