@@ -23,9 +23,12 @@ def join(re: Any, im: Any) -> Any:
 
 
 def with_plain_sizes(array: Array) -> Array:
-    """The same view, with a symbol for each size, which spares proofs about long expressions."""
+    """The same view, with a symbol for each size, which spares proofs about long expressions.
+
+    It is for reading, and so is not marked read-only, which would make a reshape of it branch.
+    """
     sizes = tuple(size_of_axis(array.ir, axis) for axis in range(array.ndim))
-    return Array(array.ir, sizes, array.memory, array.writeable)
+    return Array(array.ir, sizes, array.memory)
 
 
 def positions(part: slice, size: Any) -> Any:

@@ -267,3 +267,10 @@ def test_a_transform_keeps_an_infinity_or_refuses_it(name):
             exe(x)
         x[0, 1] = np.nan
         assert np.isnan(exe(x)[0]).all()
+
+
+def test_a_transform_of_read_only_windows():
+    def spectrogram(x, width):
+        return np.fft.rfft(np.lib.stride_tricks.sliding_window_view(x, width))
+
+    assert_matches(spectrogram, "f64[n]", int, calls=[(np.arange(9.0) ** 2, k) for k in (4, 5)])

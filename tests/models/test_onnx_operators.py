@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from anyshape import UnsupportedError, compile_model
+from anyshape import UnsupportedError
 from support.onnx_models import check, normal, parse
 
 SIZES = [(3, 4), (4, 4), (1, 3), (6, 9), (12, 10)]
@@ -68,8 +68,6 @@ def test_same_pads_of_a_pool_agree_or_are_refused(pad, refused):
     for height in refused:
         with pytest.raises(UnsupportedError, match="so far beyond the kernel"):
             exe(normal(1, 2, height, 5))
-    with pytest.raises(UnsupportedError, match="`dilations` and auto_pad"):
-        compile_model(on_image(node.replace("strides", "dilations"), 18))
 
 
 @pytest.mark.parametrize("opset", [7, 10, 12])

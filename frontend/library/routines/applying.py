@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -71,7 +70,9 @@ def vectorized(function: Any, otypes: Any, arguments: Any) -> Any:
         otypes = [np.asarray(first).dtype]
     if len(otypes) != 1:
         unsupported("`np.vectorize` of a function with several results", "write a loop")
-    model = reduce(np.logical_or, [np.array(argument) for argument in arguments], False)
+    model: Any = False  # for the order of a ufunc's result
+    for argument in arguments:
+        model = np.logical_or(model, np.array(argument))
     result = np.empty_like(model, otypes[0])
     for index in np.ndindex(result.shape):
         result[index] = function(*[array[index].item() for array in arrays])

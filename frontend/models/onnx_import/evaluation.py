@@ -153,9 +153,11 @@ class Evaluator:
             chain.append(step)
             step = makers.get(step.input[0])
         x, *axes = (self._value(scope, e) for e in (chain[2].input[0], *chain[1].input[1:]))
-        if not isinstance(x, Array) or x.dtype.kind != "f":
+        if not isinstance(x, Array | np.ndarray) or x.dtype.kind != "f":
             return None
-        found = log_of_exponentials(x, lambda terms: self._node(chain[1], scope, [terms, *axes])[0])
+        found = log_of_exponentials(
+            traced(x), lambda terms: self._node(chain[1], scope, [terms, *axes])[0]
+        )
         return [traced(found.astype(x.dtype, copy=False))]
 
     def _node(self, node: NodeProto, scope: _Scope, inputs: list[Any]) -> Sequence[Any]:

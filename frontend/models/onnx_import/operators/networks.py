@@ -66,13 +66,11 @@ def sliding_over(
 def _pooling_over(
     x: Any, kernel: Ints, auto_pad: str, pads: Ints, strides: Ints, dilations: Ints, ceil_mode: int
 ) -> Sliding:
-    """Refuses the SAME pads that ONNX Runtime works out otherwise than the standard does."""
+    """Where SAME pads come out well below 0, ONNX Runtime cuts the input, and others do not."""
     if auto_pad.startswith("SAME"):
-        if any(taps > 1 and gap > 1 for taps, gap in zip(kernel, dilations, strict=False)):
-            refuse(f"a pool with `dilations` and auto_pad={auto_pad}")
-        for size, taps, stride in zip(x.sizes[2:], kernel, strides, strict=False):
-            # It leaves out some of the first elements, if there are enough to spare.
-            most = taps - 1 + (2 if auto_pad == "SAME_LOWER" else 1)
+        gaps = dilations or [1] * len(kernel)
+        for size, taps, gap, stride in zip(x.sizes[2:], kernel, gaps, strides, strict=False):
+            most = (taps - 1) * gap + (2 if auto_pad == "SAME_LOWER" else 1)
             message = f"auto_pad={auto_pad} with a stride so far beyond the kernel is not supported"
             current().require(dims.le(dims.mod(size - 1, stride), most), UnsupportedError, message)
     return sliding_over(x, kernel, auto_pad, pads, strides, dilations, ceil_mode)

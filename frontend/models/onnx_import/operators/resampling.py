@@ -34,7 +34,7 @@ from anyshape.frontend.models.onnx_import.values import (
     traced,
     truth,
 )
-from anyshape.frontend.values import Array, constant, integer
+from anyshape.frontend.values import constant, integer
 from anyshape.runtime.errors import UnsupportedError
 
 _TRANSFORMS = (
@@ -71,7 +71,8 @@ class _Axis:
     def is_unscaled(self) -> Condition:
         if self.scale is None:
             return self.keeps_size
-        return truth(traced(self.scale == 1)) if isinstance(self.scale, Array) else self.scale == 1
+        is_one = self.scale == 1
+        return is_one if isinstance(is_one, bool) else truth(traced(is_one))
 
     def sources(self, transform: str, window: Sequence[Any], dtype: Any) -> Any:
         """Where each new element lies among the old."""
