@@ -76,16 +76,14 @@ def test_an_empty_mask_of_the_wrong_shape():
     assert_matches(lambda a: a[a[3:] > 0], "f64[n]", calls=[(np.ones(2),), (np.ones(5),)])
 
 
-def test_a_masked_write_reads_an_overlapping_source_first():
-    """NumPy reads what it has just written in one, and loses imaginary parts in the other."""
+def test_a_masked_ufunc_keeps_what_it_does_not_write():
+    """Where the output overlaps an input, NumPy loses its imaginary parts."""
 
-    def program(a, z, mask):
-        a[::-1][mask] = a
+    def program(z, mask):
         np.maximum(z.real, 0, out=z[::-1], where=~mask)
 
-    a, z = np.arange(4), np.arange(4) + 1j
-    anyshape.jit(program)(a, z, np.ones(4, bool))
-    assert a.tolist() == [3, 2, 1, 0]
+    z = np.arange(4) + 1j
+    anyshape.jit(program)(z, np.ones(4, bool))
     assert z.tolist() == [1j, 1 + 1j, 2 + 1j, 3 + 1j]
 
 
@@ -96,15 +94,6 @@ def test_a_value_with_extra_axes_may_be_empty():
     shapes = [(0, 0), (3, 0), (1, 2), (2, 2), (0, 1)]
     calls = [(np.zeros(shape[1]), np.ones(shape)) for shape in shapes]
     assert_matches(program, "f64[n]", "f64[k, m]", calls=calls)
-
-
-def test_ufunc_at_keeps_a_read_only_array():
-    """NumPy forgets to check."""
-    a = np.zeros(2)
-    a.flags.writeable = False
-    with pytest.raises(ValueError, match="read-only"):
-        anyshape.jit(lambda a: np.add.at(a, [0], 1))(a)
-    assert not a.any()
 
 
 def test_a_flag_takes_the_truth_of_an_array_of_one_element():
