@@ -166,7 +166,7 @@ class Expressions:
         shape = "nm" if kept else self.pick(*SHAPES)
         axis = f"axis={int(kept == 'n')}, " if kept else ""
         values = self.array(shape, depth)
-        if not kept and self.chance(0.25):
+        if not kept and self.chance(0.4):
             values = f"{values}[{self.mask(shape)}]"
         self.spend(shape, steps=10)
         return self.pick(

@@ -99,7 +99,7 @@ class Writer(Statements):
         scores = self.fresh("scores")
         self.points += ["nn"] * 8 + ["nnm"] * (1 if self.is_float else 4)
         peak = f"{scores}.max(axis=1, keepdims=True, initial=0)"
-        shift = self.pick("", f" + {self.name('n')}[:, None]", f" + {self.name('n')}")
+        shift = self.pick("", f" + {self.name('n')}", *[f" + {self.name('n')}[:, None]"] * 3)
         lines = [f"{scores} = {q} @ {keys}.T"]
         lines += [f"{scores} = {self.small(f'({scores} - {peak}{shift}) % 5')}"]
         lines += self.write() if self.chance(0.25) else []
@@ -166,11 +166,11 @@ class Writer(Statements):
         weights = {
             self.temporary: 6,
             self.alias: 2,
-            total: 1,
+            total: 3,
             self.write: 9,
             self.free_loops: 9,
             self.independent_loops: 9,
-            self.recurrence: 4,
+            self.recurrence: 6,
             self.accumulator: 4,
             self.histogram: 1,
             self.growing_list: 1,

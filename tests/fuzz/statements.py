@@ -238,8 +238,8 @@ class Statements(Expressions):
     def recurrence(self):
         """Each trip needs what an earlier one stored."""
         shape = self.pick("n", "n", "nm")
-        lines = self.zeros(shape) if self.chance(0.4) else []
-        target, j = self.name(shape), self.fresh("j")
+        lines = self.zeros(shape) if self.chance(0.6) else []
+        target, j = self.arrays[shape][-1] if lines else self.name(shape), self.fresh("j")
 
         def along(row=""):
             back, first = self.pick((1, 1), (1, 1), (2, 2), (1, 2))
@@ -247,12 +247,15 @@ class Statements(Expressions):
             with self.scope(Index(j, shape[-1], first)):
 
                 def assign():
-                    value = self.scalar(1, plain=True)
+                    value = self.pick(self.number, lambda: self.scalar(1, plain=True))
                     return [
                         f"{own} = {self.pick(f'{earlier} + {value}', f'min({earlier}, {value})')}"
                     ]
 
-                body = self.pick(assign, assign, lambda: self.branch(assign, plain=True))
+                def sometimes():
+                    return [f"if {self.test(plain=True)}:", *indented(assign())]
+
+                body = self.pick(assign, assign, sometimes, lambda: self.branch(assign, plain=True))
                 body += self.store(plain=True) if self.chance(0.2) else []
             return [f"for {j} in range({first}, {shape[-1]}):", *indented(body)]
 
