@@ -7,7 +7,6 @@ import random
 import traceback
 import warnings
 from typing import NamedTuple
-from unittest import mock
 
 import numpy as np
 from fuzz.shrinking import shrink
@@ -15,6 +14,7 @@ from fuzz.shrinking import shrink
 import anyshape
 from anyshape.passes import pipeline
 from support import assert_behaves_like, fresh_copy
+from support.passes import changing_passes
 
 _SECONDS = 300
 GOOD = ("passed", "always raises")
@@ -42,16 +42,6 @@ def options_of(seed):
     return {"target": "cpu:x86-64-v3" if is_narrow else "cpu", "disable": disable}
 
 
-def _noting(step, passes):
-    def run(*arguments):
-        changed = step.run(*arguments)
-        if changed:
-            passes.add(step.name)
-        return changed
-
-    return step._replace(run=run)
-
-
 def _always_raises(function, calls):
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
@@ -66,10 +56,9 @@ def _always_raises(function, calls):
 
 def verdict(program, text=None):
     """Of the program, or of another text with its specs and calls. The cache has to miss."""
-    passes, function = set(), function_of(text or program.text)
-    steps = [_noting(step, passes) for step in pipeline.PIPELINE]
+    function = function_of(text or program.text)
     try:
-        with mock.patch.object(pipeline, "PIPELINE", steps):
+        with changing_passes() as passes:
             compiled = anyshape.compile(function, *program.specs, **options_of(program.seed))
         assert_behaves_like(compiled, function, program.calls, tolerance=1e-300, widens=True)
     except anyshape.UnsupportedError as error:

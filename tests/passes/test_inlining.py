@@ -28,7 +28,9 @@ def test_sums_of_short_vectors_at_every_length(dtype):
     shapes = [[(n, 2), (m, 2), (m, length)] for n, m, length in sizes]
     shapes += [[(40, 2), (1, 2), (9, 3)], [(40, 2), (9, 2), (1, 3)], [(40, 1), (9, 2), (9, 3)]]
     calls = [tuple(floats(*shape, dtype=dtype) for shape in each) for each in shapes]
-    assert_matches(smooth, *[f"{dtype}[_, _]"] * 3, calls=in_all_layouts(*calls))
+    assert_matches(
+        smooth, *[f"{dtype}[_, _]"] * 3, calls=in_all_layouts(*calls), fires="inline-producers"
+    )
 
 
 @pytest.mark.parametrize("specs", [("f64[n, 2]", "f64[m, 2]", "f64[m, 3]"), ("f64[_, _]",) * 3])

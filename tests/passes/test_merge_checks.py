@@ -90,7 +90,7 @@ def test_the_values_may_be_fewer_than_the_indices(total):
         for cut, stop in ((None, None), (5, 5), (6, 5), (4, 5), (2, 2), (1, 2))
         for pair in ((columns, values[:cut]), (columns[:cut], values))
     ]
-    assert_matches(rows, *specs, calls=calls)
+    assert_matches(rows, *specs, calls=calls, fires="merge-checks")
     assert (
         total != "product" or "scf.while" in anyshape.explain(rows, *specs).stages["merge-checks"]
     )

@@ -83,7 +83,7 @@ def test_updates_in_place_are_each_done_once():
         return a, b, norm
 
     calls = [(RANDOM.integers(0, 9, n), rounds) for n in (0, 5, 37, 70_001) for rounds in (0, 3)]
-    assert_matches(step, "i64[n]", "int", calls=calls)
+    assert_matches(step, "i64[n]", "int", calls=calls, fires="merge-siblings")
 
 
 def test_what_depends_on_other_points_stays_apart():
@@ -109,7 +109,9 @@ def test_a_write_is_not_moved_past_an_error():
         chosen = x[k]
         return x * chosen, x * 2
 
-    assert_matches(bump, "f64[n]", "int", calls=[(floats(50), k) for k in (3, 50)])
+    assert_matches(
+        bump, "f64[n]", "int", calls=[(floats(50), k) for k in (3, 50)], fires="merge-siblings"
+    )
 
 
 def test_writes_to_different_columns_share_a_pass():
@@ -211,4 +213,10 @@ def test_a_reader_may_take_what_the_trip_before_stored():
             last[...] = np.exp(x) + step
         return totals
 
-    assert_matches(lagged, "f64[n]", "int", calls=[(floats(99), steps) for steps in (0, 1, 4)])
+    assert_matches(
+        lagged,
+        "f64[n]",
+        "int",
+        calls=[(floats(99), steps) for steps in (0, 1, 4)],
+        fires="merge-siblings",
+    )

@@ -7,6 +7,9 @@ import anyshape
 from support import assert_matches, fresh_copy, in_all_layouts, run_python
 
 RANDOM = np.random.default_rng(8)
+# How a launch asks the runtime for each of its ways through a kernel.
+STAGED, TRANSPOSED = "uses = array<i64:", "rows = array<i64:"
+MAY_OVERLAP, IN_STRIPS = "flags = 4", "flags = 8"
 
 
 def floats(*shape, dtype=np.float64):
@@ -35,7 +38,7 @@ def test_short_and_gapped_rows_are_staged(dtype):
     ]
     name = np.dtype(dtype).name
     specs = (f"{name}[n, m]", f"{name}[m]", f"{name}[n]")
-    assert_matches(mix, *specs, calls=in_all_layouts(*calls))
+    assert_matches(mix, *specs, calls=in_all_layouts(*calls), emits=STAGED)
 
 
 def test_no_point_of_a_write_in_place_is_done_twice():
@@ -50,7 +53,7 @@ def test_no_point_of_a_write_in_place_is_done_twice():
         y[...] = y + 1
 
     calls = [tuple(numbers(5, n) for _ in "xyz") for n in (9, 21, 300)]
-    assert_matches(twice, *["i64[n, m]"] * 3, calls=calls)
+    assert_matches(twice, *["i64[n, m]"] * 3, calls=calls, emits="repeatable")
 
 
 def test_a_stencil_reads_all_that_it_overwrites_first():
@@ -61,7 +64,7 @@ def test_a_stencil_reads_all_that_it_overwrites_first():
     shapes = [(5, 4), (40, 50), (300, 211), (2001, 130), (9000, 5), (12, 9000)]
     calls = [(numbers(*shape), reach) for shape in shapes for reach in (0, 1, 2)]
     calls += [(numbers(700, 40), 200), (numbers(4000, 40), 100)]
-    assert_matches(relax, "i64[n, m]", "int", calls=in_all_layouts(*calls))
+    assert_matches(relax, "i64[n, m]", "int", calls=in_all_layouts(*calls), emits=MAY_OVERLAP)
 
 
 def test_any_overlap_of_a_target_with_its_sources():
@@ -82,7 +85,7 @@ def test_any_overlap_of_a_target_with_its_sources():
         ]
         return [fresh_copy(call) for call in views]
 
-    assert_matches(combine, *["i64[n, m]"] * 3, calls=calls)
+    assert_matches(combine, *["i64[n, m]"] * 3, calls=calls, emits=MAY_OVERLAP)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "i8", "c16"])
@@ -93,7 +96,13 @@ def test_packing_by_a_mask_keeps_the_order(dtype):
 
     shapes = [(0, 3), (1, 31), (3, 33), (2000, 3), (40, 700), (301, 1001)]
     calls = [(numbers(*shape, dtype=dtype), limit) for shape in shapes for limit in (0, 3, 50, 100)]
-    assert_matches(chosen, f"{np.dtype(dtype).name}[n, m]", "int", calls=in_all_layouts(*calls))
+    assert_matches(
+        chosen,
+        f"{np.dtype(dtype).name}[n, m]",
+        "int",
+        calls=in_all_layouts(*calls),
+        emits="ash.compact",
+    )
 
 
 def test_long_columns_are_reduced_in_bands():
@@ -113,7 +122,7 @@ def test_reductions_over_several_axes():
 
     last = numbers(9, 30, 31, 5).transpose(0, 3, 1, 2)
     calls = [(last,), *in_all_layouts((numbers(40, 20, 7, 7),), (numbers(1, 1, 1, 1),))]
-    assert_matches(statistics, "i64[n, c, h, w]", calls=calls)
+    assert_matches(statistics, "i64[n, c, h, w]", calls=calls, fires="split-columns")
 
 
 def test_a_long_narrow_sum_stays_accurate():
@@ -131,7 +140,15 @@ def test_reused_operands_are_packed():
     shapes = [(1, 1, 0), (70, 3, 2), (3, 70, 5), (67, 45, 33), (20, 20, 300), (0, 20, 3)]
     calls = [(numbers(n, d, dtype="f4"), numbers(m, d, dtype="f4")) for n, m, d in shapes]
     calls += [(a, np.asfortranarray(b)) for a, b in calls]
-    assert_matches(nearest, "f32[n, d]", "f32[m, d]", calls=in_all_layouts(*calls))
+    exe = assert_matches(
+        nearest, "f32[n, d]", "f32[m, d]", calls=in_all_layouts(*calls), fires="pack-operands"
+    )
+    buffers = []
+    for order in "CF":  # only in the second are the rows of `b` side by side already
+        anyshape.allocation_stats(reset=True)
+        exe(numbers(67, 5, dtype="f4"), np.asarray(numbers(45, 5, dtype="f4"), order=order))
+        buffers.append(anyshape.allocation_stats()["total_buffers"])
+    assert buffers[0] > buffers[1]
 
 
 @pytest.mark.parametrize("search", [np.argmin, np.argmax])
@@ -140,7 +157,12 @@ def test_a_search_in_one_pass_finds_the_first_extreme_or_nan(search):
     values[100:, :, :][np.isnan(values[100:])] = 0
     values[300:350], values[350:] = np.inf, -np.inf
     calls = in_all_layouts((values,), (values[:, :3],), (values[:2],))
-    assert_matches(lambda x: search(x.sum(axis=2), axis=1), "f64[n, m, k]", calls=calls)
+
+    def nearest(x):
+        return search(x.sum(axis=2), axis=1)
+
+    assert_matches(nearest, "f64[n, m, k]", calls=calls)
+    assert len(anyshape.explain(nearest, "f64[n, m, k]").kernels) == 1
 
 
 def test_counts_in_a_masked_loop_span_several_runs():
@@ -154,7 +176,7 @@ def test_counts_in_a_masked_loop_span_several_runs():
         return last, total
 
     calls = [(numbers(99, dtype="f4") * 9, steps, 1 << 40) for steps in (0, 1, 256, 257, 2000)]
-    assert_matches(decay, "f32[n]", "int", "int", calls=calls)
+    assert_matches(decay, "f32[n]", "int", "int", calls=calls, fires="sink-loops")
 
 
 def row_sums(starts, columns, x):
@@ -252,7 +274,14 @@ def test_rolled_arrays_are_read_in_place(target):
 
     shapes = [(0, 3), (1, 1), (2, 5), (7, 3), (41, 70)]
     calls = [(numbers(*shape), k) for shape in shapes for k in (0, 1, -2, 1000)]
-    assert_matches(periodic, "i64[n, m]", "int", calls=in_all_layouts(*calls), target=target)
+    assert_matches(
+        periodic,
+        "i64[n, m]",
+        "int",
+        calls=in_all_layouts(*calls),
+        target=target,
+        fires="split-wraps" * (target == "cpu"),
+    )
 
 
 def test_a_periodic_stencil_allocates_only_its_result():
@@ -326,7 +355,7 @@ def through_a_reversed_window(u):
 @pytest.mark.parametrize("function", [diffuse, through_a_window, through_a_reversed_window])
 def test_a_load_keeps_its_own_indices(function):
     calls = in_all_layouts(*((floats(n),) for n in (0, 1, 3, 4, 102, 1031)))
-    assert_matches(function, "f64[n]", calls=calls)
+    assert_matches(function, "f64[n]", calls=calls, fires="widen-loops" * (function is diffuse))
 
 
 def test_a_widened_loop_sees_its_own_writes_to_the_same_row():
@@ -338,7 +367,7 @@ def test_a_widened_loop_sees_its_own_writes_to_the_same_row():
             a[0, j] += a[m, j]
 
     calls = in_all_layouts(*((numbers(3, 501), k, m) for k in (0, 1) for m in (0, 1, -1)))
-    assert_matches(rows, "i64[n, m]", "int", "int", calls=calls)
+    assert_matches(rows, "i64[n, m]", "int", "int", calls=calls, fires="widen-loops")
 
 
 def test_rows_that_indices_pick_are_read_whole():
@@ -367,7 +396,7 @@ def test_shared_code_does_not_take_a_write_in_place_for_another():
         scale(z, y)
         return y, z
 
-    assert_matches(both, "i64[n]", calls=[(numbers(1001),)])
+    assert_matches(both, "i64[n]", calls=[(numbers(1001),)], fires="widen-loops")
 
 
 @pytest.mark.parametrize("writes", [False, True])
@@ -381,7 +410,7 @@ def test_an_operand_is_packed_before_a_loop_only_if_that_leaves_it_alone(writes)
         return total
 
     calls = [(numbers(30, 5, dtype="f8"), numbers(40, 5, dtype="f8"), k) for k in (-1, 0, 3)]
-    assert_matches(settle, "f64[n, d]", "f64[m, d]", "int", calls=calls)
+    assert_matches(settle, "f64[n, d]", "f64[m, d]", "int", calls=calls, fires="pack-operands")
 
 
 def test_the_number_of_threads_changes_no_bit(tmp_path):
@@ -415,7 +444,7 @@ def test_short_rows_are_transposed_for_the_lanes(dtype):
     shapes = [(16, 1), (17, 2), (300, 3), (1001, 7), (259, 16), (5000, 19), (700, 36), (333, 72)]
     calls = [tuple(numbers(*s, dtype=dtype) % 5 for s in ((n, m), (n, m), (m,))) for n, m in shapes]
     specs = (f"{dtype}[n, m]", f"{dtype}[n, m]", f"{dtype}[m]")
-    assert_matches(rows, *specs, calls=in_all_layouts(*calls))
+    assert_matches(rows, *specs, calls=in_all_layouts(*calls), emits=TRANSPOSED)
 
 
 def test_a_row_is_not_staged_if_its_array_is_also_read_in_another_way():
@@ -423,7 +452,7 @@ def test_a_row_is_not_staged_if_its_array_is_also_read_in_another_way():
         return x.sum(axis=(1, 2)) - np.trace(x, axis1=1, axis2=2)
 
     calls = [(floats(n, m, m),) for n in (40, 301) for m in (0, 1, 3, 9)]
-    assert_matches(off_diagonal, "f64[n, m, m]", calls=in_all_layouts(*calls))
+    assert_matches(off_diagonal, "f64[n, m, m]", calls=in_all_layouts(*calls), emits=TRANSPOSED)
 
 
 def test_wide_pairs_go_in_strips():
@@ -434,7 +463,9 @@ def test_wide_pairs_go_in_strips():
     calls = [
         (floats(n, d), floats(m, d)) for n, m, d in [(70, 3001, 3), (131, 299, 64), (9, 50, 7)]
     ]
-    assert_matches(distances, "f64[n, d]", "f64[m, d]", calls=in_all_layouts(*calls))
+    assert_matches(
+        distances, "f64[n, d]", "f64[m, d]", calls=in_all_layouts(*calls), emits=IN_STRIPS
+    )
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "float32", "float64"])
@@ -451,7 +482,7 @@ def test_a_search_stops_at_the_first_hit(dtype):
     tops = (1, np.nan) if dtype.startswith("float") else (1,)
     shapes = [(1, 2), (50, 16), (90, 97), (200, 129), (3, 100_001)]
     calls = [with_ties(*shape, top) for shape in shapes for top in tops]
-    assert_matches(first, f"{dtype}[n, m]", calls=in_all_layouts(*calls))
+    assert_matches(first, f"{dtype}[n, m]", calls=in_all_layouts(*calls), emits="searches")
 
 
 def escape(c, steps, gives_z):
@@ -511,6 +542,8 @@ def test_a_recurrence_sees_all_other_writes():
         for i in range(start, len(x)):
             x[i] = x[i - 1] * 2 + z[i]
         for i in range(1, len(x)):
+            x[i] = x[i - 1] - z[i]
+        for i in range(1, len(x)):
             x[i] += x[i - 1]
             y[i] = i
         for i in range(1, len(x)):
@@ -526,7 +559,7 @@ def test_a_recurrence_sees_all_other_writes():
         views = [(line[:20], line[20:40]), (line[:20], line[:20]), (still, line[20:40])]
         return [fresh_copy((x, y, line[1:21], start)) for x, y in views for start in (0, 1, 20)]
 
-    assert_matches(smooth, *["i64[n]"] * 3, "int", calls=calls)
+    assert_matches(smooth, *["i64[n]"] * 3, "int", calls=calls, fires="carry-stores")
 
 
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
@@ -541,7 +574,13 @@ def test_a_loop_carries_its_mask(dtype):
         return last, alive
 
     grid = np.linspace(-2.1 - 1j, 0.6 + 0.5j, 301).astype(dtype)
-    assert_matches(survive, f"{dtype}[n]", "int", calls=[(grid, steps) for steps in (0, 1, 6)])
+    assert_matches(
+        survive,
+        f"{dtype}[n]",
+        "int",
+        calls=[(grid, steps) for steps in (0, 1, 6)],
+        fires="free-lanes",
+    )
 
 
 def test_a_reduction_joins_its_user_unless_it_is_broadcast():
@@ -566,4 +605,4 @@ def test_a_light_loop_may_end_at_the_largest_integer():
     top = 2**63 - 1
     calls = [(top - 10, top), (top - 600, top - 1), (top, -top), (-top, 300 - top), (0, 513)]
     with np.errstate(over="ignore"):
-        assert_matches(last_digits, "int", "int", calls=calls)
+        assert_matches(last_digits, "int", "int", calls=calls, fires="count-loops")

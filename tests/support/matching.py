@@ -7,6 +7,7 @@ import numpy as np
 
 import anyshape
 from support.arrays import arrays_in, fresh_copy
+from support.passes import assert_scheduled
 
 # By the size in bytes of a real element. Integers and booleans must match exactly.
 TOLERANCE = {2: 1e-2, 4: 1e-4, 8: 1e-9}
@@ -14,12 +15,25 @@ TOLERANCE = {2: 1e-2, 4: 1e-4, 8: 1e-9}
 _PYTHON_NUMBERS = (bool, int, float, complex)
 
 
-def assert_matches(function, *specs, calls, tolerance=None, may_differ=0, widens=False, **options):
+def assert_matches(
+    function,
+    *specs,
+    calls,
+    tolerance=None,
+    may_differ=0,
+    widens=False,
+    fires="",
+    emits="",
+    **options,
+):
     """Compiles once, checks every call against NumPy, and returns the executable.
 
     `calls` is a list of tuples of arguments, which are never changed, or a function that builds
-    such a list. `options` go to `anyshape.compile`; `assert_same` describes the other keywords.
+    such a list. `options` go to `anyshape.compile`; `assert_same` and `assert_scheduled` describe
+    the other keywords.
     """
+    if fires or emits:
+        assert_scheduled(function, specs, fires, emits, **options)
     executable = anyshape.compile(function, *specs, **options)
     assert_behaves_like(
         executable, function, calls, tolerance=tolerance, may_differ=may_differ, widens=widens
