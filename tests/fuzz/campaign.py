@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import gc
 import itertools
 import os
 import sys
@@ -11,7 +12,7 @@ from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 from multiprocessing import get_context
 
 from fuzz import mutations
-from fuzz.judging import GOOD, described, isolated_verdict
+from fuzz.judging import GOOD, described, isolated, isolated_verdict, verdict
 from fuzz.programs import random_program
 
 import anyshape
@@ -19,25 +20,30 @@ from anyshape.passes.pipeline import OPTIONAL
 
 SAMPLE = range(200)  # the seeds that the tests run
 LEAST_SHARE = 0.02  # of the programs, that each optional pass has to change
+_BATCH = 50  # programs for each process
 
 
-def _judged(seed):
-    program = random_program(seed)
-    found = isolated_verdict(program)
-    if found.word not in GOOD:
-        print(described(program, found, isolated_verdict), flush=True)
-    return found
+def _verdicts_on(seeds):
+    return isolated(lambda seed: verdict(random_program(seed)), seeds)
+
+
+def _judged(seeds):
+    verdicts = list(_verdicts_on(seeds))
+    for seed, found in verdicts:
+        if found.word not in GOOD:
+            print(described(random_program(seed), found, isolated_verdict), flush=True)
+    return [found for _, found in verdicts]
 
 
 def _verdicts(seeds, jobs):
     with ProcessPoolExecutor(jobs, get_context("fork")) as pool:
         running = set()
-        for seed in seeds:
-            running.add(pool.submit(_judged, seed))
+        while batch := list(itertools.islice(seeds, _BATCH)):
+            running.add(pool.submit(_judged, batch))
             if len(running) >= jobs:
                 done, running = wait(running, return_when=FIRST_COMPLETED)
-                yield from (each.result() for each in done)
-        yield from (each.result() for each in running)
+                yield from (found for each in done for found in each.result())
+        yield from (found for each in running for found in each.result())
 
 
 def campaign(first, count, minutes, jobs):
@@ -61,7 +67,7 @@ def catches_mutations():
     missed = 0
     for mutation in mutations.MUTATIONS:
         with mutations.applied(mutation):
-            verdicts = ((seed, isolated_verdict(random_program(seed)).word) for seed in SAMPLE)
+            verdicts = ((seed, found.word) for seed, found in _verdicts_on(SAMPLE))
             caught = next((pair for pair in verdicts if pair[1] not in GOOD), None)
         missed += caught is None
         outcome = "seed {}, {}".format(*caught) if caught else "MISSED"
@@ -80,6 +86,7 @@ def main():
     )
     options = parser.parse_args()
     anyshape.compile(lambda x: (x + 1).cumsum(), "f32[n]")  # the children inherit the imports
+    gc.freeze()  # or their collections would copy every page
     if options.mutations:
         return catches_mutations()
     minutes = options.minutes or (float("inf") if options.count else 10)

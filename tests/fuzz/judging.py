@@ -1,5 +1,6 @@
 """Compiles a random program, compares it with NumPy, and notes which passes changed it."""
 
+import collections
 import linecache
 import multiprocessing
 import platform
@@ -71,24 +72,40 @@ def verdict(program, text=None):
     return Verdict("passed", "", frozenset(passes))
 
 
+def isolated(judge, items):
+    """The verdict on each, from another process, so that a crash or a hang is a finding too."""
+    context, pending = multiprocessing.get_context("fork"), collections.deque(items)
+    while pending:
+        receiver, sender = context.Pipe(duplex=False)
+        process = context.Process(target=_judge_all, args=(judge, pending, sender))
+        process.start()
+        sender.close()
+        try:
+            while pending and receiver.poll(_SECONDS):
+                found = receiver.recv()
+                yield pending.popleft(), found
+            if pending:
+                yield pending.popleft(), Verdict("stalled")
+        except EOFError:
+            yield pending.popleft(), Verdict("crashed")
+        finally:
+            process.kill()
+            process.join()
+
+
+def _judge_all(judge, items, sender):
+    for item in items:
+        sender.send(judge(item))
+
+
 def isolated_verdict(program, text=None):
-    """In a process of its own, so that a crash or a hang is a finding too."""
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=lambda: sender.send(verdict(program, text)))
-    process.start()
-    sender.close()
-    try:
-        return receiver.recv() if receiver.poll(_SECONDS) else Verdict("stalled")
-    except EOFError:
-        return Verdict("crashed")
-    finally:
-        process.kill()
-        process.join()
+    [(_, found)] = isolated(lambda each: verdict(program, each), [text])
+    return found
 
 
 def described(program, found, judge=verdict):
     """A failure, with the fewest lines that were found to fail in the same way."""
     text = shrink(program.text, lambda smaller: judge(program, smaller).word == found.word)
+    details = judge(program, text).details or found.details
     facts = f"seed {program.seed}: {found.word}, {program.specs}, {options_of(program.seed)}"
-    return "\n".join([facts, judge(program, text).details[:900], text[text.index("def program") :]])
+    return "\n".join([facts, details[:900], text[text.index("def program") :]])
