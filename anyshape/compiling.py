@@ -84,7 +84,7 @@ def make_executable(
         kernels=kernels,
         demand=partial(_demand, program.text, program.weights) if program.weights else None,
     )
-    return Executable(artifact, cache_hit)
+    return Executable(artifact, cache_hit, program.errors)
 
 
 def _demand(text: str, weights: Sequence[NDArray[Any]]) -> list[Mask]:

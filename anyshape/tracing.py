@@ -35,6 +35,7 @@ class Program:
     assumptions: tuple[Assumption, ...]
     text_with_locations: str = ""  # only if it was asked for
     listings: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of a model's nodes
+    errors: Mapping[str, type[BaseException]] = field(default_factory=dict)
 
     def line_of(self, origin: int) -> SourceLine:
         source = self.sources[origin]
@@ -94,7 +95,15 @@ def _record(run: Callable[[], Trace], with_locations: bool) -> Program:
         if with_locations:
             operation = traced.module.operation
             located = str(operation.get_asm(enable_debug_info=True, use_local_scope=True))
-        return Program(text, sources, traced.signature, traced.weights, traced.assumptions, located)
+        return Program(
+            text,
+            sources,
+            traced.signature,
+            traced.weights,
+            traced.assumptions,
+            located,
+            errors=traced.errors,
+        )
 
     was_tracing, _thread.is_tracing = is_tracing(), True
     try:

@@ -60,6 +60,7 @@ class Emitter(Builder):
         self.facts = Facts(self.known)
         self.depth = 0  # of run-time branches and loops
         self.failure: tuple[type[BaseException], str, Source] | None = None
+        self.errors: dict[str, type[BaseException]] = {}  # by what the guards call them
         self.captured: dict[int, tuple[Any, Any]] = {}  # by id: an ndarray, and its traced array
         self.heap = Heap(self.algebra.tick)
         self.undoable: list[list[Any]] = []  # lists that an abandoned attempt cuts back
@@ -230,7 +231,10 @@ class Emitter(Builder):
     def _guard(self, holds: Value, error: type[BaseException], message: Message) -> None:
         template, values = message.template(self.compute)
         words = [self._word(value) for value in values]
-        self.op("ash.guard", [holds, *words], error=error_name(error), message=template)
+        name = error_name(error)
+        while self.errors.setdefault(name, error) is not error:  # two classes may have one name
+            name = f"|{name}"
+        self.op("ash.guard", [holds, *words], error=name, message=template)
 
     def _word(self, value: Value) -> Value:
         if type_of(value).dtype.kind == "f":

@@ -51,6 +51,7 @@ class Trace:
     signature: Signature
     weights: tuple[np.ndarray[Any, Any], ...]
     assumptions: tuple[Assumption, ...]  # about all that was read from outside
+    errors: dict[str, type[BaseException]]  # by what the guards call them
 
 
 def trace(function: Callable[..., Any], specs: Sequence[object]) -> Trace:
@@ -98,7 +99,9 @@ def _trace_until_settled(
             results = (leaf for outcome in outcomes for leaf in leaves(outcome))
             returns_arrays = any(isinstance(leaf, ArrayResult) for leaf in results)
             signature = Signature(name, inputs.described(returns_arrays, is_declared), outcomes)
-            return Trace(module, signature, weights, emitter.heap.outside.assumptions())
+            return Trace(
+                module, signature, weights, emitter.heap.outside.assumptions(), emitter.errors
+            )
 
 
 def _trace_body(emitter: Emitter, function: Callable[..., Any], inputs: Inputs) -> tuple[Tree, ...]:

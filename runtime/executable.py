@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,13 @@ class Executable(_native.Program):
     GPU opens the driver when it is first called.
     """
 
-    def __init__(self, artifact: Artifact, cache_hit: bool = False) -> None:
+    def __init__(
+        self,
+        artifact: Artifact,
+        cache_hit: bool = False,
+        errors: Mapping[str, type[BaseException]] | None = None,
+    ) -> None:
+        """`errors` has the classes that the trace saw raised. Others are found by name."""
         if can_run(artifact.target):
             if not _native.configure_threads():
                 raise Error(
@@ -42,6 +48,7 @@ class Executable(_native.Program):
             super().__init__(open_library(artifact.library), plan, artifact.target.gpu)
         self.artifact = artifact
         self.cache_hit = cache_hit
+        self._errors = errors or {}
 
     @property
     def signature(self) -> Signature:
@@ -91,7 +98,7 @@ class Executable(_native.Program):
         )
 
     def _failure(self, status: int, site: int, values: tuple[int, ...]) -> BaseException:
-        return make_exception(self.artifact.sites, status, site, values)
+        return make_exception(self.artifact.sites, status, site, values, self._errors)
 
 
 class Dispatcher(_native.Dispatcher):

@@ -8,7 +8,7 @@ import math
 import re
 import struct
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from types import FunctionType
@@ -56,7 +56,11 @@ class Status(IntEnum):
 
 
 def make_exception(
-    sites: Sequence[Site], status: int, index: int, values: Sequence[int]
+    sites: Sequence[Site],
+    status: int,
+    index: int,
+    values: Sequence[int],
+    known: Mapping[str, type[BaseException]],
 ) -> BaseException:
     site = sites[index] if 0 <= index < len(sites) else None
     if status != Status.RAISED:
@@ -64,9 +68,9 @@ def make_exception(
     if site is None:
         return ArtifactError(f"the program failed at site {index}, which its artifact lacks")
     message = format_message(site.message, values) + site.place
-    for candidate in site.error.split("|"):
+    for candidate in (known.get(site.error), *site.error.split("|")):
         try:
-            cls = _find(candidate)
+            cls = _find(candidate) if isinstance(candidate, str) else candidate
             if isinstance(cls, type) and issubclass(cls, BaseException):
                 return _instance_of(cls, message)
         except Exception:  # not imported here, or it cannot be made from a message

@@ -242,3 +242,27 @@ def test_importing_loads_no_compiler_and_a_missing_one_is_explained(tmp_path):
     """
     missing = "compiling needs the module `mlir`, which is not installed"
     assert run_python(tmp_path, script).splitlines() == ["set()", missing, missing]
+
+
+def test_a_class_that_cannot_be_imported_is_raised_as_itself():
+    def new_class():
+        class Diverged(ArithmeticError):
+            pass
+
+        return Diverged
+
+    low, high = new_class(), new_class()
+
+    def checked(x):
+        if x[0] < 0:
+            raise low("too low")
+        if x[0] > 9:
+            raise high("too high")
+
+    exe = anyshape.compile(checked, "f64[n]")
+    loaded = anyshape.load(exe.artifact.to_bytes())
+    for value, kind in ((-1.0, low), (10.0, high)):
+        for function, wanted in ((exe, kind), (loaded, ArithmeticError)):
+            with pytest.raises(ArithmeticError, match="too") as raised:
+                function(np.array([value]))
+            assert raised.type is wanted
