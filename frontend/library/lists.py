@@ -261,7 +261,7 @@ class GrowingList(Indexed):
         widest = np.result_type(*cases)
         if len(cases) > 1:
             is_right = dims.any_of(cases[widest], dims.eq(self.length, 0))
-            message = f"no item of this list is a {widest}, though some could be: give a dtype"
+            message = f"no item of this list is a {widest}, though some could be: use np.array"
             current().require(is_right, UnsupportedError, message)
         return self.as_dtype(widest)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import operator
 import pkgutil
 import sys
 from collections.abc import Callable, Sequence
@@ -39,7 +40,8 @@ class Entry(Stateless):
             del keywords["like"]
         if not self.settles:
             return self._call(arguments, keywords)
-        settled = tuple(v.settled() if isinstance(v, Indexed) else v for v in arguments)
+        settled = tuple(map(_settled, arguments))
+        keywords = {name: _settled(value) for name, value in keywords.items()}
 
         def call(*first: Any) -> Any:
             return resolving(lambda given: self._call(*given), ((*first, *settled[1:]), keywords))
@@ -72,6 +74,16 @@ class Entry(Stateless):
             f"`{self.name}` is not supported with these arguments ({problem})",
             f"it takes: {names}",
         ) from None
+
+
+def _settled(value: Any, depth: int = 2) -> Any:
+    """The dtype of a run-time list or range depends on its items, and on whether it has any."""
+    if isinstance(value, Indexed):
+        return value.settled()
+    if type(value) not in (list, tuple) or not depth:
+        return value
+    items = [_settled(v, depth - 1) if python_type(v) in (list, tuple) else v for v in value]
+    return value if all(map(operator.is_, items, value)) else type(value)(items)
 
 
 def _is_list(value: Any) -> bool:

@@ -73,6 +73,14 @@ def offsets(x):
     return np.array(starts), np.asarray(starts[-1])
 
 
+def nested_and_named(x):
+    sums = [0]
+    for value in x:
+        sums.append(sums[-1] + value)
+    signs = [int(value > 0) for value in x]
+    return np.stack([sums, sums]), np.concatenate([signs, [1]]), np.diff([1], append=sums)
+
+
 def relaxed_list(x):
     best = [0] * (len(x) + 1)
     for i in range(len(x)):
@@ -122,7 +130,7 @@ def chased(x):
     "function",
     [
         *(false_or_an_index, mean, ramp, scaled_singles, moments, offsets, relaxed_list, table),
-        *(records, short_list, chased),
+        *(records, short_list, chased, nested_and_named),
     ],
 )
 def test_a_number_has_its_own_paths_type(function):
