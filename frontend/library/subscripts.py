@@ -10,12 +10,14 @@ import numpy as np
 
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Size
-from anyshape.dialect.types import BOOL, I64
+from anyshape.dialect.types import BOOL, I64, DType
 from anyshape.frontend import memory, overlaps, tensors
 from anyshape.frontend.emitter import current
+from anyshape.frontend.flow.joins import branch
 from anyshape.frontend.library import layout, operands
 from anyshape.frontend.library.formulas import select, with_number
 from anyshape.frontend.library.slicing import window_of
+from anyshape.frontend.mixed_numbers import dtype_of, is_exact
 from anyshape.frontend.tensors import Shape, Tensor, Window, apply
 from anyshape.frontend.values import Array, Scalar, Symbolic, is_integer, python_type
 
@@ -219,6 +221,8 @@ def put(target: Any, subscript: Any, value: Any) -> None:
     array = operands.array(target)
     memory.prepare_write(array)
     key = _parse(array, subscript)
+    if not key.arrays:
+        _assign_before_a_bad_item(key.view, value)
     values = (operands.tensor if key.arrays else operands.element)(value, array.dtype)
     takes_truth = array.dtype == BOOL and isinstance(value, (Array, np.ndarray))  # of one element
     if key.is_element and values.shape and not takes_truth:
@@ -241,6 +245,28 @@ def put(target: Any, subscript: Any, value: Any) -> None:
         values = values.seen_through(Window.of_axes(values.shape, back))
         current().op("ash.scatter", [key.view.ir, values.ir, *(i.ir for i in lookup.indices)])
         memory.note_write(key.view)
+
+
+def _assign_before_a_bad_item(target: Array, items: Any) -> None:
+    """NumPy converts a list of the right length straight into the target, one number at a time."""
+    if target.memory.is_own or target.ndim != 1 or target.dtype.kind not in "iu":
+        return
+    if not isinstance(items, (list, tuple)) or any(dtype_of(item) is None for item in items):
+        return
+    risky = [place for place, item in enumerate(items) if _may_not_fit(item, target.dtype)]
+
+    def in_turn() -> None:
+        for place, item in enumerate(items[: max(risky) + 1]):
+            put(target, place, item)
+
+    if any(risky):
+        branch(dims.eq(target.sizes[0], len(items)), in_turn)
+
+
+def _may_not_fit(number: Any, dtype: DType) -> bool:
+    if isinstance(number, (Symbolic, complex, np.complexfloating)):
+        return not is_exact(number, dtype)
+    return not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
 
 
 def _fitted(values: Tensor, shape: Shape) -> Tensor:

@@ -12,7 +12,14 @@ from anyshape.dialect.types import BOOL, I64, DType
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.library import formulas, merging, operands
-from anyshape.frontend.library.registry import FUNCTIONS, UFUNC_METHODS, Entry, find, unsupported
+from anyshape.frontend.library.registry import (
+    FUNCTIONS,
+    UFUNC_METHODS,
+    Entry,
+    find,
+    unlisted,
+    unsupported,
+)
 from anyshape.frontend.tensors import Tensor, Window
 from anyshape.frontend.values import Array, Number, constant, python_type
 
@@ -138,6 +145,8 @@ def call(
     if order not in ("K", "C", "F", None):
         unsupported(f"the order {order!r} of a ufunc")
     mask = None if where is True else _mask(where)
+    if ufunc is np.power and mask is None and _may_fail_part_way(*arguments[:2], targets[0]):
+        unlisted("placing.powers_before_a_negative", "np.power")(*arguments[:2], targets[0])
     results = []
     computed = compute(ufunc, arguments[: ufunc.nin], targets, dtype, casting)
     for values, target in zip(computed, targets, strict=True):
@@ -154,6 +163,14 @@ def call(
         memory.write(target, tensors.stretch(values, shape))
         results.append(target)
     return results[0] if ufunc.nout == 1 else tuple(results)
+
+
+def _may_fail_part_way(base: Any, exponent: Any, target: Array | None) -> bool:
+    """With mixed dtypes, NumPy writes to a buffer, which an error discards."""
+    if target is None or target.memory.is_own or not isinstance(exponent, Array):
+        return False
+    is_direct = target.dtype == exponent.dtype == operands.promoted(base, exponent)
+    return bool(exponent.ndim and is_direct and target.dtype.kind == "i")
 
 
 def _mask(where: Any) -> Tensor:

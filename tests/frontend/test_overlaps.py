@@ -161,3 +161,21 @@ def test_the_indices_before_a_bad_one_are_written_to():
 def test_at_refuses_a_read_only_array():
     exe = anyshape.compile(lambda a, i: np.add.at(a, i, 1), "f64[n]", "i64[m]")
     assert_refused(exe, np.broadcast_to(np.zeros(3), 3), np.array([1]), match="read-only")
+
+
+def test_the_powers_before_a_negative_exponent_are_written():
+    def raised(x, exponents):
+        x **= exponents
+
+    rows = ([2, 3, -1, 2], [-1, 2, 2, 2], [1, 2, 3, 0], [-1], [2, -1])
+    calls = [(np.arange(2, 10).reshape(2, 4), np.array(row)) for row in rows]
+    assert_matches(raised, "i64[n, m]", "i64[k]", calls=calls)
+
+
+def test_the_items_of_a_list_before_a_bad_one_are_written():
+    def fill(out, x, k):
+        out[:] = [x[0], 7, x[1], k]
+
+    values = [([1.5, 2], 3), ([1, np.nan], 3), ([1, 2], 300), ([np.inf, 2], 3)]
+    calls = [(np.zeros(n, np.int8), np.array(x, float), k) for x, k in values for n in (3, 4)]
+    assert_matches(fill, "i8[n]", "f64[2]", int, calls=calls)

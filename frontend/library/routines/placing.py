@@ -136,6 +136,15 @@ def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
         flat_put(a, places, v)
 
 
+def powers_before_a_negative(base: Any, exponent: Any, out: Any) -> None:
+    """NumPy raises at the first negative exponent, and has then written the powers before it."""
+    is_negative = np.broadcast_to(exponent < 0, out.shape)
+    if is_negative.any():
+        is_before = np.arange(out.size).reshape(out.shape) < is_negative.argmax()
+        out[...] = np.where(is_before, np.power(base, np.maximum(exponent, 0)), out)
+        raise ValueError("Integers to negative integer powers are not allowed.")
+
+
 @routine(np.putmask)
 def putmask(a: Any, /, mask: Any, values: Any) -> None:
     if np.size(mask) != a.size:
