@@ -34,6 +34,7 @@ TOO_WIDE = "an integer does not fit in 64 bits"
 # A longer sum becomes a symbol of its own, so that a running total costs the same at each step.
 _MAX_TERMS = 64
 _MAX_DEGREE = 8
+_EXACT = 2**53  # a float holds every integer up to this
 _RING: dict[str, Callable[[Any, Any], Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -164,7 +165,49 @@ def binary(name: str, a: Any, b: Any) -> Any:
         return Number(_inexact_power(x, y, b))
     if name not in _RING:
         _require_divisor(b)
-    return Number(emitter.apply(name, x, y))
+    rounded = Number(emitter.apply(name, x, y))
+    if kind in (bool, int) and all(isinstance(n, Number) or dims.fits(n) for n in (a, b)):
+        sizes = map(size_of, (a, b))
+        are_exact = (dims.all_of(dims.le(-_EXACT, size), dims.le(size, _EXACT)) for size in sizes)
+        return branch(dims.all_of(*are_exact), lambda: rounded, lambda: _exact_quotient(a, b))
+    return rounded
+
+
+def exact_product(x: Value, y: Value) -> tuple[Value, Value]:
+    """The rounded product of two floats, and what rounding took from it."""
+    emitter = current()
+    apply = emitter.apply
+
+    def halves(value: Value) -> tuple[Value, Value]:
+        wide = apply("multiply", value, emitter.number(2.0**27 + 1, value))
+        high = apply("subtract", wide, apply("subtract", wide, value))
+        return high, apply("subtract", value, high)
+
+    product = apply("multiply", x, y)
+    error = apply("negative", product)
+    for a in halves(x):
+        for b in halves(y):
+            error = apply("add", error, apply("multiply", a, b))
+    return product, error
+
+
+def _exact_quotient(a: Any, b: Any) -> Number:
+    """Python rounds the quotient of two integers once, even if no float holds them."""
+    emitter = current()
+    apply = emitter.apply
+
+    def parts(number: Any) -> tuple[Value, Value]:
+        whole = as_ir(number, I64)
+        low = apply("bitwise_and", whole, emitter.size(2047))
+        high, rounded = (emitter.cast(v, F64) for v in (apply("subtract", whole, low), whole))
+        return rounded, apply("add", apply("subtract", high, rounded), emitter.cast(low, F64))
+
+    (x, x_rest), (y, y_rest) = parts(a), parts(b)
+    rough = apply("divide", x, y)
+    product, error = exact_product(rough, y)
+    left = apply("add", apply("subtract", apply("subtract", x, product), error), x_rest)
+    left = apply("subtract", left, apply("multiply", rough, y_rest))
+    return Number(apply("copysign", apply("add", rough, apply("divide", left, y)), rough))
 
 
 def _require_divisor(number: Any) -> None:

@@ -145,7 +145,7 @@ def call(
     if order not in ("K", "C", "F", None):
         unsupported(f"the order {order!r} of a ufunc")
     mask = None if where is True else _mask(where)
-    if ufunc is np.power and mask is None and _may_fail_part_way(*arguments[:2], targets[0]):
+    if ufunc is np.power and mask is None and _may_fail_part_way(arguments, targets[0]):
         unlisted("placing.powers_before_a_negative", "np.power")(*arguments[:2], targets[0])
     results = []
     computed = compute(ufunc, arguments[: ufunc.nin], targets, dtype, casting)
@@ -165,8 +165,9 @@ def call(
     return results[0] if ufunc.nout == 1 else tuple(results)
 
 
-def _may_fail_part_way(base: Any, exponent: Any, target: Array | None) -> bool:
+def _may_fail_part_way(arguments: Sequence[Any], target: Array | None) -> bool:
     """With mixed dtypes, NumPy writes to a buffer, which an error discards."""
+    base, exponent = arguments[:2]
     if target is None or target.memory.is_own or not isinstance(exponent, Array):
         return False
     is_direct = target.dtype == exponent.dtype == operands.promoted(base, exponent)

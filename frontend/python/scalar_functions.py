@@ -80,16 +80,7 @@ def _round_exactly(x: Value, scale: float) -> Value:
     emitter = current()
     apply, number = emitter.apply, partial(emitter.number, like=x)
 
-    def halves(value: Value) -> tuple[Value, Value]:
-        wide = apply("multiply", value, number(2.0**27 + 1))
-        high = apply("subtract", wide, apply("subtract", wide, value))
-        return high, apply("subtract", value, high)
-
-    product = apply("multiply", x, number(scale))
-    error = apply("negative", product)
-    for a in halves(x):
-        for b in halves(number(scale)):
-            error = apply("add", error, apply("multiply", a, b))
+    product, error = numbers.exact_product(x, number(scale))
     whole = apply("rint", product)
     off = apply("subtract", product, whole)
     tie = apply("equal", apply("absolute", off), number(0.5))

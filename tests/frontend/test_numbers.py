@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 
 import numpy as np
 import pytest
@@ -152,3 +153,12 @@ def test_a_range_over_all_integers_does_not_overflow():
     compiled, top = anyshape.compile(first_three, int, int, int), 2**63 - 1
     for bounds in [(-top, top, 1), (-top, top, top), (top, -top - 1, -top - 1), (top, -top, 5)]:
         assert compiled(*bounds).tolist() == first_three(*bounds).tolist()
+
+
+def test_a_quotient_of_integers_is_rounded_once():
+    draw, exe = random.Random(0), anyshape.compile(lambda a, b: a / b, int, int)
+    edges = [0, 1, -1, 3, 10**9, 2**53 + 1, 3 * (2**53 + 1), 2**54 + 2, 2**63 - 1, -(2**63)]
+    numbers = edges + [draw.randrange(-(2**bits), 2**bits) for bits in (20, 55, 63) * 40]
+    for a in numbers:
+        for b in filter(None, numbers):
+            assert repr(exe(a, b)) == repr(a / b), (a, b)

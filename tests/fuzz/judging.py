@@ -18,7 +18,7 @@ from support import assert_behaves_like, fresh_copy
 from support.passes import changing_passes
 
 _SECONDS = 300
-GOOD = ("passed", "always raises")
+GOOD = ("passed", "always raises", "writes to a read-only array")
 
 
 class Verdict(NamedTuple):
@@ -62,12 +62,14 @@ def verdict(program, text=None):
         with changing_passes() as passes:
             compiled = anyshape.compile(function, *program.specs, **options_of(program.seed))
         assert_behaves_like(compiled, function, program.calls, tolerance=1e-300, widens=True)
-    except anyshape.UnsupportedError as error:
-        is_right = "every call would" in str(error) and _always_raises(function, program.calls())
-        return Verdict("always raises" if is_right else "refused", str(error))
-    except AssertionError as error:
-        return Verdict("wrong", str(error) or traceback.format_exc(-3))
     except Exception as error:
+        if "`ufunc.at` cannot write" in str(error):  # NumPy does, and we refuse to
+            return Verdict("writes to a read-only array")
+        if isinstance(error, anyshape.UnsupportedError):
+            is_right = "every call" in str(error) and _always_raises(function, program.calls())
+            return Verdict("always raises" if is_right else "refused", str(error))
+        if isinstance(error, AssertionError):
+            return Verdict("wrong", str(error) or traceback.format_exc(-3))
         return Verdict(type(error).__name__, traceback.format_exc(-3))
     return Verdict("passed", "", frozenset(passes))
 

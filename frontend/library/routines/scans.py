@@ -132,6 +132,8 @@ def at(ufunc: Any, a: Any, indices: Any, b: Any = None, /) -> None:
         raise TypeError("first operand must be array")
     if (b is None) != (ufunc.nin == 1):
         raise ValueError("a second operand is needed for a binary ufunc, and for no other")
+    if not a.flags.writeable:
+        raise UnsupportedError("`ufunc.at` cannot write to a read-only array; pass a copy")
     keys = list(indices) if isinstance(indices, tuple) else [indices]
     if keys and all(isinstance(key, np.ndarray) and key.dtype.kind == "i" for key in keys):
         rest, places = a.shape[len(keys) :], checked_indices(a, keys)
@@ -141,8 +143,6 @@ def at(ufunc: Any, a: Any, indices: Any, b: Any = None, /) -> None:
     shape, count = (*places[0].shape, *rest), places[0].size
     others = [] if b is None else [np.broadcast_to(np.array(b), shape).reshape(count, *rest)]
     places = [place.reshape(-1) for place in places]
-    if count and not a.flags.writeable:
-        raise UnsupportedError("`ufunc.at` cannot write to a read-only array; pass a copy")
     for k in range(count):
         where = tuple([place[k] for place in places])
         a[where] = ufunc(a[where], *[other[k] for other in others]).astype(a.dtype)
