@@ -81,6 +81,16 @@ class Writer(Statements):
         first, second = self.arrays[kept][-2:]
         return lines + self.define(kept, f"{first} {self.pick('+', '*')} {second}")
 
+    def weighted_rows(self):
+        """Several readers of one table of costly terms, or a sum that may be broadcast."""
+        table = self.fresh("table")
+        self.points += ["nm"] * 10
+        terms = self.small(f"({self.array('nm', 1)} - {self.name('m')})")
+        lines = [f"{table} = {terms} % 5 * 2"]
+        total = f"({table} * {self.small(self.name('m'))}).sum(axis=1, dtype=T)"
+        peak = f"{table}.max(axis=1, initial=0)"
+        return lines + self.define("n", f"({total} + {peak}) * {self.name('n')}")
+
     def pairs(self):
         """Every row against every other."""
         left, right = self.name("nm"), self.name("nm")
@@ -178,6 +188,7 @@ class Writer(Statements):
             self.masked_steps: 2,
             self.escape_times: 4 if self.is_float else 1,
             self.statistics: 2,
+            self.weighted_rows: 1.5,
         }
         if not depth:
             weights |= {self.pairs: 2, self.layers: 1.5, self.after_a_product: 1}
