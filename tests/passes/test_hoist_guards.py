@@ -240,3 +240,26 @@ def test_the_writes_before_an_error_are_made(function, target):
 @pytest.mark.parametrize("function", [forward_difference, time_steps, nest])
 def test_a_loop_that_writes_to_arguments_still_sheds_its_guards(function):
     assert "loop" not in places(function, ("f64[n]", "f64[m]"))
+
+
+def test_only_a_loop_that_may_write_to_an_argument_has_a_replay():
+    def replaced(x, y):
+        for _ in range(3):
+            new = np.zeros(len(x))
+            new[1:] = x[1:]
+            new += y
+            x = new
+        return x
+
+    def swapped(x, y):
+        other = np.zeros(len(x))
+        for i in range(4):
+            other[...] = x + 1
+            other[i] = y[i]
+            x, other = other, x
+
+    calls = [(np.arange(4.0), np.ones(n)) for n in (2, 3, 4)]
+    for function in (replaced, swapped):
+        assert_matches(function, "f64[n]", "f64[m]", calls=calls)
+        stage = anyshape.explain(function, "f64[n]", "f64[m]").stages["hoist-guards"]
+        assert ("replay" in stage) == (function is swapped)

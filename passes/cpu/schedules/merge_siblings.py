@@ -164,7 +164,7 @@ class _Merger:
             uses_made = any(value in made for each in inner for value in each.operands)
             depends = uses_made or own_touched & written or own_written & touched
             if any(Effect.CONTROL in own_effect(each.name) for each in inner) and (
-                depends or any(map(self._aliases.may_be_given, written))
+                depends or written & self._aliases.groups_of_arguments
             ):
                 return False
             if depends:
