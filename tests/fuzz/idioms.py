@@ -169,7 +169,9 @@ class Writer(Statements):
             return [line for _ in range(self.pick(1, 2)) for line in self.statement(depth + 1)]
 
         def total():
-            name, text = self.fresh("s"), self.reduction("", 1)
+            name, shape = self.fresh("s"), self.pick(*SHAPES)
+            chosen = self.small(f"{self.array(shape, 1)}[{self.mask(shape)}]")
+            text = self.pick(f"{chosen}.sum(dtype=T)", lambda: self.reduction("", 1))
             self.scalars.append(name)
             return [f"{name} = {text}"]
 

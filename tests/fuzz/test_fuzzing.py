@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import re
 
 import numpy as np
 import pytest
@@ -40,10 +41,12 @@ def test_each_bug_can_still_be_planted(mutation):
     assert ast.dump(ast.parse(source)) != ast.dump(ast.parse(inspect.getsource(module)))
 
 
-def test_a_planted_bug_is_caught_and_shrunk(monkeypatch):
+def test_a_planted_bug_is_caught_and_shrunk(monkeypatch, empty_cache):
     monkeypatch.setenv("ANYSHAPE_CACHE_MB", "0")
     [mutation] = (each for each in MUTATIONS if each.module == "graph.select_masks")
-    programs = (each for each in map(random_program, SAMPLE) if "].sum(" in each.text)
+    programs = (
+        each for each in map(random_program, SAMPLE) if re.search(r"\)\].*sum\(", each.text)
+    )
     with applied(mutation):
         program, found = next((p, v) for p in programs if (v := verdict(p)).word == "wrong")
         report = described(program, found)
