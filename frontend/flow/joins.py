@@ -253,14 +253,15 @@ def tentatively(*reasons: type[BaseException]) -> Iterator[None]:
 
 def for_each_option(choice: Choice, use: Callable[[Any], Any]) -> Any:
     """Traces `use` for each value that a choice may hold."""
+    return for_each_case(choice.possible(), use)
 
-    def from_case(cases: list[tuple[Condition, Any]]) -> Any:
-        (condition, option), *others = cases
-        if not others:
-            return use(option)
-        return branch(condition, partial(use, option), partial(from_case, others))
 
-    return from_case(choice.possible())
+def for_each_case(cases: list[tuple[Condition, Any]], use: Callable[[Any], Any]) -> Any:
+    """Traces `use` for each value under its condition. The last is taken if no other is."""
+    (condition, option), *others = cases
+    if not others:
+        return use(option)
+    return branch(condition, partial(use, option), partial(for_each_case, others, use))
 
 
 def resolving(use: Callable[[Any], Any], value: Any, depth: int = 4) -> Any:

@@ -18,7 +18,7 @@ from anyshape.dialect.dims import Condition, Size
 from anyshape.dialect.types import F64, I64, DType
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.flow.joins import branch, resolving
+from anyshape.frontend.flow.joins import branch, for_each_case, resolving
 from anyshape.frontend.flow.loops import loop
 from anyshape.frontend.library import list_items, operands, ordering, slicing
 from anyshape.frontend.library.list_items import Element
@@ -316,12 +316,8 @@ class GrowingList(Indexed):
             return self
         cases = list_items.promotions(self._dtypes_present())
         twins = [self._taken_as(dtype) for dtype in cases] if len(cases) > 1 else [self]
-
-        def from_case(remaining: list[tuple[Condition, GrowingList]]) -> Any:
-            (holds, twin), *others = remaining
-            return branch(holds, lambda: twin, partial(from_case, others)) if others else twin
-
-        filled = partial(from_case, list(zip(cases.values(), twins, strict=True)))
+        pairs = list(zip(cases.values(), twins, strict=True))
+        filled = partial(for_each_case, pairs, lambda twin: twin)
         return branch(dims.lt(0, self.length), filled, lambda: ())
 
     def _taken_as(self, dtype: DType) -> GrowingList:

@@ -149,13 +149,16 @@ class _Hoister:
             return
         trips = RangeChecks(loop)
         checks = [op for op in trips.ops if trips.is_range_check(op, _inputs)]
-        others = [obstacles(op, self._aliases) for op in trips.ops if op not in checks]
-        if checks and self._early is not None:
-            self._early.append(trips.hoist(checks, with_search=False))
-        elif checks and all(may_pass(check, set().union(*others)) for check in checks):
-            trips.hoist(checks, with_search=True)
-        else:
+        if not checks:
             return
+        if self._early is not None:
+            self._early.append(trips.hoist(checks, with_search=False))
+        else:
+            staying = set(trips.ops).difference(checks)
+            others = set[str]().union(*(obstacles(op, self._aliases) for op in staying))
+            if not all(may_pass(check, others) for check in checks):
+                return
+            trips.hoist(checks, with_search=True)
         self.changed = True
 
     def _out_of_while(self, loop: Op) -> None:

@@ -78,7 +78,7 @@ _ELEMENT_WRITES = """
 _CONDITIONS = "{m}.any() | {m}.all() | k > {i} | {i} % 2 == k % 2 | len({v}) > 3 | f < {i}"
 
 
-def _options(text):
+def alternatives(text):
     return [option for line in text.strip().splitlines() for option in line.strip().split(" | ")]
 
 
@@ -165,7 +165,7 @@ class MixedProgram:
 
     def _expression(self, templates, depth):
         while True:
-            text = self.random.choice(_options(templates)).format_map(_Fields(self, depth))
+            text = self.random.choice(alternatives(templates)).format_map(_Fields(self, depth))
             try:
                 value = eval(text, self.examples)
             except (TypeError, ValueError, IndexError, ArithmeticError):
@@ -175,7 +175,7 @@ class MixedProgram:
 
     def _write(self, templates=_WRITES):
         while True:
-            text = self.random.choice(_options(templates)).format_map(_Fields(self, 1))
+            text = self.random.choice(alternatives(templates)).format_map(_Fields(self, 1))
             trial = self.examples | {"p": 1, "q": 1}
             try:
                 exec(text, trial)

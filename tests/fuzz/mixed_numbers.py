@@ -3,6 +3,7 @@
 import random
 
 import numpy as np
+from fuzz.mixed_dtypes import alternatives
 from fuzz.statements import indented
 
 _DTYPES = ("f8", "f8", "f4", "i8", "i4", "u1", "?")
@@ -48,9 +49,7 @@ class NumberProgram:
         return {"u": variable, "e": element}.get(field) or choice(others)
 
     def _text(self, templates):
-        lines = templates.strip().splitlines()
-        options = [option for line in lines for option in line.strip().split(" | ")]
-        return self._random.choice(options).format_map(self)
+        return self._random.choice(alternatives(templates)).format_map(self)
 
     def _statement(self, depth):
         draw = self._random.random()
