@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from anyshape import tracing
-from anyshape.passes.product import Product
+from anyshape.passes.build_result import BuildResult
 from anyshape.report import Report, make_report
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import SpecError
@@ -67,18 +67,18 @@ def explain(
 def make_executable(
     program: Program,
     options: Options,
-    obtain: Callable[[str, Options], tuple[Product, bool]] = build_or_fetch,
+    obtain: Callable[[str, Options], tuple[BuildResult, bool]] = build_or_fetch,
 ) -> Executable:
-    product, cache_hit = obtain(program.text, options)
+    built, cache_hit = obtain(program.text, options)
     sites = tuple(
         Site(failure.error, failure.message, *program.line_of(failure.origin))
-        for failure in product.failures
+        for failure in built.failures
     )
-    kernels = tuple(Kernel(each.text, program.lines_of(each.origins)) for each in product.kernels)
+    kernels = tuple(Kernel(each.text, program.lines_of(each.origins)) for each in built.kernels)
     artifact = Artifact(
         program.signature,
         options.target,
-        product.library,
+        built.library,
         sites,
         program.weights,
         kernels=kernels,

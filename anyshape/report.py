@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from anyshape.passes.product import Place, Product
+from anyshape.passes.build_result import BuildResult, Place
 from anyshape.runtime.profile import Kernel, SourceLine, listed
 from anyshape.runtime.signature import Signature
 from anyshape.runtime.targets import Target
@@ -15,7 +15,8 @@ from anyshape.tracing import Program
 class Guard:
     """A check left at run time. `text` is its source line, and `check` says what it tests.
 
-    `place` is "entry" (before any work), "loop" (on every trip of a loop) or "body" (elsewhere).
+    `place` is "entry" (before any work), "loop" (on every iteration of a loop) or "body"
+    (elsewhere).
     """
 
     text: str
@@ -61,17 +62,17 @@ class Report:
         return "\n".join([*lines, "", f"Stages: {', '.join(self.stages)}"])
 
 
-def make_report(program: Program, target: Target, product: Product) -> Report:
+def make_report(program: Program, target: Target, built: BuildResult) -> Report:
     guards = []
-    for check in product.guards:
+    for check in built.guards:
         file, line, text = program.line_of(check.origin)
         guards.append(Guard(text, check.place, check.text, file, line))
     return Report(
         program.signature,
         target,
         guards,
-        [Region(each.name, each.uses, program.lines_of(each.origins)) for each in product.regions],
-        [Kernel(each.text, program.lines_of(each.origins)) for each in product.kernels],
-        product.code_bytes,
-        product.stages | {"traced": program.text_with_locations},
+        [Region(each.name, each.uses, program.lines_of(each.origins)) for each in built.regions],
+        [Kernel(each.text, program.lines_of(each.origins)) for each in built.kernels],
+        built.code_bytes,
+        built.stages | {"traced": program.text_with_locations},
     )

@@ -19,14 +19,14 @@ import numpy as np
 import anyshape
 
 _CHAINS = 12  # enough to hide the latency, and few enough to stay in registers
-_TRIPS = 4_000_000
+_ITERATIONS = 4_000_000
 _MULTIPLY_ADDS = f"""
 typedef float vector __attribute__((vector_size(__BIGGEST_ALIGNMENT__)));
 int lanes(void) {{ return sizeof(vector) / sizeof(float); }}
 float spin(float factor) {{
     vector sums[{_CHAINS}], total = {{0}};
     for (int k = 0; k < {_CHAINS}; k++) sums[k] = total + (float)k;
-    for (long trip = 0; trip < {_TRIPS}; trip++) {{
+    for (long iteration = 0; iteration < {_ITERATIONS}; iteration++) {{
         #pragma GCC unroll {_CHAINS}
         for (int k = 0; k < {_CHAINS}; k++) sums[k] = sums[k] * factor + factor;
     }}
@@ -77,4 +77,4 @@ def multiply_add_rate() -> float:
         subprocess.run(command, input=_MULTIPLY_ADDS, text=True, check=True)
         library = ctypes.CDLL(f"{folder}/spin.so")
     seconds = _best_time_on_all_threads(lambda _: library.spin(ctypes.c_float(0.5)))
-    return float(anyshape.thread_count() * _TRIPS * _CHAINS * library.lanes() / seconds)
+    return float(anyshape.thread_count() * _ITERATIONS * _CHAINS * library.lanes() / seconds)

@@ -12,11 +12,11 @@ from mlir import ir
 from anyshape.dialect import types
 from anyshape.dialect.access import Number, Op, Value, body, constant_of, ops_of
 from anyshape.dialect.elementwise import ELEMENTWISE
-from anyshape.dialect.ops import MOST_TOTALS, OPS
+from anyshape.dialect.ops import MAX_ACCUMULATORS, OPS
 from anyshape.dialect.types import BOOL, I64, SIZE, DType, Form, Type, type_of
 from anyshape.dialect.views import View
 
-_WITH_TOTALS = {name for name, op in OPS.items() if any(p.count == "+" for p in op.operands)}
+_WITH_ACCUMULATORS = {name for name, op in OPS.items() if any(p.count == "+" for p in op.operands)}
 
 
 @cache
@@ -39,10 +39,12 @@ def _mlir(kind: Type | ir.Type) -> ir.Type:
 
 
 def _port_sizes(name: str, operands: int, results: int) -> dict[str, ir.Attribute]:
-    """MLIR has to be told which of the ports for totals are in use."""
-    totals = results or operands
-    used = [int(number < totals) for number in range(MOST_TOTALS)]
-    sizes = {"operandSegmentSizes": used + [operands - totals] * (len(OPS[name].operands) - 1)}
+    """MLIR has to be told which of the ports for accumulators are in use."""
+    accumulators = results or operands
+    used = [int(number < accumulators) for number in range(MAX_ACCUMULATORS)]
+    sizes = {
+        "operandSegmentSizes": used + [operands - accumulators] * (len(OPS[name].operands) - 1)
+    }
     sizes |= {"resultSegmentSizes": used} if results else {}
     return {key: ir.DenseI32ArrayAttr.get(numbers) for key, numbers in sizes.items()}
 
@@ -89,7 +91,7 @@ class Builder:
         regions: int = 0,
         **attributes: Any,
     ) -> Op:
-        if name in _WITH_TOTALS:
+        if name in _WITH_ACCUMULATORS:
             attributes |= _port_sizes(name, len(operands), len(results))
         return ir.Operation.create(
             name,
@@ -192,9 +194,9 @@ class Builder:
         kind = type_of(source)
         return self.value("ash.read", [source, *sizes], types.value_type(kind.dtype, kind.rank))
 
-    def hold(self, value: Value) -> Value:
+    def to_buffer(self, value: Value) -> Value:
         kind = type_of(value)
-        return self.value("ash.hold", [value], types.ref(kind.dtype, kind.rank))
+        return self.value("ash.to_buffer", [value], types.ref(kind.dtype, kind.rank))
 
     def like(self, value: Value, model: Value) -> Value:
         if type_of(value).rank < 2:
@@ -218,33 +220,33 @@ class Builder:
         self,
         bounds: Sequence[Value],
         carried: Sequence[Value],
-        trip: Callable[[Value, list[Value]], Sequence[Value]],
+        iteration: Callable[[Value, list[Value]], Sequence[Value]],
     ) -> list[Value]:
-        return list(self.loop(bounds, carried, trip).results)
+        return list(self.loop(bounds, carried, iteration).results)
 
     def loop(
         self,
         bounds: Sequence[Value],
         carried: Sequence[Value],
-        trip: Callable[[Value, list[Value]], Sequence[Value]],
+        iteration: Callable[[Value, list[Value]], Sequence[Value]],
     ) -> Op:
         """An `scf.for` over (first, stop, step)."""
         kinds = [value.type for value in carried]
         op = self.op("scf.for", [*bounds, *carried], kinds, regions=1)
         with self.region(op, 0, [SIZE, *kinds]) as (index, *state):
-            self.op("scf.yield", trip(index, state))
+            self.op("scf.yield", iteration(index, state))
         return op
 
     def repeat(
         self,
         carried: Sequence[Value],
-        trip: Callable[[list[Value]], tuple[Value, Sequence[Value]]],
+        iteration: Callable[[list[Value]], tuple[Value, Sequence[Value]]],
     ) -> list[Value]:
-        """An `scf.while` that runs `trip`, and again while the flag that it gives is true."""
+        """An `scf.while` that runs `iteration`, and again while the flag that it gives is true."""
         kinds = [value.type for value in carried]
         op = self.op("scf.while", carried, kinds, regions=2)
         with self.region(op, 0, kinds) as state:
-            again, following = trip(state)
+            again, following = iteration(state)
             self.op("scf.condition", [again, *following])
         with self.region(op, 1, kinds) as state:
             self.op("scf.yield", state)

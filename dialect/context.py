@@ -15,7 +15,7 @@ from mlir import ir
 from mlir._mlir_libs import _mlir
 from mlir._mlir_libs import _mlirDialectsIRDL as irdl
 
-from anyshape.dialect.ops import MOST_TOTALS, OPS, OpDefinition, Port
+from anyshape.dialect.ops import MAX_ACCUMULATORS, OPS, OpDefinition, Port
 
 _UPSTREAM = ("irdl", "func", "scf", "arith", "math", "complex", "vector", "llvm", "ub", "cf")
 
@@ -43,11 +43,11 @@ os.register_at_fork(after_in_child=_forget_lock)
 
 
 def _spelt_out(ports: tuple[Port, ...]) -> list[Port]:
-    """IRDL gives all values of a port one type, so each total has a port of its own."""
+    """IRDL gives all values of a port one type, so each accumulator has a port of its own."""
     return [
         replace(port, name=f"{port.name}{number}") if port.count == "+" else port
         for port in ports
-        for number in range(MOST_TOTALS if port.count == "+" else 1)
+        for number in range(MAX_ACCUMULATORS if port.count == "+" else 1)
     ]
 
 

@@ -1,8 +1,8 @@
 """The op table. The dialect's IRDL, its verifier, CSE and dead-code removal all read it.
 
 Operands and results are written `name:constraint`, with `*` for any number of one type, and `+` for
-one of each total of a fold. A `value` is a scalar or a tensor; a `size` is an `i64`; `data` is a
-value or a ref.
+one of each accumulator of a reduction. A `value` is a scalar or a tensor; a `size` is an `i64`;
+`data` is a value or a ref.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ class OpDefinition:
 
 
 OPS: dict[str, OpDefinition] = {}
-MOST_TOTALS = 6
+MAX_ACCUMULATORS = 6
 
 
 def _ports(text: str) -> tuple[Port, ...]:
@@ -105,7 +105,7 @@ _op("expand", "packed:tensor mask:tensor other:tensor -> out:tensor",
     "The packed values where the mask is true, in C order, and `other` elsewhere.")
 
 # Arrays in memory. A ref is a buffer, an address, sizes, and strides in bytes.
-_op("hold", "value:value -> out:ref", "A new array with these values.", Effect.ALLOCATE)
+_op("to_buffer", "value:value -> out:ref", "A new array with these values.", Effect.ALLOCATE)
 _op("read", "source:ref sizes:size* -> out:value", "The values that it has now.", Effect.READ)
 _op("write", "target:ref value:value", "Assigns values of its shape.", Effect.WRITE)
 _op("scatter", "target:ref values:tensor indices:tensor*",
@@ -137,16 +137,16 @@ _op("loop", "", "Repeats until it is left.", Effect.CONTROL, "label:integer", "b
 _op("for", "first:size stop:size", "Runs once for each number from `first` up to `stop`.",
     attributes="label:integer", regions="body")
 _op("break", "", "Leaves the enclosing op with this label.", Effect.CONTROL, "label:integer")
-_op("continue", "", "Ends this trip of the loop with this label.", Effect.CONTROL, "label:integer")
+_op("continue", "", "Ends this iteration of the loop so labelled.", Effect.CONTROL, "label:integer")
 _op("return", "", "Leaves the function.", Effect.CONTROL)
 
 # Kernels: scalar bodies over domains. The frontend writes none of the ops from here on, and a
 # compile server refuses them.
 _op("kernel", "sizes:size*", "Runs for each point, in C order if `ordered`, else in any order.",
     attributes="ordered:integer", regions="body")
-_op("each", "sizes:size*", "An inner loop of a kernel, in any order.", regions="body")
-_op("fold", "identities:scalar+ sizes:size* -> totals:scalar+",
-    "Combines what the body yields at each point, in any order. `kind` names an op for each total.",
+_op("forall", "sizes:size*", "An inner loop of a kernel, in any order.", regions="body")
+_op("reduction", "identities:scalar+ sizes:size* -> accumulators:scalar+",
+    "Combines what the body yields, in any order. `kind` names an op for each accumulator.",
     attributes="kind:string", regions="body")
 _op("yield", "values:scalar+", "The values of a region.")
 _op("load", "source:ref indices:size* -> out:scalar", "One element.", Effect.READ)
@@ -179,27 +179,27 @@ _op("release", "source:ref", "Drops a reference to its buffer.", Effect.WRITE)
 # The CPU's form of kernels: addresses, and nests as the runtime takes them.
 _LAUNCH_SETTINGS = "rank:integer lanes:integer flags:integer uses:integers rows:integers"
 _op("address", "source:ref -> out:size", "The address of its first element.")
-_op("peek", "address:size -> out:scalar", "Loads from an address.", Effect.READ)
-_op("poke", "address:size value:scalar", "Stores at an address.", Effect.WRITE)
+_op("ptr_load", "address:size -> out:scalar", "Loads from an address.", Effect.READ)
+_op("ptr_store", "address:size value:scalar", "Stores at an address.", Effect.WRITE)
 _op("prefetch", "address:size", "A hint, in a `simd` loop. Any address will do.", Effect.WRITE,
     "itemsize:integer")
 _op("spare", "-> out:size", "The address of bytes that nothing else uses.",
     attributes="bytes:integer")
-_op("poll", "", "Ends the call if it has been cancelled. Cheap enough for every trip.",
+_op("poll", "", "Ends the call if it has been cancelled. Cheap enough for every iteration.",
     Effect.CONTROL)
-_op("due", "-> out:bool", "The first half of a `poll`: true now and then.", Effect.CONTROL)
-_op("heed", "", "The second half: asks the runtime.", Effect.CONTROL)
-_op("share", "allowed:bool", "Starts the body of a loop whose trips may then run on several "
+_op("poll_needed", "-> out:bool", "The first half of a `poll`: true now and then.", Effect.CONTROL)
+_op("poll_runtime", "", "The second half: asks the runtime.", Effect.CONTROL)
+_op("share", "allowed:bool", "Starts the body of a loop whose iterations may then run on several "
     "threads, if there are at least `least`.", Effect.WRITE, "least:integer")
-_op("trips", "first:size stop:size least:size", "Such a loop. The body takes a range of trips.",
+_op("parallel_for", "first:size stop:size least:size", "Such a loop. Its body takes a range.",
     regions="body")
 _op("mark", "", "Tells a profile which kernel runs next.", Effect.WRITE, "number:integer")
 _op("simd", "count:size", "Runs for `count` points, `lanes` at a time. Unless `dense` is 0, it has "
     "a faster body of that many lanes for unit strides. If it is marked `repeatable`, that body "
     "may do a point twice.", attributes="lanes:integer dense:integer",
     regions="body")
-_op("simd_fold", "identities:scalar+ count:size -> totals:scalar+",
-    "A `simd` that combines its yields. Those of a sum may be narrower than its total. One marked "
+_op("simd_reduction", "identities:scalar+ count:size -> accumulators:scalar+",
+    "A `simd` that combines its yields. Those of a sum may be narrower than it. One marked "
     "`searches` may end at its first hit.",
     attributes="lanes:integer dense:integer", regions="body combine")
 _op("arrange", "nest:size* -> out:size*", "An equivalent nest that is faster to walk.",
@@ -211,7 +211,7 @@ _op("launch", "cost:size nest:size*", "Runs the body on blocks of the nest, on s
 _op("compact", "cost:size target:size room:size nest:size*",
     "A launch whose body stores a value and a flag for each point. It packs the flagged values.",
     attributes="rank:integer itemsize:integer", regions="body")
-_op("launch_fold", "identities:scalar+ numbers:size* -> totals:scalar+",
+_op("launch_reduction", "identities:scalar+ numbers:size* -> accumulators:scalar+",
     "A launch that combines what its blocks yield. The numbers are those of a `launch`.",
     attributes=_LAUNCH_SETTINGS, regions="body combine")
 
@@ -222,9 +222,9 @@ _op("capacity", "-> out:size", "How many blocks fill the device.")
 _op("fetch", "address:size -> out:scalar", "Waits for the device, and loads from it.", Effect.READ)
 _op("grid", "blocks:size", "Runs the body, given its block and thread, for each thread of each "
     "block. A block has `shared` bytes.", attributes="shared:integer", regions="body")
-_op("peek_shared", "offset:size -> out:scalar", "Loads from the block's memory.", Effect.READ)
-_op("poke_shared", "offset:size value:scalar", "Stores in the block's memory.", Effect.WRITE)
-_op("poke_max", "address:size value:size", "Keeps the greater number, atomically.", Effect.WRITE)
+_op("shared_load", "offset:size -> out:scalar", "Loads from the block's memory.", Effect.READ)
+_op("shared_store", "offset:size value:scalar", "Stores in the block's memory.", Effect.WRITE)
+_op("atomic_max", "address:size value:size", "Keeps the greater number, atomically.", Effect.WRITE)
 _op("barrier", "", "Waits for all threads of the block.", Effect.WRITE)
 _op("shuffle", "value:scalar lane:size -> out:scalar", "The value that a lane of this warp has.",
     Effect.WRITE)

@@ -139,7 +139,7 @@ def _view(op: Op, operands: list[Type], results: list[Type]) -> None:
     _need(len(operands) - 1 == wanted, f"needs {wanted} numbers")
 
 
-@_rule("hold", "write", "copy", "in_order")
+@_rule("to_buffer", "write", "copy", "in_order")
 def _uniform(op: Op, operands: list[Type], results: list[Type]) -> None:
     _same_elements(*operands, *results)
     _same_rank(*operands, *results)
@@ -227,15 +227,17 @@ def _jump(op: Op, operands: list[Type], results: list[Type]) -> None:
     _need(attribute(op, "label") in labels, "is inside nothing with its label")
 
 
-@_rule("for", "kernel", "each", "fold")
+@_rule("for", "kernel", "forall", "reduction")
 def _domain(op: Op, operands: list[Type], results: list[Type]) -> None:
     rank = 1 if op.name == "ash.for" else len(operands) - len(results)
     _need(list(map(type_of, body(op).arguments)) == [SIZE] * rank, "needs an index for each axis")
-    if op.name == "ash.fold":
+    if op.name == "ash.reduction":
         terms = list(map(type_of, yields(body(op))))
-        _need(results and terms == results, "must yield a value for each total")
-        _need(operands[: len(results)] == results, "needs an identity for each total")
-        _need(len(attribute(op, "kind").split()) == len(results), "needs a kind for each total")
+        _need(results and terms == results, "must yield a value for each accumulator")
+        _need(operands[: len(results)] == results, "needs an identity for each accumulator")
+        _need(
+            len(attribute(op, "kind").split()) == len(results), "needs a kind for each accumulator"
+        )
 
 
 @_rule("load", "store", "load_if", "store_if")

@@ -21,10 +21,10 @@ _SHALLOW = 8  # nested calls of one function, as containers of layers or decorat
 
 @dataclass
 class _Unrolling:
-    trips: int
+    iterations: int
     start: int  # the count of ops when it began
     done: int = 0
-    spent: int = 0  # by the trips that are done
+    spent: int = 0  # by the iterations that are done
 
 
 class _Call(NamedTuple):
@@ -62,12 +62,12 @@ class Budget:
         to_come = 0
         for loop in reversed(self._loops):
             each = loop.spent // loop.done if loop.done else self._ops - loop.start + to_come
-            to_come += each * max(loop.trips - loop.done - 1, 0)
+            to_come += each * max(loop.iterations - loop.done - 1, 0)
         return to_come
 
-    def unroll(self, items: Iterable[Any], trips: int, visit: Callable[[Any], None]) -> None:
-        """Visits the items, of which there are at least `trips`."""
-        self._loops.append(loop := _Unrolling(trips, self._ops))
+    def unroll(self, items: Iterable[Any], iterations: int, visit: Callable[[Any], None]) -> None:
+        """Visits the items, of which there are at least `iterations`."""
+        self._loops.append(loop := _Unrolling(iterations, self._ops))
         try:
             for item in items:
                 visit(item)

@@ -72,7 +72,7 @@ class Emitter(Builder):
         self.carried: dict[Any, Any] = {}  # by the place of a loop, the locals that it carried
         self.callers: list[Source] = []
         self.loops: tuple[int, ...] = ()  # when each enclosing run-time loop began
-        self.plain_trips: int | None = None  # left to a loop that is tried as plain Python
+        self.plain_iterations: int | None = None  # left to a loop that is tried as plain Python
         self.memories: dict[str, Any] = {}
         self._symbols: dict[Atom, Value] = {}
         self.budget = Budget()
@@ -119,7 +119,7 @@ class Emitter(Builder):
         regions: int = 0,
         **attributes: Any,
     ) -> Op:
-        if self.plain_trips is not None and name not in _SCAFFOLDING:
+        if self.plain_iterations is not None and name not in _SCAFFOLDING:
             raise Emitted
         self.budget.spend()
         return super().op(name, operands, results, regions, **attributes)
@@ -127,7 +127,7 @@ class Emitter(Builder):
     def value(
         self, name: str, operands: Sequence[Value], result: Type | ir.Type, **attributes: Any
     ) -> Value:
-        if name in ("ash.hold", "ash.read", "ash.reshape", "ash.get", "ash.declare"):
+        if name in ("ash.to_buffer", "ash.read", "ash.reshape", "ash.get", "ash.declare"):
             return super().value(name, operands, result, **attributes)
         held = (tuple(item) if isinstance(item, list) else item for item in attributes.values())
         key = (name, result, *operands, *held)

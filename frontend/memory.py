@@ -36,7 +36,7 @@ class Event(NamedTuple):
     source: Source
 
     def may_follow(self, other: Event, since: int) -> bool:
-        """Counts the later trips of loops that began after `since`."""
+        """Counts the later iterations of loops that began after `since`."""
         return self.time > other.time or any(k > since and k in other.loops for k in self.loops)
 
 
@@ -80,10 +80,10 @@ def read(array: Numeric) -> Tensor:
     return Tensor(tensor.ir, shape)
 
 
-def hold(tensor: Tensor) -> Array:
+def to_buffer(tensor: Tensor) -> Array:
     """A new array."""
     check_rank(len(tensor.shape))
-    array = Array(current().hold(tensor.ir), tensor.shape, Memory("new"))
+    array = Array(current().to_buffer(tensor.ir), tensor.shape, Memory("new"))
     array.contiguous = len(tensor.shape) < 2 or _is_in_c_order(tensor)
     current().known["content", array.ir] = (_version(array), tensor)
     return array
@@ -96,7 +96,7 @@ def _is_in_c_order(tensor: Tensor) -> bool:
 
 def result(tensor: Tensor) -> Any:
     """What a ufunc returns: a new array, or a scalar at rank 0."""
-    return hold(tensor) if tensor.shape else Scalar(tensor.ir)
+    return to_buffer(tensor) if tensor.shape else Scalar(tensor.ir)
 
 
 def prepare_write(array: Array, role: str = "assignment destination") -> None:

@@ -14,7 +14,9 @@ from anyshape.dialect.canonical import parse_numbered
 from anyshape.dialect.context import using_mlir
 from anyshape.dialect.verify import InvalidIR, parse, verify
 from anyshape.passes import report, toolchain
-from anyshape.passes.cpu.lower import lower_to_llvm
+from anyshape.passes.build_result import BuildResult
+from anyshape.passes.codegen.lower import lower_to_llvm
+from anyshape.passes.codegen.vectorize import vectorize
 from anyshape.passes.cpu.schedules.block_rows import block_rows
 from anyshape.passes.cpu.schedules.carry_stores import carry_stores
 from anyshape.passes.cpu.schedules.free_lanes import free_lanes
@@ -29,7 +31,6 @@ from anyshape.passes.cpu.schedules.split_columns import split_columns
 from anyshape.passes.cpu.schedules.split_wraps import split_wraps
 from anyshape.passes.cpu.schedules.widen_loops import widen_loops
 from anyshape.passes.cpu.threads import thread_kernels
-from anyshape.passes.cpu.vectorize import vectorize
 from anyshape.passes.graph.count_loops import count_loops
 from anyshape.passes.graph.fold_buffers import fold_buffers
 from anyshape.passes.graph.loops_to_scf import MAX_DEPTH, loops_to_scf
@@ -41,7 +42,6 @@ from anyshape.passes.kernels.exit_early import exit_early
 from anyshape.passes.kernels.fuse import fuse
 from anyshape.passes.kernels.place_buffers import place_buffers
 from anyshape.passes.math.expand import expand_math
-from anyshape.passes.product import Product
 from anyshape.passes.regions.dedup import dedup_regions
 from anyshape.runtime.errors import Error
 from anyshape.runtime.targets import Target, resolve_target
@@ -53,17 +53,17 @@ class InternalError(Error):
 
 class Pass(NamedTuple):
     name: str
-    run: Callable[[ir.Module, Target, Product], object]
+    run: Callable[[ir.Module, Target, BuildResult], object]
     optional: bool = False
     only_for: str = ""
 
 
 def _plain(
     main: Callable[[ir.Module], object], *cleanups: Callable[[ir.Module], object]
-) -> Callable[[ir.Module, Target, Product], bool]:
+) -> Callable[[ir.Module, Target, BuildResult], bool]:
     """The clean-ups are skipped if the main step says that it changed nothing."""
 
-    def run(module: ir.Module, target: Target, product: Product) -> bool:
+    def run(module: ir.Module, target: Target, built: BuildResult) -> bool:
         if main(module) is False:
             return False
         for cleanup in cleanups:
@@ -74,7 +74,7 @@ def _plain(
 
 
 def _for_gpu(name: str) -> Pass:
-    def run(module: ir.Module, target: Target, product: Product) -> None:
+    def run(module: ir.Module, target: Target, built: BuildResult) -> None:
         from anyshape.passes.gpu import pipeline as gpu
 
         getattr(gpu, name.replace("-", "_"))(module)
@@ -83,24 +83,24 @@ def _for_gpu(name: str) -> Pass:
     return Pass(name, run, only_for="gpu")
 
 
-def _fuse(module: ir.Module, target: Target, product: Product) -> None:
+def _fuse(module: ir.Module, target: Target, built: BuildResult) -> None:
     fuse(module, for_cpu=not target.gpu)
     simplify(module)
 
 
-def _thread_kernels(module: ir.Module, target: Target, product: Product) -> None:
+def _thread_kernels(module: ir.Module, target: Target, built: BuildResult) -> None:
     thread_kernels(module, target)
     simplify(module)
 
 
-def _lower(module: ir.Module, target: Target, product: Product) -> None:
+def _lower(module: ir.Module, target: Target, built: BuildResult) -> None:
     if target.gpu:
         from anyshape.passes.gpu.pipeline import lower_for_gpu
 
-        product.failures, ptx = lower_for_gpu(module, target)
-        product.stages |= {"ptx": ptx} if ptx else {}
+        built.failures, ptx = lower_for_gpu(module, target)
+        built.stages |= {"ptx": ptx} if ptx else {}
     else:
-        product.failures = lower_to_llvm(module)
+        built.failures = lower_to_llvm(module)
 
 
 PIPELINE = (
@@ -144,40 +144,40 @@ _VERIFIED_AFTER = "place-buffers"
 
 def build(
     text: str, target: Target, disable: Collection[str] = (), stages: bool = False
-) -> Product:
+) -> BuildResult:
     """With `stages`, the IR after each pass is verified and kept."""
     verify_each = stages or os.environ.get("ANYSHAPE_VERIFY", "") not in ("", "0")
     with using_mlir(), _room_to_nest():
         try:
-            product, llvm = _lowered(text, target, disable, verify_each, stages)
+            built, llvm = _lowered(text, target, disable, verify_each, stages)
         except InternalError:
             if not verify_each:  # an earlier pass may be the one at fault
                 _lowered(text, target, disable, verify_each=True, stages=False)
             raise
-    product.library = toolchain.build_library(llvm, target.triple, target.cpu)
-    product.code_bytes = toolchain.code_size(product.library)
-    return product
+    built.library = toolchain.build_library(llvm, target.triple, target.cpu)
+    built.code_bytes = toolchain.code_size(built.library)
+    return built
 
 
 def _lowered(
     text: str, target: Target, disable: Collection[str], verify_each: bool, stages: bool
-) -> tuple[Product, str]:
+) -> tuple[BuildResult, str]:
     """Runs the passes, and gives their findings and the LLVM IR."""
-    product, texts, module = Product(), {"traced": text}, parse_numbered(text)
+    built, texts, module = BuildResult(), {"traced": text}, parse_numbered(text)
     for step in PIPELINE:
         if step.name not in disable and step.only_for in ("", "gpu" if target.gpu else "cpu"):
             with _blaming(step.name):
-                changed = step.run(module, target, product) is not False
+                changed = step.run(module, target, built) is not False
                 if step.name == _VERIFIED_AFTER or (verify_each and changed):
                     verify(module)
             if stages:
                 texts[step.name] = str(module)
         if step.name == _REPORTED_AFTER:
-            report.describe(module, product)
+            report.describe(module, built)
     with _blaming("lower-to-llvm"):
         llvm = toolchain.to_llvm_ir(module)
-    product.stages = texts | {"llvm": llvm} | product.stages if stages else {}
-    return product, llvm
+    built.stages = texts | {"llvm": llvm} | built.stages if stages else {}
+    return built, llvm
 
 
 def run_passes(text: str, *names: str, target: str = "cpu") -> str:
@@ -186,7 +186,7 @@ def run_passes(text: str, *names: str, target: str = "cpu") -> str:
     with using_mlir(), _room_to_nest():
         module = parse(text)
         for name in names:
-            passes[name].run(module, resolve_target(target), Product())
+            passes[name].run(module, resolve_target(target), BuildResult())
             verify(module)
         return str(module)
 

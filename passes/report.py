@@ -11,28 +11,28 @@ from anyshape.dialect.access import Op, attribute, blocks_of, body, functions, o
 from anyshape.dialect.builder import to_attribute
 from anyshape.dialect.canonical import origin_of
 from anyshape.dialect.elementwise import ELEMENTWISE
+from anyshape.passes.build_result import BuildResult, Check, Kernel, Place, Region
 from anyshape.passes.guards.order import is_replay
 from anyshape.passes.kernels.anatomy import TIMED
-from anyshape.passes.kernels.folds import totals_of
-from anyshape.passes.product import Check, Kernel, Place, Product, Region
+from anyshape.passes.kernels.reductions import accumulators_of
 from anyshape.passes.structure import LOOPS
 
 _WORK = (*TIMED, "ash.copy", "ash.store", "func.call", *LOOPS)
 
 
-def describe(module: ir.Module, product: Product) -> None:
+def describe(module: ir.Module, built: BuildResult) -> None:
     """Takes the module when its kernels are formed and not yet mapped, and numbers them."""
     named = {attribute(function, "sym_name"): function for function in functions(module)}
-    surveyor = _Surveyor(named, product)
+    surveyor = _Surveyor(named, built)
     surveyor.block(body(named["main"]), "entry", lambda origin: origin)
-    product.regions = [
+    built.regions = [
         Region(name, uses, sorted(surveyor.origins[name])) for name, uses in surveyor.uses.items()
     ]
 
 
 class _Surveyor:
-    def __init__(self, named: dict[str, Op], product: Product) -> None:
-        self._functions, self._product = named, product
+    def __init__(self, named: dict[str, Op], built: BuildResult) -> None:
+        self._functions, self._built = named, built
         self.uses: Counter[str] = Counter()
         self.origins: dict[str, set[int]] = {}
         self._replayed: dict[tuple[str, int], Check] = {}
@@ -62,10 +62,10 @@ class _Surveyor:
             check = Check(text, place, resolve(origin_of(guard.location)))
             # A replay also has the guards that stay in its loop, and those come later.
             if earlier := self._replayed.pop((text, check.origin), None):
-                self._product.guards.remove(earlier)
+                self._built.guards.remove(earlier)
             if is_replay(op):
                 self._replayed[text, check.origin] = check
-            self._product.guards.append(check)
+            self._built.guards.append(check)
 
     def _call(self, op: Op, place: Place, resolve: Callable[[int], int]) -> None:
         callee, origins = attribute(op, "callee"), list(map(resolve, attribute(op, "origins")))
@@ -78,7 +78,7 @@ class _Surveyor:
         if op not in self._kernels:
             op.attributes["number"] = to_attribute(len(self._kernels))
             self._kernels[op] = Kernel(_summary(ops), [])
-            self._product.kernels.append(self._kernels[op])
+            self._built.kernels.append(self._kernels[op])
         known = self._kernels[op].origins
         known[:] = sorted({*known, *(resolve(origin_of(inner.location)) for inner in ops)})
 
@@ -100,7 +100,7 @@ def _summary(ops: list[Op]) -> str:
     }
     words = []
     for op in ops:
-        words += [f"{total.kind}.reduce" for total in totals_of(op)]
+        words += [f"{accumulator.kind}.reduce" for accumulator in accumulators_of(op)]
         if op.name in names or (op.name in ELEMENTWISE and op.name != "ash.cast"):
             words.append(names.get(op.name) or ELEMENTWISE[op.name].name)
     return ", ".join(dict.fromkeys(words)) or "copy"

@@ -126,7 +126,7 @@ def hoist_invariants(op: Op) -> None:
 
 
 def next_state(loop: Op, branch: Op, arm: ir.Block) -> list[Value]:
-    """What an `scf.while` carries to its next trip, if a branch in its body takes this arm."""
+    """What an `scf.while` carries to its next iteration, if a branch in its body takes this arm."""
     renamed = dict(zip(branch.results, terminator(arm).operands, strict=True))
     return [renamed.get(value, value) for value in terminator(blocks_of(loop)[1]).operands]
 

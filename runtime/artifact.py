@@ -27,7 +27,7 @@ from anyshape.runtime.stored_weights import StoredWeight
 from anyshape.runtime.targets import Target
 from anyshape.runtime.weights import Mask
 
-VERSION = "0.1.0"
+VERSION = "0.2.0.dev0"
 FORMAT_VERSION = 2
 ABI_VERSION: int = _native.ABI_VERSION
 

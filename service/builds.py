@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from anyshape.passes.product import Product
+from anyshape.passes.build_result import BuildResult
 from anyshape.runtime.artifact import ABI_VERSION, VERSION
 from anyshape.runtime.constants import describe
 from anyshape.runtime.errors import SpecError
@@ -55,7 +55,7 @@ def optional_passes() -> Collection[str]:
     return OPTIONAL
 
 
-def build(text: str, options: Options, stages: bool = False) -> Product:
+def build(text: str, options: Options, stages: bool = False) -> BuildResult:
     with importing_compiler():  # a hit in the cache never pays for importing the passes
         import anyshape.passes.pipeline as pipeline
     return pipeline.build(text, options.target, options.disable, stages)

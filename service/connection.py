@@ -1,4 +1,4 @@
-"""A channel to a compile server: IR goes out, and a verified product comes back."""
+"""A channel to a compile server: IR goes out, and a verified result comes back."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any, TypeAlias, TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from anyshape.passes.product import Product
+from anyshape.passes.build_result import BuildResult
 from anyshape.protos import compile_service_pb2 as pb
 from anyshape.runtime.artifact import ABI_VERSION, VERSION
 from anyshape.runtime.constants import describe
@@ -98,12 +98,12 @@ class Connection:
             remedy = "turn it on with ANYSHAPE_TLS, or the Client's tls"
             self.address.refuse_plaintext(risk, remedy, self._allow_insecure)
 
-    def build(self, text: str, options: Options) -> tuple[Product, bool]:
-        """The product, and whether this request did without a build of its own."""
+    def build(self, text: str, options: Options) -> tuple[BuildResult, bool]:
+        """The result, and whether this request did without a build of its own."""
         self.check_trusted()
         deadline = self._deadline()
-        if len(text) > CHUNK_BYTES and (product := self._fetch(text, options, deadline)):
-            return product, True
+        if len(text) > CHUNK_BYTES and (built := self._fetch(text, options, deadline)):
+            return built, True
         request = pb.CompileRequest(
             module=text,
             target=options.target.full_name,
@@ -134,7 +134,7 @@ class Connection:
         request, kind = pb.GetCacheStatsRequest(), pb.GetCacheStatsResponse
         return self._call("GetCacheStats", request, kind, self._deadline())[0]
 
-    def _fetch(self, text: str, options: Options, deadline: float) -> Product | None:
+    def _fetch(self, text: str, options: Options, deadline: float) -> BuildResult | None:
         """Saves uploading a large module that the server has built before."""
         server = self.capabilities(deadline)
         if (server.version.release, server.version.abi) != (VERSION, ABI_VERSION):
@@ -149,13 +149,13 @@ class Connection:
             raise
         return self._verified(b"".join(reply.chunk for reply in replies), replies[0].digest, key)
 
-    def _verified(self, entry: bytes, digest: pb.Digest, key: str) -> Product:
+    def _verified(self, entry: bytes, digest: pb.Digest, key: str) -> BuildResult:
         if (len(entry), hashlib.sha256(entry).hexdigest()) != (digest.size_bytes, digest.sha256):
             problem = "does not match its digest"
-        elif (product := decode_entry(entry, key)) is None:
+        elif (built := decode_entry(entry, key)) is None:
             problem = "is damaged, or was built from another program or for another machine"
         else:
-            return product
+            return built
         raise self._error(grpc.StatusCode.DATA_LOSS, f"the artifact that it sent {problem}")
 
     def _deadline(self) -> float:

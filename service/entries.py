@@ -1,10 +1,10 @@
-"""A cache entry: the product of a build, in the same checksummed zip as an artifact."""
+"""A cache entry: the result of a build, in the same checksummed zip as an artifact."""
 
 from __future__ import annotations
 
 import io
 
-from anyshape.passes.product import Check, Failure, Kernel, Product, Region
+from anyshape.passes.build_result import BuildResult, Check, Failure, Kernel, Region
 from anyshape.runtime.archive import ArchiveReader, write_archive
 
 ENTRY_VERSION = 1
@@ -12,22 +12,22 @@ ENTRY_VERSION = 1
 _LIBRARY = "library.so"
 
 
-def encode_entry(product: Product, key: str) -> bytes:
+def encode_entry(built: BuildResult, key: str) -> bytes:
     manifest = {
         "entry_version": ENTRY_VERSION,
         "key": key,
-        "code_bytes": product.code_bytes,
-        "failures": [failure._asdict() for failure in product.failures],
-        "guards": [guard._asdict() for guard in product.guards],
-        "kernels": [kernel._asdict() for kernel in product.kernels],
-        "regions": [region._asdict() for region in product.regions],
+        "code_bytes": built.code_bytes,
+        "failures": [failure._asdict() for failure in built.failures],
+        "guards": [guard._asdict() for guard in built.guards],
+        "kernels": [kernel._asdict() for kernel in built.kernels],
+        "regions": [region._asdict() for region in built.regions],
     }
     stream = io.BytesIO()
-    write_archive(stream, manifest, {_LIBRARY: memoryview(product.library)})
+    write_archive(stream, manifest, {_LIBRARY: memoryview(built.library)})
     return stream.getvalue()
 
 
-def decode_entry(data: bytes, key: str) -> Product | None:
+def decode_entry(data: bytes, key: str) -> BuildResult | None:
     """None if the entry is damaged, of another version, or was stored under another key."""
     try:
         archive = ArchiveReader(io.BytesIO(data))
@@ -37,7 +37,7 @@ def decode_entry(data: bytes, key: str) -> Product | None:
         failures = [Failure(**fields) for fields in manifest["failures"]]
         if any(tuple(map(type, failure)) != (str, str, int) for failure in failures):
             return None
-        return Product(
+        return BuildResult(
             library=archive.read(_LIBRARY).tobytes(),
             code_bytes=manifest["code_bytes"],
             failures=failures,

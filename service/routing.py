@@ -6,7 +6,7 @@ import os
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from anyshape.passes.product import Product
+from anyshape.passes.build_result import BuildResult
 from anyshape.service import builds
 from anyshape.service.builds import Options, cache_key
 from anyshape.service.cache.disk import DiskCache
@@ -18,18 +18,18 @@ if TYPE_CHECKING:
     from anyshape.service.connection import Connection
 
 
-def build_or_fetch(text: str, options: Options) -> tuple[Product, bool]:
-    """The product, and whether it came from a cache."""
+def build_or_fetch(text: str, options: Options) -> tuple[BuildResult, bool]:
+    """The result, and whether it came from a cache."""
     cache, key = DiskCache.from_environment(), cache_key(text, options)
     entry = cache.get(key)
-    if entry is not None and (product := decode_entry(entry, key)) is not None:
-        return product, True
+    if entry is not None and (built := decode_entry(entry, key)) is not None:
+        return built, True
     if address := os.environ.get("ANYSHAPE_SERVER"):
-        product, cache_hit = _ask(address, text, options)
+        built, cache_hit = _ask(address, text, options)
     else:
-        product, cache_hit = builds.build(text, options), False
-    cache.put(key, encode_entry(product, key))
-    return product, cache_hit
+        built, cache_hit = builds.build(text, options), False
+    cache.put(key, encode_entry(built, key))
+    return built, cache_hit
 
 
 def connect(address: str, timeout: float | None = None, waits: bool = False) -> Connection:
@@ -45,7 +45,7 @@ def connect(address: str, timeout: float | None = None, waits: bool = False) -> 
     )
 
 
-def _ask(address: str, text: str, options: Options) -> tuple[Product, bool]:
+def _ask(address: str, text: str, options: Options) -> tuple[BuildResult, bool]:
     # Closed after each compile, since the caller may fork and gRPC's threads would not follow.
     with closing(connect(address)) as connection:
         return connection.build(text, options)

@@ -21,7 +21,7 @@ from anyshape.batch.stamps import FileState, Stamp, current_stamp, digest_of, wr
 from anyshape.batch.verifying import verify
 from anyshape.compiling import make_executable
 from anyshape.frontend.models.files import model_file
-from anyshape.passes.product import Product
+from anyshape.passes.build_result import BuildResult
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import DeviceError, Error
 from anyshape.runtime.executable import Executable
@@ -204,16 +204,16 @@ def _is_verified(executable: Executable, subject: _Subject, entry: Entry) -> boo
     return True
 
 
-def _code(job: Job, text: str, options: Options) -> tuple[Product, bool] | None:
+def _code(job: Job, text: str, options: Options) -> tuple[BuildResult, bool] | None:
     """Of the models that share a program, the first builds it and the others wait for that."""
     key = cache_key(text, options)
     path = job.shelf / key
     with path.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if path.exists() and (product := decode_entry(path.read_bytes(), key)) is not None:
-            return product, True
+        if path.exists() and (built := decode_entry(path.read_bytes(), key)) is not None:
+            return built, True
         if not job.builds_here:
             return None
-        product, cache_hit = build_or_fetch(text, options)
-        write_whole(path, encode_entry(product, key))
-        return product, cache_hit
+        built, cache_hit = build_or_fetch(text, options)
+        write_whole(path, encode_entry(built, key))
+        return built, cache_hit

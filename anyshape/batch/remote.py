@@ -52,8 +52,8 @@ class Server:
 
     def build(self, text: str, options: Options, key: str) -> tuple[bytes, bool]:
         with self._places:
-            product, cache_hit = self._connection.build(text, options)
-        return encode_entry(product, key), cache_hit
+            built, cache_hit = self._connection.build(text, options)
+        return encode_entry(built, key), cache_hit
 
     def close(self) -> None:
         self._connection.close()

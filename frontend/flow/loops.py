@@ -42,27 +42,29 @@ from anyshape.frontend.signals import NeedsUnrolling, PathEnded
 
 _MAX_ATTEMPTS = 24
 
-# Traces one trip, given its index and where `continue` goes.
-Trip = Callable[[Size, Join], None]
+# Traces one iteration, given its index and where `continue` goes.
+Iteration = Callable[[Size, Join], None]
 
 
-def loop(count: Size | None, trip: Trip, live: Live | None = None) -> None:
-    """Runs `count` trips, or with None until a trip jumps out."""
+def loop(count: Size | None, iteration: Iteration, live: Live | None = None) -> None:
+    """Runs `count` iterations, or with None until an iteration jumps out."""
     if count is not None and current().facts.prove(dims.le(count, 0)):
         return
-    if _Loop(count, trip, live, first=0).settle():
+    if _Loop(count, iteration, live, first=0).settle():
         return
 
     def peeled() -> None:
-        block(partial(trip, 0), live)
-        _Loop(count, trip, live, first=1).settle()
+        block(partial(iteration, 0), live)
+        _Loop(count, iteration, live, first=1).settle()
 
     branch(count is None or dims.lt(0, count), peeled)
 
 
 class _Loop:
-    def __init__(self, count: Size | None, trip: Trip, live: Live | None, first: int) -> None:
-        self._count, self._trip, self._live, self._first = count, trip, live, first
+    def __init__(
+        self, count: Size | None, iteration: Iteration, live: Live | None, first: int
+    ) -> None:
+        self._count, self._iteration, self._live, self._first = count, iteration, live, first
         self._carried: State = {}
         self._before: State = {}
         self._containers: dict[int, Any] = {}
@@ -71,7 +73,7 @@ class _Loop:
         self._place = (current().source, first, *current().callers)
 
     def settle(self) -> bool:
-        """Emits the loop, unless its first trip had better be traced apart."""
+        """Emits the loop, unless its first iteration had better be traced apart."""
         if self._count is not None and current().facts.prove(dims.le(self._count, self._first)):
             return True
         self._recall()
@@ -83,7 +85,7 @@ class _Loop:
             if self._wants_peeling:
                 return False
         raise NeedsUnrolling(
-            "a value that this loop carries takes a new type on every trip",
+            "a value that this loop carries takes a new type on every iteration",
             "give it one dtype, rank and length",
         )
 
@@ -115,7 +117,7 @@ class _Loop:
         needed = top.cover(states)
         if any(_outlines(slots) != _outlines(states[0][key]) for key, slots in needed.items()):
             if not self._first and self._is_first_attempt:
-                self._wants_peeling = _first_trip_differs(before, top.cover(states[1:]))
+                self._wants_peeling = _first_iteration_differs(before, top.cover(states[1:]))
             self._carried, self._before = needed, before
             self._containers = {key: entry[0] for key, entry in top.journal.before.items()}
             raise Abandoned
@@ -133,17 +135,17 @@ class _Loop:
         else:
             bounds = emitter.compute_all([self._first, count])
             op = emitter.op("ash.for", bounds, regions=1, label=top.label)
-        trips = emitter.new_block(op, 0, [] if count is None else [types.SIZE])
-        with emitter.inside(trips, repeats=True):
+        iterations = emitter.new_block(op, 0, [] if count is None else [types.SIZE])
+        with emitter.inside(iterations, repeats=True):
             index: Size = 0
             if count is not None:
                 last = min(dims.bounds(count)[1], dims.INT_MAX) - 1
-                index = emitter.symbol(trips.arguments[0], self._first, last)
+                index = emitter.symbol(iterations.arguments[0], self._first, last)
                 emitter.facts.assume(dims.lt(index, count))
             forget_contents()
             load_state(carried, self._containers)
             with suppress(PathEnded), program_errors():
-                self._trip(index, top)
+                self._iteration(index, top)
                 top.jump()
             emitter.end()
 
@@ -171,21 +173,22 @@ def _outlines(slots: dict[Any, Pattern]) -> dict[Any, Any]:
     return {name: outline(pattern) for name, pattern in slots.items()}
 
 
-def _first_trip_differs(before: State, after: State) -> bool:
+def _first_iteration_differs(before: State, after: State) -> bool:
     return any(
-        _settles_after_one_trip(pattern, after[key][name])
+        _settles_after_one_iteration(pattern, after[key][name])
         for key, slots in before.items()
         for name, pattern in slots.items()
         if name in after[key]
     )
 
 
-def _settles_after_one_trip(before: Pattern, after: Pattern) -> bool:
-    """Whether one trip turns a value into an array, or a container, of a new and steady form."""
+def _settles_after_one_iteration(before: Pattern, after: Pattern) -> bool:
+    """Whether one iteration turns a value into an array, or a container, of a new and steady
+    form."""
     before = opened(before)
     if isinstance(after, Composite):
         if isinstance(before, Composite) and before.key == after.key:
-            return any(map(_settles_after_one_trip, before.items, after.items))
+            return any(map(_settles_after_one_iteration, before.items, after.items))
         return isinstance(before, Fixed) and isinstance(before.value, (list, dict))
     if not isinstance(before, Leaf) or not isinstance(after, Leaf) or after.kind is not np.ndarray:
         return False

@@ -92,7 +92,7 @@ def conjugate(a: Any) -> Any:
 @implements(method="item")
 def item(a: Any, *index: Any) -> Any:
     if len(index) == 1 and not isinstance(index[0], tuple):
-        a = subscripts.get(memory.hold(shaping.flat_values(a)) if a.ndim != 1 else a, index)
+        a = subscripts.get(memory.to_buffer(shaping.flat_values(a)) if a.ndim != 1 else a, index)
     elif index:
         a = subscripts.get(a, index[0] if len(index) == 1 else index)
     message = "can only convert an array of size 1 to a Python scalar"
@@ -123,7 +123,7 @@ def view(a: Any, dtype: Any = None) -> Any:
         values = operands.tensor(unlisted("retyping.resplit", ".view()")(source, dtype))
     else:
         values = _retyped(memory.read(source), dtype)
-    copy = memory.hold(values)
+    copy = memory.to_buffer(values)
     memory.record("retyped", source.memory, copy.memory)
     return copy
 

@@ -35,7 +35,7 @@ def _new(shape: Any, value: Any, dtype: Any, order: Any) -> Array:
     order = constant(order, "`order`") or "C"
     if order not in ("C", "F"):
         raise ValueError("only 'C' or 'F' order is permitted")
-    return memory.hold(
+    return memory.to_buffer(
         tensors.in_order(_filled(operands.sizes(shape), value, given_dtype(dtype)), order)
     )
 
@@ -215,7 +215,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
         shape = operands.reserve((count,), dtype)
         values = tensors.iota(shape)
         values = values if step is None else apply("multiply", values, tensor(stride))
-        return memory.hold(
+        return memory.to_buffer(
             (values if start is None else apply("add", values, tensor(first))).cast(dtype)
         )
     exact = ufuncs.of(np.divide, ufuncs.of(np.subtract, given[1], given[0]), given[2]).cast(F64)
@@ -231,7 +231,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     values = apply(
         "add", origin, apply("multiply", index.cast(work), apply("subtract", second, origin))
     )
-    return memory.hold(select(with_number("equal", index, 1), second, values).cast(dtype))
+    return memory.to_buffer(select(with_number("equal", index, 1), second, values).cast(dtype))
 
 
 def _check_first_two(first: Any, step: Any, count: dims.Size, dtype: DType) -> None:
@@ -262,9 +262,9 @@ def range_length(start: Any, stop: Any, step: Any) -> Any:
     gap = with_number("subtract", apply("subtract", high_end, low_end).cast(unsigned), 1)
     if stride not in (1, -1):
         gap = apply("floor_divide", gap, apply("absolute", by).cast(unsigned))
-    trips = with_number("add", with_number("minimum", gap, dims.INT_MAX - 1).cast(I64), 1)
-    trips = select(apply("less", low_end, high_end), trips, trips.number(0))
-    return integer(emitter.symbol(trips.ir, 0))
+    iterations = with_number("add", with_number("minimum", gap, dims.INT_MAX - 1).cast(I64), 1)
+    iterations = select(apply("less", low_end, high_end), iterations, iterations.number(0))
+    return integer(emitter.symbol(iterations.ir, 0))
 
 
 @implements(np.linspace, creates=True)
@@ -301,7 +301,7 @@ def linspace(
     if dtype.kind in "iu" and work.kind == "f":
         values = apply("floor", values)
     votes = [tensors.stretch(delta, shape)] * (len(delta.shape) > 1)
-    result = memory.hold(layout.elected(values.cast(dtype), votes))
+    result = memory.to_buffer(layout.elected(values.cast(dtype), votes))
     result = shaping.moveaxis(result, 0, axis) if constant(axis, "the axis") else result
     if not flag(retstep, "retstep"):
         return result
@@ -336,4 +336,4 @@ def _banded(test: str, rows: Any, columns: Any, k: Any, dtype: Any) -> Array:
     shape = operands.reserve(operands.sizes((rows, rows if columns is None else columns)), dtype)
     diagonal = apply("subtract", tensors.iota(shape, 1), tensors.iota(shape, 0))
     band = apply(test, diagonal, tensors.of_size(numbers.size_of(k)))
-    return memory.hold(tensors.in_order(band.cast(dtype)))
+    return memory.to_buffer(tensors.in_order(band.cast(dtype)))

@@ -60,7 +60,8 @@ def concatenate(
     if axis is None and dtype is None:
         dtype = operands.promoted(*given)
         given = [
-            memory.hold(tensor(part, dtype)) if numbers.is_number(part) else part for part in given
+            memory.to_buffer(tensor(part, dtype)) if numbers.is_number(part) else part
+            for part in given
         ]
     parts = _converted(
         list(map(shaping.flat_values if axis is None else tensor, given)), dtype, casting

@@ -101,12 +101,12 @@ def new_in_order(values: Tensor, order: Any, model: Array | None) -> Array:
     if order not in ("C", "F", "A", "K"):
         raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
     if order in ("C", "F") or model is None:
-        return memory.hold(tensors.in_order(values, "F" if order == "F" else "C"))
+        return memory.to_buffer(tensors.in_order(values, "F" if order == "F" else "C"))
     if order == "A":
-        return memory.hold(in_order_a(values, model))
+        return memory.to_buffer(in_order_a(values, model))
     if model.contiguous or model.ndim < 2 or model.ndim != len(values.shape):
-        return memory.hold(tensors.in_order(values))
-    return memory.hold(tensors.like(values, resized(memory.read(model), values.shape)))
+        return memory.to_buffer(tensors.in_order(values))
+    return memory.to_buffer(tensors.like(values, resized(memory.read(model), values.shape)))
 
 
 def resized(model: Tensor, shape: Shape) -> Tensor:

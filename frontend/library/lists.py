@@ -47,7 +47,7 @@ class Buffer:
     """A line of values that doubles when it is full. Joins carry its state."""
 
     def __init__(self, dtype: DType) -> None:
-        first = memory.hold(operands.undefined((_FIRST_CAPACITY,), dtype))
+        first = memory.to_buffer(operands.undefined((_FIRST_CAPACITY,), dtype))
         self._state: dict[str, Any] = current().heap.adopt({"line": first, "used": 0})
 
     @property
@@ -75,7 +75,7 @@ class Buffer:
         def grow() -> None:
             kept = memory.read(self.window(0, (start,)))
             shape = operands.reserve((2 * end,), values.dtype)
-            self.set(line=memory.hold(operands.undefined(shape, values.dtype)))
+            self.set(line=memory.to_buffer(operands.undefined(shape, values.dtype)))
             memory.write(self.window(0, (start,)), kept)
 
         branch(dims.lt(self.line.sizes[0], end), grow)
@@ -224,7 +224,7 @@ class GrowingList(Indexed):
             values = [memory.read(line.window(index, ())).ir for line in self._lines]
             return list_items.decoded(self._item_type, values)
         start, shape, ballot = self._entry(index)
-        taken = memory.hold(
+        taken = memory.to_buffer(
             ordering.ordered(memory.read(self._values.window(start, shape)), ballot)
         )
         memory.record("taken", taken.memory, self)

@@ -90,7 +90,7 @@ def array(value: Any) -> Array:
     """As `np.asarray`."""
     if isinstance(value, np.ndarray):
         return memory.capture(value)
-    return value if isinstance(value, Array) else memory.hold(tensors.in_order(tensor(value)))
+    return value if isinstance(value, Array) else memory.to_buffer(tensors.in_order(tensor(value)))
 
 
 def dtype_of(value: Any) -> DType:
@@ -200,7 +200,7 @@ def stacked(parts: Sequence[Tensor], what: str, axis: int = 0, keep_order: bool 
         for position, part in enumerate(parts[:-1]):
             here = tensors.apply("equal", index, tensors.constant(position, I64))
             result = tensors.apply("select", here, part.cast(dtype), result)
-        return memory.hold(tensors.stretch(result, index.shape))
+        return memory.to_buffer(tensors.stretch(result, index.shape))
     axes = [*range(axis), None, *range(axis, len(shape))]
     layers = [part.seen_through(Window.of_axes(part.shape, axes)) for part in parts]
     return joined(layers, axis, keep_order)
@@ -215,7 +215,7 @@ def joined(parts: Sequence[Tensor], axis: int, keep_order: bool = False) -> Arra
         offsets.append(numbers.size_of(following))
     shape = reserve((*first[:axis], offsets[-1], *first[axis + 1 :]), dtype)
     voters = [part for part in parts if keep_order and sum(n != 1 for n in part.shape) > 1]
-    target = memory.hold(
+    target = memory.to_buffer(
         ordering.ordered(undefined(shape, dtype), ordering.ballot_of_parts(voters))
     )
     whole = Window.of_axes(shape, range(len(shape)))

@@ -60,7 +60,7 @@ def _permuted(values: Tensor, axes: Sequence[int | None]) -> Tensor:
 def _reshaped(values: Tensor, shape: Shape) -> Tensor:
     if shape == values.shape:
         return values
-    return memory.read(shaping.reshaped(memory.hold(tensors.in_order(values)), shape))
+    return memory.read(shaping.reshaped(memory.to_buffer(tensors.in_order(values)), shape))
 
 
 def product_over(a: Tensor, b: Tensor, depth: int, stacked: int = 0) -> Tensor:
@@ -158,4 +158,4 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     left, right, axes = tensor(a), tensor(b), constant(axes, "`axes`")
     first, second = (range(-axes, 0), range(axes)) if is_integer(axes) else axes
     pairs = axes_of(first, len(left.shape)), axes_of(second, len(right.shape))
-    return memory.hold(_contract(left, right, *pairs))
+    return memory.to_buffer(_contract(left, right, *pairs))

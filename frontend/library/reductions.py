@@ -124,7 +124,7 @@ def reduce(
         dtype = np.result_type(values.dtype, operands.out_array(out).dtype)
     if _kind(ufunc, result_dtype(ufunc, values.dtype, dtype)) is None:
         in_turn = unlisted("scans.reduce_in_turn", "ufunc.reduce")
-        result = tensor(in_turn(ufunc, memory.hold(values), axes, dtype, initial, where))
+        result = tensor(in_turn(ufunc, memory.to_buffer(values), axes, dtype, initial, where))
     else:
         result = _combined(ufunc, values, axes, dtype, initial, where)
     return deliver(_kept(result, len(values.shape), axes, keepdims), out, "unsafe")
@@ -164,7 +164,7 @@ def _is_from_reduction(values: Tensor) -> bool:
     """As distances are, give or take a few last steps."""
     op = producer(values.ir)
     for _ in range(_LAST_STEPS):
-        if op is None or op.name not in (*ELEMENTWISE, "ash.read", "ash.hold"):
+        if op is None or op.name not in (*ELEMENTWISE, "ash.read", "ash.to_buffer"):
             break
         op = producer(max(op.operands, key=lambda value: type_of(value).rank))
     return op is not None and op.name == "ash.reduce"

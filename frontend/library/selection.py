@@ -22,7 +22,7 @@ def nonzero(a: Any) -> tuple[Array, ...]:
     mask = tensor(a, BOOL)
     if not mask.shape:
         raise ValueError("Calling nonzero on 0d arrays is not allowed.")
-    return tuple(map(memory.hold, subscripts.nonzero(mask)))
+    return tuple(map(memory.to_buffer, subscripts.nonzero(mask)))
 
 
 @implements(np.where)
@@ -33,7 +33,7 @@ def where(condition: Any, /, *choices: Any) -> Any:
         raise ValueError("either both or neither of x and y should be given")
     dtype = operands.promoted(*choices)
     a, b = (tensor(choice).cast(dtype) for choice in choices)
-    return memory.hold(select(tensor(condition, BOOL), a, b))
+    return memory.to_buffer(select(tensor(condition, BOOL), a, b))
 
 
 @implements(np.clip, method="clip")
@@ -54,7 +54,7 @@ def clip(
         if dtype is not None and not np.can_cast(operands.promoted(*given), dtype, casting):
             raise TypeError(f"Cannot cast the input of clip to {dtype} by the rule {casting!r}")
         a, a_min, a_max, min, max = (
-            v if v is None or dtype is None else memory.hold(tensor(v, np.dtype(dtype)))
+            v if v is None or dtype is None else memory.to_buffer(tensor(v, np.dtype(dtype)))
             for v in (a, a_min, a_max, min, max)
         )
         limited = clip(a, a_min, a_max, min=min, max=max)

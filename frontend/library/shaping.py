@@ -252,7 +252,7 @@ def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any
     copies = None if copy is None else operands.flag(copy, "copy")
 
     def in_order(letter: str) -> Any:
-        source = memory.hold(tensors.in_order(memory.read(given), letter)) if copies else given
+        source = memory.to_buffer(tensors.in_order(memory.read(given), letter)) if copies else given
         if letter == "C":
             return reshaped(source, sizes)
         return resolving(transpose, reshaped(transpose(source), sizes[::-1]))
@@ -270,7 +270,7 @@ def reshape_method(a: Any, *shape: Any, order: Any = "C", copy: Any = None) -> A
 
 
 def _flat_copy(source: Array) -> Any:
-    copy = memory.hold(tensors.in_order(memory.read(source)))
+    copy = memory.to_buffer(tensors.in_order(memory.read(source)))
     return reshaped(copy, (dims.product(copy.sizes),))
 
 
@@ -280,7 +280,7 @@ def flatten(a: Any, order: Any = "C") -> Any:
     if order != "K":
         return _in_c_or_f(source, order, lambda letter: _flat_copy(_turned(source, letter)))
     values = memory.read(source)
-    copy = memory.hold(layout.elected(values, [values]))
+    copy = memory.to_buffer(layout.elected(values, [values]))
     return reshaped(layout.in_memory_order(copy), (dims.product(copy.sizes),))
 
 

@@ -35,7 +35,7 @@ def positions(part: slice, size: Any) -> Any:
     """`np.arange(size)[part]`, at no more cost than what it picks."""
     start, length, step = slicing.span(part, numbers.size_of(size))
     steps = tensors.apply("multiply", tensors.iota((length,)), tensors.of_size(step))
-    return memory.hold(tensors.apply("add", steps, tensors.of_size(start)))
+    return memory.to_buffer(tensors.apply("add", steps, tensors.of_size(start)))
 
 
 def checked_indices(array: Any, keys: list[Any]) -> list[Any]:
@@ -45,19 +45,19 @@ def checked_indices(array: Any, keys: list[Any]) -> list[Any]:
     given = list(map(operands.tensor, keys))
     shape = subscripts.picked_shape(given)
     places = (subscripts.in_range(key, array.sizes[k], k, shape) for k, key in enumerate(given))
-    return [memory.hold(tensors.in_order(tensors.stretch(each, shape))) for each in places]
+    return [memory.to_buffer(tensors.in_order(tensors.stretch(each, shape))) for each in places]
 
 
 def sorted_rows(keys: Any, as_positions: bool = False) -> Any:
     """Of `int32` or `int64` keys; or the positions that sort `int64` keys stably."""
-    return memory.hold(tensors.sort(operands.tensor(keys), as_positions))
+    return memory.to_buffer(tensors.sort(operands.tensor(keys), as_positions))
 
 
 def along_rows(array: Any, indices: Any) -> Any:
     """`np.take_along_axis(array, indices, -1)`, unchecked."""
     last = operands.tensor(indices)
     rows = [tensors.iota(last.shape, axis) for axis in range(len(last.shape) - 1)]
-    return memory.hold(tensors.gather(operands.tensor(array), [*rows, last]))
+    return memory.to_buffer(tensors.gather(operands.tensor(array), [*rows, last]))
 
 
 def looked_up(line: Any, indices: Any) -> Any:
@@ -65,7 +65,7 @@ def looked_up(line: Any, indices: Any) -> Any:
     places = operands.tensor(indices)
     if not places.shape:
         return subscripts.row(operands.array(line), numbers.size_of(indices))
-    return memory.hold(tensors.in_order(tensors.gather(operands.tensor(line), [places])))
+    return memory.to_buffer(tensors.in_order(tensors.gather(operands.tensor(line), [places])))
 
 
 def rotated(array: Any, axis: int, first: Any) -> Any:
@@ -83,7 +83,7 @@ def rotated(array: Any, axis: int, first: Any) -> Any:
         places[each] = tensors.apply("wrap", shifted, tensors.of_size(given.shape[each]))
     result = tensors.like(tensors.gather(source, places), given)
     emitter.known["rotated", result.ir] = (source, firsts)
-    return memory.hold(result)
+    return memory.to_buffer(result)
 
 
 def store(line: Any, index: Any, value: Any) -> None:
@@ -100,4 +100,6 @@ def refuse_overlap(target: Any, source: Any, write: str) -> None:
 
 def in_joined_order(values: Any, parts: Any) -> Any:
     """A copy in the order of `np.concatenate(parts)`, for an array or a list of run-time length."""
-    return memory.hold(ordering.ordered(operands.tensor(values), ordering.ballot_of_rows(parts)))
+    return memory.to_buffer(
+        ordering.ordered(operands.tensor(values), ordering.ballot_of_rows(parts))
+    )

@@ -27,7 +27,7 @@ def _shows_retyping(event: Event, retyped: Event) -> bool:
     if event.kind != "written" or not event.may_follow(retyped, -1):
         return False
     if event.memory is source and not event.may_follow(retyped, source.born):
-        return False  # a new array is another one on the next trip
+        return False  # a new array is another one on the next iteration
     return event.memory.may_share_with(source) or event.memory.may_share_with(copy)
 
 
@@ -45,7 +45,7 @@ def _check_lists() -> None:
             if write.memory.born > held.time and not set(write.memory.loops) & set(held.loops):
                 continue  # it was made after the last time that the list was used here
             since = held.holder.born
-            if write.memory is held.memory:  # a new array is another one on the next trip
+            if write.memory is held.memory:  # a new array is another one on the next iteration
                 since = max(since, held.memory.born)
             shows = held.kind == "taken" or any(
                 r.may_follow(write, held.holder.born) for r in reads

@@ -204,12 +204,12 @@ def get(source: Any, subscript: Any) -> Any:
     if key.is_element:
         return Scalar(memory.read(key.view).ir)
     if not key.arrays:
-        return memory.hold(memory.read(key.view)) if key.copies else key.view
+        return memory.to_buffer(memory.read(key.view)) if key.copies else key.view
     if key.mask is not None and len(key.mask[1].shape) == key.view.ndim:
-        return memory.hold(tensors.compress(memory.read(key.view), key.mask[1]))
+        return memory.to_buffer(tensors.compress(memory.read(key.view), key.mask[1]))
     lookup = _lookup(key)
     values = tensors.gather(memory.read(key.view), lookup.indices)
-    found = memory.hold(layout.elected(values, _votes(key, lookup)))
+    found = memory.to_buffer(layout.elected(values, _votes(key, lookup)))
     if lookup.order == sorted(lookup.order):
         return found
     return memory.view(found, Window.of_axes(found.sizes, lookup.order))

@@ -60,16 +60,16 @@ from anyshape.frontend.values import (
 from anyshape.runtime.assumptions import MISSING
 
 MAX_UNROLLED = 100_000
-# A loop that computes only on known values runs while tracing, for this many trips in all.
-_PLAIN_TRIPS = 1024
+# A loop that computes only on known values runs while tracing, for this many iterations in all.
+_PLAIN_ITERATIONS = 1024
 # A longer loop is not unrolled for the sake of a list that could grow at run time instead.
 _SHORT = 32
-# Each unrolled trip with a way out nests the rest, and the passes take 256 levels.
-_EXITING_TRIPS = 256
+# Each unrolled iteration with a way out nests the rest, and the passes take 256 levels.
+_EXITING_ITERATIONS = 256
 # The only way to ask `itertools.count` for its state.
 _COUNTER = re.compile(r"count\((-?\d{1,18})(?:, ([1-9]\d{0,9}))?\)")
 
-# Traces one trip, given its item and where `continue` goes, if it has been asked for.
+# Traces one iteration, given its item and where `continue` goes, if it has been asked for.
 Visit = Callable[[Any, Any], None]
 
 
@@ -261,7 +261,7 @@ def unpack(value: Any, count: int) -> tuple[Any, ...]:
     return found
 
 
-def _one_trip(visit: Visit, item: Any, live: Live | None, continues: bool) -> None:
+def _one_iteration(visit: Visit, item: Any, live: Live | None, continues: bool) -> None:
     if continues:
         block(partial(visit, item), live)
     else:
@@ -276,22 +276,22 @@ def iterate(
     unroll: bool = False,
 ) -> None:
     """Traces a `for` loop. With `unroll`, one of known length is not tried as a run-time loop."""
-    one_trip = partial(_one_trip, visit, live=live, continues=continues)
+    one_iteration = partial(_one_iteration, visit, live=live, continues=continues)
     if isinstance(value, Choice):
         for_each_option(value, lambda option: iterate(option, visit, live, continues, unroll))
     elif isinstance(value, Generator):
         value.once.use()
-        value.push(partial(_one_trip, visit, live=None, continues=continues))
+        value.push(partial(_one_iteration, visit, live=None, continues=continues))
     elif type(value) is itertools.count and (given := _COUNTER.fullmatch(repr(value))):
         current().heap.use_up(value)
-        _count(range(int(given[1]), dims.INT_MAX, int(given[2] or 1)), visit, one_trip, live)
+        _count(range(int(given[1]), dims.INT_MAX, int(given[2] or 1)), visit, one_iteration, live)
     elif isinstance(value, Cycle):
         current().heap.use_up(value)
         period = list(_limited(itertools.islice(value, value.period)))
 
         def one_round(_: Any) -> None:
             for item in period:
-                one_trip(item)
+                one_iteration(item)
 
         repeat(lambda: True, lambda: None, one_round, live, continues=False)
     elif (own := iterator_of(value)) is not value:
@@ -306,39 +306,41 @@ def iterate(
 
         block(until_done, live)
     elif (walk := indexed(value)) is None:
-        _unroll(value, one_trip)
+        _unroll(value, one_iteration)
     else:
-        _walk(walk, visit, one_trip, live, unroll)
+        _walk(walk, visit, one_iteration, live, unroll)
 
 
-def _unroll(iterable: Any, one_trip: Callable[[Any], None]) -> None:
+def _unroll(iterable: Any, one_iteration: Callable[[Any], None]) -> None:
     """An iterator may be endless, so one that is left at run time is given up early."""
     joins = [jumps for jumps in current().undoable if jumps is not current().events]
     jumps_before = sum(map(len, joins))
 
-    def numbered_trip(pair: tuple[int, Any]) -> None:
+    def numbered_iteration(pair: tuple[int, Any]) -> None:
         count, item = pair
         may_jump = sum(map(len, joins)) > jumps_before
-        if count >= _EXITING_TRIPS and may_jump and not isinstance(iterable, Sized):
+        if count >= _EXITING_ITERATIONS and may_jump and not isinstance(iterable, Sized):
             raise Refusal(
-                f"this loop over an iterator has not ended after {count} unrolled trips, "
+                f"this loop over an iterator has not ended after {count} unrolled iterations, "
                 "which it may leave at run time",
                 "loop over a range or itertools.count(), and index an array with `k % len(array)`",
             )
-        one_trip(item)
+        one_iteration(item)
 
-    trips = len(iterable) if isinstance(iterable, (list, tuple, dict, set, str)) else 0
-    current().budget.unroll(enumerate(items(iterable)), trips, numbered_trip)
+    iterations = len(iterable) if isinstance(iterable, (list, tuple, dict, set, str)) else 0
+    current().budget.unroll(enumerate(items(iterable)), iterations, numbered_iteration)
 
 
-def _count(steps: range, visit: Visit, one_trip: Callable[[Any], None], live: Live | None) -> None:
+def _count(
+    steps: range, visit: Visit, one_iteration: Callable[[Any], None], live: Live | None
+) -> None:
     """A loop over `itertools.count`, as one over a range that reaches the last integer."""
     refusal: NeedsConstant | None = None
 
     def unrolled() -> None:
-        for number in steps[:_PLAIN_TRIPS]:
-            _spend_trip()
-            one_trip(number)
+        for number in steps[:_PLAIN_ITERATIONS]:
+            _spend_iteration()
+            one_iteration(number)
         raise refusal or Emitted
 
     walk = Range(steps.start, steps.stop, steps.step)
@@ -353,37 +355,41 @@ def _count(steps: range, visit: Visit, one_trip: Callable[[Any], None], live: Li
 
 
 def _walk(
-    walk: Indexed, visit: Visit, one_trip: Callable[[Any], None], live: Live | None, unroll: bool
+    walk: Indexed,
+    visit: Visit,
+    one_iteration: Callable[[Any], None],
+    live: Live | None,
+    unroll: bool,
 ) -> None:
     facts = current().facts
     length = facts.simplify(walk.length)
     least, most = facts.bounds(length)
 
-    def certain_trip(index: int) -> None:
-        _spend_trip()
-        one_trip(walk.item(index))
+    def certain_iteration(index: int) -> None:
+        _spend_iteration()
+        one_iteration(walk.item(index))
 
     def unrolled() -> None:
-        current().budget.unroll(range(least), least, certain_trip)
+        current().budget.unroll(range(least), least, certain_iteration)
         if least < most:
-            block(optional_trips)
+            block(optional_iterations)
 
-    def optional_trips(end: Join) -> None:
+    def optional_iterations(end: Join) -> None:
         for index in range(max(least, 0), most):
             branch(dims.le(length, index), end.jump)
-            one_trip(walk.item(index))
+            one_iteration(walk.item(index))
 
     if least == most and unroll and most <= MAX_UNROLLED:
         unrolled()
-    elif not (least == most <= _PLAIN_TRIPS and _runs_as_python(unrolled)):
+    elif not (least == most <= _PLAIN_ITERATIONS and _runs_as_python(unrolled)):
         try:
             with tentatively(NeedsUnrolling):
                 loop(length, lambda index, top: visit(walk.item(index), top), live)
         except NeedsUnrolling as refusal:
             grows = isinstance(refusal, ListGrows) and current().prefers_growing
-            if least < most > _PLAIN_TRIPS and type(refusal) is NeedsUnrolling:
+            if least < most > _PLAIN_ITERATIONS and type(refusal) is NeedsUnrolling:
                 raise _blaming(length, refusal) from None
-            if most > (_SHORT if grows else MAX_UNROLLED if least == most else _PLAIN_TRIPS):
+            if most > (_SHORT if grows else MAX_UNROLLED if least == most else _PLAIN_ITERATIONS):
                 raise
         else:
             return
@@ -396,26 +402,26 @@ def _blaming(length: Size, refusal: Refusal) -> NeedsConstant:
     return NeedsConstant(f"{refusal.cause}. To unroll the loop, its length", behind, refusal.advice)
 
 
-def _spend_trip() -> None:
+def _spend_iteration() -> None:
     emitter = current()
-    if emitter.plain_trips is not None:
-        emitter.plain_trips -= 1
-        if emitter.plain_trips < 0:
+    if emitter.plain_iterations is not None:
+        emitter.plain_iterations -= 1
+        if emitter.plain_iterations < 0:
             raise Emitted
 
 
 def _runs_as_python(run: Callable[[], None]) -> bool:
     """Runs a loop now, unless it needs run-time work or takes long."""
     emitter = current()
-    if emitter.plain_trips is not None:
+    if emitter.plain_iterations is not None:
         run()
         return True
     with suppress(Emitted, NeedsUnrolling), tentatively(Emitted, NeedsUnrolling):
-        emitter.plain_trips = _PLAIN_TRIPS
+        emitter.plain_iterations = _PLAIN_ITERATIONS
         try:
             run()
         finally:
-            emitter.plain_trips = None
+            emitter.plain_iterations = None
         return True
     return False
 
@@ -429,26 +435,26 @@ def repeat(
 ) -> None:
     """Traces a `while` loop. `leave` is traced where the test fails, and has to jump."""
     refusal: NeedsUnrolling | None = None
-    most = _PLAIN_TRIPS
+    most = _PLAIN_ITERATIONS
 
     def unrolled() -> None:
         for count in itertools.count():
-            _spend_trip()
+            _spend_iteration()
             holds = current().facts.reduce(test())
             if not isinstance(holds, bool) or count > most:
                 raise refusal or Emitted
             if not holds:
                 leave()
-            _one_trip(lambda _, top: body(top), None, live, continues)
+            _one_iteration(lambda _, top: body(top), None, live, continues)
 
-    def trip(_: Size, top: Join) -> None:
+    def iteration(_: Size, top: Join) -> None:
         branch(dims.negation(test()), leave)
         body(top)
 
     _runs_as_python(unrolled)
     try:
         with tentatively(NeedsUnrolling):
-            loop(None, trip, live)
+            loop(None, iteration, live)
     except NeedsUnrolling as error:
         refusal, source = error, current().source
         most = _SHORT if isinstance(error, ListGrows) and current().prefers_growing else most

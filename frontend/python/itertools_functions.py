@@ -48,7 +48,7 @@ def _pairwise(iterable: Any, /) -> Any:
     def pair(index: Size) -> tuple[Any, Any]:
         if isinstance(walk, Range) or getattr(iterable, "ndim", 1) > 1:
             return walk.item(index), walk.item(index + 1)
-        # An item is read once, so a write to it between two trips does not show.
+        # An item is read once, so a write to it between two iterations does not show.
         is_first = objects.identical(held["last"], UNBOUND)
         first = branch(is_first, lambda: walk.item(index), lambda: usable(held["last"]))
         current().heap.touch(held)

@@ -16,7 +16,7 @@ from anyshape.frontend.values import Array, Data, is_integer, is_traced, known_s
 
 # A longer list that changes is kept in memory, and not in one variable for each item.
 _SHORT = 16
-# No loop of unknown length is unrolled for more trips than this.
+# No loop of unknown length is unrolled for more iterations than this.
 _LONG = 1024
 
 
@@ -30,14 +30,14 @@ def applies(container: Any, key: Any) -> bool:
     low, high = facts.bounds(facts.simplify(numbers.size_of(key)))
     if low == high or not container or not lists.is_scalar(container[0]):
         return False
-    if high - low < len(container) <= _SHORT and _counts_trips(key):
+    if high - low < len(container) <= _SHORT and _counts_iterations(key):
         return False  # unrolling that loop keeps the items as they are, constants included
     if any(type(item) is int and not dims.fits(item) for item in container):
         return False
     return all(map(lists.is_scalar, container))
 
 
-def _counts_trips(key: Data) -> bool:
+def _counts_iterations(key: Data) -> bool:
     """Whether it follows the index of a loop with constant bounds."""
     atoms = dims.atoms_of(numbers.size_of(key))
     if any(atom.kind != "symbol" for atom in atoms):

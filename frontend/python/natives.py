@@ -252,7 +252,7 @@ def _may_write(function: Any) -> bool:
 def _new_arrays(result: Any) -> Any:
     """What NumPy made from constants is new on each call, and may be written to."""
     if type(result) is np.ndarray:
-        return memory.hold(memory.literal(result))
+        return memory.to_buffer(memory.literal(result))
     if isinstance(result, (tuple, list)) and any(isinstance(v, np.ndarray) for v in result):
         return getattr(type(result), "_make", type(result))(map(_new_arrays, result))
     return result

@@ -137,11 +137,11 @@ def _live(
             live = _live(node.body, live, at_break, at_continue, found) | _mentioned(node.items)
         elif isinstance(node, _LOOPS):
             done = _live(node.orelse, live, at_break, at_continue, found)
-            trip = _live(node.body, _NOTHING, live, _NOTHING, None)
+            iteration = _live(node.body, _NOTHING, live, _NOTHING, None)
             if isinstance(node, ast.For):
-                top = done | _before_assigning([node.target], trip)
+                top = done | _before_assigning([node.target], iteration)
             else:
-                top = done | trip | _mentioned([node.test])
+                top = done | iteration | _mentioned([node.test])
             if found is not None:
                 _live(node.body, top, live, top, found)
                 jumps = set(map(type, _jumps(node.body)))

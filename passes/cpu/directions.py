@@ -7,7 +7,7 @@ from functools import partial
 from anyshape.dialect.access import Op, Value, body, ops_of, walk
 from anyshape.dialect.builder import Builder, known
 from anyshape.dialect.types import type_of
-from anyshape.passes.cpu.nests import Nest
+from anyshape.passes.codegen.nests import Nest
 
 LONG_LOOP = 256  # from here on, adding up its lanes is a small part of an inner loop
 WIDE_ROW = 16  # points that are enough for the lanes to go across
@@ -15,7 +15,7 @@ WIDE_ROW = 16  # points that are enough for the lanes to go across
 _TINY_LOOP = 4
 _SHORT_LOOP = 16  # below this, adding up the lanes costs more than gathering them
 # The longest rows that repay transposing: for one reduction, for several, and for all operands.
-_ONE_FOLD_BYTES, _FOLDS_BYTES, _STAGED_BYTES = 112, 288, 768
+_ONE_REDUCTION_BYTES, _REDUCTIONS_BYTES, _STAGED_BYTES = 112, 288, 768
 
 
 def goes_across(host: Builder, nest: Nest, leaves: list[Op]) -> Value | bool:
@@ -62,6 +62,6 @@ def _longest_staged(nest: Nest, leaves: list[Op]) -> int:
     walked = {address.operand for address in addresses if address.steps} - {None}
     if not itemsizes or walked - {row.operand for row in nest.rows} or set(itemsizes) - {4, 8}:
         return 0
-    folds = sum(len(leaf.results) for leaf in leaves)
-    widest = (_FOLDS_BYTES if folds > 1 else _ONE_FOLD_BYTES) // max(itemsizes)
+    reductions = sum(len(leaf.results) for leaf in leaves)
+    widest = (_REDUCTIONS_BYTES if reductions > 1 else _ONE_REDUCTION_BYTES) // max(itemsizes)
     return min(widest, _STAGED_BYTES // sum(itemsizes))

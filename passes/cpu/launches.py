@@ -18,9 +18,8 @@ from anyshape.dialect.access import (
 )
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
-from anyshape.passes.cpu import costs
+from anyshape.passes.codegen.nests import IN_STRIPS, MAY_OVERLAP, ORDERED, READS, Nest
 from anyshape.passes.cpu.directions import goes_across
-from anyshape.passes.cpu.nests import IN_STRIPS, MAY_OVERLAP, ORDERED, READS, Nest
 from anyshape.passes.cpu.runs import copy_in_runs, test_of
 from anyshape.passes.kernels.anatomy import (
     ACCESSES,
@@ -31,13 +30,20 @@ from anyshape.passes.kernels.anatomy import (
     leaf_loops,
     may_overlap,
 )
-from anyshape.passes.kernels.folds import add_combiner, combine, is_search, narrowed, totals_of
+from anyshape.passes.kernels.reductions import (
+    accumulators_of,
+    add_combiner,
+    combine,
+    is_search,
+    narrowed,
+)
+from anyshape.passes.loops import costs
 from anyshape.passes.structure import LOOPS
 from anyshape.runtime.targets import Target
 
 _SUBTOTAL = 64  # terms
 
-# Builds the work at one index, and gives what a fold yields there.
+# Builds the work at one index, and gives what a reduction yields there.
 Work = Callable[[Value], list[Value]]
 
 
@@ -50,9 +56,9 @@ def at_address(
         spare = builder.value("ash.spare", [], types.SIZE, bytes=16)
         address = builder.apply("select", operands[2], address, spare)
     if op.name.startswith("ash.store"):
-        builder.op("ash.poke", [address, operands[1]])
+        builder.op("ash.ptr_store", [address, operands[1]])
         return []
-    value = builder.value("ash.peek", [address], op.result.type)
+    value = builder.value("ash.ptr_load", [address], op.result.type)
     return [
         value if op.name == "ash.load" else builder.apply("select", operands[2], value, operands[1])
     ]
@@ -90,10 +96,10 @@ class Launch:
         host, ops = self._builder, walk(self._op)
         lanes = 1 if self._ordered else costs.width_of(self._op, self._bits).most
         loops = (op for op in ops if op.name in LOOPS)
-        trips = {
+        iterations = {
             op: host.apply("subtract", test_of(op).operands[1], op.operands[0]) for op in loops
         }
-        cost = costs.cost_of_point(host, body(self._op), lanes, trips)
+        cost = costs.cost_of_point(host, body(self._op), lanes, iterations)
         if self._ordered or self._is_flat or is_across(self._op):
             return self._launch(cost, lanes, across=not self._ordered)
         across, along = (partial(self._launch, cost, *how) for how in ((lanes, True), (1, False)))
@@ -121,14 +127,14 @@ class Launch:
             words, itemsize = [cost, place, room, *nest.words], type_of(target).dtype.itemsize
             launch = builder.op("ash.compact", words, [], 1, rank=nest.rank, itemsize=itemsize)
             operands += 2
-        elif op.name == "ash.fold":
+        elif op.name == "ash.reduction":
             words, kinds = [*self._identities(op), *words], list(op.results.types)
-            launch = builder.op("ash.launch_fold", words, kinds, 2, flags=flags, **settings)
+            launch = builder.op("ash.launch_reduction", words, kinds, 2, flags=flags, **settings)
             add_combiner(builder, op, launch, kinds)
         else:
             if self._has_cursor:
                 cell = builder.value("ash.spare", [], types.SIZE, bytes=16)
-                builder.op("ash.poke", [cell, builder.size(0)])
+                builder.op("ash.ptr_store", [cell, builder.size(0)])
             launch = builder.op("ash.launch", words, [], 1, flags=flags, **settings)
         with builder.region(launch, 0, [types.SIZE] * (2 + 3 * (operands + len(rows)))) as block:
             steps = block[2 + 3 * operands :: 3]
@@ -160,11 +166,11 @@ class Launch:
                 [self._position(*pair, number) for pair in zip(starts, row_steps, strict=True)]
             )
 
-        self._cursor = None if cell is None else builder.value("ash.peek", [cell], types.SIZE)
-        totals = line(starts) if self._nest.rank == 1 else self._sequential(op, rows, row)
+        self._cursor = None if cell is None else builder.value("ash.ptr_load", [cell], types.SIZE)
+        accumulators = line(starts) if self._nest.rank == 1 else self._sequential(op, rows, row)
         if cell is not None and self._cursor is not None:
-            builder.op("ash.poke", [cell, self._cursor])
-        return totals
+            builder.op("ash.ptr_store", [cell, self._cursor])
+        return accumulators
 
     def _position(self, *numbers: Value) -> Value:
         return self._builder.value("ash.position", numbers, types.SIZE)
@@ -173,7 +179,7 @@ class Launch:
         return self._mapping.get(value, value)
 
     def _identities(self, loop: Op) -> list[Value]:
-        return [self._mapped(total.identity) for total in totals_of(loop)]
+        return [self._mapped(accumulator.identity) for accumulator in accumulators_of(loop)]
 
     def _body(self, loop: Op) -> list[Value]:
         builder, mapping = self._builder, self._mapping
@@ -186,7 +192,7 @@ class Launch:
             elif op.name == "ash.cursor" and self._packed is not None:
                 stored = map(self._mapped, (self._packed.operands[1], op.operands[0]))
                 for pair in zip(self._operands[-2:], stored, strict=True):
-                    builder.op("ash.poke", pair)
+                    builder.op("ash.ptr_store", pair)
                 break
             elif op.name == "ash.cursor":
                 assert self._cursor is not None
@@ -238,19 +244,19 @@ class Launch:
             builder.op("ash.prefetch", [address], itemsize=row.itemsize)
 
     def _sequential(self, loop: Op, count: Value, work: Work) -> list[Value]:
-        builder, totals = self._builder, len(loop.results)
+        builder, accumulators = self._builder, len(loop.results)
 
         def cursors() -> list[Value]:
             return [] if self._cursor is None else [self._cursor]
 
-        def trip(index: Value, state: list[Value]) -> list[Value]:
-            self._cursor = next(iter(state[totals:]), None)
-            return combine(builder, loop, state[:totals], work(index)) + cursors()
+        def iteration(index: Value, state: list[Value]) -> list[Value]:
+            self._cursor = next(iter(state[accumulators:]), None)
+            return combine(builder, loop, state[:accumulators], work(index)) + cursors()
 
         bounds = [builder.size(0), count, builder.size(1)]
-        final = builder.count(bounds, self._identities(loop) + cursors(), trip)
-        self._cursor = next(iter(final[totals:]), None)
-        return final[:totals]
+        final = builder.count(bounds, self._identities(loop) + cursors(), iteration)
+        self._cursor = next(iter(final[accumulators:]), None)
+        return final[:accumulators]
 
     def _sum_of_subtotals(self, loop: Op, count: Value, work: Work) -> list[Value]:
         """Each subtotal is narrow, and is widened only if there are several."""
@@ -260,7 +266,7 @@ class Launch:
         def like(values: Sequence[Value], models: Sequence[Value]) -> list[Value]:
             return [builder.cast(v, type_of(m).dtype) for v, m in zip(values, models, strict=True)]
 
-        def trip(index: Value, subtotals: list[Value]) -> list[Value]:
+        def iteration(index: Value, subtotals: list[Value]) -> list[Value]:
             return combine(builder, loop, subtotals, narrowed(loop, work(index)))
 
         def added(state: list[Value]) -> list[Value]:
@@ -271,11 +277,11 @@ class Launch:
         def run(first: Value, state: list[Value]) -> list[Value]:
             is_later = builder.apply("less", builder.size(0), first)
             kinds = list(loop.results.types)
-            totals = builder.branch(
+            accumulators = builder.branch(
                 is_later, kinds, partial(added, state), lambda: state[: len(terms)]
             )
             stop = builder.apply("minimum", builder.apply("add", first, step), count)
-            return totals + builder.count([first, stop, builder.size(1)], fresh, trip)
+            return accumulators + builder.count([first, stop, builder.size(1)], fresh, iteration)
 
         fresh = like(identities, terms)
         state = builder.count([builder.size(0), count, step], identities + fresh, run)
@@ -291,7 +297,10 @@ class Launch:
         builder, kinds = self._builder, list(loop.results.types)
         least, most = costs.width_of(loop, self._bits)
         settings = {"lanes": least, "dense": most * costs.is_worth_two_bodies(loop)}
-        name, operands = "ash.simd_fold" if kinds else "ash.simd", [*self._identities(loop), count]
+        name, operands = (
+            "ash.simd_reduction" if kinds else "ash.simd",
+            [*self._identities(loop), count],
+        )
         simd = builder.op(name, operands, kinds, 2 if kinds else 1, **settings)
         with builder.region(simd, 0, [types.SIZE]) as (index,):
             terms = narrowed(loop, work(index))

@@ -1,7 +1,7 @@
-"""A light loop, or one inside a kernel, goes in runs of trips, and polls between them.
+"""A light loop, or one inside a kernel, goes in runs of iterations, and polls between them.
 
-A call among the trips would cost them their registers. A run is also short enough for its counts
-to take 32 bits, which halves their share of the registers beside `f32` arithmetic.
+A call among the iterations would cost them their registers. A run is also short enough for its
+counts to take 32 bits, which halves their share of the registers beside `f32` arithmetic.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import type_of
 
-_RUN = 256  # trips
+_RUN = 256  # iterations
 _NARROW = np.dtype(np.int32)
 
 
@@ -68,7 +68,8 @@ def copy_in_runs(builder: Builder, loop: Op, mapping: dict[Value, Value]) -> lis
         return builder.repeat([operands[0], *operands[3:]], counted)[1:]
 
     def again(state: list[Value]) -> tuple[Value, list[Value]]:
-        """A full run may have more to do. Asking its flag would cost each trip a second test."""
+        """A full run may have more to do. Asking its flag would cost each iteration a second
+        test."""
         number, _, *rest = run(state[0], state)
         is_full = builder.apply(
             "equal", builder.apply("subtract", number, state[0]), builder.size(_RUN)
@@ -91,10 +92,10 @@ class _Count(NamedTuple):
     addend: Value | None
 
 
-def _count_of(value: Value, trips: Op) -> _Count:
+def _count_of(value: Value, iterations: Op) -> _Count:
     if add := made_by(value, "ash.add"):
         for base, addend in (add.operands, reversed(list(add.operands))):
-            if home(addend) not in blocks_of(trips) and len(uses(value)) == 1:
+            if home(addend) not in blocks_of(iterations) and len(uses(value)) == 1:
                 return _Count(base, addend)
     return _Count(value, None)
 
@@ -108,9 +109,9 @@ def _falling_lanes(mask: Value) -> Value | None:
 
 def _narrowed(builder: Builder, loop: Op, slot: int) -> Value:
     """The result of a slot. If it is `count[mask] = step` or `count[mask] += 1`, the run carries
-    only the last trip that the mask took, or how many it took."""
-    trips, result = body(loop, 1), loop.results[slot]
-    index, old, end = trips.arguments[0], trips.arguments[slot], terminator(trips)
+    only the last iteration that the mask took, or how many it took."""
+    iterations, result = body(loop, 1), loop.results[slot]
+    index, old, end = iterations.arguments[0], iterations.arguments[slot], terminator(iterations)
     select = made_by(end.operands[slot], "ash.select")
     if select is None or type_of(old).dtype != types.I64 or select.operands[2] != old:
         return result
@@ -125,7 +126,7 @@ def _narrowed(builder: Builder, loop: Op, slot: int) -> Value:
     for value in (old, body(loop).arguments[slot], result):
         value.set_type(kind)
     loop.operands[slot] = Builder.before(loop).constant(0, _NARROW)
-    if (lanes := _falling_lanes(mask)) is not None:  # then the last trip is also how many
+    if (lanes := _falling_lanes(mask)) is not None:  # then the last iteration is also how many
         end.operands[slot] = inside.apply("subtract", old, inside.cast(lanes, _NARROW))
     elif adds:
         end.operands[slot] = inside.apply("add", old, inside.cast(mask, _NARROW))

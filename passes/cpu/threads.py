@@ -9,8 +9,9 @@ from anyshape.dialect.access import Op, attribute, blocks_of, body, functions, o
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.types import is_ref, type_of
+from anyshape.passes.codegen.host import add_poll, check_as_branch
+from anyshape.passes.codegen.nests import address_of
 from anyshape.passes.cpu.launches import Launch, at_address
-from anyshape.passes.cpu.nests import address_of
 from anyshape.passes.cpu.tight_loops import is_tight, tighten
 from anyshape.passes.kernels.anatomy import ACCESSES, KERNELS, TIMED, mark
 from anyshape.passes.structure import LOOPS
@@ -53,26 +54,8 @@ def _share(loop: Op, marker: Op) -> None:
     limits = map(builder.size, (attribute(marker, "least"), INT_MAX))
     least = builder.apply("select", marker.operands[0], *limits)
     marker.erase()
-    trips = builder.op("ash.trips", [*list(loop.operands)[:2], least], regions=1)
-    with builder.region(trips, 0, [types.SIZE] * 2) as bounds:
+    iterations = builder.op("ash.parallel_for", [*list(loop.operands)[:2], least], regions=1)
+    with builder.region(iterations, 0, [types.SIZE] * 2) as bounds:
         builder.move(loop)
         loop.operands[0], loop.operands[1] = bounds
         builder.end()
-
-
-def add_poll(loop: Op) -> None:
-    Builder(ir.InsertionPoint.at_block_begin(blocks_of(loop)[-1]), loop.location).op("ash.poll")
-
-
-def check_as_branch(check: Op) -> None:
-    builder = Builder.before(check)
-
-    def fail() -> None:
-        for op in ops_of(body(check))[:-1]:
-            builder.move(op)
-        # Only an index that wraps around 64 bits and lands in range again comes this far.
-        message = "an index does not fit in 64 bits"
-        builder.op("ash.guard", [builder.flag(False)], error="OverflowError", message=message)
-
-    builder.branch(check.operands[0], [], list, fail)
-    check.erase()

@@ -20,7 +20,7 @@ _ALLOWED = frozenset(ELEMENTWISE).union(
 def is_tight(loop: Op) -> bool:
     if loop.name != "scf.for" or not is_number(loop.operands[2], 1):
         return False
-    if "short" in loop.attributes or "fallback" in loop.attributes:  # either has few trips
+    if "short" in loop.attributes or "fallback" in loop.attributes:  # either has few iterations
         return False
     ops = walk(loop)[1:]
     return len(ops) < _MOST_OPS and all(op.name in _ALLOWED for op in ops)

@@ -16,10 +16,10 @@ from anyshape.dialect.access import (
 )
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import is_ref, type_of
-from anyshape.passes.cpu.nests import address_of
-from anyshape.passes.cpu.threads import add_poll, check_as_branch
+from anyshape.passes.codegen.host import add_poll, check_as_branch
+from anyshape.passes.codegen.nests import address_of
 from anyshape.passes.gpu import schedules
-from anyshape.passes.gpu.products import matrix_product
+from anyshape.passes.gpu.matmul import matmul
 from anyshape.passes.gpu.residence import host_ops
 from anyshape.passes.gpu.walking import Walker
 from anyshape.passes.gpu.words import Word
@@ -42,14 +42,14 @@ def _map(op: Op, builder: Builder) -> None:
     if name == "ash.kernel":
         _kernel(op, builder)
         op.erase()
-    elif name == "ash.fold":
+    elif name == "ash.reduction":
         [(store, _)] = uses(op.result)
         target = Word(builder, address_of(builder, store, set())[0])
         schedules.total(Walker(builder, op), target)
         store.erase()
         op.erase()
     elif name == "ash.gemm":
-        matrix_product(builder, op)
+        matmul(builder, op)
         op.erase()
     elif name == "ash.load":
         replace(

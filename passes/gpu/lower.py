@@ -22,13 +22,13 @@ from anyshape.dialect.access import (
 )
 from anyshape.dialect.types import DType, parse_type, type_of
 from anyshape.passes import toolchain
-from anyshape.passes.cpu.lower import lower_to_llvm
-from anyshape.passes.cpu.machine import WORD, Machine, part_types
-from anyshape.passes.cpu.routine import Ref, Routine, view_words
+from anyshape.passes.build_result import Failure
+from anyshape.passes.codegen.lower import lower_to_llvm
+from anyshape.passes.codegen.routine import Ref, Routine, view_words
+from anyshape.passes.codegen.words import WORD, WordBuilder, part_types
 from anyshape.passes.gpu import primitives
 from anyshape.passes.gpu.prepare import WRITES_ARGUMENTS
 from anyshape.passes.gpu.words import THREADS
-from anyshape.passes.product import Failure
 from anyshape.runtime.errors import UnsupportedError
 from anyshape.runtime.targets import Target
 
@@ -66,7 +66,7 @@ def _capacity(routine: Routine, op: Op) -> list[Value]:
 def _fetch(routine: Routine, op: Op) -> list[Value]:
     dtype, place = type_of(op.result).dtype, routine.scratch([], 2)
     routine.runtime("fetch", routine.call, place, op.operands[0], dtype.itemsize)
-    return [routine.peek(place, dtype)]
+    return [routine.ptr_load(place, dtype)]
 
 
 def _restride(routine: Routine, op: Op) -> list[Value | Ref]:
@@ -78,7 +78,7 @@ def _restride(routine: Routine, op: Op) -> list[Value | Ref]:
     return [view, routine.compare("ne", possible, 0)]
 
 
-def _to_bits(builder: Machine, value: Value) -> list[Value]:
+def _to_bits(builder: WordBuilder, value: Value) -> list[Value]:
     """Each part of a number in a word."""
     words = []
     for part in builder.split(value):
@@ -91,7 +91,7 @@ def _to_bits(builder: Machine, value: Value) -> list[Value]:
     return words
 
 
-def _from_bits(builder: Machine, words: Sequence[Value], dtype: DType) -> Value:
+def _from_bits(builder: WordBuilder, words: Sequence[Value], dtype: DType) -> Value:
     parts = []
     for word, kind in zip(words, part_types(dtype), strict=True):
         part = types.from_mlir(kind).dtype
@@ -123,7 +123,7 @@ class _Device:
         self.kernels += 1
 
 
-class _Shared(Machine):
+class _Shared(WordBuilder):
     """Its addresses are offsets in a block's shared memory."""
 
     on_device = True
@@ -139,7 +139,7 @@ class _Shared(Machine):
         ).result
 
 
-class _Kernel(Machine):
+class _Kernel(WordBuilder):
     def __init__(
         self, module: ir.Module, grid: Op, number: int, words: int, simulated: bool
     ) -> None:
@@ -191,19 +191,19 @@ class _Kernel(Machine):
             elif len(op.regions):
                 self._lower(op)
 
-    def _peek(self, op: Op, address: Value) -> list[Value]:
-        return [self.peek(address, type_of(op.result).dtype)]
+    def _ptr_load(self, op: Op, address: Value) -> list[Value]:
+        return [self.ptr_load(address, type_of(op.result).dtype)]
 
-    def _poke(self, op: Op, address: Value, value: Value) -> None:
-        self.poke(address, value)
+    def _ptr_store(self, op: Op, address: Value, value: Value) -> None:
+        self.ptr_store(address, value)
 
-    def _peek_shared(self, op: Op, offset: Value) -> list[Value]:
-        return [self._shared.peek(offset, type_of(op.result).dtype)]
+    def _shared_load(self, op: Op, offset: Value) -> list[Value]:
+        return [self._shared.ptr_load(offset, type_of(op.result).dtype)]
 
-    def _poke_shared(self, op: Op, offset: Value, value: Value) -> None:
-        self._shared.poke(offset, value)
+    def _shared_store(self, op: Op, offset: Value, value: Value) -> None:
+        self._shared.ptr_store(offset, value)
 
-    def _poke_max(self, op: Op, address: Value, value: Value) -> None:
+    def _atomic_max(self, op: Op, address: Value, value: Value) -> None:
         signed_maximum, monotonic = 7, 2  # as LLVM numbers them
         operands = [self.pointer(address), value]
         self.op("llvm.atomicrmw", operands, [value.type], bin_op=signed_maximum, ordering=monotonic)

@@ -12,8 +12,8 @@ from anyshape.dialect.access import Op, Value, body, functions, made_by, walk
 from anyshape.dialect.builder import Builder, to_attribute
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.dialect.views import Shapes, View
+from anyshape.passes.analysis.aliases import WRITERS, Aliases
 from anyshape.passes.gpu.sorting import sort_as_network
-from anyshape.passes.graph.aliases import WRITERS, Aliases
 
 WRITES_ARGUMENTS = "ash.writes_arguments"
 
@@ -37,29 +37,29 @@ def prepare_gpu(module: ir.Module) -> None:
                 _keep_halves(op)
 
 
-def _sum_over_one_axis(product: Op, shapes: Shapes) -> None:
+def _sum_over_one_axis(matmul: Op, shapes: Shapes) -> None:
     """The GPU's tiles walk one summed axis, so each factor is stored with those axes merged."""
-    builder, kind = Builder.before(product), type_of(product.result)
-    depth = type_of(product.operands[0]).rank - kind.rank + 1
+    builder, kind = Builder.before(matmul), type_of(matmul.result)
+    depth = type_of(matmul.operands[0]).rank - kind.rank + 1
     for number, first in enumerate((kind.rank - 1, kind.rank - 2)):
-        factor = product.operands[number]
+        factor = matmul.operands[number]
         sizes: list[Value | int] = list(shapes(factor))
         sizes[first : first + depth] = [reduce(builder.multiply, sizes[first : first + depth])]
         merged = list(map(builder.size, sizes))
-        held = builder.hold(builder.value("ash.in_order", [factor], factor.type, order="C"))
+        held = builder.to_buffer(builder.value("ash.in_order", [factor], factor.type, order="C"))
         ref = builder.value("ash.reshape", [held, *merged], types.ref(kind.dtype, kind.rank))
-        product.operands[number] = builder.read(ref, merged)
+        matmul.operands[number] = builder.read(ref, merged)
 
 
 def _keep_halves(narrowing: Op) -> None:
-    """Tensor cores take f16 as it is, and add in f32 as the widened product does."""
-    product = made_by(narrowing.operands[0], "ash.matmul")
-    if product is None or type_of(product.result).dtype != np.float32:
+    """Tensor cores take f16 as it is, and add in f32 as the widened matmul does."""
+    matmul = made_by(narrowing.operands[0], "ash.matmul")
+    if matmul is None or type_of(matmul.result).dtype != np.float32:
         return
     builder = Builder.before(narrowing)
-    factors = [half for wide in product.operands if (half := _unwidened(builder, wide)) is not None]
+    factors = [half for wide in matmul.operands if (half := _unwidened(builder, wide)) is not None]
     if len(factors) == 2:
-        kind = types.value_type(_HALF, type_of(product.result).rank)
+        kind = types.value_type(_HALF, type_of(matmul.result).rank)
         narrowing.result.replace_all_uses_with(builder.value("ash.matmul", factors, kind))
 
 

@@ -114,7 +114,7 @@ def _load_if(builder: Builder, op: Op) -> None:
     )
 
 
-def _fold(builder: Builder, op: Op) -> None:
+def _reduction(builder: Builder, op: Op) -> None:
     """Its one user is then the store that `map-grids` makes part of it."""
     cell, after = allocate(builder, type_of(op.result).dtype, []), Builder.after(op)
     total = after.op("ash.load", [cell], [op.result.type], total=True)
@@ -128,7 +128,7 @@ _REWRITES: dict[str, Callable[[Builder, Op], None]] = {
     "ash.store": _store,
     "ash.store_if": _store,
     "ash.load_if": _load_if,
-    "ash.fold": _fold,
+    "ash.reduction": _reduction,
 }
 
 

@@ -33,12 +33,12 @@ def _scratch(builder: Builder, dtype: DType, count: Word) -> Iterator[Word]:
     builder.op("ash.release", [ref])
 
 
-def _poke(address: Word, value: Value) -> None:
-    address.builder.op("ash.poke", [address.ir, value])
+def _ptr_store(address: Word, value: Value) -> None:
+    address.builder.op("ash.ptr_store", [address.ir, value])
 
 
-def _peek(address: Word, like: Value) -> Value:
-    return address.builder.value("ash.peek", [address.ir], like.type)
+def _ptr_load(address: Word, like: Value) -> Value:
+    return address.builder.value("ash.ptr_load", [address.ir], like.type)
 
 
 def _add_up(
@@ -50,10 +50,10 @@ def _add_up(
 ) -> Value:
     """One member's share of the total of `count` values in memory."""
 
-    def trip(index: Word, totals: list[Value]) -> list[Value]:
-        return [combine(totals[0], _peek(place(index), identity))]
+    def iteration(index: Word, accumulators: list[Value]) -> list[Value]:
+        return [combine(accumulators[0], _ptr_load(place(index), identity))]
 
-    return team.member.up_to(count, team.size, [identity], trip)[0]
+    return team.member.up_to(count, team.size, [identity], iteration)[0]
 
 
 def pointwise(walker: Walker) -> None:
@@ -64,47 +64,48 @@ def pointwise(walker: Walker) -> None:
 
 
 def total(walker: Walker, target: Word) -> None:
-    """A fold to one value: each block's total, and then the total of those."""
-    builder, fold = walker.builder, walker.kernel
-    identity, combine = fold.operands[0], partial(walker.combine, fold)
-    dtype, rows = type_of(identity).dtype, _Rows(walker) if inner_loops(fold) else None
-    items = walker.items(fold)
+    """A reduction to one value: each block's total, and then the total of those."""
+    builder, reduction = walker.builder, walker.kernel
+    identity, combine = reduction.operands[0], partial(walker.combine, reduction)
+    dtype, rows = type_of(identity).dtype, _Rows(walker) if inner_loops(reduction) else None
+    items = walker.items(reduction)
     wanted = items.parts_of(THREADS * _ITEMS_PER_THREAD) if rows is None else rows.groups
     blocks = wanted.at_most(capacity(builder)).at_least(1)
     with _scratch(builder, dtype, blocks) as partials:
         first = (blocks > 1).choose(partials, target)
         with grid(builder, blocks, EXCHANGE_BYTES) as (block, thread):
             if rows is None:
-                share = walker.sweep(fold, block * THREADS + thread, items, blocks * THREADS)
+                share = walker.sweep(reduction, block * THREADS + thread, items, blocks * THREADS)
             else:
                 share = rows.walk(Thread(block, thread), blocks)
             assert share is not None
             value = Team.whole_block(thread).total(share, identity, combine)
-            thread.equals(0).then(partial(_poke, first + block * dtype.itemsize, value))
+            thread.equals(0).then(partial(_ptr_store, first + block * dtype.itemsize, value))
         with grid(builder, (blocks > 1).choose(1, 0), EXCHANGE_BYTES) as (_, thread):
             team = Team.whole_block(thread)
             share = _add_up(
                 team, blocks, lambda k: partials + k * dtype.itemsize, identity, combine
             )
             value = team.total(share, identity, combine)
-            thread.equals(0).then(partial(_poke, target, value))
+            thread.equals(0).then(partial(_ptr_store, target, value))
 
 
 def by_rows(walker: Walker) -> None:
-    """A kernel with inner loops. If its one fold is long and its points few, blocks split it."""
+    """A kernel with inner loops. If its one reduction is long and its points few, blocks split
+    it."""
     builder, rows, loops = walker.builder, _Rows(walker), inner_loops(walker.kernel)
     most = capacity(builder)
     blocks = rows.groups.at_most(most * _WAVES)
-    if [loop.name for loop in loops] != ["ash.fold"]:
+    if [loop.name for loop in loops] != ["ash.reduction"]:
         with grid(builder, blocks, EXCHANGE_BYTES) as thread:
             rows.walk(thread, blocks)
         return
-    [fold] = loops
-    items, size = walker.items(fold), type_of(fold.result).dtype.itemsize
+    [reduction] = loops
+    items, size = walker.items(reduction), type_of(reduction.result).dtype.itemsize
     worthwhile = (items >> rows.bits) // (4 * _ITEMS_PER_THREAD)
     splits = (most // rows.groups.at_least(1)).at_most(worthwhile).at_least(1)
     count = (splits > 1).choose(splits * rows.points, 0)
-    with _scratch(builder, type_of(fold.result).dtype, count) as partials:
+    with _scratch(builder, type_of(reduction.result).dtype, count) as partials:
 
         def place(point: Word, split: Word) -> Word:
             return partials + (split * rows.points + point) * size
@@ -113,19 +114,19 @@ def by_rows(walker: Walker) -> None:
             split, length = thread.block // rows.groups, items.parts_of(splits)
             team = rows.team(thread.number)
             point, valid = rows.enter(team, thread.block % rows.groups)
-            walker.run(walker.kernel, until=fold)
+            walker.run(walker.kernel, until=reduction)
             stop = valid.choose((split * length + length).at_most(items), 0)
-            share = walker.sweep(fold, split * length + team.member, stop, team.size)
-            value = rows.total(team, fold, share)
-            (valid & team.member.equals(0)).then(partial(_poke, place(point, split), value))
+            share = walker.sweep(reduction, split * length + team.member, stop, team.size)
+            value = rows.total(team, reduction, share)
+            (valid & team.member.equals(0)).then(partial(_ptr_store, place(point, split), value))
 
         def share_of(team: Team, point: Word, valid: Word, _: Op) -> Value:
-            [identity], combine = walker.identity(fold), partial(walker.combine, fold)
+            [identity], combine = walker.identity(reduction), partial(walker.combine, reduction)
             return builder.branch(
                 (splits > 1).ir,
                 [identity.type],
                 lambda: [_add_up(team, splits, partial(place, point), identity, combine)],
-                lambda: [rows.share_of(team, point, valid, fold)],
+                lambda: [rows.share_of(team, point, valid, reduction)],
             )[0]
 
         with grid(builder, blocks, EXCHANGE_BYTES) as thread:
@@ -178,10 +179,10 @@ class _Rows:
             loop, team.member, valid.choose(self._walker.items(loop), 0), team.size
         )
 
-    def total(self, team: Team, fold: Op, share: Value | None) -> Value:
+    def total(self, team: Team, reduction: Op, share: Value | None) -> Value:
         assert share is not None
         return team.total(
-            share, self._walker.identity(fold)[0], partial(self._walker.combine, fold)
+            share, self._walker.identity(reduction)[0], partial(self._walker.combine, reduction)
         )
 
     def walk(
@@ -192,7 +193,7 @@ class _Rows:
     ) -> Value | None:
         walker, team, kernel = self._walker, self.team(thread.number), self._walker.kernel
 
-        def trip(group: Word, totals: list[Value]) -> list[Value]:
+        def iteration(group: Word, accumulators: list[Value]) -> list[Value]:
             point, valid = self.enter(team, group)
             leads = valid & team.member.equals(0)
 
@@ -200,15 +201,18 @@ class _Rows:
                 share = (share_of or self.share_of)(team, point, valid, loop)
                 return [] if share is None else [self.total(team, loop, share)]
 
-            overrides = walker.stores_only_if(leads) | {"ash.each": together, "ash.fold": together}
+            overrides = walker.stores_only_if(leads) | {
+                "ash.forall": together,
+                "ash.reduction": together,
+            }
             value = walker.run(kernel, overrides)
             if value is None:
                 return []
-            more = walker.combine(kernel, totals[0], value)
-            return [walker.builder.apply("select", leads.ir, more, totals[0])]
+            more = walker.combine(kernel, accumulators[0], value)
+            return [walker.builder.apply("select", leads.ir, more, accumulators[0])]
 
-        totals = thread.block.up_to(self.groups, blocks, walker.identity(kernel), trip)
-        return totals[0] if totals else None
+        accumulators = thread.block.up_to(self.groups, blocks, walker.identity(kernel), iteration)
+        return accumulators[0] if accumulators else None
 
 
 def scan(walker: Walker, cursor: Op) -> None:
@@ -221,15 +225,17 @@ def scan(walker: Walker, cursor: Op) -> None:
     with _scratch(builder, types.I64, blocks) as counts:
         with grid(builder, (blocks - 1).at_least(0), EXCHANGE_BYTES) as (block, thread):
 
-            def count(point: Word, totals: list[Value]) -> list[Value]:
+            def count(point: Word, accumulators: list[Value]) -> list[Value]:
                 walker.go_to(point)
                 walker.run(kernel, until=cursor)
-                return [add(totals[0], builder.cast(walker.mapped(cursor.operands[0]), types.I64))]
+                return [
+                    add(accumulators[0], builder.cast(walker.mapped(cursor.operands[0]), types.I64))
+                ]
 
             stop = (block * length + length).at_most(points)
             [share] = (block * length + thread).up_to(stop, THREADS, [zero.ir], count)
             value = Team.whole_block(thread).total(share, zero.ir, add)
-            thread.equals(0).then(partial(_poke, counts + block * 8, value))
+            thread.equals(0).then(partial(_ptr_store, counts + block * 8, value))
 
         with grid(builder, blocks, EXCHANGE_BYTES) as (block, thread):
 
@@ -261,19 +267,19 @@ def scatter(builder: Builder, kernel: Op, store: Op) -> None:
     blocks = points.parts_of(THREADS).at_most(capacity(builder) * _WAVES)
 
     def for_each_point(act: Callable[[Word, Word], object]) -> None:
-        def trip(point: Word, _: list[Value]) -> list[Value]:
+        def iteration(point: Word, _: list[Value]) -> list[Value]:
             walker.go_to(point)
             walker.run(kernel, until=lookup)
             act(point.like(walker.address(lookup)), point)
             return []
 
         with grid(builder, blocks) as (block, thread):
-            (block * THREADS + thread).up_to(points, blocks * THREADS, [], trip)
+            (block * THREADS + thread).up_to(points, blocks * THREADS, [], iteration)
 
     def write(claim: Word, point: Word) -> None:
-        point.equals(_peek(claim, point.ir)).then(partial(walker.access, store))
+        point.equals(_ptr_load(claim, point.ir)).then(partial(walker.access, store))
 
-    for_each_point(lambda claim, _: _poke(claim, builder.size(0)))
-    for_each_point(lambda claim, point: builder.op("ash.poke_max", [claim.ir, point.ir]))
+    for_each_point(lambda claim, _: _ptr_store(claim, builder.size(0)))
+    for_each_point(lambda claim, point: builder.op("ash.atomic_max", [claim.ir, point.ir]))
     for_each_point(write)
     builder.op("ash.release", [claims])

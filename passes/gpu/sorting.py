@@ -19,8 +19,8 @@ def sort_as_network(op: Op, sizes: list[Value]) -> None:
         line = builder.value("ash.iota", [sizes[axis]], types.value_type(types.I64, 1))
         return builder.view(line, View(sizes, [0], [Term(0, axis, 1)]))
 
-    def hold(value: Value) -> Value:
-        return builder.hold(builder.value("ash.in_order", [value], value.type, order="C"))
+    def to_buffer(value: Value) -> Value:
+        return builder.to_buffer(builder.value("ash.in_order", [value], value.type, order="C"))
 
     def step(state: list[Value]) -> tuple[Value, list[Value]]:
         run, flip, *refs = state
@@ -47,8 +47,8 @@ def sort_as_network(op: Op, sizes: list[Value]) -> None:
         longer = apply("select", goes_on, run, apply("add", run, run))
         flip = apply("select", goes_on, halved, apply("subtract", longer, number(1)))
         again = apply("bitwise_or", goes_on, apply("less", run, sizes[-1]))
-        return again, [longer, flip, *map(hold, moved)]
+        return again, [longer, flip, *map(to_buffer, moved)]
 
     columns = [keys, counting(len(sizes) - 1)][: 1 + attribute(op, "positions")]
-    *_, result = builder.repeat([number(2), number(1), *map(hold, columns)], step)
+    *_, result = builder.repeat([number(2), number(1), *map(to_buffer, columns)], step)
     op.result.replace_all_uses_with(builder.read(result, sizes))

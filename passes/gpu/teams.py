@@ -72,14 +72,14 @@ class Team(NamedTuple):
         low = self.low.at_least(_WARP_BITS)
 
         def between_warps() -> list[Value]:
-            builder.op("ash.poke_shared", [(thread * size).ir, value])
+            builder.op("ash.shared_store", [(thread * size).ir, value])
             builder.op("ash.barrier")
             first = thread - (thread & ((one << self.high) - (one << low)))
 
             def add(other: Word, state: list[Value]) -> list[Value]:
                 return [
                     combine(
-                        state[0], builder.value("ash.peek_shared", [(other * size).ir], value.type)
+                        state[0], builder.value("ash.shared_load", [(other * size).ir], value.type)
                     )
                 ]
 
@@ -104,14 +104,14 @@ def count_before(thread: Word, flag: Value) -> tuple[Word, Word]:
         running = builder.apply(
             "add", running, builder.apply("select", (lane < distance).ir, zero, earlier)
         )
-    lane.equals(WARP - 1).then(lambda: builder.op("ash.poke_shared", [(warp * 4).ir, running]))
+    lane.equals(WARP - 1).then(lambda: builder.op("ash.shared_store", [(warp * 4).ir, running]))
     builder.op("ash.barrier")
     before, total = (
         thread.like(builder.cast(builder.apply("subtract", running, own), types.I64)),
         thread.like(0),
     )
     for other in range(THREADS // WARP):
-        stored = builder.value("ash.peek_shared", [builder.size(4 * other)], running.type)
+        stored = builder.value("ash.shared_load", [builder.size(4 * other)], running.type)
         count = builder.cast(stored, types.I64)
         before, total = before + (warp > other).choose(count, 0), total + count
     builder.op("ash.barrier")

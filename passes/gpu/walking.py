@@ -9,11 +9,11 @@ from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, attribute, body, ops_of, walk, yields
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
-from anyshape.passes.cpu.costs import is_worth_two_bodies
-from anyshape.passes.cpu.nests import Address, Nest
+from anyshape.passes.codegen.nests import Address, Nest
 from anyshape.passes.gpu.words import Word, product
 from anyshape.passes.kernels.anatomy import ACCESSES, INNER_LOOPS
-from anyshape.passes.kernels.folds import add_combiner, combine
+from anyshape.passes.kernels.reductions import add_combiner, combine
+from anyshape.passes.loops.costs import is_worth_two_bodies
 from anyshape.passes.structure import LOOPS
 
 _VECTOR_BYTES = 16
@@ -73,20 +73,20 @@ class Walker:
             self.mapping[axis] = self._operands[operand].ir
 
     def sweep(self, loop: Op, first: Word, stop: Word, step: Word) -> Value | None:
-        """Runs some items of a loop, and gives their total if it is a fold."""
+        """Runs some items of a loop, and gives their total if it is a reduction."""
 
-        def trip(item: Word, totals: list[Value]) -> list[Value]:
+        def iteration(item: Word, accumulators: list[Value]) -> list[Value]:
             value = self._item(loop, item)
-            return [] if value is None else [self.combine(loop, totals[0], value)]
+            return [] if value is None else [self.combine(loop, accumulators[0], value)]
 
-        totals = first.up_to(stop, step, self.identity(loop), trip)
-        return totals[0] if totals else None
+        accumulators = first.up_to(stop, step, self.identity(loop), iteration)
+        return accumulators[0] if accumulators else None
 
     def identity(self, loop: Op) -> list[Value]:
         return [self.mapped(loop.operands[0])] if len(loop.results) else []
 
-    def combine(self, fold: Op, a: Value, b: Value) -> Value:
-        return combine(self.builder, fold, [a], [b])[0]
+    def combine(self, reduction: Op, a: Value, b: Value) -> Value:
+        return combine(self.builder, reduction, [a], [b])[0]
 
     def mapped(self, value: Value) -> Value:
         return self.mapping.get(value, value)
@@ -109,7 +109,10 @@ class Walker:
             lines[access] = self.address(access), self._step(address, None if is_own else last)
         size = self.sizes[-1] if is_own else Word(builder, loop.operands[-1])
         operands = [*self.identity(loop), (size - indices[-1]).at_most(lanes).ir]
-        name, kinds = "ash.simd_fold" if len(loop.results) else "ash.simd", list(loop.results.types)
+        name, kinds = (
+            "ash.simd_reduction" if len(loop.results) else "ash.simd",
+            list(loop.results.types),
+        )
         simd = builder.op(name, operands, kinds, 1 + len(kinds), lanes=lanes, dense=True)
         with builder.region(simd, 0, [types.SIZE]) as (lane,):
             counters = self.nest.counters.items() if is_own else ()
@@ -171,8 +174,8 @@ class Walker:
 
         def plainly() -> list[Value]:
             if op.name.startswith("ash.load"):
-                return [builder.value("ash.peek", [self.address(op)], op.result.type)]
-            builder.op("ash.poke", [self.address(op), operands[1]])
+                return [builder.value("ash.ptr_load", [self.address(op)], op.result.type)]
+            builder.op("ash.ptr_store", [self.address(op), operands[1]])
             return []
 
         if not op.name.endswith("_if"):

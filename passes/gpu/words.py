@@ -102,11 +102,13 @@ class Word:
         stop: Operand,
         step: Operand,
         carried: Sequence[Value],
-        trip: Callable[[Word, list[Value]], Sequence[Value]],
+        iteration: Callable[[Word, list[Value]], Sequence[Value]],
     ) -> list[Value]:
         """A loop that starts here."""
         bounds = [self.ir, self.like(stop).ir, self.like(step).ir]
-        return self.builder.count(bounds, carried, lambda at, state: trip(self.like(at), state))
+        return self.builder.count(
+            bounds, carried, lambda at, state: iteration(self.like(at), state)
+        )
 
     def _quotient(self, size: Word) -> Word:
         """Division is slow, and merged axes often need none."""

@@ -64,12 +64,12 @@ def count_loops(module: ir.Module) -> bool:
 
 
 def _count(loop: Op) -> bool:
-    ending, trip = loop_ending(loop), blocks_of(loop)[1]
-    if ending is None or ending.counter is not None or len(ops_of(trip)) < 3:
+    ending, iteration = loop_ending(loop), blocks_of(loop)[1]
+    if ending is None or ending.counter is not None or len(ops_of(iteration)) < 3:
         return False
     hoist_invariants(loop)
-    *before, branch, _ = ops_of(trip)
-    arms, arguments = blocks_of(branch), list(trip.arguments)
+    *before, branch, _ = ops_of(iteration)
+    arms, arguments = blocks_of(branch), list(iteration.arguments)
     test = made_by(branch.operands[0], "ash.less") if branch.name == "scf.if" else None
     bounds = list(test.operands) if test else []
     if branch.name == "scf.if" and (test := made_by(branch.operands[0], "ash.less_equal")):
@@ -78,7 +78,7 @@ def _count(loop: Op) -> bool:
         return False
     going, leaving = (next_state(loop, branch, arm) for arm in arms)
     (index, stop), flag = bounds, ending.flag
-    if index not in arguments or type_of(index) != SIZE or home(stop) == trip:
+    if index not in arguments or type_of(index) != SIZE or home(stop) == iteration:
         return False
     counter = arguments.index(index)
     others = [k for k in range(len(arguments)) if k != flag]

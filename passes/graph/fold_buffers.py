@@ -1,8 +1,8 @@
 """`fold-buffers`: a new array stays a value for as long as nothing needs its memory.
 
-Its reads become views of that value and a whole write replaces the value. The `hold` moves down
-to the first op that needs memory, and is dead if there is none. If that op is a branch that may
-replace the whole value, each arm gets a `hold` of its own.
+Its reads become views of that value and a whole write replaces the value. The `to_buffer` moves
+down to the first op that needs memory, and is dead if there is none. If that op is a branch that
+may replace the whole value, each arm gets a `to_buffer` of its own.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ _DERIVING = ("ash.view", "ash.part")
 
 @dataclass
 class _Step:
-    """What one op of the hold's block does with the array, at any depth."""
+    """What one op of the creation's block does with the array, at any depth."""
 
     views: list[Op] = field(default_factory=list)
     queries: list[Op] = field(default_factory=list)
@@ -57,26 +57,30 @@ def _fold_block(block: ir.Block) -> int:
     count = sum(_fold_block(inner) for op in ops if len(op.regions) for inner in blocks_of(op))
     positions = {op: index for index, op in enumerate(ops)}
     finished: list[Op] = []
-    for hold in [op for op in ops if op.name == "ash.hold"]:
-        count += _fold(hold, ops, positions, finished)
+    for creation in [op for op in ops if op.name == "ash.to_buffer"]:
+        count += _fold(creation, ops, positions, finished)
     for op in finished:
         op.erase()
     for branch in (op for op in ops_of(block) if op.name == "scf.if"):
-        if holds := _replaced_in(branch):
-            count += sum(map(_fold_block, blocks_of(_hold_in_arms(branch, holds))))
+        if creations := _replaced_in(branch):
+            count += sum(map(_fold_block, blocks_of(_copy_into_arms(branch, creations))))
     return count
 
 
 def _replaced_in(branch: Op) -> list[Op]:
-    """The holds just above a branch that an arm overwrites, if they are cheap to make twice."""
+    """The creations just above a branch that an arm overwrites, if they are cheap to make twice."""
     arms = blocks_of(branch)
     writes = [op for arm in arms for op in ops_of(arm) if op.name == "ash.write"]
     written = {op.operands[0] for op in writes}
-    if len(arms) < 2 or not any(made_by(ref, "ash.hold") for ref in written):
+    if len(arms) < 2 or not any(made_by(ref, "ash.to_buffer") for ref in written):
         return []
     ops = ops_of(block_of(branch))
-    above = takewhile(lambda op: op.name == "ash.hold", reversed(ops[: ops.index(branch)]))
-    return [hold for hold in above if hold.result in written and _is_plain(hold.operands[0])]
+    above = takewhile(lambda op: op.name == "ash.to_buffer", reversed(ops[: ops.index(branch)]))
+    return [
+        creation
+        for creation in above
+        if creation.result in written and _is_plain(creation.operands[0])
+    ]
 
 
 def _is_plain(tensor: Value) -> bool:
@@ -85,25 +89,25 @@ def _is_plain(tensor: Value) -> bool:
     return op is not None and op.name in ("ash.fill", "ash.read")
 
 
-def _hold_in_arms(branch: Op, holds: list[Op]) -> Op:
+def _copy_into_arms(branch: Op, creations: list[Op]) -> Op:
     """Gives the branch that takes its place, and yields the new arrays."""
     for arm in blocks_of(branch):
         inside = {op for outer in ops_of(arm) for op in walk(outer)}
         builder = Builder(ir.InsertionPoint.at_block_begin(arm), branch.location)
-        copies = [builder.clone(hold, {}).result for hold in holds]
-        redirect(([use for use in uses(h.result) if use[0] in inside] for h in holds), copies)
+        copies = [builder.clone(creation, {}).result for creation in creations]
+        redirect(([use for use in uses(h.result) if use[0] in inside] for h in creations), copies)
         extend_terminator(arm, copies)
-    kinds = [*branch.results.types, *(hold.result.type for hold in holds)]
+    kinds = [*branch.results.types, *(creation.result.type for creation in creations)]
     longer = recreate(branch, list(branch.operands), kinds)
     results = iter(longer.results)
-    for op in (branch, *holds):
+    for op in (branch, *creations):
         replace(op, [next(results) for _ in op.results])
     return longer
 
 
-def _steps(hold: Op, positions: dict[Op, int]) -> dict[int, _Step]:
+def _steps(creation: Op, positions: dict[Op, int]) -> dict[int, _Step]:
     steps: dict[int, _Step] = defaultdict(_Step)
-    pending = [hold.result]
+    pending = [creation.result]
     while pending:
         for user, _ in uses(pending.pop()):
             top = user
@@ -118,25 +122,25 @@ def _steps(hold: Op, positions: dict[Op, int]) -> dict[int, _Step]:
     return steps
 
 
-def _fold(hold: Op, ops: list[Op], positions: dict[Op, int], finished: list[Op]) -> int:
+def _fold(creation: Op, ops: list[Op], positions: dict[Op, int], finished: list[Op]) -> int:
     """Counts the ops that it replaces. Those of this block go to `finished`, to be erased later."""
-    content, views, count = hold.operands[0], list[Op](), 0
-    for position, step in sorted(_steps(hold, positions).items()):
+    content, views, count = creation.operands[0], list[Op](), 0
+    for position, step in sorted(_steps(creation, positions).items()):
         op = ops[position]
-        if op.name == "ash.write" and op.operands[0] == hold.result:
+        if op.name == "ash.write" and op.operands[0] == creation.result:
             content = Builder.before(op).like(op.operands[1], content)
             finished.append(op)
             count += 1
             continue
         if step.others:
-            hold.operands[0] = content
-            for moved in (hold, *views):
+            creation.operands[0] = content
+            for moved in (creation, *views):
                 moved.move_before(op)
             break
         if op.name in _DERIVING:
             views.append(op)
         for query in step.queries:
-            value = _as_value(Builder.before(query), query.operands[0], hold.result, content)
+            value = _as_value(Builder.before(query), query.operands[0], creation.result, content)
             if query.name == "ash.dim":
                 value = Shapes()(value)[attribute(query, "axis")]
             if query in positions:

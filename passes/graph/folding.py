@@ -99,7 +99,7 @@ def _dim(op: Op, operands: list[Value]) -> Value | None:
 @_rule("ash.writable")
 def _writable(op: Op, operands: list[Value]) -> Value | None:
     base = base_of(operands[0])
-    if made_by(base, "ash.hold"):
+    if made_by(base, "ash.to_buffer"):
         return Builder.before(op).flag(True)
     return None if base == operands[0] else Builder.before(op).value(op.name, [base], types.FLAG)
 

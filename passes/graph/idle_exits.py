@@ -1,4 +1,4 @@
-"""Finds loops whose `if not mask.any(): break` only skips trips that would do nothing.
+"""Finds loops whose `if not mask.any(): break` only skips iterations that would do nothing.
 
 Without that exit the loop can sink into a kernel, where each group of lanes leaves on its own.
 """
@@ -41,7 +41,7 @@ class ExitingLoop:
     loop: Op
     index: Value | None  # None if the exit is all that ends it
     bounds: list[Value]
-    before: list[Op]  # the work of a trip ahead of the exit
+    before: list[Op]  # the work of an iteration ahead of the exit
     after: list[Op]
     mask: Value
     settled: str  # what all of the mask is when the exit is taken
@@ -53,7 +53,7 @@ class ExitingLoop:
         """A plain loop in front of this one, which carries only its arrays."""
         builder, names = Builder.before(self.loop), self._carried()
 
-        def trip(index: Value, state: list[Value]) -> list[Value]:
+        def iteration(index: Value, state: list[Value]) -> list[Value]:
             mapping = dict(zip(names, state, strict=True)) | self._at(index)
             for op in (*self.before, *self.after):
                 builder.clone(op, mapping)
@@ -61,39 +61,40 @@ class ExitingLoop:
 
         bounds = self.bounds or [builder.size(0), builder.size(INT_MAX)]
         initial = [self.loop.operands[slot] for slot in self.slots]
-        return builder.loop([*bounds, builder.size(1)], initial, trip)
+        return builder.loop([*bounds, builder.size(1)], initial, iteration)
 
-    def _at(self, trip: Any) -> dict[Value, Any]:
-        return {} if self.index is None else {self.index: trip}
+    def _at(self, iteration: Any) -> dict[Value, Any]:
+        return {} if self.index is None else {self.index: iteration}
 
     def _carried(self) -> list[Value]:
         return [blocks_of(self.loop)[1].arguments[slot] for slot in self.slots]
 
     def is_idle_after_exit(self) -> bool:
-        """Whether the rest of the last trip, and then any further trip, would change nothing."""
+        """Whether the rest of the last iteration, and then any further iteration, would change
+        nothing."""
         ops, terms = [*self.before, *self.after], _Terms()
         written = [op.operands[0] for op in ops if op.name == "ash.write"]
         start: State = {ref: ref for ref in (*written, *self._carried())}
-        first, second = self._at("this trip"), self._at("a later trip")
+        first, second = self._at("this iteration"), self._at("a later iteration")
         terms.assumed[terms.run(self.before, start, first)[1][self.mask]] = self.settled
 
-        def trip(
+        def iteration(
             ops: list[Op], state: State, given: State, yields: list[Value]
         ) -> tuple[State, Term]:
             state, values = terms.run(ops, state, given)
             carried = [state.get(value, values.get(value, value)) for value in yields]
             return state | dict(zip(self._carried(), carried, strict=True)), values[self.mask]
 
-        left = trip(self.before, start, first, self.on_exit)
+        left = iteration(self.before, start, first, self.on_exit)
         return (
             left
-            == trip(ops, start, first, self.on_going)
-            == trip(ops, left[0], second, self.on_going)
+            == iteration(ops, start, first, self.on_going)
+            == iteration(ops, left[0], second, self.on_going)
         )
 
 
 class _Terms:
-    """Evaluates trips at one element. Terms are equal only if their values are."""
+    """Evaluates iterations at one element. Terms are equal only if their values are."""
 
     def __init__(self) -> None:
         self.assumed: dict[Term, str] = {}
@@ -116,7 +117,7 @@ class _Terms:
     def _term(self, op: Op, result: Value, operands: list[Term]) -> Term:
         name, first = op.name, operands[0] if operands else None
         known = [term if isinstance(term, str) else "" for term in operands]
-        if name in ("ash.hold", "ash.like", "ash.in_order"):
+        if name in ("ash.to_buffer", "ash.like", "ash.in_order"):
             return first
         if name == "ash.select" and known[0] in (_TRUE, _FALSE):
             return operands[1 if known[0] == _TRUE else 2]
@@ -145,8 +146,8 @@ class _Terms:
 
 def exiting_loop(loop: Op) -> ExitingLoop | None:
     """Reads an `scf.while` that `loops-to-scf` made of a loop with one exit, and maybe a count."""
-    trip, ending = blocks_of(loop)[1], loop_ending(loop)
-    *ops, end = ops_of(trip)
+    iteration, ending = blocks_of(loop)[1], loop_ending(loop)
+    *ops, end = ops_of(iteration)
     branches = [op for op in ops if len(op.regions)]
     if ending is None or [len(blocks_of(op)) for op in branches if op.name == "scf.if"] != [2]:
         return None
@@ -154,7 +155,7 @@ def exiting_loop(loop: Op) -> ExitingLoop | None:
     scalars = [k for k, result in enumerate(loop.results) if not is_ref(result)]
     position, stepping = ops.index(branch), []
     if counter is not None:
-        stepping = [increment_of(end.operands[counter], trip.arguments[counter])]
+        stepping = [increment_of(end.operands[counter], iteration.arguments[counter])]
     if len(branches) > 1 or len(scalars) > 1 + len(stepping) or not all(stepping):
         return None
     if any(op not in stepping and op.name != "ash.constant" for op in ops[position + 1 :]):
@@ -174,7 +175,7 @@ def exiting_loop(loop: Op) -> ExitingLoop | None:
     slots = [k for k in range(len(loop.results)) if k not in scalars]
     deciding.append(reduction)
     before, after = [op for op in ops[:position] if op not in deciding], ops_of(going)[:-1]
-    flags = trip.arguments[flag], yields(going)[flag], loop.operands[flag]
+    flags = iteration.arguments[flag], yields(going)[flag], loop.operands[flag]
     checks = (
         settled is not None and constant_of(yields(leaving)[flag]) is True,
         all(value == flags[0] or constant_of(value) is False for value in flags),
@@ -185,21 +186,21 @@ def exiting_loop(loop: Op) -> ExitingLoop | None:
         not any(
             len(op.regions) or Effect.CONTROL in own_effect(op.name) for op in (*before, *after)
         ),
-        # An exit on the first trip would leave the very array that came in.
+        # An exit on the first iteration would leave the very array that came in.
         all(_is_private(loop.operands[k]) for k in slots),
         any(reduction.operands[0] in op.results for op in before),
     )
     if not all(checks) or settled is None:
         return None
     on_exit, on_going = ([yields(arm)[k] for k in slots] for arm in (leaving, going))
-    index = None if counter is None else trip.arguments[counter]
+    index = None if counter is None else iteration.arguments[counter]
     bounds, mask = [] if counter is None else [loop.operands[counter], stop], reduction.operands[0]
     found = ExitingLoop(loop, index, bounds, before, after, mask, settled, slots, on_exit, on_going)
     return found if _masks_ignore(index, found) and found.is_idle_after_exit() else None
 
 
 def _is_private(ref: Value) -> bool:
-    return made_by(ref, "ash.hold") is not None and len(uses(ref)) == 1
+    return made_by(ref, "ash.to_buffer") is not None and len(uses(ref)) == 1
 
 
 def _masks_ignore(index: Value | None, found: ExitingLoop) -> bool:

@@ -183,8 +183,8 @@ class _Structurer:
         return {target} - tail
 
     def _loop(self, op: Op, raised: set[_Target]) -> None:
-        builder, trips, counted = Builder.before(op), body(op), op.name == "ash.for"
-        end = terminator(trips)
+        builder, iterations, counted = Builder.before(op), body(op), op.name == "ash.for"
+        end = terminator(iterations)
         finish = Builder.before(end)
         if counted and not raised:
             region = builder.op("scf.for", [*op.operands, builder.constant(1)], regions=1).regions[
@@ -201,15 +201,15 @@ class _Structurer:
                     again = builder.apply("bitwise_and", more, again)
                 builder.op("scf.condition", [again])
             if counter is not None:
-                start = Builder(ir.InsertionPoint.at_block_begin(trips), op.location)
+                start = Builder(ir.InsertionPoint.at_block_begin(iterations), op.location)
                 index = start.value("ash.get", [counter], types.SIZE)
-                trips.arguments[0].replace_all_uses_with(index)
-                trips.erase_argument(0)
+                iterations.arguments[0].replace_all_uses_with(index)
+                iterations.erase_argument(0)
                 finish.op("ash.set", [counter, finish.apply("add", index, finish.constant(1))])
             region = loop.regions[1]
         finish.op("scf.yield")
         end.erase()
-        trips.append_to(region)
+        iterations.append_to(region)
         op.erase()
 
 

@@ -116,12 +116,12 @@ class _Simplifier:
             return []
         self._epoch += op.name != "scf.if"
         if op.name in STRUCTURED:
-            _bypass_steady_slots(op)
+            _bypass_invariant_slots(op)
         for block in blocks_of(op):
             self.block(block)
         shared = self._hoist_shared(op) if op.name == "scf.if" and len(op.results) else []
         if op.name in STRUCTURED:
-            _bypass_steady_slots(op)
+            _bypass_invariant_slots(op)
         if op.name == "scf.while":
             _merge_exit_copies(op)
         if op.name == "scf.for":
@@ -160,7 +160,7 @@ def _read_whole_numbers(read: Op, part: Op) -> list[Op]:
     return [numbers, taken]
 
 
-def _bypass_steady_slots(op: Op) -> None:
+def _bypass_invariant_slots(op: Op) -> None:
     """A slot that only ever holds one value from outside is that value."""
     inner = blocks_of(op)
     for sources, targets in slots(op):
@@ -172,10 +172,11 @@ def _bypass_steady_slots(op: Op) -> None:
 
 
 def _bypass_unread_slots(loop: Op) -> None:
-    """A scalar that each trip sets to one value from outside, and none reads, needs no slot."""
+    """A scalar that each iteration sets to one value from outside, and none reads, needs no
+    slot."""
     for (initial, last), (result, argument) in slots(loop):
-        is_steady = home(last) != body(loop) and type_of(last).form is Form.SCALAR
-        if is_steady and is_used(result) and not is_used(argument):
+        is_invariant = home(last) != body(loop) and type_of(last).form is Form.SCALAR
+        if is_invariant and is_used(result) and not is_used(argument):
             builder = Builder.before(loop)
             runs = builder.apply("less", *list(loop.operands)[:2])
             result.replace_all_uses_with(builder.apply("select", runs, last, initial))
@@ -183,17 +184,17 @@ def _bypass_unread_slots(loop: Op) -> None:
 
 def _merge_exit_copies(loop: Op) -> None:
     """A slot that is set only at a `break`, to what another slot then holds, is that slot."""
-    trip = blocks_of(loop)[1]
+    iteration = blocks_of(loop)[1]
     if list(terminator(body(loop)).operands)[1:] != list(body(loop).arguments):
         return
-    following = list(terminator(trip).operands)
+    following = list(terminator(iteration).operands)
     for slot, (initial, value) in enumerate(zip(loop.operands, following, strict=True)):
         branch = made_by(value, "scf.if")
         if branch is None or not made_by(initial, "ash.undefined"):
             continue
         for leaving, going in (blocks_of(branch), blocks_of(branch)[::-1]):
             left, kept = (next_state(loop, branch, arm) for arm in (leaving, going))
-            if kept[slot] == trip.arguments[slot] and ends_loop(loop, branch, leaving):
+            if kept[slot] == iteration.arguments[slot] and ends_loop(loop, branch, leaving):
                 twins = [k for k, other in enumerate(left) if other == left[slot]]
                 for twin in [k for k in twins if not made_by(loop.operands[k], "ash.undefined")][
                     :1

@@ -27,7 +27,7 @@ from anyshape.dialect.access import (
     ops_of,
 )
 from anyshape.dialect.builder import Builder, is_number
-from anyshape.passes.graph.aliases import Aliases
+from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.guards.order import (
     CHECKS,
     is_replay,
@@ -76,7 +76,9 @@ class _Hoister:
             if op.name not in STRUCTURED or not raises(op):
                 continue
             repeats = in_loop or op.name in LOOPS
-            hoist_invariants(op)  # first, so that a branch inside sees that its condition is steady
+            hoist_invariants(
+                op
+            )  # first, so that a branch inside sees that its condition is invariant
             may_replay = repeats and writes_arguments(op, self._aliases)
             original = op.clone(ip=False).operation if may_replay else None
             for inner in blocks_of(op):
@@ -133,7 +135,7 @@ class _Hoister:
         loop = next((outer for outer in ancestors(branch) if outer.name in LOOPS), None)
         owner = home(condition).owner.operation
         if loop is not None and loop in (owner, *ancestors(owner)):
-            return  # it could go no further, and would then run on every trip
+            return  # it could go no further, and would then run on every iteration
         reached: list[Callable[[], Value]] = [
             lambda: condition,
             partial(builder.apply, "invert", condition),
@@ -147,23 +149,24 @@ class _Hoister:
         self._lift(ops_of(body(loop)), loop, [body(loop)], runs)
         if not is_number(step, 1):
             return
-        trips = RangeChecks(loop)
-        checks = [op for op in trips.ops if trips.is_range_check(op, _inputs)]
+        iterations = RangeChecks(loop)
+        checks = [op for op in iterations.ops if iterations.is_range_check(op, _inputs)]
         if not checks:
             return
         if self._early is not None:
-            self._early.append(trips.hoist(checks, with_search=False))
+            self._early.append(iterations.hoist(checks, with_search=False))
         else:
-            staying = set(trips.ops).difference(checks)
+            staying = set(iterations.ops).difference(checks)
             others = set[str]().union(*(obstacles(op, self._aliases) for op in staying))
             if not all(may_pass(check, others) for check in checks):
                 return
-            trips.hoist(checks, with_search=True)
+            iterations.hoist(checks, with_search=True)
         self.changed = True
 
     def _out_of_while(self, loop: Op) -> None:
-        """A steady check leaves if it is certain to be reached on the first trip, or never."""
-        builder, (test, trip) = Builder.before(loop), blocks_of(loop)
+        """An invariant check leaves if it is certain to be reached on the first iteration, or
+        never."""
+        builder, (test, iteration) = Builder.before(loop), blocks_of(loop)
         *tests, decision = ops_of(test)
         if not all(map(is_speculable, tests)):
             return
@@ -171,10 +174,10 @@ class _Hoister:
         for op in tests:
             builder.clone(op, first)
         runs, *state = (first.get(value, value) for value in decision.operands)
-        first.update(zip(trip.arguments, state, strict=True))
-        self._lift(ops_of(trip), loop, [trip], lambda: runs)
-        for op in [] if self._early else ops_of(trip):
-            known = all(home(value) != trip or value in first for value in op.operands)
+        first.update(zip(iteration.arguments, state, strict=True))
+        self._lift(ops_of(iteration), loop, [iteration], lambda: runs)
+        for op in [] if self._early else ops_of(iteration):
+            known = all(home(value) != iteration or value in first for value in op.operands)
             if known and is_speculable(op):
                 builder.clone(op, first)
             elif known and op.name == "scf.if":
@@ -183,7 +186,7 @@ class _Hoister:
                         taken = first.get(op.operands[0], op.operands[0])
                         taken = builder.apply("invert", taken) if index else taken
                         reached = partial(builder.apply, "bitwise_and", runs, taken)
-                        self._lift(ops_of(arm), loop, [trip, arm], reached)
+                        self._lift(ops_of(arm), loop, [iteration, arm], reached)
             if obstacles(op, self._aliases):
                 return
 

@@ -4,7 +4,7 @@ has by then made the same writes to its arguments."""
 from __future__ import annotations
 
 from anyshape.dialect.access import Op, attribute, constant_of, made_by, producer, walk
-from anyshape.passes.graph.aliases import WRITERS, Aliases
+from anyshape.passes.analysis.aliases import WRITERS, Aliases
 
 CHECKS = ("ash.guard", "ash.reserve", "ash.check")
 IMPASSABLE = "impassable"

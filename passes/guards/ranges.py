@@ -1,7 +1,8 @@
-"""Replaces the guards on a loop's index by one test of its first and last trip.
+"""Replaces the guards on a loop's index by one test of its first and last iteration.
 
-The trips on which affine comparisons hold, with nothing overflowing, form an interval. If the test
-fails, a search finds the first bad trip and runs the guards there, so the error is the same.
+The iterations on which affine comparisons hold, with nothing overflowing, form an interval. If the
+test fails, a search finds the first bad iteration and runs the guards there, so the error is the
+same.
 """
 
 from __future__ import annotations
@@ -26,24 +27,24 @@ class RangeChecks:
         self._builder = Builder.before(loop)
         self.ops = ops_of(self._block)
         self._index = self._block.arguments[0]
-        self._foreseeable = {self._index}  # can be computed for any trip, ahead of the loop
+        self._foreseeable = {self._index}  # can be computed for any iteration, ahead of the loop
         self._affine = {self._index}
-        self._intervals: set[Value] = set()  # flags that are true on an interval of trips
+        self._intervals: set[Value] = set()  # flags that are true on an interval of iterations
         self._outside_intervals: set[Value] = set()  # and those that are false on one
         for op in self.ops:
             if is_speculable(op) and all(map(self._is_foreseeable, op.operands)):
                 self._foreseeable.update(op.results)
                 self._classify(op)
 
-    def _is_steady(self, value: Value) -> bool:
+    def _is_invariant(self, value: Value) -> bool:
         return bool(home(value) != self._block)
 
     def _is_foreseeable(self, value: Value) -> bool:
-        return value in self._foreseeable or self._is_steady(value)
+        return value in self._foreseeable or self._is_invariant(value)
 
     def _classify(self, op: Op) -> None:
         name = op.name
-        moving = [value for value in op.operands if not self._is_steady(value)]
+        moving = [value for value in op.operands if not self._is_invariant(value)]
         if not moving or len(op.results) != 1:
             return
         if self._affine.issuperset(moving) and type_of(moving[0]).dtype == I64:
@@ -66,7 +67,7 @@ class RangeChecks:
         if op.name not in ("ash.guard", "ash.check"):
             return False
         condition = op.operands[0]
-        if condition not in self._intervals and not self._is_steady(condition):
+        if condition not in self._intervals and not self._is_invariant(condition):
             return False
         return all(map(self._is_foreseeable, inputs(op)))
 
@@ -74,14 +75,14 @@ class RangeChecks:
         needed, pending = set(), list(values)
         while pending:
             value = pending.pop()
-            op = None if self._is_steady(value) else producer(value)
+            op = None if self._is_invariant(value) else producer(value)
             if op is not None and op not in needed:
                 needed.add(op)
                 pending += op.operands
         return [op for op in self.ops if op in needed]
 
-    def _is_good(self, conditions: list[Value], trip: Value) -> Value:
-        builder, mapping, flags = self._builder, {self._index: trip}, []
+    def _is_good(self, conditions: list[Value], iteration: Value) -> Value:
+        builder, mapping, flags = self._builder, {self._index: iteration}, []
         for op in self._slice(conditions):
             copy = builder.clone(op, mapping)
             if op.name in _AFFINE:

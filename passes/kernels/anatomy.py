@@ -21,9 +21,9 @@ from anyshape.dialect.ops import OPS
 from anyshape.dialect.types import SIZE, DType, type_of
 from anyshape.passes.structure import LOOPS
 
-KERNELS = ("ash.kernel", "ash.fold")
+KERNELS = ("ash.kernel", "ash.reduction")
 TIMED = (*KERNELS, "ash.gemm", "ash.sort_rows")
-INNER_LOOPS = ("ash.each", "ash.fold")
+INNER_LOOPS = ("ash.forall", "ash.reduction")
 ACCESSES = ("ash.load", "ash.store", "ash.load_if", "ash.store_if")
 STORES = ("ash.store", "ash.store_if", "ash.copy", "ash.gemm", "ash.sort_rows")  # to operand 0
 
@@ -43,7 +43,7 @@ def sizes_of(loop: Op) -> list[Value]:
 
 
 def host_kernels(module: ir.Module) -> list[Op]:
-    """The kernels and folds that are inside no other."""
+    """The kernels and reductions that are inside no other."""
     found: list[Op] = []
 
     def visit(op: Op) -> ir.WalkResult:

@@ -15,9 +15,9 @@ from anyshape.dialect.access import Op, Value, attribute, body, ops_of
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.elementwise import identity
 from anyshape.dialect.types import DType, is_tensor, type_of
-from anyshape.passes.kernels.folds import Total, new_fold
 from anyshape.passes.kernels.indices import Axis, Index, Loop, Point, axes_in, innermost
 from anyshape.passes.kernels.planning import WRAPPERS, Instance, Root
+from anyshape.passes.kernels.reductions import Accumulator, new_reduction
 
 
 class Load(NamedTuple):
@@ -38,7 +38,7 @@ class Body:
         self.loads: list[Load] = []  # those inside loops
         self._root, self._buffers, self._as_ref = root, buffers, as_ref
         self._values: dict[tuple[Value, Point], Value] = {}
-        self._folds = {instance.loop: instance for instance in root.instances if instance.loop}
+        self._reductions = {instance.loop: instance for instance in root.instances if instance.loop}
         self._loops: dict[Loop, Op] = {}
         self._indices: dict[Axis, Value] = {}
         # Loads come where they are first used, so that equal work gives equal kernels.
@@ -75,7 +75,7 @@ class Body:
     @property
     def is_flat(self) -> bool:
         """Whether it has no inner loops, and each load is of one element that the point decides."""
-        simple = self._root.inner is None and not self._folds
+        simple = self._root.inner is None and not self._reductions
         return simple and all(load.point is not None for load in self.loads)
 
     def finish(self) -> None:
@@ -115,12 +115,14 @@ class Body:
     def _open(self, loop: Loop) -> Op:
         if loop not in self._loops:
             sizes, root = [axis.size for axis in loop.axes], self._root
-            if loop in self._folds:
-                op = _fold(
-                    self._builder(loop.parent, self._folds[loop].node.op), self._folds[loop], sizes
+            if loop in self._reductions:
+                op = _reduction(
+                    self._builder(loop.parent, self._reductions[loop].node.op),
+                    self._reductions[loop],
+                    sizes,
                 )
             elif loop is root.inner:
-                op = self._builder(root.outer, root.node.op).op("ash.each", sizes, regions=1)
+                op = self._builder(root.outer, root.node.op).op("ash.forall", sizes, regions=1)
             else:
                 op = self.host.op("ash.kernel", sizes, regions=1, ordered=root.ordered)
             block = self.host.new_block(op, 0, [types.SIZE] * len(sizes))
@@ -187,10 +189,10 @@ class Body:
         if not loop.axes:
             builder, kind = self._at(instance.point, op), attribute(op, "kind")
             return builder.apply(kind, builder.constant(identity(kind, dtype), dtype), element)
-        total, inside = self._open(loop).result, self._builder(loop, op)
-        inside.end(inside.cast(element, type_of(total).dtype))
+        accumulator, inside = self._open(loop).result, self._builder(loop, op)
+        inside.end(inside.cast(element, type_of(accumulator).dtype))
         self._close(loop)
-        return self._builder(loop.parent, op).cast(total, dtype)
+        return self._builder(loop.parent, op).cast(accumulator, dtype)
 
     def _repeat(self, op: Op, point: Point) -> list[Value]:
         *ops, end = ops_of(body(op))
@@ -199,7 +201,7 @@ class Body:
         mapping = {value: self.scalar(value, point) for value in taken}
         builder = self._at(point, op)
 
-        def trip(index: Value, state: list[Value]) -> list[Value]:
+        def iteration(index: Value, state: list[Value]) -> list[Value]:
             mapping.update(zip(body(op).arguments, [index, *state], strict=True))
             for inner in ops:
                 scalars = [mapping[value] for value in _values_taken(inner)]
@@ -215,7 +217,7 @@ class Body:
             return [mapping[value] for value in end.operands]
 
         operands = [mapping[value] for value in op.operands]
-        return builder.count(operands[:3], operands[3:], trip)
+        return builder.count(operands[:3], operands[3:], iteration)
 
 
 def _values_taken(op: Op) -> list[Value]:
@@ -237,8 +239,10 @@ def _accumulator(kind: str, dtype: DType) -> DType:
     return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
-def _fold(builder: Builder, instance: Instance, sizes: list[Value]) -> Op:
+def _reduction(builder: Builder, instance: Instance, sizes: list[Value]) -> Op:
     kind, own = attribute(instance.node.op, "kind"), type_of(instance.node.op.result).dtype
     dtype = _accumulator(kind, own)
     start = builder.constant(identity(kind, dtype), dtype)
-    return new_fold(builder, [Total(kind, start, kind == "add" and own.char in "fF")], sizes)
+    return new_reduction(
+        builder, [Accumulator(kind, start, kind == "add" and own.char in "fF")], sizes
+    )

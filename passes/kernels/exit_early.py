@@ -1,7 +1,7 @@
-"""`exit-early`: a loop inside a kernel ends once a trip has changed nothing.
+"""`exit-early`: a loop inside a kernel ends once an iteration has changed nothing.
 
-If what a trip changes does not depend on the loop's index, every later trip would change nothing
-either. The index may still be what is written, as in `count[inside] = step`.
+If what an iteration changes does not depend on the loop's index, every later iteration would change
+nothing either. The index may still be what is written, as in `count[inside] = step`.
 """
 
 from __future__ import annotations
@@ -47,9 +47,9 @@ def _is_in_kernel(op: Op) -> bool:
 
 def _rewrite(loop: Op) -> ir.Block:
     """Gives the body of the loop, or of the one that takes its place."""
-    trips = body(loop)
-    *ops, end = ops_of(trips)
-    index, *state = trips.arguments
+    iterations = body(loop)
+    *ops, end = ops_of(iterations)
+    index, *state = iterations.arguments
     timed = {index}
     for op in ops:
         if not timed.isdisjoint(op.operands):
@@ -60,7 +60,7 @@ def _rewrite(loop: Op) -> ir.Block:
     ]
     known = [change for change in changes if change is not None]
     if not known or len(known) < len(changes):
-        return trips
+        return iterations
     changed = reduce(partial(inside.apply, "bitwise_or"), known)
 
     builder, (first, stop, step, *initial) = Builder.before(loop), loop.operands
@@ -71,8 +71,8 @@ def _rewrite(loop: Op) -> ir.Block:
         again = builder.apply("bitwise_and", builder.apply("less", values[0], stop), values[1])
         builder.op("scf.condition", [again, *values])
     with builder.region(repeated, 1, kinds) as (number, _, *values):
-        mapping = dict(zip(trips.arguments, [number, *values], strict=True))
-        for op in ops_of(trips)[:-1]:
+        mapping = dict(zip(iterations.arguments, [number, *values], strict=True))
+        for op in ops_of(iterations)[:-1]:
             builder.clone(op, mapping)
         active = builder.value("ash.any", [mapping.get(changed, changed)], types.FLAG)
         following = [mapping.get(value, value) for value in end.operands]
@@ -81,12 +81,13 @@ def _rewrite(loop: Op) -> ir.Block:
     return body(repeated, 1)
 
 
-def _skip_unselected(trip: ir.Block) -> None:
-    """Costly work that only a select takes is skipped on the trips where no lane selects it."""
-    ops = ops_of(trip)
+def _skip_unselected(iteration: ir.Block) -> None:
+    """Costly work that only a select takes is skipped on the iterations where no lane selects
+    it."""
+    ops = ops_of(iteration)
     arithmetic = {op.result: (k, op) for k, op in enumerate(ops) if op.name in ELEMENTWISE}
     for select in ops:
-        if select.name != "ash.select" or home(select.operands[0]) != trip:
+        if select.name != "ash.select" or home(select.operands[0]) != iteration:
             continue
         private: dict[Op, int] = {}
         pending = [select.operands[1]]
@@ -136,7 +137,7 @@ class _Changes:
             self._flags[op.result] = _either(self._builder, mask, *known)
 
     def __call__(self, new: Value) -> Value | None:
-        """Comparing floats on every trip pays only in a loop that has masks."""
+        """Comparing floats on every iteration pays only in a loop that has masks."""
         return self._of(new, type_of(new).dtype.kind in "biu" or bool(made_by(new, "ash.select")))
 
     def _of(self, new: Value, exactly: bool) -> Value | None:

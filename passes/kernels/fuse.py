@@ -89,7 +89,7 @@ class _Fuser:
             _store(body, root, targets, list(map(body.result, wanted)))
         self._buffers.update(zip(wanted, targets, strict=True))
 
-    def _hold(self, node: Node, root: Root) -> None:
+    def _to_buffer(self, node: Node, root: Root) -> None:
         op, value = node.op, node.op.operands[0]
         if node.keeper is not None:
             self._replacements.append((op.result, self._buffers[value]))
@@ -202,7 +202,7 @@ class _Fuser:
 
 
 _EMITTERS = {
-    "ash.hold": _Fuser._hold,
+    "ash.to_buffer": _Fuser._to_buffer,
     "ash.write": _Fuser._write,
     "ash.spacing": _Fuser._spacing,
     "ash.matmul": _Fuser._matmul,

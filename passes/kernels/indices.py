@@ -94,11 +94,11 @@ def through(view: View, point: Point) -> Point:
 
 
 def _add(
-    total: dict[tuple[Axis | None, tuple[Value, ...]], int], index: Index, times: Value | int
+    accumulator: dict[tuple[Axis | None, tuple[Value, ...]], int], index: Index, times: Value | int
 ) -> None:
     times = known(times)
     for axis, factors, number in index:
         if isinstance(times, int):
-            total[axis, factors] += number * times
+            accumulator[axis, factors] += number * times
         else:
-            total[axis, (*factors, times)] += number
+            accumulator[axis, (*factors, times)] += number

@@ -140,11 +140,11 @@ class Layouts:
 
 
 def _shaping_inputs(loop: Op, result: Value) -> list[Value]:
-    """The tensors from outside that decide the layout of a result after one trip."""
-    trips = body(loop)
-    initial = dict(zip(list(trips.arguments)[1:], list(loop.operands)[3:], strict=True))
-    inside = {value for op in trips for value in op.results}
-    pending = [terminator(trips).operands[list(loop.results).index(result)]]
+    """The tensors from outside that decide the layout of a result after one iteration."""
+    iterations = body(loop)
+    initial = dict(zip(list(iterations.arguments)[1:], list(loop.operands)[3:], strict=True))
+    inside = {value for op in iterations for value in op.results}
+    pending = [terminator(iterations).operands[list(loop.results).index(result)]]
     seen: dict[Value, None] = {}
     while pending:
         value = initial.get(found := pending.pop(), found)

@@ -16,7 +16,7 @@ from anyshape.dialect.builder import is_number
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import is_tensor, type_of
 from anyshape.dialect.views import Shapes, View
-from anyshape.passes.graph.aliases import WRITERS, Aliases
+from anyshape.passes.analysis.aliases import WRITERS, Aliases
 from anyshape.passes.kernels import indices
 from anyshape.passes.kernels.anatomy import instructions
 from anyshape.passes.kernels.indices import Loop, Point
@@ -36,7 +36,7 @@ WRAPPERS = ("ash.view", "ash.like", "ash.in_order")
 _FREE = (*WRAPPERS, "ash.read", "ash.fill", "ash.iota")
 _OWN_KERNEL = ("ash.matmul", "ash.compress", "ash.expand", "ash.sort")
 _ORDERED = ("ash.compress", "ash.expand", "ash.scatter")
-_SINKS = ("ash.hold", *WRITERS)
+_SINKS = ("ash.to_buffer", *WRITERS)
 
 
 @dataclass(eq=False)
@@ -55,7 +55,7 @@ class Node:
     reads: frozenset[Value] = frozenset()  # the groups of written memory that its values come from
     demands: dict[Demand, None] = field(default_factory=dict)
     root: Root | None = None  # set if it is computed where it stands
-    keeper: Node | None = None  # the `hold` that its buffer serves as
+    keeper: Node | None = None  # the `to_buffer` that its buffer serves as
 
 
 class Demand(NamedTuple):
@@ -217,14 +217,14 @@ class Plan:
             return None
         if point is None or node.weight <= 2 * _CHEAP or root.node.name in (*WRITERS, "scf.for"):
             return None
-        fold, kept = indices.innermost(indices.axes_in(point)), root.node.op.result
-        if fold is None or fold.context != root.inner.context or fold is root.inner:
+        reduction, kept = indices.innermost(indices.axes_in(point)), root.node.op.result
+        if reduction is None or reduction.context != root.inner.context or reduction is root.inner:
             return None
-        renamed = dict(zip(map(indices.index_of, root.inner.axes), fold.axes, strict=False))
+        renamed = dict(zip(map(indices.index_of, root.inner.axes), reduction.axes, strict=False))
         alike = point == tuple(
             indices.index_of(renamed[k]) if k in renamed else k for k in root.point
         )
-        sizes = [[axis.size for axis in loop.axes] for loop in (fold, root.inner)]
+        sizes = [[axis.size for axis in loop.axes] for loop in (reduction, root.inner)]
         fits = sizes[0] == sizes[1] and type_of(result).dtype == type_of(kept).dtype
         return (root, point) if alike and fits else None
 
@@ -244,16 +244,16 @@ class Plan:
         return any(self._is_written(group, node.position, horizon) for group in node.reads)
 
     def _keeper(self, node: Node) -> Node | None:
-        """A `hold` of this tensor that is not written while the tensor is still needed."""
+        """A `to_buffer` of this tensor that is not written while the tensor is still needed."""
         if len(node.op.results) > 1:
             return None
         last = max(max(self._horizon(node, root), root.node.position) for root, _ in node.demands)
         for user, _ in uses(node.op.result):
-            hold = self._by_op.get(user)
-            if hold is None or hold.name != "ash.hold" or hold.block != node.block:
+            creation = self._by_op.get(user)
+            if creation is None or creation.name != "ash.to_buffer" or creation.block != node.block:
                 continue
-            if not self._is_written(self.aliases.group(user.result), hold.position, last):
-                return hold
+            if not self._is_written(self.aliases.group(user.result), creation.position, last):
+                return creation
         return None
 
     def _make_root(self, node: Node) -> None:
@@ -263,7 +263,7 @@ class Plan:
         else:
             domain = (
                 op.operands[0]
-                if name == "ash.hold"
+                if name == "ash.to_buffer"
                 else next(filter(is_tensor, op.results), op.results[0])
             )
         root = node.root = Root(node, self.shapes(domain))

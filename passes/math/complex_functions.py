@@ -190,13 +190,13 @@ def _constant_power(z: Complex, count: int) -> Complex:
 def _counted_power(z: Complex, count: Scalar) -> Complex:
     """`_constant_power` for a count that is known only at run time."""
 
-    def trip(left: Scalar, *state: Scalar) -> tuple[Scalar, list[Scalar]]:
+    def iteration(left: Scalar, *state: Scalar) -> tuple[Scalar, list[Scalar]]:
         result, square = Complex(*state[:2]), Complex(*state[2:])
         half = floor(left * 0.5)
         result = choose(left.ne(half + half), multiply(result, square), result)
         return half > 0, [half, *result, *multiply(square, square)]
 
-    result = Complex(*repeat(trip, abs(count), *_one(count), *z)[1:3])
+    result = Complex(*repeat(iteration, abs(count), *_one(count), *z)[1:3])
     result = choose(count < 0, divide(_one(count), result), result)
     for small in (1, 2, 3):
         result = choose(count.eq(small), _constant_power(z, small), result)

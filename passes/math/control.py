@@ -45,14 +45,16 @@ def rarely(
     return results
 
 
-def repeat(trip: Callable[..., tuple[Scalar, Sequence[Scalar]]], *initial: Scalar) -> list[Scalar]:
-    """Runs `trip` on the state, and again while the flag that it gives is true in any lane.
+def repeat(
+    iteration: Callable[..., tuple[Scalar, Sequence[Scalar]]], *initial: Scalar
+) -> list[Scalar]:
+    """Runs `iteration` on the state, and again while the flag that it gives is true in any lane.
 
-    Further trips must not change the result of a lane that has finished.
+    Further iterations must not change the result of a lane that has finished.
     """
     state, passed, results = ([Scalar(value.dtype) for value in initial] for _ in range(3))
     with recording() as steps:
-        again, following = trip(*state)
+        again, following = iteration(*state)
         record(Step("scf.condition", [step("ash.any", again), *following], ()))
     regions = [Region(state, steps), Region(passed, [Step("scf.yield", passed, ())])]
     record(Step("scf.while", initial, results, None, regions))

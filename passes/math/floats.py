@@ -98,12 +98,12 @@ def _shorten(a: Scalar, b: Scalar, bound: Scalar) -> Scalar:
     fraction = normal.view("u") & (2**digits - 1)
     lowered = (fraction | a.bits_of(2.0 ** (2 - digits))).view("f")
 
-    def trip(rest: Scalar) -> tuple[Scalar, list[Scalar]]:
+    def iteration(rest: Scalar) -> tuple[Scalar, list[Scalar]]:
         leading = (rest.view("u") & a.bits_of(math.inf)).view("f")
         rest = _short_remainder(rest, at_least(b, lowered * leading))
         return rest > bound, [rest]
 
-    return repeat(trip, a)[0]
+    return repeat(iteration, a)[0]
 
 
 @rule("f")

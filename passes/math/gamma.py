@@ -30,13 +30,13 @@ def _near(x: Scalar) -> tuple[Pair, Pair]:
     whole = rint(x)
     is_above = whole > 0
 
-    def trip(left: Scalar, factor: Scalar, *product: Scalar) -> tuple[Scalar, list[Scalar]]:
+    def iteration(left: Scalar, factor: Scalar, *product: Scalar) -> tuple[Scalar, list[Scalar]]:
         longer = scaled(Pair(*product), select(left > 0, factor, 1))
         return left > 1, [left - 1, factor + 1, *longer]
 
     count = select(is_above, whole - 1, 1 - whole)
     first, one = select(is_above, x - count, x), Pair(x.like(1), x.like(0))
-    steps = Pair(*repeat(trip, count, first, *one)[2:])
+    steps = Pair(*repeat(iteration, count, first, *one)[2:])
     denominator = times(precise_polynomial("1/gamma", x - whole), _either(is_above, one, steps))
     return _either(is_above, steps, one), denominator
 

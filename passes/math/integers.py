@@ -141,11 +141,11 @@ def power(a: Scalar, b: Scalar) -> Scalar:
     if b.known is not None:
         return by_squaring(a, int(b.known), operator.mul) if b.known > 0 else a.like(1)
 
-    def trip(result: Scalar, square: Scalar, left: Scalar) -> tuple[Scalar, list[Scalar]]:
+    def iteration(result: Scalar, square: Scalar, left: Scalar) -> tuple[Scalar, list[Scalar]]:
         result = select((left & 1).ne(0), result * square, result)
         return left > 1, [result, square * square, left >> 1]
 
-    return repeat(trip, a.like(1), a, b.view("u"))[0]
+    return repeat(iteration, a.like(1), a, b.view("u"))[0]
 
 
 def _leaves_range(a: Scalar, amount: int) -> Scalar:
@@ -183,8 +183,8 @@ def multiply_overflows(a: Scalar, b: Scalar) -> Scalar:
 
 @rule("u")
 def gcd(a: Scalar, b: Scalar) -> Scalar:
-    def trip(x: Scalar, y: Scalar) -> tuple[Scalar, list[Scalar]]:
+    def iteration(x: Scalar, y: Scalar) -> tuple[Scalar, list[Scalar]]:
         rest = fmod(x, y)
         return rest.ne(0), [select(y.eq(0), x, y), rest]
 
-    return repeat(trip, a, b)[0]
+    return repeat(iteration, a, b)[0]

@@ -62,7 +62,7 @@ def _reduce_huge(angle: Scalar) -> _Reduced:
     digits = _digits_from(first, (angle.format.bias - 54) // DIGIT_BITS)
     scaled = x * (fma(skipped, -DIGIT_BITS, rounder + 1023).view("u") << 52).view("f")
 
-    def trip(
+    def iteration(
         left: Scalar, factor: Scalar, quadrant: Scalar, high: Scalar, low: Scalar, *window: Scalar
     ) -> tuple[Scalar, list[Scalar]]:
         factor *= 2.0**-DIGIT_BITS
@@ -75,8 +75,8 @@ def _reduce_huge(angle: Scalar) -> _Reduced:
             high = total - rint(total)
         return left > 1, [left - 1, factor, quadrant, high, low, *window[1:], window[-1]]
 
-    zero, trips = x.like(0), constant(_WINDOW, sized("i", 4))
-    quadrant, high, low = repeat(trip, trips, scaled, zero, zero, zero, *digits)[2:5]
+    zero, iterations = x.like(0), constant(_WINDOW, sized("i", 4))
+    quadrant, high, low = repeat(iteration, iterations, scaled, zero, zero, zero, *digits)[2:5]
     right_angle, right_angle_error, _ = parts("pi/2", x)
     rest = fma(high, right_angle, fma(high, right_angle_error, low * right_angle))
     word = convert((quadrant + rounder).view("u"), sized("u", angle.dtype.itemsize))

@@ -98,6 +98,6 @@ def _describe(unit: Unit, in_loop: bool) -> None:
 
 def _is_operation(op: Op) -> bool:
     """Whether the program asked for it."""
-    return op.name in ("ash.gemm", "ash.fold", "ash.cursor", "func.call") or (
+    return op.name in ("ash.gemm", "ash.reduction", "ash.cursor", "func.call") or (
         op.name in ELEMENTWISE and op.name != "ash.cast"
     )

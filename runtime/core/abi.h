@@ -158,9 +158,10 @@ typedef struct ash_runtime {
                     ash_word operands, ash_word *nest, ash_word cost, ash_word itemsize,
                     ash_word target, ash_word room);
 
-    /* Runs the trips from `first` up to `stop`, on several threads if there are at least `least`
-     * and that pays. The task's block is 0, a first trip and a stop, and it may use the whole
-     * table. If trips fail, the earliest decides the error, but later ones may have run. */
+    /* Runs the iterations from `first` up to `stop`, on several threads if there are at least
+     * `least` and that pays. The task's block is 0, a first iteration and a stop, and it may use
+     * the whole table. If iterations fail, the earliest decides the error, but later ones may have
+     * run. */
     void (*share)(ash_call *call, ash_task task, const void *frame, ash_word first, ash_word stop,
                   ash_word least);
 

@@ -35,7 +35,7 @@ static ash_buffer *new_large(size_t bytes, bool zeroed, int64_t serial) {
     return buffer;
 }
 
-/* A loop frees and allocates the same few sizes on every trip. */
+/* A loop frees and allocates the same few sizes on every iteration. */
 static ash_buffer *take_spare(ash_run *run, size_t bytes) {
     for (int i = run->spare_count - 1; i >= 0; i--) {
         ash_buffer *spare = run->spares[i];
@@ -122,7 +122,8 @@ void ash_detach(ash_run *run, ash_buffer *buffer) {
     run->usage.live_bytes -= buffer->bytes;
 }
 
-/* Whether that was the last. The trips of a shared loop all borrow the buffers from before it. */
+/* Whether that was the last. The iterations of a shared loop all borrow the buffers from before
+ * it. */
 static inline bool count_reference(ash_call *call, ash_buffer *buffer, int change) {
     if (!buffer || !__atomic_load_n(&buffer->references, __ATOMIC_RELAXED)) return false;
     if (!call->run->parent) return !(buffer->references += change);

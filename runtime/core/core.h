@@ -86,8 +86,8 @@ typedef struct ash_run {
     ash_usage usage;
     ash_profile *profile;
 
-    /* Set in a run that does some trips of its parent's loop: it gives up once an earlier item of
-     * that loop has failed. */
+    /* Set in a run that does some iterations of its parent's loop: it gives up once an earlier item
+     * of that loop has failed. */
     struct ash_run *parent;
     ash_word item;
     const _Atomic ash_word *failed_item;

@@ -120,7 +120,7 @@ ash_word ash_launch_rows(ash_call *call, ash_task task, const void *frame, ash_w
 void ash_compact(ash_call *call, ash_task task, const void *frame, ash_word rank, ash_word operands,
                  ash_word *nest, ash_word cost, ash_word itemsize, ash_word target, ash_word room);
 
-/* trips.c */
+/* parallel_for.c */
 void ash_share(ash_call *call, ash_task task, const void *frame, ash_word first, ash_word stop,
                ash_word least);
 

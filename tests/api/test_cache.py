@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import anyshape
-from anyshape.passes.product import Check, Failure, Kernel, Product, Region
+from anyshape.passes.build_result import Check, Failure, Kernel, Product, Region
 from anyshape.service import builds, entries
 from anyshape.service.cache.disk import DiskCache
 from support import assert_same, run_python

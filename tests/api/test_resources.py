@@ -20,17 +20,17 @@ def usage(function, *arguments):
     return stats | {"peak_bytes": stats["peak_bytes"] - before}
 
 
-def escape(c, trips):
+def escape(c, iterations):
     z, steps = np.zeros_like(c), np.zeros(c.shape, int)
-    for _ in range(trips):
+    for _ in range(iterations):
         near = np.abs(z) < 2
         z[near] = z[near] ** 2 + c[near]
         steps += near
     return steps
 
 
-def normalise(c, trips):
-    for _ in range(trips):
+def normalise(c, iterations):
+    for _ in range(iterations):
         c = c[::-1] / np.abs(c).max() + c[c.real > 0].sum() * 1e-9
     return c
 
@@ -84,22 +84,22 @@ def test_ctrl_c_stops_a_long_loop(tmp_path):
         import numpy as np
         import anyshape
 
-        def scalar(x, trips):
+        def scalar(x, iterations):
             value = x[0]
-            while trips:
+            while iterations:
                 value = value * 0.5 + 1
-                trips -= 1
+                iterations -= 1
             return value
 
-        def masked(x, trips):
+        def masked(x, iterations):
             z = x.copy()
-            for _ in range(trips):
+            for _ in range(iterations):
                 near = np.abs(z) < 3
                 z[near] = z[near] * 0.5 + 1
             return z[0]
 
-        def allocating(x, trips):
-            for _ in range(trips):
+        def allocating(x, iterations):
+            for _ in range(iterations):
                 x = x[::-1] * (0.5 * x.mean() / x.max()) + 1
             return x[0]
 

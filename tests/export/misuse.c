@@ -32,7 +32,7 @@ static void *work(void *result) {
     anyshape_array x = anyshape_dense(ANYSHAPE_F32, inputs, 2, shape);
     anyshape_array b = anyshape_dense(ANYSHAPE_F32, &bias, 0, NULL);
     anyshape_array edges = vector(1), cells = vector(0);
-    for (int trip = 0; trip < 20; trip++) {
+    for (int iteration = 0; iteration < 20; iteration++) {
         network_release(result);
         assert(network_call(&x, &b, result, NULL) == ANYSHAPE_OK);
         assert(network_call(&x, &b, NULL, NULL) == ANYSHAPE_OK);

@@ -117,7 +117,7 @@ def exits_from_iterators(x, k):
 
 
 @program
-def rank_changes_on_the_first_trip(x, k):
+def rank_changes_on_the_first_iteration(x, k):
     total = 0
     for i in range(k):
         total = total + x * i

@@ -140,7 +140,7 @@ def test_any_other_endless_iterator_is_refused_early():
             if k * weight > limit:
                 return k
 
-    with pytest.raises(anyshape.UnsupportedError, match="256 unrolled trips"):
+    with pytest.raises(anyshape.UnsupportedError, match="256 unrolled iterations"):
         anyshape.compile(program, int)
 
 

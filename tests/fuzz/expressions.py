@@ -56,9 +56,9 @@ class Expressions:
             del names[length:]
 
     def spend(self, shape="", steps=1):
-        trips = "".join(index.size for index in self.indices)
-        self.steps += [trips] * steps
-        self.points.append(trips + shape)
+        iterations = "".join(index.size for index in self.indices)
+        self.steps += [iterations] * steps
+        self.points.append(iterations + shape)
 
     def name(self, shape):
         names = [name for name in self.arrays[shape] if name not in self.hidden]

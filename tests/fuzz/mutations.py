@@ -35,7 +35,7 @@ MUTATIONS = [
     ),
     Mutation(
         "cpu.schedules.independence",
-        "trips that meet in one array count as independent",
+        "iterations that meet in one array count as independent",
         "return pinned and not any(a.base == b.base for a, b in self._suspects())",
         "self._touched = dict(self.written); return pinned",
     ),
@@ -47,7 +47,7 @@ MUTATIONS = [
     ),
     Mutation(
         "cpu.schedules.widen_loops",
-        "the kernel starts at 0 and not at the first trip",
+        "the kernel starts at 0 and not at the first iteration",
         "host.multiply(self._loop.operands[0], step)",
         "0",
     ),
@@ -95,7 +95,7 @@ MUTATIONS = [
     ),
     Mutation(
         "guards.ranges",
-        "only the first trip's index is checked",
+        "only the first iteration's index is checked",
         "starts_well, is_good(last))",
         "starts_well, starts_well)",
     ),

@@ -184,16 +184,16 @@ class Statements(Expressions):
             f"{target}[{i}] = {' - '.join(items)}",
         ]
 
-    def trip(self, depth=0):
+    def iteration(self, depth=0):
         """Anything that people put in the body of a loop over elements."""
         options = [*[self.store] * 5, self.local, self.early_exit, self.window]
         if depth == 0:
-            options += [lambda: self.branch(lambda: self.trip(1))] * 2
+            options += [lambda: self.branch(lambda: self.iteration(1))] * 2
         if len(self.indices) < 3 and depth == 0:
             size = self.pick("n", "m", "m")
             options += [
                 lambda: [*self.accumulator(size), *self.store()],
-                lambda: self.loop(size, lambda: self.trip(1)),
+                lambda: self.loop(size, lambda: self.iteration(1)),
             ]
         if len(self.indices) == 1 and self.indices[0].size == "n":
             options += [self.row_statement] * 2
@@ -210,10 +210,10 @@ class Statements(Expressions):
         )
 
     def free_loops(self):
-        return self.nest(self.pick("n", "n", "nm", "m"), self.trip)
+        return self.nest(self.pick("n", "n", "nm", "m"), self.iteration)
 
     def independent_loops(self):
-        """Each trip writes its own element. Now and then it also reads another trip's."""
+        """Each iteration writes its own element. Now and then it also reads another iteration's."""
         shape = self.pick("n", "n", "nm")
         lines = self.temporary(shape) if self.chance(0.5) else []
         lines += self.zeros(shape) if self.chance(0.5) else []
@@ -236,7 +236,7 @@ class Statements(Expressions):
         return lines
 
     def recurrence(self):
-        """Each trip needs what an earlier one stored."""
+        """Each iteration needs what an earlier one stored."""
         shape = self.pick("n", "n", "nm")
         lines = self.zeros(shape) if self.chance(0.6) else []
         target, j = self.arrays[shape][-1] if lines else self.name(shape), self.fresh("j")

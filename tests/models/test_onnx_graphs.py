@@ -111,7 +111,7 @@ def test_the_branches_of_an_if_may_differ_in_rank():
 LOOP = """
 grow (int64 limit, bool start, float[n] x) => (float[m] y, float[t, n] rows, int64[t] steps) {
     y, rows, steps = Loop(limit, start, x) <
-        body = trip (int64 i, bool on, float[k] seen)
+        body = iteration (int64 i, bool on, float[k] seen)
             => (bool more, float[j] longer, float[n] row, int64 step) {
             longer = Concat<axis = 0>(seen, x)
             size = Size(longer)
@@ -140,7 +140,7 @@ def test_a_body_may_end_a_loop_that_has_no_first_condition():
 
 def test_the_rows_of_a_loop_may_have_a_size_from_the_data():
     model = parse("""rows (int64 limit, int64[t] widths) => (float[t, w] y) {
-        y = Loop(limit, "") <body = trip (int64 i, bool on) => (bool more, float[w] row) {
+        y = Loop(limit, "") <body = iteration (int64 i, bool on) => (bool more, float[w] row) {
             more = Identity(on)
             axes = Constant<value_ints = [0]>()
             width = Gather(widths, i)

@@ -72,11 +72,11 @@ def test_control_flow():
     def flow(layer, x):
         y = torch.cond(x.sum() > 0, layer, lambda x: x.cos(), (x,))
         start = (torch.tensor(0), x.abs() + 0.1)
-        trips, z = while_loop(lambda _, z: z.sum() < 99, lambda k, z: (k + 1, z * 2), start)
+        iterations, z = while_loop(lambda _, z: z.sum() < 99, lambda k, z: (k + 1, z * 2), start)
         rows = map_rows(lambda row, other: row @ other, x, x[0].clone())
         total, running = scan(lambda total, row: (total + row, total * row), x[0].clone(), x)
         with torch.no_grad():
-            return y + 1, trips, z, rows, total, running
+            return y + 1, iterations, z, rows, total, running
 
     module = Wrapped(flow, nn.Linear(3, 3)).requires_grad_(False)
     exe = anyshape.compile_model(program := export(module, random(4, 3)))

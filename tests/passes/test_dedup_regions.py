@@ -18,7 +18,7 @@ def chains(*steps):
           %x{k} = "ash.read"(%a{k}, %n{k}) : (!r, i64) -> !t
           %y{k} = "ash.{first}"(%x{k}, %c{k}) : (!t, f64) -> !t
           %z{k} = "ash.{second}"(%y{k}) : (!t) -> !t
-          %h{k} = "ash.hold"(%z{k}) : (!t) -> !r
+          %h{k} = "ash.to_buffer"(%z{k}) : (!t) -> !r
           "ash.output"(%h{k}) {{word = {1 + 4 * k}}} : (!r) -> ()
         """
     arguments = ", ".join(f"%a{k}: !r, %n{k}: i64" for k in range(len(steps)))

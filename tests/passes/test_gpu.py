@@ -95,7 +95,7 @@ def test_matrix_products(check, dtype):
 
 def test_a_masked_loop_is_one_kernel(check):
     plane = np.add.outer(np.r_[-1:1:23j] * 1j, np.r_[-2:2:37j])
-    calls = [(plane, -0.5 + 0.25j, trips, 2.0) for trips in (0, 30)]
+    calls = [(plane, -0.5 + 0.25j, iterations, 2.0) for iterations in (0, 30)]
     report = check(escape_times, "c128[n, m]", complex, int, float, calls=calls, tolerance=1e-6)
     assert sum("loop" in kernel.text for kernel in report.kernels) == 1
 

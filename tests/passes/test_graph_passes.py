@@ -69,7 +69,7 @@ def test_simplify_turns_a_branch_that_raises_into_a_guard():
 UPDATED = (
     READ
     + """
-  %new = "ash.hold"(%x) : (!t) -> !r
+  %new = "ash.to_buffer"(%x) : (!t) -> !r
   %y = "ash.negative"(%x) : (!t) -> !t
   %part = "ash.view"(%new, %n, %zero, %one) {terms = array<i64: 0, 0>} : (!r, i64, i64, i64) -> !r
   "ash.write"(TARGET, %y) : (!r, !t) -> ()
@@ -86,7 +86,7 @@ def test_fold_buffers_keeps_an_array_that_is_written_whole_as_a_value():
 
 def test_fold_buffers_leaves_an_array_that_is_written_through_a_view():
     shown = after("fold-buffers simplify", "%a: !r, %n: i64", UPDATED.replace("TARGET", "%part"))
-    assert shown == "read negative hold view write read write"
+    assert shown == "read negative to_buffer view write read write"
 
 
 MASKED = (
@@ -110,11 +110,11 @@ def test_select_masks_needs_one_mask(mask, wanted):
     assert after("select-masks", "%a: !r, %n: i64, %k: i64", body, shown) == wanted
 
 
-def sunk(trip):
+def sunk(iteration):
     body = f"""
       scf.for %i = %zero to %k step %one : i64 {{
         {READ}
-        {trip}
+        {iteration}
         "ash.write"(%a, %y) : (!r, !t) -> ()
       }}
     """
@@ -127,17 +127,17 @@ def test_sink_loops_moves_reads_and_writes_out_of_an_elementwise_loop():
 
 
 def test_sink_loops_keeps_the_loop_as_written_for_arguments_that_overlap():
-    trip = """
+    iteration = """
       %w = "ash.read"(%b, %n) : (!r, i64) -> !t
       %e = "ash.exp"(%x) : (!t) -> !t
       %y = "ash.add"(%e, %w) : (!t, !t) -> !t
     """
-    assert sunk(trip) == "overlaps if(read read for(exp) write | for(read read exp write))"
+    assert sunk(iteration) == "overlaps if(read read for(exp) write | for(read read exp write))"
 
 
 def test_sink_loops_leaves_a_loop_whose_elements_depend_on_each_other():
-    trip = """
+    iteration = """
       %s = "ash.reduce"(%x) {kind = "add", axes = array<i64: 0>} : (!t) -> f64
       %y = "ash.add"(%x, %s) : (!t, f64) -> !t
     """
-    assert sunk(trip) == "for(read write)"
+    assert sunk(iteration) == "for(read write)"

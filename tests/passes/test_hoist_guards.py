@@ -19,8 +19,8 @@ def hoisted(body):
     return after("hoist-guards", ARGUMENTS, body, SHOWN)
 
 
-def looping(trip):
-    return hoisted(f"scf.for %i = %zero to %k step %one : i64 {{\n{trip}\n}}")
+def looping(iteration):
+    return hoisted(f"scf.for %i = %zero to %k step %one : i64 {{\n{iteration}\n}}")
 
 
 def test_duplicates_and_consequences_are_dropped():
@@ -89,11 +89,11 @@ def test_an_affine_index_is_checked_once():
     assert index_check('"ash.multiply"(%i, %n)') == "check(guard)"
 
 
-def test_an_index_that_is_not_affine_is_checked_on_every_trip():
+def test_an_index_that_is_not_affine_is_checked_on_every_iteration():
     assert index_check('"ash.multiply"(%i, %i)') == "for(guard)"
 
 
-def test_a_range_check_does_not_pass_the_later_trips_of_another_class():
+def test_a_range_check_does_not_pass_the_later_iterations_of_another_class():
     shown = index_check('"ash.add"(%i, %one)', f"{FROM_DATA}\nguard %data ValueError")
     assert shown == "for(read guard guard)"
 

@@ -8,7 +8,7 @@ from .text import after, program
 
 ARGUMENTS = "%a: !r, %b: !r, %n: i64"
 READ = '%x = "ash.read"(%a, %n) : (!r, i64) -> !t\n'
-RETURN = '%out = "ash.hold"(%y) : (!t) -> !r\n"ash.output"(%out) {word = 1} : (!r) -> ()'
+RETURN = '%out = "ash.to_buffer"(%y) : (!t) -> !r\n"ash.output"(%out) {word = 1} : (!r) -> ()'
 CHAIN = f"""{READ}
   %e = "ash.exp"(%x) : (!t) -> !t
   BETWEEN
@@ -42,8 +42,8 @@ def test_a_write_tests_for_overlap_unless_it_replaces_what_it_reads(target, want
 @pytest.mark.parametrize(
     ("axis", "kept", "wanted"),
     [
-        (1, 0, "alloc kernel(fold each(store))"),
-        (0, 1, "alloc kernel(fold store) alloc kernel(store)"),
+        (1, 0, "alloc kernel(reduction forall(store))"),
+        (0, 1, "alloc kernel(reduction store) alloc kernel(store)"),
     ],
 )
 def test_a_reduction_joins_the_kernel_that_broadcasts_it_along_rows(axis, kept, wanted):
@@ -53,10 +53,10 @@ def test_a_reduction_joins_the_kernel_that_broadcasts_it_along_rows(axis, kept, 
       %wide = "ash.view"(%s, %n, %n, %zero, %one) {{terms = array<i64: 0, {kept}>}}
         : (!t, i64, i64, i64, i64) -> !m
       %y = "ash.divide"(%x, %wide) : (!m, !m) -> !m
-      %out = "ash.hold"(%y) : (!m) -> !rm
+      %out = "ash.to_buffer"(%y) : (!m) -> !rm
       "ash.output"(%out) {{word = 1}} : (!rm) -> ()
     """
-    assert after("fuse", "%a: !rm, %n: i64", body, "alloc fold store") == wanted
+    assert after("fuse", "%a: !rm, %n: i64", body, "alloc reduction store") == wanted
 
 
 def test_costly_work_from_before_a_loop_is_not_repeated_in_it():
@@ -75,9 +75,9 @@ def masked_loop(test):
       ^bb0(%p: i64):
         %x = "ash.load"(%a, %p) : (!r, i64) -> f64
         %y = scf.for %i = %zero to %n step %one iter_args(%old = %x) -> (f64) : i64 {{
-          %trip = "ash.cast"(%i) : (i64) -> f64
+          %iteration = "ash.cast"(%i) : (i64) -> f64
           %m = "ash.less"(%old, {test}) : (f64, f64) -> i1
-          %sum = "ash.add"(%old, %trip) : (f64, f64) -> f64
+          %sum = "ash.add"(%old, %iteration) : (f64, f64) -> f64
           %new = "ash.select"(%m, %sum, %old) : (i1, f64, f64) -> f64
           scf.yield %new : f64
         }}
@@ -93,7 +93,7 @@ def test_a_loop_ends_early_if_its_mask_ignores_the_index():
 
 
 def test_a_mask_that_depends_on_the_index_may_become_true_again():
-    assert masked_loop("%trip") == "kernel(for(select))"
+    assert masked_loop("%iteration") == "kernel(for(select))"
 
 
 ALLOCATE = '"ash.alloc"(%n, %one) {zeroed = 0} : (i64, i64) -> !r'
@@ -122,8 +122,10 @@ def test_a_loop_frees_the_array_that_it_replaces_and_hands_on_the_new_one():
 
 
 def test_a_kernel_becomes_a_launch_of_a_simd_loop():
-    shown = after("fuse thread-kernels", ARGUMENTS, CHAIN.replace("BETWEEN", ""), "peek exp poke")
-    assert shown == "launch(simd(peek exp poke))"
+    shown = after(
+        "fuse thread-kernels", ARGUMENTS, CHAIN.replace("BETWEEN", ""), "ptr_load exp ptr_store"
+    )
+    assert shown == "launch(simd(ptr_load exp ptr_store))"
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def test_the_totals_of_a_row_share_its_loop():
 
     calls = [(floats(*shape, dtype="f4"),) for shape in SHAPES]
     assert_matches(scale, "f32[n, m]", calls=in_all_layouts(*calls))
-    assert anyshape.explain(scale, "f32[n, m]").stages["merge-siblings"].count("ash.fold") == 1
+    assert anyshape.explain(scale, "f32[n, m]").stages["merge-siblings"].count("ash.reduction") == 1
 
 
 def test_a_value_that_only_merged_kernels_need_gets_no_memory():
@@ -205,7 +205,7 @@ def test_what_merged_sums_share_is_never_stored():
     assert kernels(forces, "f64[n]", "f64[n]") == 1
 
 
-def test_a_reader_may_take_what_the_trip_before_stored():
+def test_a_reader_may_take_what_the_iteration_before_stored():
     def lagged(x, steps):
         last, totals = np.zeros_like(x), np.zeros(steps)
         for step in range(steps):

@@ -14,7 +14,7 @@ def over_three_axes(a, b):
 
 
 def _traced(a, b):
-    return memory.hold(tensors.matmul(tensor(a), tensor(b), depth=3))
+    return memory.to_buffer(tensors.matmul(tensor(a), tensor(b), depth=3))
 
 
 def convolution(image, weights):

@@ -84,27 +84,27 @@ def test_long_sums_stay_accurate(dtype, tolerance):
     assert_matches(sums, f"{dtype}[2 * n]", calls=calls, tolerance=tolerance)
 
 
-def escape_times(z, c, trips, radius):
+def escape_times(z, c, iterations, radius):
     count = np.zeros(z.shape, int)
-    for step in range(trips):
+    for step in range(iterations):
         inside = np.abs(z) < radius
         count[inside] = step
         z[inside] = z[inside] ** 2 + c
     return count
 
 
-def renamed(x, trips):
+def renamed(x, iterations):
     steps = np.zeros(x.shape, np.int32)
-    for _ in range(trips):
+    for _ in range(iterations):
         going = x != 1
         x = np.where(going, np.where(x % 2 == 0, x // 2, 3 * x + 1), x)
         steps += going
     return x, steps
 
 
-def stops_first(c, trips):
+def stops_first(c, iterations):
     z, count = c.copy(), np.zeros(c.shape, int)
-    for _ in range(trips):
+    for _ in range(iterations):
         inside = z.real**2 + z.imag**2 <= 4
         if not inside.any():
             break
@@ -113,9 +113,9 @@ def stops_first(c, trips):
     return z, count
 
 
-def stops_last(c, trips):
+def stops_last(c, iterations):
     z, count, inside = np.zeros_like(c), np.zeros(c.shape, int), np.ones(c.shape, bool)
-    for step in range(trips):
+    for step in range(iterations):
         z[inside] = z[inside] ** 2 + c[inside]
         count[inside] = step
         inside &= np.abs(z) < 2
@@ -124,9 +124,9 @@ def stops_last(c, trips):
     return z, count, inside
 
 
-def stops_when_all_are_done(c, trips):
+def stops_when_all_are_done(c, iterations):
     x = np.abs(c) + 1
-    for _ in range(trips):
+    for _ in range(iterations):
         done = x < 1.01
         if done.all():
             break
@@ -134,17 +134,17 @@ def stops_when_all_are_done(c, trips):
     return x
 
 
-def stops_without_a_count(c, trips):
-    x, steps = np.ceil(np.abs(c) * trips).astype(int) + 1, np.zeros(c.shape, int)
+def stops_without_a_count(c, iterations):
+    x, steps = np.ceil(np.abs(c) * iterations).astype(int) + 1, np.zeros(c.shape, int)
     while (going := x != 1).any():
         x[going] = np.where(x[going] % 2 == 0, x[going] // 2, 3 * x[going] + 1)
         steps[going] += 1
     return steps
 
 
-def counts_in_a_while(c, trips):
+def counts_in_a_while(c, iterations):
     z, smooth, alive, step = np.zeros_like(c), np.zeros(c.shape), np.ones(c.shape, bool), 1
-    while step < trips:
+    while step < iterations:
         z[alive] = z[alive] ** 2 + c[alive]
         escaped = alive & (np.abs(z) > 2)
         smooth[escaped] = step - np.log2(np.log(np.abs(z[escaped])))
@@ -153,19 +153,19 @@ def counts_in_a_while(c, trips):
     return smooth, step
 
 
-def parks_what_escapes(c, trips):
-    z, when = np.zeros_like(c), np.full(c.shape, trips)
-    for step in range(trips):
+def parks_what_escapes(c, iterations):
+    z, when = np.zeros_like(c), np.full(c.shape, iterations)
+    for step in range(iterations):
         z = z**2 + c
         escaped = np.abs(z) > 2
-        when[escaped & (when == trips)] = step
+        when[escaped & (when == iterations)] = step
         z[escaped] = 2
     return z, when
 
 
-def counts_every_trip(c, trips):
+def counts_every_iteration(c, iterations):
     z, count = c.copy(), np.zeros(c.shape, int)
-    for _ in range(trips):
+    for _ in range(iterations):
         inside = np.abs(z) < 2
         if not inside.any():
             break
@@ -174,9 +174,9 @@ def counts_every_trip(c, trips):
     return count
 
 
-def revives(c, trips):
+def revives(c, iterations):
     z = c.copy()
-    for _ in range(trips):
+    for _ in range(iterations):
         z = z / 2
         large = np.abs(z) > 1
         if not large.any():
@@ -185,9 +185,9 @@ def revives(c, trips):
     return z
 
 
-def tells_its_last_trip(c, trips):
+def tells_its_last_iteration(c, iterations):
     z, step = c.copy(), -1
-    for step in range(trips):  # noqa: B007
+    for step in range(iterations):  # noqa: B007
         inside = np.abs(z) < 2
         if not inside.any():
             break
@@ -212,8 +212,8 @@ def test_a_masked_loop_runs_inside_one_kernel():
 
 
 def test_a_long_loop_keeps_its_vectors_across_polls():
-    def count_down(x, trips):
-        for _ in range(trips):
+    def count_down(x, iterations):
+        for _ in range(iterations):
             x = np.where(x > 0, x - 1, x)
         return x
 
@@ -222,7 +222,7 @@ def test_a_long_loop_keeps_its_vectors_across_polls():
 
 
 def test_a_loop_that_renames_its_arrays_runs_inside_one_kernel():
-    calls = [(np.arange(1, n), trips) for n in (1, 2, 300) for trips in (0, 1, 200)]
+    calls = [(np.arange(1, n), iterations) for n in (1, 2, 300) for iterations in (0, 1, 200)]
     assert_matches(renamed, "i64[n]", int, calls=calls)
     assert has_sunk_loop(renamed, "i64[n]", int)
 
@@ -232,12 +232,19 @@ def test_a_loop_that_renames_its_arrays_runs_inside_one_kernel():
     [
         *((function, True) for function in (stops_first, stops_last, stops_when_all_are_done)),
         *((f, True) for f in (stops_without_a_count, counts_in_a_while, parks_what_escapes)),
-        *((function, False) for function in (counts_every_trip, revives, tells_its_last_trip)),
+        *(
+            (function, False)
+            for function in (counts_every_iteration, revives, tells_its_last_iteration)
+        ),
     ],
 )
-def test_trips_are_skipped_or_added_only_where_they_would_do_nothing(function, sinks):
+def test_iterations_are_skipped_or_added_only_where_they_would_do_nothing(function, sinks):
     plane = np.add.outer(np.r_[-1:1:22j] * 1j, np.r_[-2:2:36j])
-    calls = [(c, trips) for c in (plane, plane[:0], plane + 9, plane + 2.5) for trips in (0, 1, 20)]
+    calls = [
+        (c, iterations)
+        for c in (plane, plane[:0], plane + 9, plane + 2.5)
+        for iterations in (0, 1, 20)
+    ]
     assert_matches(function, "c128[n, m]", int, calls=calls, tolerance=1e-6)
     assert has_sunk_loop(function, "c128[n, m]", int) == sinks
 

@@ -186,7 +186,7 @@ def row_sums(starts, columns, x):
     return y
 
 
-def test_shared_trips_fail_as_the_earliest_does():
+def test_shared_iterations_fail_as_the_earliest_does():
     specs = ("i64[n]", "i64[k]", "f64[m]")
     starts, columns, x = np.arange(4001) * 7, numbers(28_000), floats(100)
     exe = assert_matches(row_sums, *specs, calls=[(starts, columns, x), (starts[:1], columns, x)])
@@ -198,7 +198,7 @@ def test_shared_trips_fail_as_the_earliest_does():
     assert anyshape.allocation_stats()["unreleased_buffers"] == 0
 
 
-def test_a_trip_after_a_failure_is_not_waited_for(tmp_path):
+def test_an_iteration_after_a_failure_is_not_waited_for(tmp_path):
     script = """
         import numpy as np, anyshape
 
@@ -242,7 +242,7 @@ def transposing(out, x):
 
 
 @pytest.mark.parametrize("function", [smooth_rows, running_rows, one_row, transposing])
-def test_only_independent_trips_are_shared(function):
+def test_only_independent_iterations_are_shared(function):
     specs = ("f64[n, n]", "f64[n, n]")
     square, line = floats(600, 600), floats(1200)
     windows = np.lib.stride_tricks.as_strided(line, (600, 600), (8, 8))

@@ -44,7 +44,7 @@ def structure(text, only=None):
             name, inner = op.name.partition(".")[2], [show(b) for b in blocks_of(op)]
             if op.name in _UNSHOWN or (only and name not in only.split() and not any(inner)):
                 continue
-            inner = inner[:1] if name.endswith("fold") else inner
+            inner = inner[:1] if name.endswith("reduction") else inner
             words.append(f"{name}({' | '.join(inner)})" if any(inner) else name)
         return " ".join(words)
 

@@ -51,8 +51,8 @@ def test_a_stored_part_of_a_weight_is_put_in_its_place(path):
 
 @runs_here
 def test_a_stored_cache_entry_opens_and_runs():
-    product = decode_entry((FOLDER / f"cache-{ENTRY_VERSION}.entry").read_bytes(), KEY)
-    assert product.kernels
-    assert "IndexError" in {failure.error for failure in product.failures}
-    artifact = dataclasses.replace(Artifact.from_path(ARTIFACTS[0]), library=product.library)
+    built = decode_entry((FOLDER / f"cache-{ENTRY_VERSION}.entry").read_bytes(), KEY)
+    assert built.kernels
+    assert "IndexError" in {failure.error for failure in built.failures}
+    artifact = dataclasses.replace(Artifact.from_path(ARTIFACTS[0]), library=built.library)
     assert_behaves_like(anyshape.Executable(artifact), sample, CALLS[:1])

@@ -90,9 +90,9 @@ def test_cache_entries(mutate):
     rng, library = random.Random(3), decode_entry(ENTRY, KEY).library
     products = [decode_entry(mutate(rng, ENTRY), KEY) for _ in range(400)]
     assert products.count(None) > 100
-    for product in filter(None, products):
-        assert product.library == library
-        assert {tuple(map(type, failure)) for failure in product.failures} <= {(str, str, int)}
+    for built in filter(None, products):
+        assert built.library == library
+        assert {tuple(map(type, failure)) for failure in built.failures} <= {(str, str, int)}
 
 
 def test_requests(server):

@@ -52,7 +52,9 @@ def attention(
     scores = np.matmul(widened(query), np.swapaxes(widened(key), -1, -2))
     scores = scores * (array(query).shape[-1] ** -0.5 if scale is None else scale)
     if causal:
-        rows, columns = (memory.hold(tensors.iota(shape_of(scores)[-2:], axis)) for axis in (0, 1))
+        rows, columns = (
+            memory.to_buffer(tensors.iota(shape_of(scores)[-2:], axis)) for axis in (0, 1)
+        )
         scores = np.where(np.less_equal(columns, rows), scores, -np.inf)
     if mask is not None:
         scores = scores + (

@@ -47,7 +47,7 @@ def convolution(x: Any, weight: Any, bias: Any, sliding: Sliding, groups: int = 
     if bias is not None:
         require_equal(shape_of(bias), shape[:1], "a bias must have one value for each output")
         result = tensors.apply("add", result, tensor(bias, result.dtype))
-    return memory.hold(windows.channels_first(result.cast(given.dtype)))
+    return memory.to_buffer(windows.channels_first(result.cast(given.dtype)))
 
 
 def _outputs_last(weight: Any, dtype: np.dtype[Any]) -> Tensor:
@@ -80,7 +80,7 @@ def _grouped_product(every: Tensor, kernel: Tensor, groups: int) -> Tensor:
     apart = tensors.matmul(left, right, depth=depth)
     beside = tensors.in_order(permuted(apart, [*range(1, depth + 1), 0, depth + 1]))
     shape = (*beside.shape[:-2], kernel.shape[-1])
-    return memory.read(shaping.reshaped(memory.hold(beside), shape))
+    return memory.read(shaping.reshaped(memory.to_buffer(beside), shape))
 
 
 def transposed_convolution(
@@ -129,7 +129,7 @@ def transposed_convolution(
     if bias is not None:
         require_equal(shape_of(bias), shape[-1:], "a bias must have one value for each output")
         result = tensors.apply("add", result, tensor(bias, result.dtype))
-    return memory.hold(windows.channels_first(result))
+    return memory.to_buffer(windows.channels_first(result))
 
 
 def _dilated(weight: Any, dilations: Sequence[int]) -> Any:
@@ -166,5 +166,5 @@ def _interleaved(phases: Tensor, strides: Sequence[int]) -> Tensor:
         terms += [(axis + 1, 2 * axis + 1, 1), (rank + 1, 2 * axis + 2, step)]
     apart = phases.seen_through(Window((batch, *split, outputs), [0] * (rank + 2), terms))
     lengths = (size * stride for size, stride in zip(places, strides, strict=True))
-    merged = shaping.reshaped(memory.hold(tensors.in_order(apart)), (batch, *lengths, outputs))
+    merged = shaping.reshaped(memory.to_buffer(tensors.in_order(apart)), (batch, *lengths, outputs))
     return memory.read(merged)

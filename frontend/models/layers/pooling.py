@@ -29,7 +29,7 @@ def _prepared(x: Any, kernel: Sequence[Any], sliding: Sliding) -> tuple[Tensor, 
 def max_pool(x: Any, kernel: Sequence[Any], sliding: Sliding) -> Array:
     image, axes = _prepared(x, kernel, sliding)
     source = windows.padded(image, axes, identity("maximum", image.dtype))
-    return memory.hold(windows.channels_first(windows.folded("maximum", axes, source)))
+    return memory.to_buffer(windows.channels_first(windows.folded("maximum", axes, source)))
 
 
 def _places(axis: Axis, shape: Shape, window: int, tap: int) -> Tensor:
@@ -60,7 +60,7 @@ def max_pool_indices(x: Any, kernel: Sequence[Any], sliding: Sliding) -> Array:
     if image.dtype.kind == "f":
         nans = apply("select", apply("isnan", every), flat, of_size(-1))
         found = apply("select", apply("isnan", best), tensors.reduce("maximum", nans, taps), found)
-    return memory.hold(windows.channels_first(found))
+    return memory.to_buffer(windows.channels_first(found))
 
 
 def average_pool(
@@ -82,7 +82,7 @@ def average_pool(
         result = apply("divide", total, count).cast(image.dtype)
     else:  # rounds towards zero
         result = apply("floor_divide", apply("subtract", total, apply("fmod", total, count)), count)
-    return memory.hold(windows.channels_first(result))
+    return memory.to_buffer(windows.channels_first(result))
 
 
 def _counted_taps(axis: Axis, with_pads: bool) -> Tensor:
@@ -113,7 +113,7 @@ def adaptive_pool(x: Any, sizes: Sequence[Any], kind: Literal["max", "average"])
         for axis, count in enumerate(counts, first):
             if count != values.shape[axis]:
                 values = _pooled_along(values, axis, count, fold)
-    return memory.hold(values.cast(given.dtype))
+    return memory.to_buffer(values.cast(given.dtype))
 
 
 def _pooled_along(values: Tensor, axis: int, count: Size, fold: str) -> Tensor:

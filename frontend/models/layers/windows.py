@@ -98,7 +98,7 @@ def padded(image: Tensor, axes: Sequence[Axis], value: Any) -> Tensor:
         return image
     lengths = (axis.before + axis.length + axis.after + axis.overhang for axis in axes)
     shape = operands.reserve((image.shape[0], *lengths, image.shape[-1]), image.dtype)
-    target = memory.hold(tensors.in_order(operands.undefined(shape, image.dtype)))
+    target = memory.to_buffer(tensors.in_order(operands.undefined(shape, image.dtype)))
     terms = Window.of_axes(shape, range(len(shape))).terms
     sizes, starts = list(shape), list[Size]([0] * len(shape))
     for place, axis in enumerate(axes, 1):

@@ -169,4 +169,4 @@ def results_of(graph: GraphProto, values: Sequence[Any]) -> dict[str, Any]:
 
 
 def _copy(array: Array) -> Array:
-    return memory.hold(tensors.in_order(memory.read(array)))
+    return memory.to_buffer(tensors.in_order(memory.read(array)))

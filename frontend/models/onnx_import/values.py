@@ -68,7 +68,7 @@ def traced(value: Any) -> Array:
         return operands.array(value)
     parts = [Tensor(current().compute(item)).cast(value.dtype) for item in value.items]
     if not value.shape:
-        return memory.hold(parts[0])
+        return memory.to_buffer(parts[0])
     found: Array = shaping.reshaped(operands.stacked(parts, "a tensor of sizes"), value.shape)
     return found
 
@@ -135,10 +135,10 @@ def positions(count: Any, like: Any = None, axis: int = 0, rank: int = 1) -> Any
     if is_known(like):
         line: Any = np.arange(count)
     else:
-        line = memory.hold(tensors.iota(operands.reserve((numbers.size_of(count),), I64)))
+        line = memory.to_buffer(tensors.iota(operands.reserve((numbers.size_of(count),), I64)))
     return line[tuple(slice(None) if each == axis else None for each in range(rank))]
 
 
 def filled(shape: Sequence[Any], value: Any, dtype: DType) -> Array:
     sizes = operands.reserve(operands.sizes(tuple(shape)), dtype)
-    return memory.hold(tensors.in_order(tensors.stretch(operands.tensor(value, dtype), sizes)))
+    return memory.to_buffer(tensors.in_order(tensors.stretch(operands.tensor(value, dtype), sizes)))

@@ -173,7 +173,7 @@ def _is_part_of(result: Any, operands: Sequence[Any]) -> bool:
 
 def _copied(value: Any) -> Any:
     is_array = isinstance(value, Numeric | np.ndarray)
-    return memory.hold(memory.read(traced(value))) if is_array else value
+    return memory.to_buffer(memory.read(traced(value))) if is_array else value
 
 
 def _own(value: Any) -> Any:
@@ -186,7 +186,9 @@ def _laid_out(value: Any, meta: Meta) -> Array:
     """A copy with PyTorch's order of axes in memory."""
     order = meta.axes_in_memory()
     ordered = tensors.in_order(memory.read(shaping.rearranged(traced(value), order)))
-    return shaping.rearranged(memory.hold(ordered), [order.index(k) for k in range(len(order))])
+    return shaping.rearranged(
+        memory.to_buffer(ordered), [order.index(k) for k in range(len(order))]
+    )
 
 
 def _assign(target: Array, value: Any) -> None:

@@ -1,6 +1,6 @@
-"""`block-rows`: a product, work on its rows, and a second product go a block of rows at a time.
+"""`block-rows`: a matmul, work on its rows, and a second matmul go a block of rows at a time.
 
-That is the shape of attention. What lies between the two products then stays in the cache, and
+That is the shape of attention. What lies between the two matmuls then stays in the cache, and
 takes memory for one block, not for the whole square of scores.
 """
 
@@ -28,8 +28,8 @@ from anyshape.dialect.access import (
 from anyshape.dialect.builder import Builder, is_number, known
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.dialect.views import Term, View
+from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.cpu.schedules.share_loops import mark_shared
-from anyshape.passes.graph.aliases import Aliases
 from anyshape.passes.kernels.anatomy import STORES, inner_loops, is_ordered, shift_index, sizes_of
 
 _LEAST_ROWS = 96  # of a block. Each packs the right factors again.
@@ -106,7 +106,7 @@ def _keeps_to_rows(kernel: Op, ref: Value) -> bool:
 
 
 def _chain(last: Op) -> list[Op]:
-    """From a product, through kernels that keep to its rows, to `last`. Empty if there is none."""
+    """From a matmul, through kernels that keep to its rows, to `last`. Empty if there is none."""
     target, left, right = last.operands
     ref, rank = _source(last)[0], type_of(target).rank
     if type_of(left).rank != rank or right in (left, ref):
@@ -152,7 +152,7 @@ def _rewrite(chain: list[Op]) -> None:
     height = host.size(host.multiply(host.parts_of(even, _TILE_ROWS), _TILE_ROWS))
     blocks, always = host.parts_of(rows, height), host.flag(True)
 
-    def trip(number: Value, _: list[Value]) -> list[Value]:
+    def iteration(number: Value, _: list[Value]) -> list[Value]:
         mark_shared(host, always)
         places: list[Value] = []
         for size in (blocks, *reversed(batch)):
@@ -174,18 +174,18 @@ def _rewrite(chain: list[Op]) -> None:
             _part(host, first.operands[1], earlier, sizes),
             _part(host, first.operands[2], earlier[:-1], sizes),
         ]
-        _place_product(host, first, [small[made[0]], *factors])
+        _place_matmul(host, first, [small[made[0]], *factors])
         for kernel in kernels:
             _place_kernel(host, kernel, small, earlier, sizes)
         target, right = (
             _part(host, last.operands[0], places, sizes),
             _part(host, last.operands[2], places[:-1], sizes),
         )
-        _place_product(host, last, [target, small[source], right])
+        _place_matmul(host, last, [target, small[source], right])
         return []
 
     bounds = [0, reduce(host.multiply, batch, blocks), 1]
-    loop = host.loop(list(map(host.size, bounds)), [], trip)
+    loop = host.loop(list(map(host.size, bounds)), [], iteration)
     loop.attributes["whole"] = ir.UnitAttr.get()  # so that it is shared with what is around it
 
 
@@ -209,10 +209,10 @@ def _part(host: Builder, ref: Value, starts: list[Value], sizes: list[Value]) ->
     )
 
 
-def _place_product(host: Builder, product: Op, operands: list[Value]) -> None:
+def _place_matmul(host: Builder, matmul: Op, operands: list[Value]) -> None:
     for port, operand in enumerate(operands):
-        product.operands[port] = operand
-    host.move(product)
+        matmul.operands[port] = operand
+    host.move(matmul)
 
 
 def _place_kernel(

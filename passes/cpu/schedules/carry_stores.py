@@ -1,6 +1,6 @@
-"""`carry-stores`: a scalar loop keeps in a register what its next trip would load again.
+"""`carry-stores`: a scalar loop keeps in a register what its next iteration would load again.
 
-In `d[j] = f(d[j - 1])`, each trip would otherwise wait for the last one's store to arrive.
+In `d[j] = f(d[j - 1])`, each iteration would otherwise wait for the last one's store to arrive.
 """
 
 from __future__ import annotations
@@ -26,8 +26,8 @@ from anyshape.dialect.access import (
     walk,
 )
 from anyshape.dialect.builder import Builder
+from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.cpu.schedules.elements import Element, Sum, always_touched, element_of
-from anyshape.passes.graph.aliases import Aliases
 from anyshape.passes.graph.variables import promote_variables
 from anyshape.passes.kernels.anatomy import STORES, TIMED, host_loops
 from anyshape.passes.structure import LOOPS
@@ -37,7 +37,7 @@ _OPAQUE = frozenset({*LOOPS, *TIMED, *STORES, "ash.share", "ash.guard"}) - {"ash
 
 class _Recurrence(NamedTuple):
     stores: list[Op]
-    loads: list[Op]  # of what those stored on the trip before
+    loads: list[Op]  # of what those stored on the iteration before
 
 
 def carry_stores(module: ir.Module) -> bool:
@@ -63,7 +63,7 @@ def _is_scalar(loop: Op) -> bool:
 def _recurrences(loop: Op, aliases: Aliases) -> list[_Recurrence]:
     """One for each element that nothing else in the loop may write."""
     ops, counter = walk(loop)[1:], body(loop).arguments[0]
-    inside, steady = set(ops), {None, counter, *captures(loop)}
+    inside, invariant = set(ops), {None, counter, *captures(loop)}
     stores: dict[Value, list[Op]] = defaultdict(list)
     for op in ops:
         if op.name == "ash.store":
@@ -72,15 +72,17 @@ def _recurrences(loop: Op, aliases: Aliases) -> list[_Recurrence]:
     for group in stores.values():
         element, *others = {element_of(store, inside) for store in group}
         values = {element.ref, *(value for index in element.indices for value, _ in index)}
-        if not others and element in certain and values <= steady:
-            earlier = Element(element.ref, tuple(_a_trip_ago(i, counter) for i in element.indices))
+        if not others and element in certain and values <= invariant:
+            earlier = Element(
+                element.ref, tuple(_an_iteration_ago(i, counter) for i in element.indices)
+            )
             loads = _loads_above(body(loop), set(group))[0]
             if loads := [load for load in loads if element_of(load, inside) == earlier]:
                 found.append(_Recurrence(group, loads))
     return found
 
 
-def _a_trip_ago(index: Sum, counter: Value) -> Sum:
+def _an_iteration_ago(index: Sum, counter: Value) -> Sum:
     terms = Counter(dict(index))
     terms[None] -= terms[counter]
     return frozenset(term for term in terms.items() if term[1])
@@ -98,7 +100,8 @@ def _loads_above(block: ir.Block, stores: set[Op]) -> tuple[list[Op], bool]:
 
 
 def _carry(loop: Op, recurrences: list[_Recurrence]) -> None:
-    """The first trip goes ahead of the loop, as it was: a branch may be what makes a load safe."""
+    """The first iteration goes ahead of the loop, as it was: a branch may be what makes a load
+    safe."""
     builder, users = Builder.after(loop), [uses(result) for result in loop.results]
     (first, stop, _, *initial), variables = loop.operands, []
     for stores, loads in recurrences:
@@ -107,7 +110,7 @@ def _carry(loop: Op, recurrences: list[_Recurrence]) -> None:
         for store in stores:
             Builder.before(store).op("ash.set", [variables[-1], store.operands[1]])
 
-    def all_trips() -> list[Value]:
+    def all_iterations() -> list[Value]:
         *ops, end = ops_of(body(loop))
         mapping = dict(zip(body(loop).arguments, [first, *initial], strict=True))
         for op in ops:
@@ -119,7 +122,9 @@ def _carry(loop: Op, recurrences: list[_Recurrence]) -> None:
         return list(loop.results)
 
     kinds = list(loop.results.types)
-    results = builder.branch(builder.apply("less", first, stop), kinds, all_trips, lambda: initial)
+    results = builder.branch(
+        builder.apply("less", first, stop), kinds, all_iterations, lambda: initial
+    )
     redirect(users, results)
     for variable, recurrence in zip(variables, recurrences, strict=True):
         for load in recurrence.loads:

@@ -1,4 +1,4 @@
-"""Which element of an array a trip of a scalar loop touches."""
+"""Which element of an array an iteration of a scalar loop touches."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """`free-lanes`: in a masked loop, a value that nobody reads afterwards goes on unmasked.
 
 A mask that depends only on what it freezes stays false once it is. The loop can then carry the
-mask instead, and the select leaves the chain of instructions that each trip waits on.
+mask instead, and the select leaves the chain of instructions that each iteration waits on.
 """
 
 from __future__ import annotations
@@ -26,8 +26,8 @@ from anyshape.dialect.access import (
 )
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
-from anyshape.passes.cpu.costs import busiest_size
 from anyshape.passes.kernels.anatomy import host_kernels
+from anyshape.passes.loops.costs import busiest_size
 from anyshape.passes.structure import extend_terminator, recreate
 
 # These take no longer for the infinities and NaNs that finished lanes run into.
@@ -52,33 +52,33 @@ def free_lanes(module: ir.Module) -> bool:
 
 
 def _needless_selects(loop: Op) -> list[Op]:
-    trip = body(loop, 1)
+    iteration = body(loop, 1)
     frozen: dict[Value, Op] = {}
-    for old, new in zip(trip.arguments, terminator(trip).operands, strict=True):
+    for old, new in zip(iteration.arguments, terminator(iteration).operands, strict=True):
         select = made_by(new, "ash.select")
-        if select and select.operands[2] == old and home(select.operands[0]) == trip:
+        if select and select.operands[2] == old and home(select.operands[0]) == iteration:
             frozen[old] = select
     unread = {
         old: frozen[old]
-        for old, result in zip(trip.arguments, loop.results, strict=True)
+        for old, result in zip(iteration.arguments, loop.results, strict=True)
         if old in frozen and not is_used(result) and type_of(old).dtype.kind in "fc"
     }
     masks = {select.operands[0] for select in unread.values()}
     if len(masks) != 1 or any(len(uses(select.result)) > 1 for select in unread.values()):
         return []
     [mask] = masks
-    changing = {a for a in trip.arguments if a not in frozen or frozen[a].operands[0] != mask}
-    stale, selects = _spread(trip, set(unread), mask), list(unread.values())
-    if mask not in stale or mask in _spread(trip, changing, mask):
+    changing = {a for a in iteration.arguments if a not in frozen or frozen[a].operands[0] != mask}
+    stale, selects = _spread(iteration, set(unread), mask), list(unread.values())
+    if mask not in stale or mask in _spread(iteration, changing, mask):
         return []
     users = {user for value in stale - {mask} for user, _ in uses(value)}.difference(selects)
     return selects if all(_is_harmless(user, mask, stale) for user in users) else []
 
 
-def _spread(trip: ir.Block, values: set[Value], mask: Value) -> set[Value]:
+def _spread(iteration: ir.Block, values: set[Value], mask: Value) -> set[Value]:
     """All that is computed from the values, as far as the mask and the selects that take it."""
     reached = set(values)
-    for op in ops_of(trip):
+    for op in ops_of(iteration):
         taken = {value for inner in walk(op) for value in inner.operands} - {mask}
         if not reached.isdisjoint(taken) and not _selects_by(op, mask):
             reached.update(op.results)
@@ -105,19 +105,19 @@ def _carry_mask(loop: Op, selects: list[Op]) -> Op:
         replace(select, [select.operands[1]])
     longer = recreate(loop, [*loop.operands, host.flag(True)], [*loop.results.types, mask.type])
     replace(loop, list(longer.results)[:-1])
-    test, trip = blocks_of(longer)
+    test, iteration = blocks_of(longer)
     extend_terminator(test, [test.add_argument(mask.type, host.location)])
     users, inside = uses(mask), Builder.after(mask.owner.operation)
-    alive = inside.apply("bitwise_and", mask, trip.add_argument(mask.type, host.location))
+    alive = inside.apply("bitwise_and", mask, iteration.add_argument(mask.type, host.location))
     redirect([users], [alive])
-    extend_terminator(trip, [alive])
+    extend_terminator(iteration, [alive])
     return longer
 
 
 def _widen_flag(loop: Op, slot: int) -> None:
     """A carried flag becomes 0 or -1, since LLVM would pack it into narrower lanes and back."""
-    dtype, (test, trip) = np.dtype(f"i{busiest_size(loop)}"), blocks_of(loop)
-    host, old, end = Builder.before(loop), trip.arguments[slot], terminator(trip)
+    dtype, (test, iteration) = np.dtype(f"i{busiest_size(loop)}"), blocks_of(loop)
+    host, old, end = Builder.before(loop), iteration.arguments[slot], terminator(iteration)
     ones, zero = host.constant(-1, dtype), host.constant(0, dtype)
     loop.operands[slot] = host.apply("select", loop.operands[slot], ones, zero)
     test.arguments[slot].set_type(zero.type)
@@ -129,9 +129,11 @@ def _widen_flag(loop: Op, slot: int) -> None:
         value.set_type(zero.type)
         redirect([users], [builder.apply("less", value, zero)])
 
-    widen(old, Builder.before(ops_of(trip)[0]))
+    widen(old, Builder.before(ops_of(iteration)[0]))
     widen(loop.results[slot], Builder.after(loop))
-    if both is not None and len(others) == 1 and home(both.result) == trip:  # it only ever falls
+    if (
+        both is not None and len(others) == 1 and home(both.result) == iteration
+    ):  # it only ever falls
         inside = Builder.before(both)
         fallen = inside.apply("select", others[0], old, zero)
         fallen.owner.attributes["falls"] = ir.UnitAttr.get()

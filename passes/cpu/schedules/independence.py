@@ -1,4 +1,4 @@
-"""Whether each trip of a loop keeps to its own slice of every array that the loop writes."""
+"""Whether each iteration of a loop keeps to its own slice of every array that the loop writes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from anyshape.dialect.access import (
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.dialect.views import Term, View
-from anyshape.passes.graph.aliases import Aliases
+from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.kernels.anatomy import ACCESSES, STORES, indices_of
 from anyshape.passes.structure import STRUCTURED, slots
 
@@ -27,15 +27,15 @@ _TOUCHERS = (*ACCESSES, *STORES, "ash.reshape")
 
 
 class Slice(NamedTuple):
-    """The part of an array from outside the loop that a trip may touch. With no axis, any."""
+    """The part of an array from outside the loop that an iteration may touch. With no axis, any."""
 
     base: Value
     axis: int | None = None
     place: Value | None = None
 
 
-class Trips:
-    """What the trips of a loop read and write."""
+class Iterations:
+    """What the iterations of a loop read and write."""
 
     def __init__(self, loop: Op, aliases: Aliases) -> None:
         ops, self._aliases = walk(loop), aliases
@@ -89,7 +89,7 @@ class Trips:
         ]
 
     def _slices(self, ref: Value) -> list[Slice]:
-        """None of an array that a trip makes for itself."""
+        """None of an array that an iteration makes for itself."""
         found, pending, seen = [], [ref], set()
         while pending:
             value = pending.pop()

@@ -28,9 +28,9 @@ from anyshape.dialect.access import (
     walk,
 )
 from anyshape.dialect.builder import Builder
+from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.cpu.schedules import short_axes
 from anyshape.passes.cpu.schedules.merge_siblings import MOST_MERGED_WORK, Member
-from anyshape.passes.graph.aliases import Aliases
 from anyshape.passes.kernels.anatomy import (
     INNER_LOOPS,
     KERNELS,

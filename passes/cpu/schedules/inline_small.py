@@ -30,7 +30,7 @@ from anyshape.passes.kernels.anatomy import (
     may_overlap,
     sizes_of,
 )
-from anyshape.passes.kernels.folds import combine
+from anyshape.passes.kernels.reductions import combine
 from anyshape.passes.structure import LOOPS
 
 _LAUNCH = 224  # instructions that take as long as one
@@ -87,11 +87,13 @@ def _inline(kernel: Op) -> None:
             "bitwise_and", fits, builder.apply("less_equal", builder.size(size), limit)
         )
 
-    def loops(point: list[Value], totals: list[Value]) -> list[Value]:
+    def loops(point: list[Value], accumulators: list[Value]) -> list[Value]:
         if len(point) == len(sizes):
-            return combine(builder, kernel, totals, builder.inline(body(kernel), point))
+            return combine(builder, kernel, accumulators, builder.inline(body(kernel), point))
         bounds = [builder.size(0), sizes[len(point)], builder.size(1)]
-        loop = builder.loop(bounds, totals, lambda index, state: loops([*point, index], state))
+        loop = builder.loop(
+            bounds, accumulators, lambda index, state: loops([*point, index], state)
+        )
         loop.attributes["short"] = ir.UnitAttr.get()
         return list(loop.results)
 

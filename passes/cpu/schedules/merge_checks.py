@@ -40,7 +40,7 @@ from anyshape.passes.kernels.anatomy import (
     instructions,
     sizes_of,
 )
-from anyshape.passes.kernels.folds import combine, totals_of
+from anyshape.passes.kernels.reductions import accumulators_of, combine
 from anyshape.passes.structure import LOOPS
 
 _MOST_POINTS = 512
@@ -62,25 +62,25 @@ class _Check(NamedTuple):
 def merge_checks(module: ir.Module) -> bool:
     """Says whether it changed anything."""
     changed = False
-    for fold in host_kernels(module):
-        is_repeated = _is_light(fold) and any(op.name in LOOPS for op in ancestors(fold))
-        if is_repeated and _looked_up(fold) and (check := _check_before(fold)):
-            _Merger(check, fold).emit()
+    for reduction in host_kernels(module):
+        is_repeated = _is_light(reduction) and any(op.name in LOOPS for op in ancestors(reduction))
+        if is_repeated and _looked_up(reduction) and (check := _check_before(reduction)):
+            _Merger(check, reduction).emit()
             changed = True
     return changed
 
 
-def _is_light(fold: Op) -> bool:
-    if fold.name != "ash.fold" or len(sizes_of(fold)) != 1:
+def _is_light(reduction: Op) -> bool:
+    if reduction.name != "ash.reduction" or len(sizes_of(reduction)) != 1:
         return False
-    ops = ops_of(body(fold))[:-2]
+    ops = ops_of(body(reduction))[:-2]
     only_reads = all(op.name in _PURE or op.name == "ash.load" for op in ops)
     return only_reads and sum(map(instructions, ops)) <= _MOST_WORK
 
 
-def _looked_up(fold: Op) -> list[tuple[Op, int]]:
+def _looked_up(reduction: Op) -> list[tuple[Op, int]]:
     """Each load and axis whose index is not a plain walk, for which earlier guards answer."""
-    block, places = body(fold), []
+    block, places = body(reduction), []
     for load in (op for op in ops_of(block) if op.name == "ash.load"):
         for axis, index in enumerate(indices_of(load)):
             position = made_by(index, "ash.position")
@@ -90,17 +90,17 @@ def _looked_up(fold: Op) -> list[tuple[Op, int]]:
     return places
 
 
-def _is_broadcast(op: Op, fold: Op) -> bool:
-    """Whether it is the fold's index times a step that is 0 for an array of one element."""
+def _is_broadcast(op: Op, reduction: Op) -> bool:
+    """Whether it is the reduction's index times a step that is 0 for an array of one element."""
     axis, step = axis_and_step(op.result)
-    if step is None or axis not in body(fold).arguments:
+    if step is None or axis not in body(reduction).arguments:
         return False
-    return home(step) != body(fold) and made_by(step, "ash.select") is not None
+    return home(step) != body(reduction) and made_by(step, "ash.select") is not None
 
 
-def _check_before(fold: Op) -> _Check | None:
-    ops, between = ops_of(block_of(fold)), list[Op]()
-    for op in reversed(ops[: ops.index(fold)]):
+def _check_before(reduction: Op) -> _Check | None:
+    ops, between = ops_of(block_of(reduction)), list[Op]()
+    for op in reversed(ops[: ops.index(reduction)]):
         if op.name not in _PURE and op.name not in ("ash.view", "ash.guard"):
             return _as_check(op, between) if _is_light(op) else None
         between.insert(0, op)
@@ -108,11 +108,19 @@ def _check_before(fold: Op) -> _Check | None:
 
 
 def _as_check(maximum: Op, between: list[Op]) -> _Check | None:
-    [total, *more], term = totals_of(maximum), made_by(yields(body(maximum))[0], "ash.add")
-    if more or term is None or total.kind != "maximum" or type_of(term.result).dtype != types.I64:
+    [accumulator, *more], term = (
+        accumulators_of(maximum),
+        made_by(yields(body(maximum))[0], "ash.add"),
+    )
+    if (
+        more
+        or term is None
+        or accumulator.kind != "maximum"
+        or type_of(term.result).dtype != types.I64
+    ):
         return None
     index, shift = sorted(term.operands, key=lambda value: home(value) != body(maximum))
-    if constant_of(total.identity) != -INT_MAX - 1 or home(shift) == body(maximum):
+    if constant_of(accumulator.identity) != -INT_MAX - 1 or home(shift) == body(maximum):
         return None
     guards = [op for op in between if op.name == "ash.guard"]
     made, condition, others = {maximum.result}, list[Op](), list[Op]()
@@ -144,13 +152,13 @@ def _is_interval(condition: list[Op], made: set[Value]) -> bool:
 
 
 class _Merger:
-    def __init__(self, check: _Check, fold: Op) -> None:
+    def __init__(self, check: _Check, reduction: Op) -> None:
         for op in check.others:
             op.move_before(check.maximum)
-        self._check, self._fold, self._builder = check, fold, Builder.after(fold)
-        [self._length] = sizes_of(fold)
-        self._walks = [op for op in ops_of(body(fold))[:-2] if _is_broadcast(op, fold)]
-        self._sizes = {place: self._size_of(*place) for place in _looked_up(fold)}
+        self._check, self._reduction, self._builder = check, reduction, Builder.after(reduction)
+        [self._length] = sizes_of(reduction)
+        self._walks = [op for op in ops_of(body(reduction))[:-2] if _is_broadcast(op, reduction)]
+        self._sizes = {place: self._size_of(*place) for place in _looked_up(reduction)}
         *_, self._table_size = self._sizes.values()  # the last to be checked
 
     def _size_of(self, load: Op, axis: int) -> Value:
@@ -159,19 +167,25 @@ class _Merger:
         return self._builder.apply("bitwise_and", size, self._builder.size(INT_MAX))
 
     def emit(self) -> None:
-        builder, check, fold = self._builder, self._check, self._fold
-        readers, kinds = [uses(result) for result in fold.results], list(fold.results.types)
-        start = [builder.size(0), *(total.identity for total in totals_of(fold))]
+        builder, check, reduction = self._builder, self._check, self._reduction
+        readers, kinds = (
+            [uses(result) for result in reduction.results],
+            list(reduction.results.types),
+        )
+        start = [
+            builder.size(0),
+            *(accumulator.identity for accumulator in accumulators_of(reduction)),
+        ]
 
         def merged() -> list[Value]:
-            point, *totals = builder.repeat(start, self._trip)
+            point, *accumulators = builder.repeat(start, self._iteration)
             point.owner.attributes["short"] = ir.UnitAttr.get()
-            return [builder.apply("equal", point, self._length), *totals]
+            return [builder.apply("equal", point, self._length), *accumulators]
 
         def apart() -> list[Value]:
-            for op in (check.maximum, *check.condition, *check.guards, fold):
+            for op in (check.maximum, *check.condition, *check.guards, reduction):
                 builder.move(op)
-            return list(fold.results)
+            return list(reduction.results)
 
         pairs = ((1, self._length), (self._length, _MOST_POINTS))
         tests = [builder.apply("less_equal", *map(builder.size, pair)) for pair in pairs]
@@ -179,13 +193,13 @@ class _Merger:
         tests += [guard.operands[0] for guard in check.guards if guard != check.guard]
         tests += map(self._is_plain, self._walks)
         tests += map(self._is_accepted, (0, builder.add(self._table_size, -1)))
-        is_done, *totals = builder.branch(
+        is_done, *accumulators = builder.branch(
             builder.all_of(*tests),
             [types.FLAG, *kinds],
             merged,
             lambda: [builder.flag(False), *start[1:]],
         )
-        redirect(readers, builder.branch(is_done, kinds, lambda: totals, apart))
+        redirect(readers, builder.branch(is_done, kinds, lambda: accumulators, apart))
 
     def _is_plain(self, walk: Op) -> Value:
         builder, sizes = self._builder, (walk.operands[1], self._length)
@@ -201,9 +215,9 @@ class _Merger:
         holds = check.guard.operands[0]
         return builder.all_of(is_unshifted, mapping.get(holds, holds))
 
-    def _trip(self, state: list[Value]) -> tuple[Value, list[Value]]:
-        builder, check, (point, *totals) = self._builder, self._check, state
-        mapping = {body(loop).arguments[0]: point for loop in (check.maximum, self._fold)}
+    def _iteration(self, state: list[Value]) -> tuple[Value, list[Value]]:
+        builder, check, (point, *accumulators) = self._builder, self._check, state
+        mapping = {body(loop).arguments[0]: point for loop in (check.maximum, self._reduction)}
         mapping.update((walk.result, point) for walk in self._walks)
         for op in ops_of(body(check.maximum))[:-2]:
             builder.clone(op, mapping)
@@ -220,12 +234,12 @@ class _Merger:
                     index, size = indices_of(op)[untested[0][1]], self._sizes[untested[0]]
                     return if_below(index, size, partial(go_on, ops[number:], untested[1:]))
                 builder.clone(op, mapping)
-            terms = [mapping.get(term, term) for term in yields(body(self._fold))]
+            terms = [mapping.get(term, term) for term in yields(body(self._reduction))]
             following = builder.apply("add", point, builder.size(1))
             again = builder.apply("less", following, self._length)
-            return [again, following, *combine(builder, self._fold, totals, terms)]
+            return [again, following, *combine(builder, self._reduction, accumulators, terms)]
 
-        ops = [op for op in ops_of(body(self._fold))[:-2] if op not in self._walks]
+        ops = [op for op in ops_of(body(self._reduction))[:-2] if op not in self._walks]
         whole = partial(go_on, ops, list(self._sizes))
         again, *following = if_below(check.index, self._table_size, whole)
         return again, following

@@ -1,4 +1,4 @@
-"""`merge-siblings`: kernels and folds that walk the same arrays over one domain become one.
+"""`merge-siblings`: kernels and reductions that walk the same arrays over one domain become one.
 
 So `x.min(), x.max()` is one pass, and a value that only merged kernels need gets no memory. The
 earlier of a pair moves down to the later, and what depends on it moves below both.
@@ -31,10 +31,10 @@ from anyshape.dialect.access import (
     yields,
 )
 from anyshape.dialect.builder import Builder, known
-from anyshape.dialect.ops import MOST_TOTALS, Effect
+from anyshape.dialect.ops import MAX_ACCUMULATORS, Effect
 from anyshape.dialect.types import is_ref
 from anyshape.dialect.views import View
-from anyshape.passes.graph.aliases import Aliases
+from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.graph.folding import base_of
 from anyshape.passes.kernels.anatomy import (
     KERNELS,
@@ -45,7 +45,7 @@ from anyshape.passes.kernels.anatomy import (
     may_overlap,
     sizes_of,
 )
-from anyshape.passes.kernels.folds import is_search, new_fold, totals_of
+from anyshape.passes.kernels.reductions import accumulators_of, is_search, new_reduction
 
 _MOST_TRIED = 4  # of the earlier kernels over a domain
 _MOST_PASSED = 256  # ops between a pair
@@ -62,7 +62,7 @@ def merge_siblings(module: ir.Module) -> bool:
 
 
 class Member:
-    """A kernel or a fold that may be merged."""
+    """A kernel or a reduction that may be merged."""
 
     def __init__(self, op: Op) -> None:
         self.op, self.axes = op, list(body(op).arguments)
@@ -80,15 +80,15 @@ class Member:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is flat, or a kernel with one flat fold that comes before its stores."""
+        """Whether it is flat, or a kernel with one flat reduction that comes before its stores."""
         op = self.op
         if is_ordered(op) or may_overlap(op):
             return False
         if not self.loops:
             return not is_search(op)
-        [fold, *others] = self.loops
-        is_lone = op.name == "ash.kernel" and fold.name == "ash.fold" and not others
-        return is_lone and not is_search(fold) and set(self.stores).isdisjoint(walk(fold))
+        [reduction, *others] = self.loops
+        is_lone = op.name == "ash.kernel" and reduction.name == "ash.reduction" and not others
+        return is_lone and not is_search(reduction) and set(self.stores).isdisjoint(walk(reduction))
 
     @property
     def domain(self) -> tuple[tuple[Value, ...], ...]:
@@ -109,11 +109,11 @@ def _indices_in(access: Op) -> set[Value]:
 
 def _pays(first: Member, second: Member) -> bool:
     both = first.ops + second.ops
-    totals = sum(len(op.results) for op in (first.op, second.op, *first.loops, *second.loops))
+    accumulators = sum(len(op.results) for op in (first.op, second.op, *first.loops, *second.loops))
     return (
         first.domain == second.domain  # a merge may have replaced a size since they were listed
         and not first.streams.isdisjoint(second.streams)
-        and totals <= MOST_TOTALS
+        and accumulators <= MAX_ACCUMULATORS
         and sum(map(instructions, both)) <= MOST_MERGED_WORK
         and sum(op.name in ("ash.load", "ash.store") for op in both) <= _MOST_ACCESSES
     )
@@ -240,16 +240,16 @@ def _residues(access: Op) -> tuple[Value, list[tuple[int, int]]]:
 
 
 def _feeds_loop(access: Op, member: Member) -> bool:
-    """Whether it stands in the member's fold, or above it."""
+    """Whether it stands in the member's reduction, or above it."""
     return any(member.ops.index(access) <= member.ops.index(walk(f)[-1]) for f in member.loops)
 
 
 def merge(first: Member, second: Member) -> Op:
     """All stores come last, so that the two can share their loads."""
     builder, sizes = Builder.before(second.op), sizes_of(second.op)
-    totals = totals_of(first.op) + totals_of(second.op)
-    if totals:
-        merged = new_fold(builder, totals, sizes)
+    accumulators = accumulators_of(first.op) + accumulators_of(second.op)
+    if accumulators:
+        merged = new_reduction(builder, accumulators, sizes)
     else:
         merged = builder.op("ash.kernel", sizes, regions=1, ordered=False)
     if any("in_place" in member.op.attributes for member in (first, second)) or (
@@ -271,14 +271,14 @@ def merge(first: Member, second: Member) -> Op:
         kept = [store for store in stores.values() if _is_needed(store)]
         for store in kept:
             builder.move(store)
-        folds = [member.op for member in (first, second) if len(member.op.results)]
-        builder.end(*(value for fold in folds for value in yields(body(fold))))
+        reductions = [member.op for member in (first, second) if len(member.op.results)]
+        builder.end(*(value for reduction in reductions for value in yields(body(reduction))))
     results = iter(merged.results)
     for member in (first, second):
         for old, new in zip(member.axes, axes, strict=True):
             old.replace_all_uses_with(new)
         replace(member.op, [next(results) for _ in member.op.results])
-    return _merge_folds(merged) if first.loops else merged
+    return _merge_reductions(merged) if first.loops else merged
 
 
 def _is_needed(store: Op) -> bool:
@@ -286,10 +286,10 @@ def _is_needed(store: Op) -> bool:
     return not made_by(target, "ash.alloc") or any(op.name != "ash.store" for op, _ in uses(target))
 
 
-def _merge_folds(kernel: Op) -> Op:
-    """Each half of a merged kernel brings one fold, and neither fold needs the other."""
+def _merge_reductions(kernel: Op) -> Op:
+    """Each half of a merged kernel brings one reduction, and neither reduction needs the other."""
     ops = ops_of(body(kernel))
-    first, second = (op for op in ops if op.name == "ash.fold")
+    first, second = (op for op in ops if op.name == "ash.reduction")
     made = set(first.results)
     dependents = []
     for op in ops[ops.index(first) + 1 : ops.index(second)]:

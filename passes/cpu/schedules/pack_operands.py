@@ -16,8 +16,8 @@ from anyshape.dialect.access import Op, Value, ancestors, body, captures, ops_of
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
 from anyshape.dialect.views import Term, View
+from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.cpu.directions import LONG_LOOP, WIDE_ROW
-from anyshape.passes.graph.aliases import Aliases
 from anyshape.passes.kernels.anatomy import (
     KERNELS,
     STORES,
@@ -44,7 +44,7 @@ def pack_operands(module: ir.Module) -> bool:
 
 
 def _pack_loads(kernel: Op, leaf: Op) -> bool:
-    loops = [leaf, *(op for op in ancestors(leaf) if op.name in (*KERNELS, "ash.each"))]
+    loops = [leaf, *(op for op in ancestors(leaf) if op.name in (*KERNELS, "ash.forall"))]
     indices = {index for loop in loops for index in body(loop).arguments}
     across, along = body(kernel).arguments[-1], body(leaf).arguments[-1]
     written = {op.operands[0] for op in walk(kernel) if op.name.startswith("ash.store")}
@@ -65,7 +65,7 @@ def _pack_loads(kernel: Op, leaf: Op) -> bool:
     sizes = [size for loop in loops for size in sizes_of(loop)]
     for load, axes in reused.items():
         host, counts = Builder.before(kernel), list(sizes)
-        if _is_same_on_every_trip(kernel, load.operands[0], sizes):
+        if _is_same_on_every_iteration(kernel, load.operands[0], sizes):
             host = Builder.before(kernel.parent.operation)
             first, stop, _ = list(kernel.parent.operands)[:3]
             counts.append(host.apply("subtract", stop, first))
@@ -81,9 +81,9 @@ def _pack_loads(kernel: Op, leaf: Op) -> bool:
     return True
 
 
-def _is_same_on_every_trip(kernel: Op, ref: Value, sizes: list[Value]) -> bool:
-    """Whether one copy can serve all trips of a loop around the kernel. A guard above it in that
-    loop may be what makes the view safe to read."""
+def _is_same_on_every_iteration(kernel: Op, ref: Value, sizes: list[Value]) -> bool:
+    """Whether one copy can serve all iterations of a loop around the kernel. A guard above it in
+    that loop may be what makes the view safe to read."""
     loop = next(ancestors(kernel))
     if loop.name != "scf.for" or not set(captures(loop)).issuperset([ref, *sizes]):
         return False

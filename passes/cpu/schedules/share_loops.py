@@ -1,6 +1,6 @@
-"""`share-loops`: marks the loops whose trips may run on several threads.
+"""`share-loops`: marks the loops whose iterations may run on several threads.
 
-Each trip must keep to its own slice of every array that the loop writes, as `y[i] = ...` does.
+Each iteration must keep to its own slice of every array that the loop writes, as `y[i] = ...` does.
 What cannot be known of the arguments' memory is tested at run time.
 """
 
@@ -19,8 +19,8 @@ from anyshape.dialect.access import (
     walk,
 )
 from anyshape.dialect.builder import Builder
-from anyshape.passes.cpu.schedules.independence import Trips
-from anyshape.passes.graph.aliases import Aliases
+from anyshape.passes.analysis.aliases import Aliases
+from anyshape.passes.cpu.schedules.independence import Iterations
 from anyshape.passes.guards.order import CHECKS
 from anyshape.passes.kernels.anatomy import (
     TIMED,
@@ -29,7 +29,7 @@ from anyshape.passes.kernels.anatomy import (
 )
 from anyshape.passes.structure import LOOPS, hoist_invariants
 
-_LEAST_TRIPS = 8
+_LEAST_ITERATIONS = 8
 _LEAST_WORK = 40_000  # instructions
 
 
@@ -55,22 +55,22 @@ def _mark(loop: Op, is_nested: bool, aliases: Aliases) -> bool:
     if ops_of(body(loop))[0].name == "ash.share":
         return True
     first, stop = map(constant_of, list(loop.operands)[:2])
-    if isinstance(first, int) and isinstance(stop, int) and stop - first < _LEAST_TRIPS:
+    if isinstance(first, int) and isinstance(stop, int) and stop - first < _LEAST_ITERATIONS:
         return False
     names = {op.name for op in walk(loop)[1:]}
     is_plain = names.isdisjoint((*LOOPS, *TIMED, "ash.copy"))
     if "ash.output" in names or (is_plain and is_nested) or "fallback" in loop.attributes:
         return False
     hoist_invariants(loop)
-    trips = Trips(loop, aliases)
-    if not trips.written or not trips.are_independent():
+    iterations = Iterations(loop, aliases)
+    if not iterations.written or not iterations.are_independent():
         return False
-    # Trips after one that fails must leave no trace.
+    # Iterations after one that fails must leave no trace.
     may_fail = not names.isdisjoint(CHECKS)
-    if may_fail and any(aliases.may_be_given(part.base) for part in trips.written):
+    if may_fail and any(aliases.may_be_given(part.base) for part in iterations.written):
         return False
     least = _LEAST_WORK // (1 + sum(map(instructions, walk(loop)))) if is_plain else 0
-    allowed = trips.test(Builder.before(loop))
+    allowed = iterations.test(Builder.before(loop))
     mark_shared(
         Builder(ir.InsertionPoint.at_block_begin(body(loop)), loop.location), allowed, least
     )
@@ -79,4 +79,4 @@ def _mark(loop: Op, is_nested: bool, aliases: Aliases) -> bool:
 
 def mark_shared(inside: Builder, allowed: Value, least: int = 0) -> None:
     """`allowed` comes from before the loop."""
-    inside.op("ash.share", [allowed], least=max(least, _LEAST_TRIPS))
+    inside.op("ash.share", [allowed], least=max(least, _LEAST_ITERATIONS))

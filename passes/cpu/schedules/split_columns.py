@@ -22,7 +22,7 @@ from anyshape.passes.kernels.anatomy import (
     shift_index,
     sizes_of,
 )
-from anyshape.passes.kernels.folds import new_fold, totals_of
+from anyshape.passes.kernels.reductions import accumulators_of, new_reduction
 from anyshape.passes.structure import LOOPS
 
 _LEAST_ROWS = 32  # of a band: about as many as the processor can prefetch side by side
@@ -37,34 +37,37 @@ def split_columns(module: ir.Module) -> bool:
         loops = inner_loops(kernel)
         if kernel.name != "ash.kernel" or is_ordered(kernel) or len(loops) != 1:
             continue
-        [fold] = loops
+        [reduction] = loops
         if (
-            fold.name != "ash.fold"
-            or inner_loops(fold)
+            reduction.name != "ash.reduction"
+            or inner_loops(reduction)
             or any(op.name in LOOPS for op in walk(kernel))
         ):
             continue
-        if all(isinstance(known(size), int) for size in sizes_of(fold)) and _is_short(fold):
+        if all(isinstance(known(size), int) for size in sizes_of(reduction)) and _is_short(
+            reduction
+        ):
             continue
-        if (down := _step_down(kernel, fold)) is not None:
-            _split(kernel, fold, down)
+        if (down := _step_down(kernel, reduction)) is not None:
+            _split(kernel, reduction, down)
             changed = True
     return changed
 
 
-def _is_short(fold: Op) -> bool:
-    rows = reduce(Builder.before(fold).multiply, sizes_of(fold), known(1))
+def _is_short(reduction: Op) -> bool:
+    rows = reduce(Builder.before(reduction).multiply, sizes_of(reduction), known(1))
     return isinstance(rows, int) and rows < _LEAST_BANDS * _LEAST_ROWS
 
 
-def _step_down(kernel: Op, fold: Op) -> Value | None:
-    """The least stride in items that the fold's last index takes, if it seems to go down columns.
+def _step_down(kernel: Op, reduction: Op) -> Value | None:
+    """The least stride in items that the reduction's last index takes, if it seems to go down
+    columns.
 
     One over several axes may do so in either of the usual layouts of images.
     """
-    *others, index = body(fold).arguments
+    *others, index = body(reduction).arguments
     matrices = []
-    for load in (op for op in ops_of(body(fold)) if op.name == "ash.load"):
+    for load in (op for op in ops_of(body(reduction)) if op.name == "ash.load"):
         axes = axes_by_index(load) or {}
         across = [axes[each] for each in body(kernel).arguments if each in axes]
         if index in axes and across:
@@ -79,8 +82,8 @@ def _step_down(kernel: Op, fold: Op) -> Value | None:
     return reduce(partial(host.apply, "minimum"), steps) if steps else None
 
 
-def _split(kernel: Op, fold: Op, down: Value) -> None:
-    host, (length, *others) = Builder.before(kernel), sizes_of(fold)
+def _split(kernel: Op, reduction: Op, down: Value) -> None:
+    host, (length, *others) = Builder.before(kernel), sizes_of(reduction)
 
     def product(sizes: list[Value]) -> Value:
         return host.apply(
@@ -98,43 +101,52 @@ def _split(kernel: Op, fold: Op, down: Value) -> None:
         sizes = [bands, *sizes_of(kernel)]
         strides = [reduce(host.multiply, sizes[k + 1 :], known(1)) for k in range(len(sizes))]
         numbers = [*sizes, *map(host.size, strides)]
-        kinds = [types.ref(type_of(total).dtype, len(sizes)) for total in fold.results]
+        kinds = [
+            types.ref(type_of(accumulator).dtype, len(sizes)) for accumulator in reduction.results
+        ]
         tables = [host.value("ash.alloc", numbers, kind, zeroed=False) for kind in kinds]
-        _fold_bands(host, kernel, tables, bands, band)
+        _reduction_bands(host, kernel, tables, bands, band)
         _combine_bands(host, kernel, tables, bands)
 
     host.branch(host.all_of(*tests), [], in_bands, lambda: host.move(kernel))
 
 
-def _fold_bands(host: Builder, kernel: Op, tables: list[Value], bands: Value, band: Value) -> None:
-    """The kernel up to its fold, for each band. Its first axis is one that lanes never cross."""
-    sizes, [fold] = [bands, *sizes_of(kernel)], inner_loops(kernel)
+def _reduction_bands(
+    host: Builder, kernel: Op, tables: list[Value], bands: Value, band: Value
+) -> None:
+    """The kernel up to its reduction, for each band. Its first axis is one that lanes never
+    cross."""
+    sizes, [reduction] = [bands, *sizes_of(kernel)], inner_loops(kernel)
     first = host.op("ash.kernel", sizes, regions=1, **attributes(kernel))
     first.attributes["banded"] = ir.UnitAttr.get()
     with host.region(first, 0, [types.SIZE] * len(sizes)) as (number, *point):
         mapping = dict(zip(body(kernel).arguments, point, strict=True))
         for op in ops_of(body(kernel)):
-            if op == fold:
+            if op == reduction:
                 break
             host.clone(op, mapping)
-        left = host.apply("subtract", sizes_of(fold)[0], host.apply("multiply", number, band))
+        left = host.apply("subtract", sizes_of(reduction)[0], host.apply("multiply", number, band))
         length = host.apply("minimum", left, band)
-        copy = host.clone(fold, mapping)
+        copy = host.clone(reduction, mapping)
         copy.operands[len(tables)] = length
-        for table, total in zip(tables, copy.results, strict=True):
-            host.op("ash.store", [table, total, number, *point])
+        for table, accumulator in zip(tables, copy.results, strict=True):
+            host.op("ash.store", [table, accumulator, number, *point])
         host.end()
 
     shift_index(body(copy).arguments[0], band, number, Builder.before(first))
 
 
 def _combine_bands(host: Builder, kernel: Op, tables: list[Value], bands: Value) -> None:
-    """The whole kernel, with a fold over the bands' totals in place of its own."""
+    """The whole kernel, with a reduction over the bands' accumulators in place of its own."""
     second = host.clone(kernel, {})
     second.attributes["across"] = ir.UnitAttr.get()
     [old] = inner_loops(second)
     builder = Builder.before(old)
-    new = new_fold(builder, [total._replace(is_widened=False) for total in totals_of(old)], [bands])
+    new = new_reduction(
+        builder,
+        [accumulator._replace(is_widened=False) for accumulator in accumulators_of(old)],
+        [bands],
+    )
     with builder.region(new, 0, [types.SIZE]) as (number,):
         point, pairs = (
             [number, *body(second).arguments],

@@ -15,7 +15,7 @@ from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, body, captures, made_by, redirect, uses, walk
 from anyshape.dialect.builder import Builder
 from anyshape.passes.kernels.anatomy import host_kernels, is_ordered, shift_index, sizes_of
-from anyshape.passes.kernels.folds import combine
+from anyshape.passes.kernels.reductions import combine
 
 
 class _Wrap(NamedTuple):
@@ -49,8 +49,8 @@ def _wraps_by_axis(kernel: Op) -> dict[int, list[_Wrap]]:
             index, addends = add.operands[0], [add.operands[1]]
         position = made_by(index, "ash.position")
         *numbers, index = position.operands if position else (host.size(0), host.size(1), index)
-        is_steady = position is None or outside.issuperset(numbers)
-        if len(numbers) == 2 and index in axes and is_steady and period in outside:
+        is_invariant = position is None or outside.issuperset(numbers)
+        if len(numbers) == 2 and index in axes and is_invariant and period in outside:
             start, step = reduce(partial(host.apply, "add"), addends, numbers[0]), numbers[1]
             # Going up, it is the first index at or above the period. Going down, the first below.
             gap = host.apply("subtract", period, start)
@@ -65,10 +65,10 @@ def _split(kernel: Op, wraps: dict[int, list[_Wrap]]) -> None:
     host, sizes = Builder.after(kernel), sizes_of(kernel)
     users, axes = [uses(result) for result in kernel.results], sorted(wraps)
 
-    def boxes(remaining: list[int], totals: list[Value]) -> list[Value]:
+    def boxes(remaining: list[int], accumulators: list[Value]) -> list[Value]:
         if not remaining:
             host.move(kernel)
-            return combine(host, kernel, totals, list(kernel.results))
+            return combine(host, kernel, accumulators, list(kernel.results))
         axis, *rest = remaining
 
         def segment(state: list[Value]) -> tuple[Value, list[Value]]:
@@ -79,7 +79,7 @@ def _split(kernel: Op, wraps: dict[int, list[_Wrap]]) -> None:
             _confine(host, kernel, axis, wraps[axis], first, stop)
             return host.apply("less", stop, sizes[axis]), [stop, *boxes(rest, state[1:])]
 
-        return host.repeat([host.size(0), *totals], segment)[1:]
+        return host.repeat([host.size(0), *accumulators], segment)[1:]
 
     results = boxes(axes, list(kernel.operands)[: len(kernel.results)])
     redirect(users, results)

@@ -1,7 +1,7 @@
-"""`widen-loops`: a loop over elements whose trips are independent also gets a kernel.
+"""`widen-loops`: a loop over elements whose iterations are independent also gets a kernel.
 
 The kernel runs if the loop is long enough and its arrays prove to be apart. Both arms of a branch
-are computed, which is harmless as long as neither touches an element that the trip would not.
+are computed, which is harmless as long as neither touches an element that the iteration would not.
 """
 
 from __future__ import annotations
@@ -28,9 +28,9 @@ from anyshape.dialect.access import (
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import is_ref, type_of
+from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.cpu.schedules.elements import Element, Sum, always_touched, element_of
-from anyshape.passes.cpu.schedules.independence import Trips
-from anyshape.passes.graph.aliases import Aliases
+from anyshape.passes.cpu.schedules.independence import Iterations
 from anyshape.passes.kernels.anatomy import host_loops, instructions
 from anyshape.passes.structure import LOOPS, hoist_invariants
 
@@ -38,7 +38,7 @@ _ALLOWED = frozenset(ELEMENTWISE).union(
     ("ash.constant", "ash.view", "ash.load", "ash.store", "ash.guard", "scf.if", "scf.yield")
 )
 _LAUNCH = 800  # scalar instructions that a launch has to save
-_LEAST_TRIPS = 16
+_LEAST_ITERATIONS = 16
 
 
 def widen_loops(module: ir.Module) -> bool:
@@ -49,9 +49,9 @@ def widen_loops(module: ir.Module) -> bool:
         for loop in filter(_is_plain, host_loops(body(function), nested=True)):
             hoist_invariants(loop)
             aliases = aliases or Aliases(function)
-            trips = Trips(loop, aliases)
-            if trips.written and trips.are_independent() and _can_widen(loop):
-                _widen(loop, trips)
+            iterations = Iterations(loop, aliases)
+            if iterations.written and iterations.are_independent() and _can_widen(loop):
+                _widen(loop, iterations)
                 changed = True
     return changed
 
@@ -60,12 +60,12 @@ def _is_plain(loop: Op) -> bool:
     if loop.name != "scf.for" or len(loop.results) or constant_of(loop.operands[2]) != 1:
         return False
     stop = constant_of(loop.operands[1])
-    return (not isinstance(stop, int) or stop >= _LEAST_TRIPS) and all(
+    return (not isinstance(stop, int) or stop >= _LEAST_ITERATIONS) and all(
         op.name in _ALLOWED for op in walk(loop)[1:]
     )
 
 
-def _is_steady(value: Value, loop: Op, inside: set[Op]) -> bool:
+def _is_invariant(value: Value, loop: Op, inside: set[Op]) -> bool:
     op = producer(value)
     return value != body(loop).arguments[0] if op is None else op not in inside
 
@@ -74,7 +74,7 @@ def _can_widen(loop: Op) -> bool:
     ops = walk(loop)[1:]
     inside = set(ops)
     for op in ops:
-        if op.name == "ash.guard" and not _is_steady(op.operands[0], loop, inside):
+        if op.name == "ash.guard" and not _is_invariant(op.operands[0], loop, inside):
             return False
         if any(map(is_ref, op.results)) and (
             op.name != "ash.view" or type_of(op.result).rank or producer(op.operands[0]) in inside
@@ -91,18 +91,20 @@ def _can_widen(loop: Op) -> bool:
     return True
 
 
-def _widen(loop: Op, trips: Trips) -> None:
+def _widen(loop: Op, iterations: Iterations) -> None:
     host, (first, stop, _) = Builder.after(loop), loop.operands
     work = sum(instructions(op) or op.name == "scf.if" for op in walk(loop)) + 1
     count = host.apply("subtract", stop, first)
-    is_long = host.apply("less_equal", host.size(max(_LAUNCH // work, _LEAST_TRIPS)), count)
+    is_long = host.apply("less_equal", host.size(max(_LAUNCH // work, _LEAST_ITERATIONS)), count)
     for guard in (op for op in walk(loop) if op.name == "ash.guard"):
         is_long = host.apply("bitwise_and", is_long, guard.operands[0])
     around = [op for op in ancestors(loop) if op.name in LOOPS]
-    if around and trips.bases <= set(captures(around[0])):  # then the test moves out of it
-        fits = host.apply("bitwise_and", is_long, trips.test(host))
+    if around and iterations.bases <= set(captures(around[0])):  # then the test moves out of it
+        fits = host.apply("bitwise_and", is_long, iterations.test(host))
     else:
-        [fits] = host.branch(is_long, [types.FLAG], lambda: [trips.test(host)], lambda: [is_long])
+        [fits] = host.branch(
+            is_long, [types.FLAG], lambda: [iterations.test(host)], lambda: [is_long]
+        )
 
     def kernel() -> None:
         op = host.op("ash.kernel", [count], regions=1, ordered=False)
@@ -122,7 +124,7 @@ def _widen(loop: Op, trips: Trips) -> None:
 
 
 class _Body:
-    """Follows a trip, and stores each element once at its end."""
+    """Follows an iteration, and stores each element once at its end."""
 
     def __init__(self, loop: Op, kernel: Op) -> None:
         self._loop, self._host = loop, Builder.before(kernel)

@@ -37,11 +37,11 @@ Step = Callable[[Size, tuple[Any, ...]], tuple[Condition, Sequence[Any], Sequenc
 
 class _Row(NamedTuple):
     dtype: DType
-    sizes: tuple[Size | None, ...]  # None where only a trip can tell
+    sizes: tuple[Size | None, ...]  # None where only an iteration can tell
 
 
 def _rows_of(step: Step, carried: tuple[Any, ...]) -> list[_Row]:
-    """Traces a first trip, only to see its results."""
+    """Traces a first iteration, only to see its results."""
     emitter, found = current(), []
     since = emitter.algebra.tick()
     with suppress(Abandoned), tentatively(Abandoned):
@@ -59,12 +59,12 @@ def _rows_of(step: Step, carried: tuple[Any, ...]) -> list[_Row]:
 def repeat(
     count: Size, first: Sequence[Any], step: Step, going: Condition = True
 ) -> tuple[list[Any], list[Array]]:
-    """The last carried values, and the rows of all trips along a new first axis."""
+    """The last carried values, and the rows of all iterations along a new first axis."""
     emitter = current()
     kinds = _rows_of(step, portable(tuple(first)))
     buffers = [Buffer(kind.dtype) for kind in kinds]
     state: dict[str, Any] = emitter.heap.adopt(
-        {"carried": portable(tuple(first)), "going": boolean(going), "trips": 0}
+        {"carried": portable(tuple(first)), "going": boolean(going), "iterations": 0}
         | {"shapes": tuple((0,) * len(kind.sizes) for kind in kinds)}
     )
 
@@ -72,7 +72,7 @@ def repeat(
         pairs = zip(kinds[number].sizes, state["shapes"][number], strict=True)
         return tuple(numbers.size_of(seen) if size is None else size for size, seen in pairs)
 
-    def trip(index: Size, end: Join) -> None:
+    def iteration(index: Size, end: Join) -> None:
         flag = state["going"]
         branch(
             dims.negation(numbers.nonzero(flag.ir) if isinstance(flag, Number) else flag), end.jump
@@ -95,13 +95,15 @@ def repeat(
             shapes.append(tuple(integer(now) if fixed is None else 0 for fixed, now in pairs))
         emitter.heap.touch(state)
         state.update(carried=portable(tuple(carried)), going=boolean(goes_on), shapes=tuple(shapes))
-        state["trips"] = integer(index + 1) if kinds else 0
+        state["iterations"] = integer(index + 1) if kinds else 0
 
-    block(lambda end: loop(count, lambda index, _: trip(index, end)))
+    block(lambda end: loop(count, lambda index, _: iteration(index, end)))
     ends_early = state["going"] is not True
-    trips = numbers.size_of(state["trips"]) if ends_early else dims.maximum(count, 0)
-    trips = emitter.facts.simplify(trips)
-    stacked = [each.window(0, (trips, *shape_of(number))) for number, each in enumerate(buffers)]
+    iterations = numbers.size_of(state["iterations"]) if ends_early else dims.maximum(count, 0)
+    iterations = emitter.facts.simplify(iterations)
+    stacked = [
+        each.window(0, (iterations, *shape_of(number))) for number, each in enumerate(buffers)
+    ]
     return list(state["carried"]), stacked
 
 
@@ -134,11 +136,11 @@ def while_loop(limit: Integer, condition: AsGiven, *first: AsGiven, body: Body) 
 
 
 def _unrolled(count: Any, going: Condition, carried: Sequence[Any], step: Step) -> list[Any]:
-    what, table = "the number of trips of a loop that carries a sequence", list[list[Array]]()
+    what, table = "the number of iterations of a loop that carries a sequence", list[list[Array]]()
     count = constant(count, what)
     while constant(boolean(going), what) and (count is None or len(table) < count):
         if len(table) == _MAX_UNROLLED:
-            refuse(f"a loop that carries a sequence through more than {_MAX_UNROLLED} trips")
+            refuse(f"a loop that carries a sequence through more than {_MAX_UNROLLED} iterations")
         going, carried, rows = step(len(table), tuple(carried))
         table.append(list(map(traced, rows)))
     return [*carried, *(np.stack(column) for column in zip(*table, strict=True))]
@@ -174,5 +176,5 @@ def scan(
 
 
 def row_of(rows: Array, index: Size) -> Any:
-    """Unchecked, since a first trip is traced even if there may be none."""
+    """Unchecked, since a first iteration is traced even if there may be none."""
     return traced(subscripts.row(rows, index))

@@ -230,7 +230,7 @@ def _taken(x: Any, axis: int, places: Any) -> Any:
     shape = (*x.sizes[:axis], *inside.sizes, *x.sizes[axis + 1 :])
     indices = [tensors.iota(shape, each) for each in range(x.ndim)]
     indices[axis] = tensor(inside).seen_through(tensors.Window(shape, [0], [(0, axis, 1)]))
-    return memory.hold(tensors.in_order(tensors.gather(tensor(x), indices)))
+    return memory.to_buffer(tensors.in_order(tensors.gather(tensor(x), indices)))
 
 
 def _taps(

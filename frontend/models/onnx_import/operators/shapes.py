@@ -281,7 +281,7 @@ def _padded_with_zeros(x: Any, widths: list[tuple[Any, Any]]) -> Any:
         windows.Axis(length, 1, 1, 1, numbers.size_of(before), numbers.size_of(after), 0, 0)
         for length, (before, after) in zip(image.shape[1:-1], widths[2:], strict=True)
     ]
-    return memory.hold(windows.channels_first(windows.padded(image, axes, 0)))
+    return memory.to_buffer(windows.channels_first(windows.padded(image, axes, 0)))
 
 
 def _cut(x: Any, cuts: dict[int, tuple[Any, Any]]) -> Any:

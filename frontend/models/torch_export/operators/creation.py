@@ -24,7 +24,7 @@ def _filled(node: Node, size: Any, value: Any) -> Any:
     dtype = node.result.dtype
     shape = operands.reserve(operands.sizes(tuple(size)), dtype)
     scalar = operands.tensor(value).cast(dtype)
-    return memory.hold(tensors.fill(scalar, shape) if shape else scalar)
+    return memory.to_buffer(tensors.fill(scalar, shape) if shape else scalar)
 
 
 def _register_constant(name: str, value: int) -> None:
@@ -75,7 +75,7 @@ def arange(node: Node, end: Any, start: Any = 0, step: Any = 1, dtype: Any = Non
     message = "the bounds of `arange` are inconsistent with the sign of its step"
     current().require(dims.le(0, count), ValueError, message)
     line = tensors.iota(operands.reserve((count,), node.result.dtype))
-    return memory.hold(line.cast(I64 if exact else F64)) * step + start
+    return memory.to_buffer(line.cast(I64 if exact else F64)) * step + start
 
 
 @operator("linspace")
@@ -90,7 +90,7 @@ def eye(n: Any, m: Any = None, dtype: Any = None) -> Any:
 
 def positions(count: Any) -> Any:
     """`np.arange`, which is never stored."""
-    return memory.hold(tensors.iota((numbers.size_of(count),)))
+    return memory.to_buffer(tensors.iota((numbers.size_of(count),)))
 
 
 @operator("clone lift_fresh_copy", folds=True)
@@ -102,7 +102,7 @@ def clone(x: Any) -> Any:
 @operator("copy")
 def copy(x: Any, src: Any) -> Any:
     source = operands.tensor(src).cast(x.dtype)
-    return memory.hold(tensors.fit(source, operands.shape_of(x)))
+    return memory.to_buffer(tensors.fit(source, operands.shape_of(x)))
 
 
 @operator("_to_copy", folds=True)

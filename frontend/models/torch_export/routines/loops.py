@@ -16,7 +16,7 @@ def while_loop(condition: Any, body: Any, state: Any) -> Any:
 def scan(body: Any, state: Any, sequences: Any) -> Any:
     """`body` gives the next state, and then a row of each result."""
     length, carried = len(sequences[0]), len(state)
-    # Only the shapes of this trip are used, so its work is dropped.
+    # Only the shapes of this iteration are used, so its work is dropped.
     first = body(*state, *[np.asarray(each[0]) for each in sequences])
     results = tuple([np.empty((length, *row.shape), row.dtype) for row in first[carried:]])
     for step in range(length):

@@ -10,7 +10,7 @@ from mlir import ir
 from anyshape.dialect import types
 from anyshape.dialect.access import Value
 from anyshape.dialect.types import DType, parse_type
-from anyshape.passes.cpu.machine import WORD, Machine, part_types, stored_type, word_value
+from anyshape.passes.codegen.words import WORD, WordBuilder, part_types, stored_type, word_value
 from anyshape.runtime.targets import Target
 
 
@@ -36,7 +36,9 @@ _CACHE_LINE = 64
 class Lanes:
     """Vector ops of one width. With `active`, only that many lanes hold a point."""
 
-    def __init__(self, builder: Machine, target: Target, count: int, active: Value | None) -> None:
+    def __init__(
+        self, builder: WordBuilder, target: Target, count: int, active: Value | None
+    ) -> None:
         self.builder, self.count, self.active = builder, count, active
         self._is_avx512 = "avx512bw" in target.features
         self._is_avx2 = "avx2" in target.features
@@ -228,12 +230,12 @@ class Lanes:
         places = self._locator(address, dtype)
         slots = [self._on_stack(part, self.count * _size(dtype)) for part in parts]
 
-        def trip(lane: Value, _: list[Value]) -> list[Value]:
+        def iteration(lane: Value, _: list[Value]) -> list[Value]:
             for slot, place in zip(slots, places(lane), strict=True):
                 self._move(place, builder.position(slot, lane, builder.word(_size(dtype))), dtype)
             return []
 
-        builder.count(self._lane_bounds(), [], trip)
+        builder.count(self._lane_bounds(), [], iteration)
 
     def _inserted(self, address: Address, dtype: DType) -> list[Value]:
         """Faster than the gathers of AVX2 or of Zen 4. An idle lane loads what the first does."""
@@ -268,12 +270,12 @@ class Lanes:
         places = self._locator(address, dtype)
         slots = [self._on_stack(zeros, size) for _ in part_types(dtype)]
 
-        def trip(lane: Value, _: list[Value]) -> list[Value]:
+        def iteration(lane: Value, _: list[Value]) -> list[Value]:
             for slot, place in zip(slots, places(lane), strict=True):
                 self._move(builder.position(slot, lane, builder.word(_size(dtype))), place, dtype)
             return []
 
-        builder.count(self._lane_bounds(), [], trip)
+        builder.count(self._lane_bounds(), [], iteration)
         return [builder.load(slot, kind) for slot in slots]
 
     def _on_stack(self, vector: Value, size: int) -> Value:

@@ -1,32 +1,32 @@
-/* Shares the independent trips of a loop among the threads.
+/* Shares the independent iterations of a loop among the threads.
  *
- * Their cost is not known, so the first few are timed. That decides only who runs a trip, never
- * what it computes. Each thread has a run of its own for its buffers and its failure, and the
- * failure of the earliest trip is the loop's. */
+ * Their cost is not known, so the first few are timed. That decides only who runs an iteration,
+ * never what it computes. Each thread has a run of its own for its buffers and its failure, and the
+ * failure of the earliest iteration is the loop's. */
 #include <pthread.h>
 #include <string.h>
 
 #include "internal.h"
 
-#define FIRST_TRIPS 16
+#define FIRST_ITERATIONS 16
 #define PROBE_NS 4000
 #define WORTH_SHARING_NS 20000
 #define ITEM_NS 5000
-#define LONG_TRIP_NS 100000 /* the kernels of such a trip can use the threads themselves */
-#define MAX_TRIP_BYTES (16 << 20)
+#define LONG_ITERATION_NS 100000 /* its kernels can use the threads themselves */
+#define MAX_ITERATION_BYTES (16 << 20)
 #define ITEMS_PER_THREAD 64
 
 typedef struct {
     ash_task task;
     const void *frame;
-    ash_word first, trips, items;
+    ash_word first, iterations, items;
     ash_run *parent;
     pthread_mutex_t lock; /* for the parent's failure and usage */
     _Atomic ash_word failed_item;
     ash_status status; /* of that item */
 } job;
 
-static void run_trips(ash_call *call, ash_task task, const void *frame, ash_word first,
+static void run_iterations(ash_call *call, ash_task task, const void *frame, ash_word first,
                       ash_word stop) {
     task(call, frame, (ash_word[]){0, first, stop});
 }
@@ -59,9 +59,9 @@ static void run_item(ash_call *call, const void *context, ash_word item, int sea
     own.item = item;
     own.failed_item = &work->failed_item;
     if (_setjmp(own.root.exit) == 0)
-        run_trips(&own.root, work->task, work->frame,
-                  work->first + part_start(work->trips, work->items, item),
-                  work->first + part_start(work->trips, work->items, item + 1));
+        run_iterations(&own.root, work->task, work->frame,
+                  work->first + part_start(work->iterations, work->items, item),
+                  work->first + part_start(work->iterations, work->items, item + 1));
     if (own.status != ASH_OK || own.usage.total_buffers) report(work, &own);
     ash_finish(&own);
 }
@@ -70,29 +70,30 @@ void ash_share(ash_call *call, ash_task task, const void *frame, ash_word first,
                ash_word least) {
     int threads = ash_thread_count();
     ash_run *run = call->run;
-    ash_word trips;
+    ash_word iterations;
     if (first >= stop) return;
-    if (__builtin_sub_overflow(stop, first, &trips) || trips < least || threads < 2 ||
+    if (__builtin_sub_overflow(stop, first, &iterations) || iterations < least || threads < 2 ||
         run->parent || run->profile)
-        return run_trips(call, task, frame, first, stop);
+        return run_iterations(call, task, frame, first, stop);
 
     int64_t start = nanoseconds(CLOCK_MONOTONIC), spent = 0, allocated = run->usage.total_bytes;
     ash_word done = 0;
-    for (ash_word batch = min_word(trips / 32 + 1, FIRST_TRIPS); spent < PROBE_NS; batch *= 4) {
-        batch = min_word(batch, trips - done);
-        run_trips(call, task, frame, first + done, first + done + batch);
-        if ((done += batch) == trips) return;
+    ash_word batch = min_word(iterations / 32 + 1, FIRST_ITERATIONS);
+    for (; spent < PROBE_NS; batch *= 4) {
+        batch = min_word(batch, iterations - done);
+        run_iterations(call, task, frame, first + done, first + done + batch);
+        if ((done += batch) == iterations) return;
         spent = nanoseconds(CLOCK_MONOTONIC) - start;
     }
-    job work = {task, frame, first + done, trips - done, .parent = run,
+    job work = {task, frame, first + done, iterations - done, .parent = run,
                 .lock = PTHREAD_MUTEX_INITIALIZER, .failed_item = INT64_MAX};
-    double left = (double)spent / done * work.trips;
-    bool is_coarse = spent / done > LONG_TRIP_NS && work.trips < 4 * threads;
+    double left = (double)spent / done * work.iterations;
+    bool is_coarse = spent / done > LONG_ITERATION_NS && work.iterations < 4 * threads;
     if (left < WORTH_SHARING_NS || is_coarse ||
-        (run->usage.total_bytes - allocated) / done > MAX_TRIP_BYTES)
-        return run_trips(call, task, frame, work.first, stop);
+        (run->usage.total_bytes - allocated) / done > MAX_ITERATION_BYTES)
+        return run_iterations(call, task, frame, work.first, stop);
 
-    ash_word most = min_word(work.trips, threads * ITEMS_PER_THREAD);
+    ash_word most = min_word(work.iterations, threads * ITEMS_PER_THREAD);
     work.items = left / ITEM_NS < most ? left / ITEM_NS : most;
     ash_parallel_for(call, run_item, &work, work.items, threads);
     ash_poll(call);

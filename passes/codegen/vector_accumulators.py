@@ -1,4 +1,5 @@
-"""The totals of a `simd_fold`, as vectors: one for each total, or two if it is complex."""
+"""The accumulators of a `simd_reduction`, as vectors: one for each accumulator, or two if it is
+complex."""
 
 from __future__ import annotations
 
@@ -9,9 +10,9 @@ from itertools import islice
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, body, ops_of, producer, yields
 from anyshape.dialect.types import type_of
-from anyshape.passes.cpu.machine import Machine, part_types
-from anyshape.passes.cpu.vector_memory import Lanes
-from anyshape.passes.cpu.widening import Kinds, Widener, lanes_in
+from anyshape.passes.codegen.vector_memory import Lanes
+from anyshape.passes.codegen.widening import Kinds, Widener, lanes_in
+from anyshape.passes.codegen.words import WordBuilder, part_types
 from anyshape.runtime.targets import Target
 
 # A long float sum is a tree of subtotals over this many groups, so errors do not pile up.
@@ -19,17 +20,17 @@ _SPANS = (64 * 64, 64)
 _NARROW_SPAN = 16  # as many terms as NumPy adds in a row; the subtotals are widened
 
 
-class LaneTotals:
+class VectorAccumulators:
     """Subtotals have the types of the terms, which for a widened sum are narrower."""
 
-    def __init__(self, builder: Machine, target: Target, loop: Op, kinds: Kinds) -> None:
+    def __init__(self, builder: WordBuilder, target: Target, loop: Op, kinds: Kinds) -> None:
         self._builder, self._loop, self._kinds = builder, loop, kinds
         self._lanes = partial(Lanes, builder, target, active=None)
         self._terms = yields(body(loop))
         self._is_widened = [
-            term.type != total.type
-            for term, total in zip(self._terms, loop.results, strict=True)
-            for _ in part_types(type_of(total).dtype)
+            term.type != accumulator.type
+            for term, accumulator in zip(self._terms, loop.results, strict=True)
+            for _ in part_types(type_of(accumulator).dtype)
         ]
 
     @property
@@ -67,7 +68,7 @@ class LaneTotals:
         return [wider(part) if is_widened else part for part, is_widened in pairs]
 
     def combine(self, a: list[Value], b: list[Value]) -> list[Value]:
-        """Takes totals or subtotals. The loop's own combiner takes only subtotals."""
+        """Takes accumulators or subtotals. The loop's own combiner takes only subtotals."""
         results = a
         if not all(self._is_widened):
             block, count = body(self._loop, 1), lanes_in(a)
@@ -92,9 +93,9 @@ class LaneTotals:
             parts = self.combine(*map(list, zip(*halves, strict=True)))
         return parts
 
-    def across_lanes(self, totals: list[Value]) -> list[Value]:
-        builder, parts, results = self._builder, iter(self.halve(totals, 1)), []
-        for dtype in (type_of(total).dtype for total in self._loop.results):
+    def across_lanes(self, accumulators: list[Value]) -> list[Value]:
+        builder, parts, results = self._builder, iter(self.halve(accumulators, 1)), []
+        for dtype in (type_of(accumulator).dtype for accumulator in self._loop.results):
             kinds = part_types(dtype)
             scalars = [
                 builder.value("llvm.extractelement", [part, builder.word(0)], kinds[0])

@@ -22,8 +22,8 @@ from anyshape.dialect.access import (
     walk,
 )
 from anyshape.dialect.types import type_of
-from anyshape.passes.cpu.machine import CONVERSION, WORD, part_types
-from anyshape.passes.cpu.vector_memory import Address, Lanes, Linear, Scattered
+from anyshape.passes.codegen.vector_memory import Address, Lanes, Linear, Scattered
+from anyshape.passes.codegen.words import CONVERSION, WORD, part_types
 from anyshape.passes.structure import LEADING_OPERANDS, LOOPS, STRUCTURED, slots
 
 
@@ -65,7 +65,7 @@ class Kinds:
         inside.update(value for op in (loop, *ops) for b in blocks_of(op) for value in b.arguments)
         deciding = (op for op in ops if op.name == "ash.any" and inside.isdisjoint(op.operands))
         self.settled = {op.result: op.operands[0] for op in deciding if _guards_rare_path(op)}
-        self.accesses = [op for op in ops if op.name in ("ash.peek", "ash.poke")]
+        self.accesses = [op for op in ops if op.name in ("ash.ptr_load", "ash.ptr_store")]
         self.least_lanes: int = attribute(loop, "lanes")
         self.length, self.has_loops = len(ops), any(op.name in LOOPS for op in ops)
         self.units: dict[tuple[Value, int], None] = {}  # each step of an access, with its item size
@@ -76,7 +76,7 @@ class Kinds:
             if (step := self.steps.get(access.operands[0])) is not None:
                 size = type_of((*access.operands, *access.results)[1]).dtype.itemsize
                 self.units[step, size] = None
-                self.stored |= {step: size} if access.name == "ash.poke" else {}
+                self.stored |= {step: size} if access.name == "ash.ptr_store" else {}
 
 
 def lanes_in(parts: list[Value]) -> int:
@@ -124,7 +124,13 @@ class Widener:
                 self.parts.update(zip(results, map(self._like, end.operands, results), strict=True))
             elif name in STRUCTURED:
                 self._structured(op)
-            elif name in ("ash.position", "ash.peek", "ash.poke", "ash.prefetch", "ash.any"):
+            elif name in (
+                "ash.position",
+                "ash.ptr_load",
+                "ash.ptr_store",
+                "ash.prefetch",
+                "ash.any",
+            ):
                 getattr(self, f"_{name[4:]}")(op)
             else:
                 parts = [part for value in op.operands for part in self._like(value, results[0])]
@@ -181,7 +187,7 @@ class Widener:
         across the call."""
         builder = self._builder
 
-        def heed() -> list[Value]:
+        def call_runtime() -> list[Value]:
             slots = {}
             for value in state:
                 kind = value.type
@@ -189,14 +195,14 @@ class Widener:
                     size = lanes_in([value]) * WORD
                     slots[value] = builder.value("ash.spare", [], types.SIZE, bytes=size)
                     builder.store(slots[value], value)
-            builder.op("ash.heed")
+            builder.op("ash.poll_runtime")
             loaded = {value: builder.load(slot, value.type) for value, slot in slots.items()}
             for value in loaded.values():
                 value.owner.attributes["volatile_"] = ir.UnitAttr.get()
             return [loaded.get(value, value) for value in state]
 
-        due = builder.value("ash.due", [], types.FLAG)
-        return builder.branch(due, [value.type for value in state], heed, lambda: state)
+        needed = builder.value("ash.poll_needed", [], types.FLAG)
+        return builder.branch(needed, [value.type for value in state], call_runtime, lambda: state)
 
     def _position(self, op: Op) -> None:
         builder, step = self._builder, self._kinds.steps.get(op.result)
@@ -231,7 +237,7 @@ class Widener:
                 first = self._builder.position(first, step, *self.scalars(index))
         return Scattered(first, varying)
 
-    def _peek(self, op: Op) -> None:
+    def _ptr_load(self, op: Op) -> None:
         address, dtype = op.operands[0], type_of(op.result).dtype
         if address not in self._kinds.varying:
             self.parts[op.result] = self._builder.load_parts(self.scalars(address)[0], dtype)
@@ -275,7 +281,7 @@ class Widener:
         flags = (builder.compare("eq", self.scalars(step)[0], number) for step, number in tests)
         return reduce(partial(builder.binary, "andi"), flags)
 
-    def _poke(self, op: Op) -> None:
+    def _ptr_store(self, op: Op) -> None:
         address, value = op.operands
         place, parts = self._address(address), self.vectors(value)
         self._lanes.store(place, parts, type_of(value).dtype, op in self._kinds.occasional)

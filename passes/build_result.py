@@ -37,7 +37,7 @@ class Region(NamedTuple):
 
 
 @dataclass
-class Product:
+class BuildResult:
     library: bytes = b""
     code_bytes: int = 0
     failures: list[Failure] = field(default_factory=list)

@@ -111,7 +111,7 @@ class _TensorCores:
 
 
 def _shared(offset: Word, dtype: DType) -> Value:
-    return offset.builder.value("ash.peek_shared", [offset.ir], types.scalar(dtype))
+    return offset.builder.value("ash.shared_load", [offset.ir], types.scalar(dtype))
 
 
 def _matrices(builder: Builder, ref: Value, turned: bool) -> Callable[[list[Word]], _Matrix]:
@@ -126,7 +126,7 @@ def _matrices(builder: Builder, ref: Value, turned: bool) -> Callable[[list[Word
     return lambda indices: _Matrix(sum(map(Word.__mul__, indices, leading), start), *shape)
 
 
-def matrix_product(builder: Builder, op: Op) -> None:
+def matmul(builder: Builder, op: Op) -> None:
     dtype = type_of(op.operands[0]).dtype
     method = _TensorCores() if dtype == np.float16 else _Scalar(dtype)
     matrices = [_matrices(builder, ref, turned=k == 2) for k, ref in enumerate(op.operands)]
@@ -136,13 +136,13 @@ def matrix_product(builder: Builder, op: Op) -> None:
     blocks = tiles.at_most(capacity(builder) * _MOST_WAVES)
     with grid(builder, blocks, 2 * method.tile_bytes) as (block, thread):
 
-        def trip(tile: Word, _: list[Value]) -> list[Value]:
+        def iteration(tile: Word, _: list[Value]) -> list[Value]:
             *indices, down, right = tile.digits(shape)
             out, a, b = (matrix(indices) for matrix in matrices)
             _tile(method, thread, out, [(a, down * method.side), (b, right * method.side)])
             return []
 
-        block.up_to(tiles, blocks, [], trip)
+        block.up_to(tiles, blocks, [], iteration)
 
 
 def _tile(
@@ -160,17 +160,17 @@ def _tile(
             shares.append((factor, first + line, k, place))
 
     def element_of(factor: _Matrix, line: Word, k: Word) -> Value:
-        def peek() -> list[Value]:
-            return [builder.value("ash.peek", [factor.address(line, k).ir], zero.type)]
+        def ptr_load() -> list[Value]:
+            return [builder.value("ash.ptr_load", [factor.address(line, k).ir], zero.type)]
 
-        return builder.branch(factor.has(line, k).ir, [zero.type], peek, lambda: [zero])[0]
+        return builder.branch(factor.has(line, k).ir, [zero.type], ptr_load, lambda: [zero])[0]
 
     def fetch(start: Word) -> list[Value]:
         return [element_of(factor, line, start + k) for factor, line, k, _ in shares]
 
     def step(start: Word, state: list[Value]) -> list[Value]:
         for (*_, place), value in zip(shares, state, strict=False):
-            builder.op("ash.poke_shared", [place.ir, value])
+            builder.op("ash.shared_store", [place.ir, value])
         builder.op("ash.barrier")
         following = fetch(start + method.depth)  # these arrive while the tile is multiplied
         sums = method.multiply(thread, state[len(shares) :])
@@ -183,4 +183,4 @@ def _tile(
     for (row, column), value in zip(method.places(thread), sums, strict=True):
         row, column = row + factors[0][1], column + factors[1][1]
         operands = [out.address(row, column).ir, builder.cast(value, method.dtype)]
-        out.has(row, column).then(partial(builder.op, "ash.poke", operands))
+        out.has(row, column).then(partial(builder.op, "ash.ptr_store", operands))

@@ -11,8 +11,8 @@ from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, attribute
 from anyshape.dialect.types import type_of
 from anyshape.dialect.views import View
-from anyshape.passes.cpu.machine import WORD
-from anyshape.passes.cpu.routine import Ref, Routine, view_words
+from anyshape.passes.codegen.routine import Ref, Routine, view_words
+from anyshape.passes.codegen.words import WORD
 from anyshape.runtime.errors import UnsupportedError
 
 Lowering = Callable[[Routine, Op], Ref | Sequence[Value | Ref] | None]
@@ -206,17 +206,17 @@ def _output(routine: Routine, op: Op) -> None:
     if routine.is_ref(value):
         routine.store_words(place, routine.ref(value).words)
     else:
-        routine.poke(place, value)
+        routine.ptr_store(place, value)
 
 
 @_lowering
-def _peek(routine: Routine, op: Op) -> list[Value]:
-    return [routine.peek(op.operands[0], type_of(op.result).dtype)]
+def _ptr_load(routine: Routine, op: Op) -> list[Value]:
+    return [routine.ptr_load(op.operands[0], type_of(op.result).dtype)]
 
 
 @_lowering
-def _poke(routine: Routine, op: Op) -> None:
-    routine.poke(*op.operands)
+def _ptr_store(routine: Routine, op: Op) -> None:
+    routine.ptr_store(*op.operands)
 
 
 @_lowering
@@ -241,16 +241,16 @@ def _mark(routine: Routine, op: Op) -> None:
 
 @_lowering
 def _poll(routine: Routine, op: Op) -> None:
-    routine.branch(routine.is_poll_due(), [], routine.poll)
+    routine.branch(routine.is_poll_needed(), [], routine.poll)
 
 
 @_lowering
-def _due(routine: Routine, op: Op) -> list[Value]:
-    return [routine.is_poll_due()]
+def _poll_needed(routine: Routine, op: Op) -> list[Value]:
+    return [routine.is_poll_needed()]
 
 
 @_lowering
-def _heed(routine: Routine, op: Op) -> None:
+def _poll_runtime(routine: Routine, op: Op) -> None:
     routine.poll()
 
 

@@ -28,10 +28,10 @@ from anyshape.dialect.access import (
     yields,
 )
 from anyshape.dialect.types import is_ref, type_of
-from anyshape.passes.cpu.machine import CONVERSION, WORD
-from anyshape.passes.cpu.op_lowerings import LOWERINGS, Lowering, pack, unpack
-from anyshape.passes.cpu.routine import SUPPORT, Ref, Routine, Stored, view_words
-from anyshape.passes.product import Failure
+from anyshape.passes.build_result import Failure
+from anyshape.passes.codegen.op_lowerings import LOWERINGS, Lowering, pack, unpack
+from anyshape.passes.codegen.routine import SUPPORT, Ref, Routine, Stored, view_words
+from anyshape.passes.codegen.words import CONVERSION, WORD
 
 _MAX_CHUNKS = 256  # ASH_MAX_CHUNKS
 _SLOT = 2  # words that hold any scalar
@@ -95,7 +95,7 @@ class _Lowerer:
                 word += view_words(kind.rank)
             else:
                 address = routine.plus(words, WORD * word)
-                argument.replace_all_uses_with(routine.peek(address, kind.dtype))
+                argument.replace_all_uses_with(routine.ptr_load(address, kind.dtype))
                 word += 2 if kind.dtype.kind == "c" else 1
         return routine
 
@@ -181,14 +181,14 @@ class _Lowerer:
             for value in op.results
         ]
 
-    def _task_of(self, routine: Routine, op: Op, totals: Value | int = 0) -> list[Value]:
+    def _task_of(self, routine: Routine, op: Op, accumulators: Value | int = 0) -> list[Value]:
         """Makes a task of the op's body, and gives the call, the task and its frame."""
         captured = captures(op)
         words = [w for v in captured for w in (routine.ref(v).words if routine.is_ref(v) else [v])]
         words += [routine.first_site] if routine.first_site is not None else []
         words = list(dict.fromkeys(words))
         passed = [value for value in words if not made_by(value, "arith.constant")]
-        frame = routine.scratch([routine.word(totals)], _SLOT * len(passed))
+        frame = routine.scratch([routine.word(accumulators)], _SLOT * len(passed))
         _fill_frame(routine, routine.plus(frame, WORD), passed)
         task = self._task(routine, op, words, passed, list(filter(routine.is_ref, captured)))
         symbol = ir.FlatSymbolRefAttr.get(task.name)
@@ -196,7 +196,7 @@ class _Lowerer:
         pointer = routine.value(CONVERSION, [function], types.parse_type("!llvm.ptr"))
         return [routine.call, routine.value("llvm.ptrtoint", [pointer], types.SIZE), frame]
 
-    def _trips(self, routine: Routine, op: Op) -> None:
+    def _parallel_for(self, routine: Routine, op: Op) -> None:
         routine.runtime("share", *self._task_of(routine, op), *op.operands)
 
     def _compact(self, routine: Routine, op: Op) -> None:
@@ -207,16 +207,16 @@ class _Lowerer:
     def _launch(self, routine: Routine, op: Op) -> None:
         self._run(routine, op, list(op.operands), 0)
 
-    def _launch_fold(self, routine: Routine, op: Op) -> list[Value]:
+    def _launch_reduction(self, routine: Routine, op: Op) -> list[Value]:
         count = len(op.results)
         table = routine.scratch([routine.word(0)], _SLOT * _MAX_CHUNKS * (1 + count))
         chunks = self._run(routine, op, list(op.operands)[count:], table)
 
-        def trip(chunk: Value, totals: list[Value]) -> list[Value]:
-            return _combine(routine, op, {}, totals, _Chunk(routine, op, table, chunk).load())
+        def iteration(chunk: Value, accumulators: list[Value]) -> list[Value]:
+            return _combine(routine, op, {}, accumulators, _Chunk(routine, op, table, chunk).load())
 
         bounds = [routine.word(0), chunks, routine.word(1)]
-        return routine.count(bounds, list(op.operands)[:count], trip)
+        return routine.count(bounds, list(op.operands)[:count], iteration)
 
     def _run(self, routine: Routine, op: Op, numbers: list[Value], table: Value | int) -> Value:
         """Gives the number of chunks."""
@@ -234,7 +234,7 @@ class _Lowerer:
     ) -> Routine:
         self._tasks += 1
         task = Routine(caller.function, f"task{self._tasks}", [types.SIZE.mlir] * 2)
-        (frame, block), folds, work = task.arguments, len(op.results), body(op)
+        (frame, block), reductions, work = task.arguments, len(op.results), body(op)
         mapping = _read_frame(task, task.plus(frame, WORD), passed)
         for value in captured:
             if constant := made_by(value, "arith.constant"):
@@ -253,10 +253,10 @@ class _Lowerer:
             for user, number in [(use.owner.operation, use.operand_number) for use in old.uses]:
                 if user in own:
                     user.operands[number] = new
-        ops = ops_of(work)[: -2 if folds else -1]
+        ops = ops_of(work)[: -2 if reductions else -1]
         for inner in ops:
             task.move(inner)
-        if folds:
+        if reductions:
             _Chunk(task, op, task.load_words(frame, 1)[0], chunk).add(yields(work), mapping)
             ops_of(work)[0].erase()
         task.op("func.return")
@@ -275,49 +275,54 @@ def _nest(
 
 def _fill_frame(routine: Routine, frame: Value, values: list[Value]) -> Value:
     for index, value in enumerate(values):
-        routine.poke(routine.plus(frame, WORD * _SLOT * index), value)
+        routine.ptr_store(routine.plus(frame, WORD * _SLOT * index), value)
     return frame
 
 
 def _read_frame(routine: Routine, frame: Value, values: list[Value]) -> dict[Value, Value]:
     return {
-        value: routine.peek(routine.plus(frame, WORD * _SLOT * index), type_of(value).dtype)
+        value: routine.ptr_load(routine.plus(frame, WORD * _SLOT * index), type_of(value).dtype)
         for index, value in enumerate(values)
     }
 
 
 class _Chunk:
-    """A chunk's totals. Their table starts with a flag for each chunk, which the runtime clears."""
+    """A chunk's accumulators. Their table starts with a flag for each chunk, which the runtime
+    clears."""
 
-    def __init__(self, routine: Routine, fold: Op, table: Value, chunk: Value) -> None:
-        self._routine, self._fold, slot = routine, fold, WORD * _SLOT
+    def __init__(self, routine: Routine, reduction: Op, table: Value, chunk: Value) -> None:
+        self._routine, self._reduction, slot = routine, reduction, WORD * _SLOT
         self._flag = routine.plus(table, routine.times(chunk, slot))
         self._places = [
-            routine.plus(self._flag, slot * _MAX_CHUNKS * (1 + k)) for k in range(len(fold.results))
+            routine.plus(self._flag, slot * _MAX_CHUNKS * (1 + k))
+            for k in range(len(reduction.results))
         ]
 
     def load(self) -> list[Value]:
-        pairs = zip(self._places, self._fold.results, strict=True)
-        return [self._routine.peek(place, type_of(total).dtype) for place, total in pairs]
+        pairs = zip(self._places, self._reduction.results, strict=True)
+        return [
+            self._routine.ptr_load(place, type_of(accumulator).dtype)
+            for place, accumulator in pairs
+        ]
 
     def add(self, values: list[Value], mapping: dict[Value, Value]) -> None:
         routine = self._routine
-        totals = routine.branch(
+        accumulators = routine.branch(
             routine.compare("eq", routine.load_words(self._flag, 1)[0], 0),
             [value.type for value in values],
             lambda: values,
-            lambda: _combine(routine, self._fold, mapping, self.load(), values),
+            lambda: _combine(routine, self._reduction, mapping, self.load(), values),
         )
-        for place, total in zip(
-            [self._flag, *self._places], [routine.word(1), *totals], strict=True
+        for place, accumulator in zip(
+            [self._flag, *self._places], [routine.word(1), *accumulators], strict=True
         ):
-            routine.poke(place, total)
+            routine.ptr_store(place, accumulator)
 
 
 def _combine(
-    routine: Routine, fold: Op, mapping: dict[Value, Value], a: list[Value], b: list[Value]
+    routine: Routine, reduction: Op, mapping: dict[Value, Value], a: list[Value], b: list[Value]
 ) -> list[Value]:
-    combiner = body(fold, 1)
+    combiner = body(reduction, 1)
     mapping = mapping | dict(zip(combiner.arguments, a + b, strict=True))
     for op in ops_of(combiner)[:-2]:
         if op.name == "ash.any":

@@ -40,7 +40,7 @@ def word_value(value: Value | int) -> int | None:
     return None if op is None else int(ir.IntegerAttr(op.attributes["value"]).value)
 
 
-class Machine(Builder):
+class WordBuilder(Builder):
     on_device = False  # then addresses are of a GPU's memory, and aligned to what they hold
 
     def word(self, value: Value | int) -> Value:
@@ -144,8 +144,8 @@ class Machine(Builder):
         for index, part in enumerate(parts):
             self.store(self.plus(address, index * dtype.itemsize // len(parts)), part)
 
-    def peek(self, address: Value, dtype: DType) -> Value:
+    def ptr_load(self, address: Value, dtype: DType) -> Value:
         return self.join(self.load_parts(address, dtype), dtype)
 
-    def poke(self, address: Value, value: Value) -> None:
+    def ptr_store(self, address: Value, value: Value) -> None:
         self.store_parts(address, self.split(value), type_of(value).dtype)

@@ -11,8 +11,8 @@ from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value
 from anyshape.dialect.canonical import origin_of
 from anyshape.dialect.types import DType, parse_type
-from anyshape.passes.cpu.machine import WORD, Machine
-from anyshape.passes.product import Failure
+from anyshape.passes.build_result import Failure
+from anyshape.passes.codegen.words import WORD, WordBuilder
 
 # The order of `ash_runtime` in abi.h, and whether each gives a word.
 _TABLE = {
@@ -23,7 +23,7 @@ _TABLE = {
     **{"contract": False, "sweep": True, "compact": False, "share": False, "sort": False},
     **{"launch_rows": True},
 }
-_TRIPS_PER_POLL = 1 << 12
+_ITERATIONS_PER_POLL = 1 << 12
 
 # Calls through these tell LLVM which paths are rare. A loop keeps its integer registers across
 # `poll`. Not its vectors: with `preserve_all`, LLVM restores them and then runs `vzeroupper`.
@@ -78,7 +78,7 @@ def view_words(rank: int) -> int:
     return 2 + 2 * rank
 
 
-class Routine(Machine):
+class Routine(WordBuilder):
     """A new function whose arguments start with the address of the call."""
 
     def __init__(
@@ -109,7 +109,7 @@ class Routine(Machine):
         self._scratch = self._stack(self._scratch_size)
         self._scratch_used = self._scratch_most = 0
         self._fuel = self.value("llvm.alloca", [self.word(1)], _pointer(), **_word_slots())
-        self._start = self.op("llvm.store", [self.word(_TRIPS_PER_POLL), self._fuel])
+        self._start = self.op("llvm.store", [self.word(_ITERATIONS_PER_POLL), self._fuel])
 
     def _stack(self, words: Value) -> Value:
         pointer = self.value("llvm.alloca", [words], _pointer(), **_word_slots())
@@ -180,14 +180,14 @@ class Routine(Machine):
         )
         self.invoke(name, [self.call, *map(self.word, arguments)], [], CConv=convention)
 
-    def is_poll_due(self) -> Value:
+    def is_poll_needed(self) -> Value:
         left = self.plus(self.value("llvm.load", [self._fuel], types.SIZE), -1)
         self.op("llvm.store", [left, self._fuel])
         return self.compare("eq", left, 0)
 
     def poll(self) -> None:
         self.support("poll")
-        self.op("llvm.store", [self.word(_TRIPS_PER_POLL), self._fuel])
+        self.op("llvm.store", [self.word(_ITERATIONS_PER_POLL), self._fuel])
 
 
 def _pointer() -> ir.Type:

@@ -17,7 +17,7 @@ from anyshape.passes.kernels.anatomy import (
     instructions,
     sizes_of,
 )
-from anyshape.passes.kernels.folds import totals_of
+from anyshape.passes.kernels.reductions import accumulators_of
 from anyshape.passes.structure import LOOPS
 
 _CYCLE = 16  # the runtime counts in sixteenths
@@ -54,8 +54,12 @@ class Width(NamedTuple):
 def width_of(loop: Op, vector_bits: int) -> Width:
     """The narrowest numbers fill a register at least, unless the widest would then take many."""
     ops, register = walk(loop), vector_bits // 8
-    folds = [op for op in ops if op.name == "ash.fold"]
-    terms = [pair for op in folds for pair in zip(totals_of(op), yields(body(op)), strict=True)]
+    reductions = [op for op in ops if op.name == "ash.reduction"]
+    terms = [
+        pair
+        for op in reductions
+        for pair in zip(accumulators_of(op), yields(body(op)), strict=True)
+    ]
     widenings = {term for total, term in terms if total.is_widened}
     values = [op.operands[0] for op in ops if op.name in ACCESSES]
     values += [op.result for op in ops if op.name in ELEMENTWISE and op.result not in widenings]
@@ -65,9 +69,9 @@ def width_of(loop: Op, vector_bits: int) -> Width:
     work, size = sum(map(instructions, ops)) + len(terms), min(sizes)
     if repeats := [op for op in ops if op.name in LOOPS]:  # whose state must stay in registers
         chains, size = 2 if work < 8 * _SHORT_CHAIN else 1, max(map(busiest_size, repeats))
-    elif any(len(fold.results) > 2 for fold in folds):  # as must their totals
+    elif any(len(reduction.results) > 2 for reduction in reductions):  # as must their accumulators
         chains = 2
-    elif any(op.name in INNER_LOOPS for op in ops[1:]) or (folds and work < _SHORT_CHAIN):
+    elif any(op.name in INNER_LOOPS for op in ops[1:]) or (reductions and work < _SHORT_CHAIN):
         chains = 4
     else:
         chains = 2 if work < _LONG_CHAIN else 4
@@ -80,17 +84,17 @@ def is_worth_two_bodies(loop: Op) -> bool:
     return sum(map(instructions, walk(loop))) < _LONG_BODY
 
 
-def cost_of_point(host: Builder, block: ir.Block, lanes: int, trips: dict[Op, Value]) -> Value:
-    """`trips` bounds the trips of the `scf` loops."""
+def cost_of_point(host: Builder, block: ir.Block, lanes: int, iterations: dict[Op, Value]) -> Value:
+    """`iterations` bounds the iterations of the `scf` loops."""
     work, moved, total = 0, 0, host.size(0)
     for op in ops_of(block):
         work += instructions(op)
         if op.name in ACCESSES:
             moved += type_of(op.operands[0]).dtype.itemsize
-        if op.name in INNER_LOOPS or op in trips:
+        if op.name in INNER_LOOPS or op in iterations:
             inner = body(op) if op.name in INNER_LOOPS else blocks_of(op)[-1]
-            cost = cost_of_point(host, inner, lanes, trips)
-            for size in [trips[op]] if op in trips else sizes_of(op):
+            cost = cost_of_point(host, inner, lanes, iterations)
+            for size in [iterations[op]] if op in iterations else sizes_of(op):
                 cost = _capped(
                     host, host.apply("multiply", cost, _capped(host, _bound(size, block)))
                 )

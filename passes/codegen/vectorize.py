@@ -26,10 +26,10 @@ from anyshape.dialect.access import (
     walk,
     yields,
 )
-from anyshape.passes.cpu.lane_totals import LaneTotals
-from anyshape.passes.cpu.machine import Machine
-from anyshape.passes.cpu.vector_memory import Lanes, Linear
-from anyshape.passes.cpu.widening import Kinds, Widener
+from anyshape.passes.codegen.vector_accumulators import VectorAccumulators
+from anyshape.passes.codegen.vector_memory import Lanes, Linear
+from anyshape.passes.codegen.widening import Kinds, Widener
+from anyshape.passes.codegen.words import WordBuilder
 from anyshape.runtime.targets import Target
 
 _LIGHT_OPS = 10  # for each load
@@ -39,7 +39,9 @@ Steps: TypeAlias = dict[Value, int] | None
 
 
 def vectorize(module: ir.Module, target: Target) -> None:
-    for op in [op for op in walk(module.operation) if op.name in ("ash.simd", "ash.simd_fold")]:
+    for op in [
+        op for op in walk(module.operation) if op.name in ("ash.simd", "ash.simd_reduction")
+    ]:
         _hoist_invariants(op)
         loop = _Loop(op, target)
         replace(op, loop.emit_for_one_thread() if target.gpu else loop.emit())
@@ -66,14 +68,14 @@ class _Loop:
     def __init__(self, op: Op, target: Target) -> None:
         self._op, self._target, self._kinds = op, target, Kinds(op, bool(target.gpu))
         self._lanes: int = attribute(op, "lanes")
-        self._builder = Machine(ir.InsertionPoint(op), op.location)
+        self._builder = WordBuilder(ir.InsertionPoint(op), op.location)
         self._builder.on_device = bool(target.gpu)
-        self._totals = LaneTotals(self._builder, target, op, self._kinds)
+        self._accumulators = VectorAccumulators(self._builder, target, op, self._kinds)
 
     def emit(self) -> list[Value]:
         builder, op = self._builder, self._op
         count, whole = op.operands[-1], builder.word(0)
-        totals, lanes = self._totals.start(self._lanes), attribute(op, "dense")
+        accumulators, lanes = self._accumulators.start(self._lanes), attribute(op, "dense")
         select = "searches" in op.attributes and made_by(yields(body(op))[0], "arith.select")
         if lanes and select:
             whole, count = self._skip_misses(lanes, count, select.operands[0])
@@ -84,9 +86,9 @@ class _Loop:
                     continue
                 stop = builder.binary("andi", count, -lanes)
                 first, whole = whole, builder.choose(self._has_steps(fixed), stop, whole)
-                totals = self._sweep(lanes, first, whole, totals, fixed)
-        totals = self._sweep(self._lanes, whole, count, totals, None)
-        return self._totals.across_lanes(totals)
+                accumulators = self._sweep(lanes, first, whole, accumulators, fixed)
+        accumulators = self._sweep(self._lanes, whole, count, accumulators, None)
+        return self._accumulators.across_lanes(accumulators)
 
     def _cover(self, lanes: int, done: Value, count: Value, fixed: dict[Value, int]) -> Value:
         """Leaves no tail: the last group steps back over points that are already done."""
@@ -108,7 +110,7 @@ class _Loop:
         builder, fixed = self._builder, self._kinds.stored
         whole = builder.choose(self._has_steps(fixed), builder.binary("andi", count, -lanes), 0)
 
-        def trip(state: list[Value]) -> tuple[Value, list[Value]]:
+        def iteration(state: list[Value]) -> tuple[Value, list[Value]]:
             found = self._group(Lanes(builder, self._target, lanes, None), fixed, state[0]).any(hit)
             following = builder.plus(state[0], lanes)
             again, index = builder.branch(
@@ -120,7 +122,7 @@ class _Loop:
             return again, [index]
 
         zero = builder.word(0)
-        search = partial(builder.repeat, [zero], trip)
+        search = partial(builder.repeat, [zero], iteration)
         [first] = builder.branch(
             builder.compare("ne", whole, 0), [types.SIZE], search, lambda: [zero]
         )
@@ -141,13 +143,13 @@ class _Loop:
                 fits = builder.binary("andi", fits, builder.compare("eq", offset, 0))
 
         def together() -> list[Value]:
-            start = self._totals.start(self._lanes)
-            totals = self._trip(self._lanes, {}, count, builder.word(0), start)
-            return self._totals.across_lanes(totals)
+            start = self._accumulators.start(self._lanes)
+            accumulators = self._iteration(self._lanes, {}, count, builder.word(0), start)
+            return self._accumulators.across_lanes(accumulators)
 
-        def single(lane: Value, totals: list[Value]) -> list[Value]:
+        def single(lane: Value, accumulators: list[Value]) -> list[Value]:
             values = builder.inline(body(op), [lane])
-            return builder.inline(body(op, 1), totals + values) if totals else []
+            return builder.inline(body(op, 1), accumulators + values) if accumulators else []
 
         bounds, initial = list(map(builder.word, (0, count, 1))), list(op.operands)[:-1]
         singly = partial(builder.count, bounds, initial, single)
@@ -165,7 +167,7 @@ class _Loop:
         return reduce(partial(builder.binary, "andi"), [*tests, *usual], always)
 
     def _dense_bodies(self) -> list[dict[Value, int]]:
-        """The steps that each takes for granted. Testing a load for a step of 0 on every trip
+        """The steps that each takes for granted. Testing a load for a step of 0 on every iteration
         would be much of the work of a light loop."""
         kinds = self._kinds
         loads = len({step for step, _ in kinds.units} - kinds.stored.keys())
@@ -173,17 +175,21 @@ class _Loop:
         return [dict(kinds.units)] * is_light + [kinds.stored]
 
     def _sweep(
-        self, lanes: int, first: Value, stop: Value, totals: list[Value], fixed: Steps
+        self, lanes: int, first: Value, stop: Value, accumulators: list[Value], fixed: Steps
     ) -> list[Value]:
-        builder, own, trip = self._builder, self._totals, partial(self._trip, lanes, fixed, stop)
+        builder, own, iteration = (
+            self._builder,
+            self._accumulators,
+            partial(self._iteration, lanes, fixed, stop),
+        )
 
         def level(
-            spans: Sequence[int], first: Value, stop: Value, totals: list[Value]
+            spans: Sequence[int], first: Value, stop: Value, accumulators: list[Value]
         ) -> list[Value]:
             if not spans:
                 bounds = [first, stop, builder.word(lanes)]
-                subtotals = builder.count(bounds, own.start_subtotals(lanes), trip)
-                return own.combine(totals, own.widen(own.halve(subtotals, self._lanes)))
+                subtotals = builder.count(bounds, own.start_subtotals(lanes), iteration)
+                return own.combine(accumulators, own.widen(own.halve(subtotals, self._lanes)))
             span = builder.word(lanes * spans[0])
 
             def part(start: Value, so_far: list[Value]) -> list[Value]:
@@ -192,9 +198,9 @@ class _Loop:
                     return level((), start, end, so_far)
                 return own.combine(so_far, level(spans[1:], start, end, own.start(self._lanes)))
 
-            return builder.count([first, stop, span], totals, part)
+            return builder.count([first, stop, span], accumulators, part)
 
-        return level(own.spans, first, stop, totals)
+        return level(own.spans, first, stop, accumulators)
 
     def _group(self, lanes: Lanes, fixed: Steps, index: Value) -> Widener:
         """Copies the body for the points from `index` on."""
@@ -205,7 +211,7 @@ class _Loop:
         widener.copy(ops_of(block)[: -2 if len(self._op.results) else -1])
         return widener
 
-    def _trip(
+    def _iteration(
         self, count: int, fixed: Steps, stop: Value, index: Value, subtotals: list[Value]
     ) -> list[Value]:
         builder, active = self._builder, None
@@ -215,6 +221,6 @@ class _Loop:
         widener = self._group(lanes, fixed, index)
         terms = [part for term in yields(body(self._op)) for part in widener.vectors(term)]
         if lanes.mask is not None:
-            neutral = self._totals.start_subtotals(count)
+            neutral = self._accumulators.start_subtotals(count)
             terms = list(map(partial(builder.choose, lanes.mask), terms, neutral))
-        return self._totals.combine(subtotals, terms)
+        return self._accumulators.combine(subtotals, terms)

@@ -1,0 +1,92 @@
+"""The accumulators of a reduction: how they start, and how two of them combine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mlir import ir
+
+from anyshape.dialect.access import (
+    Op,
+    Value,
+    attribute,
+    body,
+    constant_of,
+    made_by,
+    producer,
+    yields,
+)
+from anyshape.dialect.builder import Builder, to_attribute
+
+
+class Accumulator(NamedTuple):
+    kind: str  # the elementwise op that combines
+    identity: Value
+    is_widened: bool = False  # its terms are cast to wider floats only for the sake of long sums
+
+
+def new_reduction(
+    builder: Builder, accumulators: Sequence[Accumulator], sizes: Sequence[Value]
+) -> Op:
+    """The caller gives it a body."""
+    identities, kinds = (
+        [accumulator.identity for accumulator in accumulators],
+        [accumulator.kind for accumulator in accumulators],
+    )
+    results = [identity.type for identity in identities]
+    reduction = builder.op("ash.reduction", [*identities, *sizes], results, 1, kind=" ".join(kinds))
+    if widened := [
+        number for number, accumulator in enumerate(accumulators) if accumulator.is_widened
+    ]:
+        reduction.attributes["widened"] = to_attribute(widened)
+    return reduction
+
+
+def accumulators_of(loop: Op) -> list[Accumulator]:
+    """None, unless it is a reduction."""
+    if loop.name != "ash.reduction":
+        return []
+    widened = attribute(loop, "widened") if "widened" in loop.attributes else ()
+    kinds = attribute(loop, "kind").split()
+    return [Accumulator(kind, loop.operands[k], k in widened) for k, kind in enumerate(kinds)]
+
+
+def narrowed(loop: Op, values: Sequence[Value]) -> list[Value]:
+    """What a reduction or a copy of it yields, without the casts that widen it."""
+    pairs = zip(accumulators_of(loop), values, strict=True)
+    return [
+        value.owner.operands[0] if accumulator.is_widened else value for accumulator, value in pairs
+    ]
+
+
+def combine(builder: Builder, loop: Op, a: Sequence[Value], b: Sequence[Value]) -> list[Value]:
+    return [
+        builder.apply(accumulator.kind, *pair)
+        for accumulator, *pair in zip(accumulators_of(loop), a, b, strict=True)
+    ]
+
+
+def add_combiner(builder: Builder, loop: Op, target: Op, kinds: Sequence[ir.Type]) -> None:
+    """Fills the second region of an op that stands for the reduction, for values of these types."""
+    with builder.region(target, 1, [*kinds, *kinds]) as both:
+        builder.end(*combine(builder, loop, both[: len(kinds)], both[len(kinds) :]))
+
+
+def is_search(loop: Op) -> bool:
+    """Whether it finds the first place where a condition holds, as `argmax` does."""
+    accumulators = accumulators_of(loop)
+    select = made_by(yields(body(loop))[0], "ash.select") if len(accumulators) == 1 else None
+    if select is None or accumulators[0].kind != "minimum":
+        return False
+    _, place, missing = select.operands
+    return constant_of(missing) == constant_of(accumulators[0].identity) and _never_falls(
+        place, loop
+    )
+
+
+def _never_falls(place: Value, loop: Op) -> bool:
+    op = producer(place)
+    if op is not None and op.name in ("ash.add", "ash.multiply"):
+        return all(_never_falls(value, loop) for value in op.operands)
+    return place in (*body(loop).arguments, *list(loop.operands)[1:])

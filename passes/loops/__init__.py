@@ -1,0 +1,1 @@
+"""The loop level: transformations of loop nests, and the scheduler that chooses among them."""
