@@ -16,7 +16,7 @@ from anyshape.dialect.access import Source, is_used
 from anyshape.dialect.builder import Builder
 from anyshape.frontend.emitter import Emitter
 from anyshape.frontend.inputs import Inputs, parameters_of
-from anyshape.frontend.library.stale_copies import refuse_stale_copies
+from anyshape.frontend.numpy.stale_copies import refuse_stale_copies
 from anyshape.frontend.python.calls import call
 from anyshape.frontend.raising import program_errors
 from anyshape.frontend.results import Results

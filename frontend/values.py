@@ -1,6 +1,6 @@
 """What the traced program holds in place of arrays and numbers that exist only at run time.
 
-Their operators, methods and NumPy protocols are attached by `library.protocols`.
+Their operators, methods and NumPy protocols are attached by `numpy.protocols`.
 """
 
 from __future__ import annotations

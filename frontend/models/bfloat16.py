@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from anyshape.frontend.library.shortcuts import primitive
+from anyshape.frontend.numpy.shortcuts import primitive
 
 
 def from_bits(halves: NDArray[np.uint16]) -> NDArray[np.float32]:

@@ -25,10 +25,10 @@ import numpy as np
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import for_each_option
 from anyshape.frontend.heap import Stateless
-from anyshape.frontend.library import lists, operands, protocols
-from anyshape.frontend.library.attributes import Flags, set_shape
-from anyshape.frontend.library.flat import Flat
-from anyshape.frontend.library.registry import Entry, list_routine, unsupported
+from anyshape.frontend.numpy import lists, operands, protocols
+from anyshape.frontend.numpy.attributes import Flags, set_shape
+from anyshape.frontend.numpy.flat import Flat
+from anyshape.frontend.numpy.registry import Entry, list_routine, unsupported
 from anyshape.frontend.python import calls, classes, iteration, memos, objects, origins
 from anyshape.frontend.python import plain as plain_values
 from anyshape.frontend.python.catching import catching

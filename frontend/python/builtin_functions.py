@@ -17,8 +17,8 @@ from anyshape.dialect import dims
 from anyshape.frontend import numbers
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import for_each_option
-from anyshape.frontend.library.operators import ARITHMETIC, COMPARISONS, UNARY
-from anyshape.frontend.library.registry import find_foreign, unsupported
+from anyshape.frontend.numpy.operators import ARITHMETIC, COMPARISONS, UNARY
+from anyshape.frontend.numpy.registry import find_foreign, unsupported
 from anyshape.frontend.python import (
     attributes,
     calls,

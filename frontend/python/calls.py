@@ -20,8 +20,8 @@ from typing import Any, NoReturn
 from anyshape.dialect.access import Source
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import block, for_each_option
-from anyshape.frontend.library.protocols import Bound
-from anyshape.frontend.library.registry import Entry, unsupported
+from anyshape.frontend.numpy.protocols import Bound
+from anyshape.frontend.numpy.registry import Entry, unsupported
 from anyshape.frontend.python import (
     attributes,
     builtin_functions,

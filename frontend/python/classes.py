@@ -12,8 +12,8 @@ from typing import Any
 
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import resolving
-from anyshape.frontend.library.operators import COMPARISONS
-from anyshape.frontend.library.registry import unsupported
+from anyshape.frontend.numpy.operators import COMPARISONS
+from anyshape.frontend.numpy.registry import unsupported
 from anyshape.frontend.python import attributes, calls, natives, objects, origins
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.raising import raise_at_run_time

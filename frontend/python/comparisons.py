@@ -13,9 +13,9 @@ from anyshape.dialect import dims
 from anyshape.dialect.dims import Condition
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch
-from anyshape.frontend.library import lists, operators
-from anyshape.frontend.library.operators import COMPARISONS, Operator
-from anyshape.frontend.library.registry import unsupported
+from anyshape.frontend.numpy import lists, operators
+from anyshape.frontend.numpy.operators import COMPARISONS, Operator
+from anyshape.frontend.numpy.registry import unsupported
 from anyshape.frontend.python import (
     attributes,
     natives,

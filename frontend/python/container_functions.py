@@ -13,10 +13,10 @@ from typing import Any
 
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import for_each_option, resolving
-from anyshape.frontend.library import creation
-from anyshape.frontend.library.lists import GrowingList, is_scalar
-from anyshape.frontend.library.operators import COMPARISONS
-from anyshape.frontend.library.registry import Entry, list_routine, unsupported
+from anyshape.frontend.numpy import creation
+from anyshape.frontend.numpy.lists import GrowingList, is_scalar
+from anyshape.frontend.numpy.operators import COMPARISONS
+from anyshape.frontend.numpy.registry import Entry, list_routine, unsupported
 from anyshape.frontend.python import (
     attributes,
     calls,

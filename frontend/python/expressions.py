@@ -14,9 +14,9 @@ from anyshape.dialect.access import Source
 from anyshape.dialect.dims import Condition
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch, resolving
-from anyshape.frontend.library import lists
-from anyshape.frontend.library.operators import ARITHMETIC, COMPARISONS, UNARY, Operator
-from anyshape.frontend.library.registry import unsupported
+from anyshape.frontend.numpy import lists
+from anyshape.frontend.numpy.operators import ARITHMETIC, COMPARISONS, UNARY, Operator
+from anyshape.frontend.numpy.registry import unsupported
 from anyshape.frontend.python import attributes, calls, objects, plain
 from anyshape.frontend.python.iteration import Generator, items, iterate, unpack
 from anyshape.frontend.python.scopes import Scope, usable

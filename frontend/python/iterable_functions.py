@@ -14,10 +14,10 @@ from anyshape.dialect.dims import Size
 from anyshape.frontend import numbers
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import Join, block, branch
-from anyshape.frontend.library import lists, operands, subscripts
-from anyshape.frontend.library.flat import Flat
-from anyshape.frontend.library.operators import ARITHMETIC, COMPARISONS, either
-from anyshape.frontend.library.registry import unsupported
+from anyshape.frontend.numpy import lists, operands, subscripts
+from anyshape.frontend.numpy.flat import Flat
+from anyshape.frontend.numpy.operators import ARITHMETIC, COMPARISONS, either
+from anyshape.frontend.numpy.registry import unsupported
 from anyshape.frontend.python import attributes, calls, objects, plain
 from anyshape.frontend.python.catching import catching
 from anyshape.frontend.python.handlers import NATIVE, handles

@@ -28,10 +28,10 @@ from anyshape.frontend.flow.joins import (
 )
 from anyshape.frontend.flow.loops import loop
 from anyshape.frontend.heap import Variables
-from anyshape.frontend.library import creation, operands, subscripts
-from anyshape.frontend.library.flat import Flat
-from anyshape.frontend.library.lists import GrowingList
-from anyshape.frontend.library.registry import unsupported
+from anyshape.frontend.numpy import creation, operands, subscripts
+from anyshape.frontend.numpy.flat import Flat
+from anyshape.frontend.numpy.lists import GrowingList
+from anyshape.frontend.numpy.registry import unsupported
 from anyshape.frontend.python.catching import catching
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.raising import program_errors

@@ -13,7 +13,7 @@ from anyshape.dialect.dims import Size
 from anyshape.frontend import numbers
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch
-from anyshape.frontend.library import operands
+from anyshape.frontend.numpy import operands
 from anyshape.frontend.python import calls, objects
 from anyshape.frontend.python.handlers import NATIVE, handles
 from anyshape.frontend.python.iterable_functions import as_indexed, is_walkable

@@ -8,8 +8,8 @@ from anyshape.dialect import dims
 from anyshape.dialect.access import producer
 from anyshape.frontend import numbers
 from anyshape.frontend.emitter import current
-from anyshape.frontend.library import lists, operands, slicing, subscripts
-from anyshape.frontend.library.operators import either
+from anyshape.frontend.numpy import lists, operands, slicing, subscripts
+from anyshape.frontend.numpy.operators import either
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.signals import ListGrows
 from anyshape.frontend.values import Array, Data, is_integer, is_traced, known_size

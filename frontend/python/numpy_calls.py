@@ -16,9 +16,9 @@ import numpy as np
 
 from anyshape.frontend.emitter import current
 from anyshape.frontend.heap import Stateless
-from anyshape.frontend.library import ufuncs
-from anyshape.frontend.library.protocols import Bound
-from anyshape.frontend.library.registry import (
+from anyshape.frontend.numpy import ufuncs
+from anyshape.frontend.numpy.protocols import Bound
+from anyshape.frontend.numpy.registry import (
     FUNCTIONS,
     Entry,
     find,

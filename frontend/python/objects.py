@@ -17,11 +17,11 @@ from anyshape.frontend import numbers
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import Join, block, branch, for_each_option, resolving
 from anyshape.frontend.heap import CONTAINERS, VIEWS
-from anyshape.frontend.library import lists, merging, operators, slicing, subscripts
-from anyshape.frontend.library.attributes import Flags
-from anyshape.frontend.library.flat import Flat
-from anyshape.frontend.library.operators import ARITHMETIC, COMPARISONS, Operator
-from anyshape.frontend.library.registry import SUBSCRIPTS, find, list_routine, unsupported
+from anyshape.frontend.numpy import lists, merging, operators, slicing, subscripts
+from anyshape.frontend.numpy.attributes import Flags
+from anyshape.frontend.numpy.flat import Flat
+from anyshape.frontend.numpy.operators import ARITHMETIC, COMPARISONS, Operator
+from anyshape.frontend.numpy.registry import SUBSCRIPTS, find, list_routine, unsupported
 from anyshape.frontend.python import (
     attributes,
     calls,

@@ -10,8 +10,8 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.frontend import numbers
 from anyshape.frontend.flow.joins import resolving
-from anyshape.frontend.library.operators import Operator
-from anyshape.frontend.library.registry import unsupported
+from anyshape.frontend.numpy.operators import Operator
+from anyshape.frontend.numpy.registry import unsupported
 from anyshape.frontend.python import (
     attributes,
     calls,

@@ -14,8 +14,8 @@ from anyshape.dialect.access import Value
 from anyshape.dialect.types import C128, F64, I64, DType, type_of
 from anyshape.frontend import numbers
 from anyshape.frontend.emitter import current
-from anyshape.frontend.library import operands, selection
-from anyshape.frontend.library.registry import unsupported
+from anyshape.frontend.numpy import operands, selection
+from anyshape.frontend.numpy.registry import unsupported
 from anyshape.frontend.python.handlers import handles
 from anyshape.frontend.values import Array, Number, Scalar, constant, integer, python_type
 

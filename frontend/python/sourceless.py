@@ -14,9 +14,9 @@ from typing import Any
 from anyshape.dialect.types import DTYPES
 from anyshape.frontend.emitter import current
 from anyshape.frontend.heap import contents_of
-from anyshape.frontend.library.operators import ARITHMETIC, COMPARISONS, UNARY
-from anyshape.frontend.library.protocols import Bound
-from anyshape.frontend.library.registry import Entry
+from anyshape.frontend.numpy.operators import ARITHMETIC, COMPARISONS, UNARY
+from anyshape.frontend.numpy.protocols import Bound
+from anyshape.frontend.numpy.registry import Entry
 from anyshape.frontend.python import attributes, calls, iteration, objects, plain, scopes
 from anyshape.frontend.python.catching import catching
 from anyshape.frontend.python.source import nested_codes

@@ -14,7 +14,7 @@ import numpy as np
 
 from anyshape.dialect import dims
 from anyshape.frontend.flow.joins import Join, block, branch, resolving
-from anyshape.frontend.library.registry import unsupported
+from anyshape.frontend.numpy.registry import unsupported
 from anyshape.frontend.python import attributes, calls, objects, plain
 from anyshape.frontend.python.expressions import BINARY, Evaluator
 from anyshape.frontend.python.iteration import items, iterate, repeat

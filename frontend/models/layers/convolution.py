@@ -10,12 +10,12 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.library import shaping
-from anyshape.frontend.library.operands import require_equal, shape_of, tensor
-from anyshape.frontend.library.products import working
-from anyshape.frontend.library.registry import unsupported
 from anyshape.frontend.models.layers import windows
 from anyshape.frontend.models.layers.windows import Sliding, permuted
+from anyshape.frontend.numpy import shaping
+from anyshape.frontend.numpy.operands import require_equal, shape_of, tensor
+from anyshape.frontend.numpy.products import working
+from anyshape.frontend.numpy.registry import unsupported
 from anyshape.frontend.tensors import Tensor, Window
 from anyshape.frontend.values import Array, integer, known_size
 

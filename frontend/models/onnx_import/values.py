@@ -22,7 +22,7 @@ from anyshape.dialect.dims import Condition, Size
 from anyshape.dialect.types import BOOL, I64, DType
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.library import operands, operators, shaping
+from anyshape.frontend.numpy import operands, operators, shaping
 from anyshape.frontend.tensors import Tensor
 from anyshape.frontend.values import Array, Number, integer, known_size
 

@@ -12,7 +12,6 @@ from anyshape.dialect.access import Source
 from anyshape.frontend import memory, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import resolving
-from anyshape.frontend.library import shaping, subscripts
 from anyshape.frontend.models.torch_export import interface, operators
 from anyshape.frontend.models.torch_export.graphs import (
     Graph,
@@ -24,6 +23,7 @@ from anyshape.frontend.models.torch_export.graphs import (
     substituted,
 )
 from anyshape.frontend.models.torch_export.weights import frozen, traced
+from anyshape.frontend.numpy import shaping, subscripts
 from anyshape.frontend.signals import Refusal
 from anyshape.frontend.values import Array, Numeric, Symbolic, integer
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from anyshape.frontend import memory
 from anyshape.frontend.emitter import current
-from anyshape.frontend.library import operands
 from anyshape.frontend.models import bfloat16
 from anyshape.frontend.models.torch_export.dtypes import BFLOAT16, dtype_of
+from anyshape.frontend.numpy import operands
 from anyshape.frontend.tensors import Window
 from anyshape.frontend.values import Array
 

@@ -15,9 +15,6 @@ from anyshape.frontend import memory, numbers
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import Abandoned, Join, block, branch, tentatively
 from anyshape.frontend.flow.loops import loop
-from anyshape.frontend.library import subscripts
-from anyshape.frontend.library.lists import Buffer
-from anyshape.frontend.library.operands import one_axis, require_equal
 from anyshape.frontend.models.onnx_import.operators.registry import (
     AsGiven,
     Body,
@@ -26,6 +23,9 @@ from anyshape.frontend.models.onnx_import.operators.registry import (
     refuse,
 )
 from anyshape.frontend.models.onnx_import.values import portable, sizes_tensor, traced, truth
+from anyshape.frontend.numpy import subscripts
+from anyshape.frontend.numpy.lists import Buffer
+from anyshape.frontend.numpy.operands import one_axis, require_equal
 from anyshape.frontend.values import Array, Choice, Number, boolean, constant, integer
 
 # Only unrolling lets a sequence grow, since its length is part of its type.

@@ -12,8 +12,6 @@ from onnx import TensorProto
 from anyshape.dialect import dims
 from anyshape.dialect.types import DTYPES
 from anyshape.frontend.emitter import current
-from anyshape.frontend.library.products import working
-from anyshape.frontend.library.shortcuts import primitive
 from anyshape.frontend.models import bfloat16, layers
 from anyshape.frontend.models.onnx_import.operators.registry import (
     AsGiven,
@@ -25,6 +23,8 @@ from anyshape.frontend.models.onnx_import.operators.registry import (
     refuse,
 )
 from anyshape.frontend.models.onnx_import.values import filled, is_known, traced
+from anyshape.frontend.numpy.products import working
+from anyshape.frontend.numpy.shortcuts import primitive
 from anyshape.frontend.values import Array
 
 _UNARY = """

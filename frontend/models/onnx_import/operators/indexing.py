@@ -8,7 +8,6 @@ import numpy as np
 
 from anyshape.dialect import dims
 from anyshape.frontend import numbers
-from anyshape.frontend.library.operands import axes_of, one_axis
 from anyshape.frontend.models import layers
 from anyshape.frontend.models.onnx_import.operators.registry import (
     AsGiven,
@@ -28,6 +27,7 @@ from anyshape.frontend.models.onnx_import.values import (
     require,
     traced,
 )
+from anyshape.frontend.numpy.operands import axes_of, one_axis
 from anyshape.frontend.values import integer
 
 _COMBINERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}

@@ -10,7 +10,6 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.frontend import numbers
 from anyshape.frontend.emitter import current
-from anyshape.frontend.library.operands import one_axis
 from anyshape.frontend.models import layers
 from anyshape.frontend.models.layers import Sliding
 from anyshape.frontend.models.layers.normalization import widened
@@ -25,6 +24,7 @@ from anyshape.frontend.models.onnx_import.operators.registry import (
 )
 from anyshape.frontend.models.onnx_import.operators.shapes import reshaped
 from anyshape.frontend.models.onnx_import.values import filled, is_same, positions, require, traced
+from anyshape.frontend.numpy.operands import one_axis
 from anyshape.frontend.values import constant, integer
 from anyshape.runtime.errors import UnsupportedError
 

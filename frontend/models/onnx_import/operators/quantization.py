@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.library.operands import one_axis
 from anyshape.frontend.models.onnx_import.operators import networks
 from anyshape.frontend.models.onnx_import.operators.networks import Ints
 from anyshape.frontend.models.onnx_import.operators.registry import (
@@ -17,6 +16,7 @@ from anyshape.frontend.models.onnx_import.operators.registry import (
 )
 from anyshape.frontend.models.onnx_import.operators.shapes import along
 from anyshape.frontend.models.onnx_import.values import is_known, positions, traced
+from anyshape.frontend.numpy.operands import one_axis
 
 
 def _spread(values: Any, x: Any, axis: int, block_size: int = 0) -> Any:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from anyshape.dialect.dims import Size
-from anyshape.frontend.library.operands import require_equal
 from anyshape.frontend.models.layers.normalization import widened
 from anyshape.frontend.models.onnx_import.operators import elementwise
 from anyshape.frontend.models.onnx_import.operators.control import repeat, row_of
@@ -21,6 +20,7 @@ from anyshape.frontend.models.onnx_import.operators.registry import (
     operator,
 )
 from anyshape.frontend.models.onnx_import.values import filled, is_known, require, traced
+from anyshape.frontend.numpy.operands import require_equal
 from anyshape.frontend.values import integer
 
 Activation = Callable[[Any], Any]

@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 
 from anyshape.dialect.elementwise import identity
-from anyshape.frontend.library.operands import axes_of, one_axis
-from anyshape.frontend.library.products import working
 from anyshape.frontend.models import layers
 from anyshape.frontend.models.onnx_import.operators.registry import (
     AsGiven,
@@ -21,6 +19,8 @@ from anyshape.frontend.models.onnx_import.operators.registry import (
 )
 from anyshape.frontend.models.onnx_import.operators.shapes import along, reshaped
 from anyshape.frontend.models.onnx_import.values import is_known, positions, traced
+from anyshape.frontend.numpy.operands import axes_of, one_axis
+from anyshape.frontend.numpy.products import working
 
 
 def _log_sum_exp(x: Any, axis: tuple[int, ...], keepdims: bool) -> Any:

@@ -16,8 +16,6 @@ from anyshape.dialect.dims import Condition
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch
-from anyshape.frontend.library.operands import axes_of, tensor
-from anyshape.frontend.library.products import working
 from anyshape.frontend.models.onnx_import.operators.registry import (
     AsGiven,
     Integers,
@@ -34,6 +32,8 @@ from anyshape.frontend.models.onnx_import.values import (
     traced,
     truth,
 )
+from anyshape.frontend.numpy.operands import axes_of, tensor
+from anyshape.frontend.numpy.products import working
 from anyshape.frontend.values import constant, integer
 from anyshape.runtime.errors import UnsupportedError
 

@@ -11,8 +11,6 @@ from anyshape.dialect import dims
 from anyshape.dialect.dims import Size
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.library import operands
-from anyshape.frontend.library.operands import one_axis
 from anyshape.frontend.models import reshaping
 from anyshape.frontend.models.layers import windows
 from anyshape.frontend.models.onnx_import import values
@@ -35,6 +33,8 @@ from anyshape.frontend.models.onnx_import.values import (
     require,
     traced,
 )
+from anyshape.frontend.numpy import operands
+from anyshape.frontend.numpy.operands import one_axis
 from anyshape.frontend.tensors import Window
 from anyshape.frontend.values import Array, Number, integer
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.library.operands import one_axis
 from anyshape.frontend.models.onnx_import.operators.registry import Integer, KnownNumber, operator
 from anyshape.frontend.models.onnx_import.operators.shapes import along
 from anyshape.frontend.models.onnx_import.values import require
+from anyshape.frontend.numpy.operands import one_axis
 from anyshape.frontend.values import constant
 
 

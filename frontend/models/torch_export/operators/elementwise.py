@@ -12,13 +12,13 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.frontend import numbers
 from anyshape.frontend.emitter import current
-from anyshape.frontend.library.products import working
-from anyshape.frontend.library.shortcuts import primitive
 from anyshape.frontend.models import layers
 from anyshape.frontend.models.torch_export.dtypes import DEFAULT_FLOAT, converted, promoted
 from anyshape.frontend.models.torch_export.expressions import truth
 from anyshape.frontend.models.torch_export.graphs import Node
 from anyshape.frontend.models.torch_export.operators.registry import operator, tracing
+from anyshape.frontend.numpy.products import working
+from anyshape.frontend.numpy.shortcuts import primitive
 from anyshape.frontend.values import Symbolic
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.library.operands import require_equal, shape_of, sizes
-from anyshape.frontend.library.products import working
 from anyshape.frontend.models import layers
 from anyshape.frontend.models.torch_export.operators.activations import refuse_training
 from anyshape.frontend.models.torch_export.operators.reductions import vector_norm
 from anyshape.frontend.models.torch_export.operators.registry import operator
 from anyshape.frontend.models.torch_export.operators.views import reshape
+from anyshape.frontend.numpy.operands import require_equal, shape_of, sizes
+from anyshape.frontend.numpy.products import working
 
 _STATISTICS = "weight bias running_mean running_var"
 

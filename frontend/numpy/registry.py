@@ -1,0 +1,199 @@
+"""Which of NumPy's functions, methods and attributes the library has, and how they are called."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import operator
+import pkgutil
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from anyshape.frontend.flow.joins import resolving
+from anyshape.frontend.heap import Stateless
+from anyshape.frontend.numpy import merging, routines
+from anyshape.frontend.signals import Refusal
+from anyshape.frontend.values import Array, Choice, Indexed, Memory, python_type
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_FAMILIES = ("emath", "fft", "linalg", "ma", "polynomial")
+
+
+@dataclass(frozen=True, eq=False)
+class Entry(Stateless):
+    name: str
+    function: Callable[..., Any]
+    creates: bool = False  # emits IR even if all its arguments are known
+    interpreted: bool = False  # written in plain NumPy, and traced as the user's code is
+    settles: bool = True  # sees one option of a choice at a time
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if self.creates and keywords.get("device", "") in (None, "cpu"):
+            del keywords["device"]
+        if self.creates and keywords.get("like", "") is None:
+            del keywords["like"]
+        if not self.settles:
+            return self._call(arguments, keywords)
+        settled = tuple(map(_settled, arguments))
+        keywords = {name: _settled(value) for name, value in keywords.items()}
+
+        def call(*first: Any) -> Any:
+            return resolving(lambda given: self._call(*given), ((*first, *settled[1:]), keywords))
+
+        result = merging.for_items(call, settled[0]) if settled else call()
+        if self.creates and arguments and _is_list(arguments[0]):
+            _mark_as_new(result)
+        return result
+
+    def _call(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        if self.interpreted:
+            from anyshape.frontend.python.calls import call  # the interpreter imports the library
+
+            try:
+                inspect.signature(self.function).bind(*arguments, **keywords)
+            except TypeError as error:
+                self._refuse(error)
+            return call(self.function, arguments, keywords)
+        try:
+            return self.function(*arguments, **keywords)
+        except TypeError as error:
+            if error.__traceback__ is not None and error.__traceback__.tb_next is None:
+                self._refuse(error)
+            raise
+
+    def _refuse(self, error: TypeError) -> NoReturn:
+        names = ", ".join(map(str, inspect.signature(self.function).parameters))
+        problem = str(error).removeprefix(f"{self.function.__qualname__}() ")
+        raise Refusal(
+            f"`{self.name}` is not supported with these arguments ({problem})",
+            f"it takes: {names}",
+        ) from None
+
+
+def _settled(value: Any, depth: int = 2) -> Any:
+    """The dtype of a run-time list or range depends on its items, and on whether it has any."""
+    if isinstance(value, Indexed):
+        return value.settled()
+    if type(value) not in (list, tuple) or not depth:
+        return value
+    items = [_settled(v, depth - 1) if python_type(v) in (list, tuple) else v for v in value]
+    return value if all(map(operator.is_, items, value)) else type(value)(items)
+
+
+def _is_list(value: Any) -> bool:
+    return python_type(value) is list
+
+
+def _mark_as_new(result: Any) -> None:
+    """An array made from a list is new, which joining the cases of its dtype has hidden."""
+    memory = Memory("new")
+    for option in result.options if isinstance(result, Choice) else [result]:
+        if isinstance(option, Array) and option.memory.kind == "local":
+            option.memory = memory
+
+
+FUNCTIONS: dict[Any, Entry] = {}
+METHODS: dict[str, Entry] = {}
+UFUNC_METHODS: dict[str, Entry] = {}
+SUBSCRIPTS: dict[int, Entry] = {}  # by the id of an object such as `np.mgrid`
+ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
+FORMULAS: dict[tuple[str, str], Entry] = {}  # by the name of a ufunc and a kind of dtype
+FOREIGN: dict[str, dict[str, Entry]] = {}  # by the name of a module, and then of its function
+
+
+@cache
+def load_everything() -> None:
+    for module in pkgutil.iter_modules(routines.__path__):
+        importlib.import_module(f"{routines.__name__}.{module.name}")
+
+
+def find(table: dict[Any, Entry], key: Any) -> Entry | None:
+    if key not in table:
+        load_everything()
+    return table.get(key)
+
+
+def find_foreign(function: Any) -> Entry | None:
+    """The code for a function from outside NumPy, if the program has imported its module."""
+    load_everything()
+    name = getattr(function, "__name__", "")
+    for module, entries in FOREIGN.items():
+        if name in entries and getattr(sys.modules.get(module), name, None) is function:
+            return entries[name]
+    return None
+
+
+def unlisted(path: str, shown: str, settles: bool = True) -> Entry:
+    """A routine that is in no table, by "module.function". Errors call it by the name `shown`."""
+    module, name = path.split(".")
+    code = getattr(importlib.import_module(f"{routines.__name__}.{module}"), name)
+    return Entry(shown, code, interpreted=True, settles=settles)
+
+
+def list_routine(name: str) -> Entry:
+    return unlisted(f"python_lists.{name}", f"list.{name}", settles=False)
+
+
+def if_present(name: str) -> list[Any]:
+    """A function that only the later releases of NumPy 2 have."""
+    return [getattr(np, name)] if hasattr(np, name) else []
+
+
+def numpy_name(function: Any) -> str:
+    path = str(getattr(function, "__module__", "")).replace("_scimath_impl", "emath").split(".")
+    family = [part for part in path[:3] if part in _FAMILIES][:1]
+    return ".".join(["np", *family, getattr(function, "__name__", type(function).__name__)])
+
+
+def implements(
+    *functions: Any, method: str = "", creates: bool = False, interpreted: bool = False
+) -> Callable[[F], F]:
+    """Registers the code of NumPy functions, and of the array methods named in `method`."""
+
+    def register(code: F) -> F:
+        for function in functions:
+            FUNCTIONS[function] = Entry(numpy_name(function), code, creates, interpreted)
+        for name in method.split():
+            METHODS[name] = Entry(f".{name}()", code, creates, interpreted)
+        return code
+
+    return register
+
+
+def routine(*functions: Any, method: str = "", creates: bool = False) -> Callable[[F], F]:
+    return implements(*functions, method=method, creates=creates, interpreted=True)
+
+
+def formula(kinds: str) -> Callable[[F], F]:
+    """Registers plain NumPy as the ufunc that it is named after, for these kinds of dtype."""
+
+    def register(code: F) -> F:
+        for kind in kinds:
+            FORMULAS[code.__name__, kind] = Entry(f"np.{code.__name__}", code, interpreted=True)
+        return code
+
+    return register
+
+
+def foreign(module: str, name: str = "", settles: bool = True) -> Callable[[F], F]:
+    def register(code: F) -> F:
+        known = name or code.__name__
+        FOREIGN.setdefault(module, {})[known] = Entry(
+            f"{module}.{known}", code, interpreted=True, settles=settles
+        )
+        return code
+
+    return register
+
+
+def unsupported(what: str, advice: str = "") -> NoReturn:
+    raise Refusal(
+        f"{what} is not supported",
+        advice or "write it with other NumPy functions or a loop, or do it outside the function",
+    )

@@ -1,0 +1,79 @@
+"""Functions that call a function of the user's, which is traced with the rest."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from anyshape.frontend.numpy.registry import routine, unsupported
+
+
+@routine(np.fromfunction, creates=True)
+def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    grids = np.broadcast_arrays(*np.indices(shape, dtype, sparse=True))
+    if min([0, *shape]) < 0:
+        raise ValueError("negative dimensions are not allowed")
+    return function(*[grid.copy() for grid in grids], **kwargs)
+
+
+@routine(np.fromiter, creates=True)
+def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    found = np.array([np.dtype(dtype).type(item) for item in iter], dtype)
+    if len(found) < count:
+        raise ValueError(f"iterator too short: expected {count} items but got {len(found)}")
+    return found if count < 0 else found[:count]
+
+
+@routine(np.apply_along_axis)
+def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    lines = np.moveaxis(arr, axis, -1)
+    stack = lines.shape[:-1]
+    if 0 in stack:
+        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+    first = np.asarray(func1d(lines[(0,) * len(stack)], *args, **kwargs))
+    result = np.empty((*stack, *first.shape), first.dtype)
+    result[(0,) * len(stack)] = first
+    for index in np.ndindex(stack):
+        if any(index):
+            result[index] = func1d(lines[index], *args, **kwargs)
+    place = axis % lines.ndim
+    return np.moveaxis(result, range(len(stack), result.ndim), range(place, place + first.ndim))
+
+
+@routine(np.piecewise)
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    x = np.asarray(x)
+    if not isinstance(condlist, (list, tuple)) or not x.ndim:
+        unsupported("`np.piecewise` of a scalar, or without a list of conditions")
+    masks = [np.asarray(condition, bool) for condition in condlist]
+    if len(funclist) == len(masks) + 1:
+        masks.append(~np.any(masks, 0))
+    result = np.zeros_like(x)
+    for mask, piece in zip(masks, funclist, strict=True):
+        if not callable(piece):
+            result[mask] = piece
+        elif mask.any():
+            result[mask] = piece(x[mask], *args, **kw)
+    return result
+
+
+def vectorized(function: Any, otypes: Any, arguments: Any) -> Any:
+    """A call of what `np.vectorize` gives. As there, the first result decides the dtype."""
+    arrays = np.broadcast_arrays(*arguments)
+    if otypes is None:
+        if not arrays[0].size:
+            raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
+        first = function(*[array[(0,) * array.ndim] for array in arrays])
+        if np.ndim(first):
+            unsupported("`np.vectorize` of a function with several results", "write a loop")
+        otypes = [np.asarray(first).dtype]
+    if len(otypes) != 1:
+        unsupported("`np.vectorize` of a function with several results", "write a loop")
+    model: Any = False  # for the order of a ufunc's result
+    for argument in arguments:
+        model = np.logical_or(model, np.array(argument))
+    result = np.empty_like(model, otypes[0])
+    for index in np.ndindex(result.shape):
+        result[index] = function(*[array[index].item() for array in arrays])
+    return result

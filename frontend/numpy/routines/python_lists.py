@@ -1,0 +1,103 @@
+"""What Python's lists can do beyond growing, for those that hold run-time values."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from anyshape.frontend.numpy.registry import unsupported
+from anyshape.frontend.values import is_traced
+from anyshape.runtime.errors import UnsupportedError
+
+_INEXACT = (float, complex, np.inexact)
+
+
+def _stable_order(keys: Any, reverse: Any) -> Any:
+    table = np.array(keys)
+    if table.dtype.kind == "c":
+        raise TypeError("complex numbers have no order")
+    if table.ndim > 2 or isinstance(keys[0], np.ndarray):
+        unsupported("sorting a list by arrays or nested tuples", "give a `key` that is a number")
+    if np.isnan(table).any():
+        raise UnsupportedError("Python's order is undefined for NaN: use np.sort")
+    table = table[::-1] if reverse else table
+    order = np.argsort(table) if table.ndim == 1 else np.lexsort(table.T[::-1])
+    return len(table) - 1 - order[::-1] if reverse else order
+
+
+def sorted_list(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+    items = list(iterable)
+    keys = items if key is None else [key(item) for item in items]
+    if not is_traced(keys):
+        return [items[k] for k in sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)]
+    return in_order_of(items, keys, reverse)
+
+
+def in_order_of(items: Any, keys: Any, reverse: Any, /) -> Any:
+    order = _stable_order(keys, reverse) if items else np.zeros(0, np.intp)
+    return [items[order[k]] for k in range(len(items))]
+
+
+class Compared:
+    """What the key that `functools.cmp_to_key` gives makes of an item."""
+
+    def __init__(self, compare: Any, item: Any) -> None:
+        self.compare, self.item = compare, item
+
+    def __lt__(self, other: Compared) -> Any:
+        return self.compare(self.item, other.item) < 0
+
+    def __gt__(self, other: Compared) -> Any:
+        return self.compare(self.item, other.item) > 0
+
+
+def sort(items: Any, /, *, key: Any = None, reverse: Any = False) -> None:
+    ordered = sorted_list(items, key=key, reverse=reverse)
+    for k in range(len(items)):
+        items[k] = ordered[k]
+
+
+def _matches(item: Any, value: Any) -> bool:
+    if isinstance(item, np.ndarray) or isinstance(value, np.ndarray):
+        unsupported("searching a list of arrays", "compare them in a loop, with np.array_equal")
+    if (
+        isinstance(item, _INEXACT)
+        and isinstance(value, _INEXACT)
+        and item != item
+        and value != value
+    ):
+        raise UnsupportedError("whether Python finds a NaN depends on identity: use np.isnan")
+    return bool((item,) == (value,))
+
+
+def index(items: Any, value: Any, /) -> int:
+    for place, item in enumerate(items):
+        if _matches(item, value):
+            return place
+    raise ValueError(f"{value} is not in list")
+
+
+def count(items: Any, value: Any, /) -> int:
+    return sum(_matches(item, value) for item in items)
+
+
+def remove(items: Any, value: Any, /) -> None:
+    items.pop(index(items, value))
+
+
+def copy(items: Any, /) -> Any:
+    return items[:]
+
+
+def deep_copy(items: Any, /) -> Any:
+    return [deepcopy(item) for item in items]
+
+
+def joined(first: Any, second: Any, /) -> Any:
+    return [item for part in (first, second) for item in part]
+
+
+def of_line(line: Any, /) -> Any:
+    return [element.item() for element in line]
