@@ -28,7 +28,8 @@ _MAX_DEPTH = 48
 _MAX_NUMBERS = 1 << 22
 
 # Each element of the result comes from the same place in the operand.
-_POINTWISE = {"read", "hold", "part", "in_order", "like", *(e.name for e in ELEMENTWISE.values())}
+_POINTWISE = {"read", "to_buffer", "part", "in_order", "like"}
+_POINTWISE |= {row.name for row in ELEMENTWISE.values()}
 # The operands of which only the layout counts, or that are only written.
 _UNREAD = {
     *[("dim", 0), ("stride", 0), ("writable", 0), ("overlaps", 0), ("overlaps", 1)],

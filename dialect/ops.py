@@ -156,6 +156,10 @@ _op("store_if", "target:ref value:scalar condition:bool indices:size*",
     Effect.WRITE)
 _op("load_if", "source:ref other:scalar condition:bool indices:size* -> out:scalar",
     "One element if the condition holds, otherwise `other`.", Effect.READ)
+_op("accumulate", "target:ref value:scalar condition:bool indices:size*",
+    "If the condition holds, combines an element with the value. In a kernel that is not ordered, "
+    "several points may name one element, and nothing else there may touch the target.",
+    Effect.READ | Effect.WRITE, "kind:string")
 _op("position", "start:size pairs:size* -> out:size", "start + step * index, for each such pair.")
 _op("cursor", "condition:bool -> out:size",
     "In an ordered kernel, at how many earlier points the condition held.", Effect.WRITE)

@@ -171,12 +171,17 @@ def _like(op: Op, operands: list[Type], results: list[Type]) -> None:
     _same_rank(*operands, *results)
 
 
+def _check_combiner(op: Op, elements: Type) -> None:
+    kind = attribute(op, "kind")
+    _need(kind in REDUCTIONS, f"cannot combine with `{kind}`")
+    _need(elements.dtype.kind in ELEMENTWISE[f"ash.{kind}"].kinds, "cannot combine this dtype")
+
+
 @_rule("reduce")
 def _reduce(op: Op, operands: list[Type], results: list[Type]) -> None:
-    kind, axes = attribute(op, "kind"), attribute(op, "axes")
+    axes = attribute(op, "axes")
     _same_elements(*operands, *results)
-    _need(kind in REDUCTIONS, f"cannot combine with `{kind}`")
-    _need(operands[0].dtype.kind in ELEMENTWISE[f"ash.{kind}"].kinds, "cannot combine this dtype")
+    _check_combiner(op, operands[0])
     _need(axes and axes == sorted(set(axes) & set(range(operands[0].rank))), "has bad axes")
     _need(results[0].rank == operands[0].rank - len(axes), "keeps the wrong number of axes")
 
@@ -240,11 +245,13 @@ def _domain(op: Op, operands: list[Type], results: list[Type]) -> None:
         )
 
 
-@_rule("load", "store", "load_if", "store_if")
+@_rule("load", "store", "load_if", "store_if", "accumulate")
 def _element(op: Op, operands: list[Type], results: list[Type]) -> None:
     _same_elements(operands[0], *(results or operands[1:2]))
     indices = len(operands) - (len(OPS[op.name].operands) - 1)
     _need(indices == operands[0].rank, "needs an index for each axis")
+    if op.name == "ash.accumulate":
+        _check_combiner(op, operands[0])
 
 
 @_rule("alloc")
