@@ -16,9 +16,8 @@ if _importing.find_spec("anyshape.runtime") is None:
     )
 
 from anyshape.client import Client
-from anyshape.compiling import compile, explain
+from anyshape.compiling import compile, compile_model, explain
 from anyshape.jitting import JitFunction, jit
-from anyshape.models import compile_model
 from anyshape.report import Report
 from anyshape.runtime.artifact import VERSION as __version__
 from anyshape.runtime.device_array import DeviceArray, release_device_memory, to_device

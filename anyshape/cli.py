@@ -15,12 +15,12 @@ from typing import Any
 
 import anyshape
 from anyshape import models, tracing
+from anyshape.building.cache.locations import open_cache
+from anyshape.building.dependencies import importing_compiler
 from anyshape.commands import SPEC_HELP, describe_error, find_function, read_spec
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import ArtifactError, Error, SpecError
 from anyshape.runtime.targets import TARGETS, check_target
-from anyshape.service.cache.locations import open_cache
-from anyshape.service.dependencies import importing_compiler
 from anyshape.service.server.settings import Settings, flag
 
 _SUBJECT_HELP = "a model is an .onnx or .pt2 file, a folder with one, or hf://OWNER/NAME[@REVISION]"

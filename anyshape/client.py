@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from anyshape import models, tracing
+from anyshape.building.builds import Options
+from anyshape.building.dependencies import importing_compiler
 from anyshape.compiling import make_executable
 from anyshape.runtime.executable import Executable
-from anyshape.service.builds import Options
-from anyshape.service.dependencies import importing_compiler
 
 if TYPE_CHECKING:
     from anyshape.protos.compile_service_pb2 import GetCacheStatsResponse, GetCapabilitiesResponse

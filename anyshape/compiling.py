@@ -1,4 +1,4 @@
-"""`compile` and `explain`: trace a function, build it, and attach what the build leaves out."""
+"""`compile`, `compile_model` and `explain`: trace, build, and attach what the build leaves out."""
 
 from __future__ import annotations
 
@@ -8,18 +8,18 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from anyshape import tracing
+from anyshape import models, tracing
+from anyshape.building import builds
+from anyshape.building.builds import Options
 from anyshape.passes.build_result import BuildResult
 from anyshape.report import Report, make_report
+from anyshape.routing import build_or_fetch
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import SpecError
 from anyshape.runtime.executable import Executable
 from anyshape.runtime.failures import Site
 from anyshape.runtime.profile import Kernel
 from anyshape.runtime.weights import Mask
-from anyshape.service import builds
-from anyshape.service.builds import Options
-from anyshape.service.routing import build_or_fetch
 from anyshape.tracing import Program
 
 
@@ -30,13 +30,31 @@ def compile(
     target: str = "cpu",
     disable: Iterable[str] = (),
 ) -> Executable:
-    """Compile `function` once, for every size, layout and trip count.
+    """Compile `function` once, for every size, layout and number of iterations.
 
     There is one spec for each parameter: `"f32[rows, n]"`, `"int"`, an example value, a tuple,
     list or dict of specs, or `static(value)`. `disable` names optional passes to leave out.
     """
     options = Options.of(target, disable)
     return make_executable(tracing.trace(function, specs), options)
+
+
+def compile_model(
+    model: object,
+    target: str = "cpu",
+    *,
+    inputs: models.Inputs = None,
+    disable: Iterable[str] = (),
+    mmap: bool = False,
+) -> Executable:
+    """Compile a model once, for every batch size and sequence length.
+
+    `model` is the path of an `.onnx` or `.pt2` file or of a folder with one, an `onnx.ModelProto`
+    or a `torch.export.ExportedProgram`. `inputs={name: spec}` overrides the shapes it declares.
+    `mmap=True` maps ONNX's external data, whose files must then stay as they are.
+    """
+    options = Options.of(target, disable)
+    return make_executable(models.trace_model(model, inputs, mmap=mmap), options)
 
 
 def explain(
@@ -48,8 +66,6 @@ def explain(
     inputs: Mapping[str, object] | None = None,
 ) -> Report:
     """What is made of a function or a model: its kernels, guards, shared regions and stages."""
-    from anyshape import models  # which imports this module
-
     options = Options.of(target, disable)
     if models.is_model(function):
         if specs:

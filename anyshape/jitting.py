@@ -15,6 +15,8 @@ from types import FunctionType, MethodType
 from typing import Any, overload
 
 from anyshape import tracing
+from anyshape.building.builds import Options
+from anyshape.building.dependencies import importing_compiler
 from anyshape.compiling import make_executable
 from anyshape.inference import Call, signature_of
 from anyshape.runtime.assumptions import all_hold
@@ -22,8 +24,6 @@ from anyshape.runtime.constants import describe, same_value
 from anyshape.runtime.errors import CallError, SpecError
 from anyshape.runtime.executable import Dispatcher, Executable
 from anyshape.runtime.signature import Tree
-from anyshape.service.builds import Options
-from anyshape.service.dependencies import importing_compiler
 
 # Each variant keeps its constants alive, and a call tries them in turn.
 MAX_VARIANTS = 256

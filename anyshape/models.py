@@ -1,24 +1,22 @@
-"""`compile_model`: hands a model to the importer of its format, and traces what comes back."""
+"""Hands a model to the importer of its format, and traces what comes back."""
 
 from __future__ import annotations
 
 import importlib
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from anyshape import compiling, tracing
+from anyshape import tracing
+from anyshape.building.dependencies import importing_compiler
 from anyshape.frontend.models.files import model_file
 from anyshape.frontend.models.imported import ImportedModel
 from anyshape.runtime.constants import describe
 from anyshape.runtime.errors import Error, SpecError
-from anyshape.runtime.executable import Executable
 from anyshape.runtime.weights import declare_fixed
-from anyshape.service.builds import Options
-from anyshape.service.dependencies import importing_compiler
 from anyshape.tracing import Program
 
 Inputs = Mapping[str, object] | None
@@ -36,24 +34,6 @@ FORMATS = {
         "anyshape.frontend.models.torch_export", "torch", "torch.export.ExportedProgram"
     ),
 }
-
-
-def compile_model(
-    model: object,
-    target: str = "cpu",
-    *,
-    inputs: Inputs = None,
-    disable: Iterable[str] = (),
-    mmap: bool = False,
-) -> Executable:
-    """Compile a model once, for every batch size and sequence length.
-
-    `model` is the path of an `.onnx` or `.pt2` file or of a folder with one, an `onnx.ModelProto`
-    or a `torch.export.ExportedProgram`. `inputs={name: spec}` overrides the shapes it declares.
-    `mmap=True` maps ONNX's external data, whose files must then stay as they are.
-    """
-    options = Options.of(target, disable)
-    return compiling.make_executable(trace_model(model, inputs, mmap=mmap), options)
 
 
 def trace_model(

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
+from anyshape.building.dependencies import importing_compiler
 from anyshape.runtime.assumptions import Assumption
 from anyshape.runtime.constants import describe
 from anyshape.runtime.errors import SpecError
 from anyshape.runtime.profile import SourceLine
 from anyshape.runtime.signature import Parameter, Signature
-from anyshape.service.dependencies import importing_compiler
 
 if TYPE_CHECKING:
     from anyshape.frontend.trace import Trace

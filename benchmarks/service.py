@@ -20,7 +20,7 @@ from programs import softmax
 
 import anyshape
 from anyshape import tracing
-from anyshape.service.builds import Options
+from anyshape.building.builds import Options
 from anyshape.service.connection import Connection
 
 ROUNDS = 7

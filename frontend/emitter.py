@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import reduce
@@ -51,6 +51,8 @@ def current() -> Emitter:
 
 class Emitter(Builder):
     """A builder that gives equal pure ops one value, and knows facts about sizes."""
+
+    interpret: Callable[..., Any]  # traces a call of a Python function, for the libraries
 
     def __init__(self, entry: ir.Block, source: Source, growing: dict[Any, Any]) -> None:
         super().__init__(ir.InsertionPoint(entry), ir.Location.unknown())

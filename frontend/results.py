@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 from anyshape.dialect.access import Value
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import resolving, with_choices
+from anyshape.frontend.lists import GrowingList
 from anyshape.frontend.memory import record
-from anyshape.frontend.numpy.lists import GrowingList
-from anyshape.frontend.numpy.merging import for_result
+from anyshape.frontend.merging import for_result
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.signals import NeedsConstant, PathEnded, Refusal
 from anyshape.frontend.values import Array, Number, Scalar, is_traced, python_type

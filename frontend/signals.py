@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import NoReturn
 
 
 class PathEnded(BaseException):
@@ -44,3 +45,10 @@ class NeedsConstant(NeedsUnrolling):
     def __init__(self, what: str, arguments: frozenset[int], advice: str = "") -> None:
         super().__init__(f"{what} must be known when compiling", advice)
         self.arguments = arguments
+
+
+def unsupported(what: str, advice: str = "") -> NoReturn:
+    raise Refusal(
+        f"{what} is not supported",
+        advice or "write it with other NumPy functions or a loop, or do it outside the function",
+    )

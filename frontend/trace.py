@@ -14,6 +14,7 @@ from mlir import ir
 
 from anyshape.dialect.access import Source, is_used
 from anyshape.dialect.builder import Builder
+from anyshape.frontend import numpy, scipy, stdlib
 from anyshape.frontend.emitter import Emitter
 from anyshape.frontend.inputs import Inputs, parameters_of
 from anyshape.frontend.numpy.stale_copies import refuse_stale_copies
@@ -25,6 +26,7 @@ from anyshape.runtime.assumptions import Assumption
 from anyshape.runtime.errors import UnsupportedError
 from anyshape.runtime.signature import ArrayResult, Parameter, Signature, Tree, leaves
 
+LIBRARIES = (numpy, scipy, stdlib)  # importing them fills the registry
 # Each traced call, branch and loop takes some tens of the tracer's own frames.
 _RECURSION_LIMIT = 12_000
 
@@ -87,7 +89,7 @@ def _trace_until_settled(
         builder = Builder(ir.InsertionPoint(module.body), location)
         main = builder.op("func.func", regions=1, sym_name="main", function_type=_type_of([]))
         emitter = Emitter(builder.new_block(main, 0), start, growing)
-        emitter.prefers_growing = prefers_growing
+        emitter.prefers_growing, emitter.interpret = prefers_growing, call
         with suppress(Restart), emitter.active(), _tracing():
             inputs = Inputs(parameters)
             with _reporting(emitter, inputs):

@@ -18,7 +18,7 @@ from anyshape.dialect.types import BOOL, C128, F64, I64, DType, type_of
 from anyshape.frontend.emitter import current
 from anyshape.frontend.heap import Stateless
 from anyshape.frontend.messages import Message
-from anyshape.frontend.signals import NeedsConstant, Refusal
+from anyshape.frontend.signals import NeedsConstant, Refusal, unsupported
 
 NUMBER_DTYPES: dict[type, DType] = {bool: BOOL, int: I64, float: F64, complex: C128}
 NUMBER_KINDS = tuple(NUMBER_DTYPES)  # from the narrowest
@@ -187,8 +187,37 @@ class Text(Symbolic):
         return self.message
 
 
+class Bound(Symbolic):
+    """A function with its first argument."""
+
+    def __init__(self, function: Callable[..., Any], owner: Any) -> None:
+        super().__init__()
+        self.function, self.owner = function, owner
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self.function(self.owner, *arguments, **keywords)
+
+    def __bool__(self) -> bool:
+        return True
+
+
+class Accessor(Symbolic):
+    """A library's object that answers the interpreter itself, such as `a.flat` or `a.flags`."""
+
+    def get(self, key: Any) -> Any:
+        raise NotImplementedError
+
+    def put(self, key: Any, value: Any) -> None:
+        unsupported(f"assigning to an item of this {self.kind.__name__}")
+
+    def attribute(self, name: str) -> Any:
+        unsupported(f"the attribute `{name}` of this {self.kind.__name__}")
+
+
 class Indexed(Symbolic):
     """An iterable that a run-time loop can walk: a length, and an item for each index."""
+
+    once: Once | None = None  # if it is an iterator
 
     def __init__(self, length: Size, item: Callable[[Size], Any], kind: type = range) -> None:
         super().__init__()

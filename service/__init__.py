@@ -1,1 +1,1 @@
-"""Builds each program once: the cache, the compile server, and the connection to one."""
+"""The compile server, its workers, and the connection to one."""

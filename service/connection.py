@@ -14,13 +14,13 @@ from typing import Any, TypeAlias, TypeVar
 import grpc
 from google.protobuf.message import Message
 
+from anyshape.building.builds import Options, cache_key
+from anyshape.building.entries import decode_entry
 from anyshape.passes.build_result import BuildResult
 from anyshape.protos import compile_service_pb2 as pb
 from anyshape.runtime.artifact import ABI_VERSION, VERSION
 from anyshape.runtime.constants import describe
 from anyshape.runtime.errors import Error, ServiceError, SpecError, UnsupportedError
-from anyshape.service.builds import Options, cache_key
-from anyshape.service.entries import decode_entry
 from anyshape.service.wire import (
     BUSY,
     CHUNK_BYTES,

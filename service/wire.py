@@ -6,9 +6,9 @@ import ipaddress
 import re
 from typing import NamedTuple
 
+from anyshape.building.switches import is_on
 from anyshape.runtime.constants import describe
 from anyshape.runtime.errors import Error, ServiceError
-from anyshape.service.switches import is_on
 
 SERVICE = "anyshape.v1.CompileService"
 CHUNK_BYTES = 1 << 20

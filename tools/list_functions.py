@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anyshape.dialect.elementwise import ELEMENTWISE
+from anyshape.frontend import registry
 from anyshape.frontend.numbers import MIRRORED
-from anyshape.frontend.numpy import formulas, registry
+from anyshape.frontend.numpy import formulas
 from anyshape.frontend.python.handlers import HANDLERS
 
 _KINDS = {"b": "bool", "i": "signed", "u": "unsigned", "f": "float", "c": "complex"}

@@ -19,17 +19,17 @@ from anyshape.batch.entries import Entry, Function, ServedInput
 from anyshape.batch.placing import place
 from anyshape.batch.stamps import FileState, Stamp, current_stamp, digest_of, write_whole
 from anyshape.batch.verifying import verify
+from anyshape.building.builds import Options, cache_key
+from anyshape.building.entries import decode_entry, encode_entry
 from anyshape.compiling import make_executable
 from anyshape.frontend.models.files import model_file
 from anyshape.passes.build_result import BuildResult
+from anyshape.routing import build_or_fetch
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import DeviceError, Error
 from anyshape.runtime.executable import Executable
 from anyshape.runtime.signature import NO_DEFAULT, ArraySpec, Signature
 from anyshape.runtime.targets import can_run
-from anyshape.service.builds import Options, cache_key
-from anyshape.service.entries import decode_entry, encode_entry
-from anyshape.service.routing import build_or_fetch
 from anyshape.tracing import Program
 
 

@@ -18,9 +18,9 @@ from anyshape.batch.entries import Entry
 from anyshape.batch.jobs import Output
 from anyshape.batch.reporting import is_report
 from anyshape.batch.stamps import digest_of
+from anyshape.building.builds import Options, compiler_digest, source_digest
 from anyshape.runtime.errors import Error
 from anyshape.runtime.files import PARTIAL
-from anyshape.service.builds import Options, compiler_digest, source_digest
 
 _STATE, _REPORT = ".anyshape", "report.json"
 # What shapes an artifact besides the passes, which `compiler_digest` covers.

@@ -6,8 +6,8 @@ import importlib
 from collections.abc import Collection
 
 from anyshape import models, tracing
-from anyshape.service import forks
-from anyshape.service.builds import compiler_digest
+from anyshape.building import forks
+from anyshape.building.builds import compiler_digest
 
 
 def preload(suffixes: Collection[str], builds_here: bool) -> None:

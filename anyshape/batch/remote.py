@@ -10,12 +10,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, Protocol
 
+from anyshape import routing
 from anyshape.batch.sandbox import Limits, Sandbox
 from anyshape.batch.stamps import write_whole
+from anyshape.building import builds
+from anyshape.building.builds import Options, cache_key
+from anyshape.building.entries import encode_entry
 from anyshape.runtime.errors import Error, ServiceError
-from anyshape.service import builds, routing
-from anyshape.service.builds import Options, cache_key
-from anyshape.service.entries import encode_entry
 from anyshape.service.wire import Address
 
 _CONNECT_SECONDS = 10

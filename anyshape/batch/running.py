@@ -26,11 +26,11 @@ from anyshape.batch.preloading import preload
 from anyshape.batch.reporting import Row, summary, write_report
 from anyshape.batch.sandbox import Limits, Sandbox
 from anyshape.batch.stamps import current_stamp
+from anyshape.building.builds import Options
+from anyshape.building.cache.disk import DiskCache
 from anyshape.commands import describe_error
 from anyshape.runtime.errors import Error
 from anyshape.runtime.executable import thread_count
-from anyshape.service.builds import Options
-from anyshape.service.cache.disk import DiskCache
 
 _PORTABLE = "cpu:aarch64" if platform.machine() == "aarch64" else "cpu:x86-64-v3"
 _REMOTE_BUILDS = 128  # that may be waited for at once

@@ -21,8 +21,8 @@ from typing import NoReturn
 import psutil
 
 from anyshape.batch.sandbox import Limits
+from anyshape.building import forks
 from anyshape.commands import describe_error
-from anyshape.service import forks
 
 _POLL_SECONDS = 0.1
 _LAST_WORDS = 1000

@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import anyshape.runtime
+from anyshape.building.dependencies import importing_compiler
 from anyshape.export import sources
 from anyshape.export.interface import identifier, make_interface
 from anyshape.runtime.artifact import Artifact
@@ -19,7 +20,6 @@ from anyshape.runtime.constants import describe
 from anyshape.runtime.errors import ArtifactError, Error
 from anyshape.runtime.files import replacing
 from anyshape.runtime.targets import TARGETS
-from anyshape.service.dependencies import importing_compiler
 
 _RUNTIME = Path(anyshape.runtime.__path__[0])
 _GLIBC = "2.17"  # the oldest that the libraries work with

@@ -7,9 +7,9 @@ from typing import Any
 
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Size
-from anyshape.frontend import memory
+from anyshape.frontend import memory, operands
 from anyshape.frontend.emitter import current
-from anyshape.frontend.numpy import operands, shaping
+from anyshape.frontend.numpy import shaping
 from anyshape.frontend.tensors import Shape, Window
 from anyshape.frontend.values import Array, integer
 

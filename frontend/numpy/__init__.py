@@ -8,6 +8,7 @@ from anyshape.frontend.numpy import (
     products,
     protocols,
     reductions,
+    routines,
     selection,
     shaping,
 )
@@ -20,6 +21,7 @@ __all__ = [
     "products",
     "protocols",
     "reductions",
+    "routines",
     "selection",
     "shaping",
 ]

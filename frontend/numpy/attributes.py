@@ -8,24 +8,19 @@ import numpy as np
 
 from anyshape.dialect import dims, types
 from anyshape.dialect.elementwise import ELEMENTWISE
-from anyshape.frontend import memory, numbers, tensors
+from anyshape.frontend import layout, memory, numbers, operands, operators, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.numpy import layout, operands, operators, shaping, subscripts, ufuncs
+from anyshape.frontend.numpy import shaping, subscripts, ufuncs
 from anyshape.frontend.numpy.flat import Flat
-from anyshape.frontend.numpy.registry import (
-    ATTRIBUTES,
-    implements,
-    list_routine,
-    unlisted,
-    unsupported,
-)
+from anyshape.frontend.registry import ATTRIBUTES, implements, list_routine, unlisted
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.tensors import Tensor
 from anyshape.frontend.values import (
+    Accessor,
     Array,
     Number,
     Numeric,
     Scalar,
-    Symbolic,
     boolean,
     constant,
     integer,
@@ -213,12 +208,17 @@ def set_shape(array: Array, shape: Any) -> None:
     array.ir, array.sizes, array.contiguous = view.ir, view.sizes, view.contiguous
 
 
-class Flags(Symbolic):
+class Flags(Accessor):
     def __init__(self, array: Array) -> None:
         super().__init__()
         self._array = array
 
-    def __getitem__(self, name: str) -> Any:
+    def get(self, key: Any) -> Any:
+        return self.attribute(constant(key, "the name of a flag"))
+
+    __getitem__ = get  # for code that runs natively
+
+    def attribute(self, name: str) -> Any:
         array, name = self._array, name.lower()
         if name in ("c_contiguous", "contiguous", "c", "f_contiguous", "fortran", "f"):
             return boolean(layout.is_contiguous(array, name[0].upper()))

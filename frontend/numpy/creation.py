@@ -11,13 +11,14 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Condition
 from anyshape.dialect.types import DTYPES, F64, I64, DType
-from anyshape.frontend import memory, numbers, tensors
+from anyshape.frontend import layout, memory, numbers, operands, slicing, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch
-from anyshape.frontend.numpy import layout, operands, shaping, ufuncs
+from anyshape.frontend.numpy import shaping, ufuncs
 from anyshape.frontend.numpy.formulas import select, with_number
-from anyshape.frontend.numpy.operands import flag, given_dtype, tensor
-from anyshape.frontend.numpy.registry import FUNCTIONS, implements, unsupported
+from anyshape.frontend.operands import flag, given_dtype, tensor
+from anyshape.frontend.registry import FUNCTIONS, implements
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.tensors import Shape, Tensor, Window, apply
 from anyshape.frontend.values import Array, Scalar, constant, integer, python_type
 
@@ -209,7 +210,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     emitter.require(numbers.nonzero(bounds[2].ir), ZeroDivisionError, "division by zero")
     if natural == I64:
         first, last, stride = (numbers.to_int(bound.ir) for bound in bounds)
-        count = numbers.size_of(range_length(first, last, stride))
+        count = numbers.size_of(slicing.range_length(first, last, stride))
         if dtype != I64:
             _check_first_two(first, stride, count, dtype)
         shape = operands.reserve((count,), dtype)
@@ -241,30 +242,6 @@ def _check_first_two(first: Any, step: Any, count: dims.Size, dtype: DType) -> N
         branch(
             dims.lt(1, count), lambda: tensor(numbers.binary("add", first, step), dtype) and None
         )
-
-
-def range_length(start: Any, stop: Any, step: Any) -> Any:
-    """The length of a range whose step is not 0. One that overflows is the largest integer."""
-    emitter = current()
-    first, last, stride = map(numbers.size_of, (start, stop, step))
-    forward = emitter.facts.reduce(dims.lt(0, stride))
-    if isinstance(forward, bool):
-        distance, stride = (last - first, stride) if forward else (first - last, -stride)
-        low, high = emitter.facts.bounds(distance)
-        if low >= dims.INT_MIN and high <= dims.INT_MAX and dims.fits(stride):
-            distance = emitter.facts.simplify(dims.maximum(distance, 0))
-            count = distance if stride == 1 else dims.floordiv(distance - 1, stride) + 1
-            return integer(count)
-    unsigned = np.dtype(np.uint64)
-    a, b, by = (Tensor(numbers.as_ir(number, I64)) for number in (start, stop, step))
-    rising = Tensor(emitter.compute(forward))
-    low_end, high_end = select(rising, a, b), select(rising, b, a)
-    gap = with_number("subtract", apply("subtract", high_end, low_end).cast(unsigned), 1)
-    if stride not in (1, -1):
-        gap = apply("floor_divide", gap, apply("absolute", by).cast(unsigned))
-    iterations = with_number("add", with_number("minimum", gap, dims.INT_MAX - 1).cast(I64), 1)
-    iterations = select(apply("less", low_end, high_end), iterations, iterations.number(0))
-    return integer(emitter.symbol(iterations.ir, 0))
 
 
 @implements(np.linspace, creates=True)

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anyshape.frontend import memory, tensors
-from anyshape.frontend.numpy import operands
-from anyshape.frontend.numpy.operands import deliver, given_dtype, require_equal, tensor
+from anyshape.frontend import memory, operands, tensors
 from anyshape.frontend.numpy.products import product_over, working
-from anyshape.frontend.numpy.registry import implements
+from anyshape.frontend.operands import deliver, given_dtype, require_equal, tensor
+from anyshape.frontend.registry import implements
 from anyshape.frontend.tensors import Shape, Tensor, Window, apply
 from anyshape.frontend.values import constant
 

@@ -8,15 +8,15 @@ import numpy as np
 
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Size
-from anyshape.frontend import memory, overlaps
+from anyshape.frontend import layout, memory, overlaps
 from anyshape.frontend.flow.joins import branch
-from anyshape.frontend.numpy import layout, shaping
-from anyshape.frontend.numpy.registry import unlisted
+from anyshape.frontend.numpy import shaping
+from anyshape.frontend.registry import unlisted
 from anyshape.frontend.tensors import Tensor, Window
-from anyshape.frontend.values import Array, Indexed, Once, Scalar, integer
+from anyshape.frontend.values import Accessor, Array, Indexed, Once, Scalar, integer
 
 
-class Flat(Indexed):
+class Flat(Indexed, Accessor):
     def __init__(self, array: Array) -> None:
         super().__init__(dims.product(array.sizes), self._element, np.flatiter)
         self._array, self.once = array, Once()
@@ -51,7 +51,7 @@ class Flat(Indexed):
     def get(self, key: Any) -> Any:
         return unlisted("placing.flat_get", ".flat")(self._array, key)
 
-    def put(self, key: Any, values: Any) -> None:
-        for operand in (key, values):
+    def put(self, key: Any, value: Any) -> None:
+        for operand in (key, value):
             overlaps.refuse_overlap(self._array, operand, "a write through `.flat`")
-        unlisted("placing.flat_put", ".flat")(self._array, key, values)
+        unlisted("placing.flat_put", ".flat")(self._array, key, value)

@@ -15,8 +15,9 @@ from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import BOOL, F64, I64
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.numpy.operands import any_true, tensor
-from anyshape.frontend.numpy.registry import FORMULAS, find, unsupported
+from anyshape.frontend.operands import any_true, tensor
+from anyshape.frontend.registry import FORMULAS, find
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.tensors import Tensor, apply
 
 _F32 = np.dtype(np.float32)

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from anyshape.dialect import dims
-from anyshape.frontend import memory, numbers
+from anyshape.frontend import memory, numbers, operands, ordering
 from anyshape.frontend.emitter import current
-from anyshape.frontend.numpy import operands, ordering, shaping
-from anyshape.frontend.numpy.lists import GrowingList
-from anyshape.frontend.numpy.operands import deliver, given_dtype, one_axis, tensor
-from anyshape.frontend.numpy.registry import implements, unlisted, unsupported
+from anyshape.frontend.lists import GrowingList
+from anyshape.frontend.numpy import shaping
+from anyshape.frontend.operands import deliver, given_dtype, one_axis, tensor
+from anyshape.frontend.registry import implements, unlisted
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.tensors import Tensor, Window
 from anyshape.frontend.values import Array, Indexed, constant, python_type
 

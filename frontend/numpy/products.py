@@ -12,8 +12,8 @@ from anyshape.dialect import dims
 from anyshape.dialect.types import DType
 from anyshape.frontend import memory, tensors
 from anyshape.frontend.numpy import shaping, ufuncs
-from anyshape.frontend.numpy.operands import axes_of, deliver, given_dtype, require_equal, tensor
-from anyshape.frontend.numpy.registry import implements
+from anyshape.frontend.operands import axes_of, deliver, given_dtype, require_equal, tensor
+from anyshape.frontend.registry import implements
 from anyshape.frontend.tensors import Shape, Tensor, Window, apply
 from anyshape.frontend.values import constant, is_integer
 

@@ -1,6 +1,6 @@
 """Gives traced values their operators, methods and NumPy's protocols.
 
-The interpreter goes to the library directly. These serve code that runs natively.
+The interpreter finds them in the registry. Code that runs natively finds them on the classes.
 """
 
 from __future__ import annotations
@@ -11,25 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from anyshape.frontend import merging, operators, slicing
 from anyshape.frontend.flow.joins import resolving
-from anyshape.frontend.numpy import operators, subscripts, ufuncs
-from anyshape.frontend.numpy.operators import Operator
-from anyshape.frontend.numpy.registry import ATTRIBUTES, FUNCTIONS, METHODS, find, unsupported
-from anyshape.frontend.values import Array, Data, Numeric, Symbolic, known_size, python_type
-
-
-class Bound(Symbolic):
-    """A function with its first argument."""
-
-    def __init__(self, function: Callable[..., Any], owner: Any) -> None:
-        super().__init__()
-        self.function, self.owner = function, owner
-
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        return self.function(self.owner, *arguments, **keywords)
-
-    def __bool__(self) -> bool:
-        return True
+from anyshape.frontend.numpy import arithmetic, attributes, subscripts, ufuncs
+from anyshape.frontend.operators import Operator
+from anyshape.frontend.registry import ARRAYS, ATTRIBUTES, FUNCTIONS, METHODS, find
+from anyshape.frontend.signals import unsupported
+from anyshape.frontend.values import Array, Bound, Data, Numeric, known_size, python_type
 
 
 def attribute(value: Data, name: str) -> Any:
@@ -47,6 +35,15 @@ def attribute(value: Data, name: str) -> Any:
     unsupported(f"`{kind.__name__}.{name}`")
 
 
+def _get_item(container: Any, key: Any) -> Any:
+    return resolving(lambda settled: subscripts.get(container, settled), merging.for_index(key))
+
+
+def _set_item(container: Any, key: Any, value: Any) -> None:
+    value = merging.for_dtype(value, container.dtype) if isinstance(container, Array) else value
+    resolving(lambda pair: subscripts.put(container, *pair), (merging.for_index(key), value))
+
+
 def _missing(value: Data, name: str) -> Any:
     if name.startswith("_"):
         raise AttributeError(name)
@@ -56,7 +53,7 @@ def _missing(value: Data, name: str) -> Any:
 def _binary(op: Operator, reflected: bool = False, in_place: bool = False) -> Callable[..., Any]:
     def settled(pair: tuple[Any, Any]) -> Any:
         if operators.applies(*pair):
-            return operators.binary(op, *pair, in_place)
+            return arithmetic.binary(op, *pair, in_place)
         if op.special in ("eq", "ne") and pair[1] is None:
             return operators.unrelated(op, pair[0])
         return NotImplemented
@@ -74,11 +71,11 @@ def _array_function(_: Data, function: Any, kinds: Any, arguments: Any, keywords
 
 
 def _length(array: Array) -> int:
-    return known_size(subscripts.length(array), "a length in code whose source is not available")
+    return known_size(slicing.length_of(array), "a length in code whose source is not available")
 
 
 def _rows(array: Array) -> Iterator[Any]:
-    return map(partial(subscripts.row, array), range(_length(array)))
+    return map(partial(slicing.row, array), range(_length(array)))
 
 
 def _attach() -> None:
@@ -93,7 +90,7 @@ def _attach() -> None:
     for name, op in operators.COMPARISONS.items():
         methods[name] = _binary(op)
     for name, op in operators.UNARY.items():
-        methods[name] = lambda value, op=op: operators.unary(op, value)
+        methods[name] = lambda value, op=op: arithmetic.unary(op, value)
     for name, method in methods.items():
         setattr(Data, f"__{name}__", method)
     of_arrays = {
@@ -107,3 +104,6 @@ def _attach() -> None:
 
 
 _attach()
+ARRAYS.unary, ARRAYS.binary, ARRAYS.ufunc = arithmetic.unary, arithmetic.binary, ufuncs.entry_for
+ARRAYS.get_item, ARRAYS.set_item = _get_item, _set_item
+ARRAYS.get_attribute, ARRAYS.set_shape = attribute, attributes.set_shape

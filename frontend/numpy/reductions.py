@@ -12,18 +12,13 @@ from anyshape.dialect import dims
 from anyshape.dialect.access import producer
 from anyshape.dialect.elementwise import ELEMENTWISE, REDUCTIONS, identity
 from anyshape.dialect.types import BOOL, F64, I64, DType, type_of
-from anyshape.frontend import memory, tensors
+from anyshape.frontend import memory, operands, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.numpy import operands, ufuncs
+from anyshape.frontend.numpy import ufuncs
 from anyshape.frontend.numpy.formulas import select, with_number
-from anyshape.frontend.numpy.operands import axes_of, deliver, flag, given_dtype, tensor
-from anyshape.frontend.numpy.registry import (
-    UFUNC_METHODS,
-    Entry,
-    implements,
-    unlisted,
-    unsupported,
-)
+from anyshape.frontend.operands import axes_of, deliver, flag, given_dtype, tensor
+from anyshape.frontend.registry import UFUNC_METHODS, Entry, implements, unlisted
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.tensors import Tensor, Window, apply
 from anyshape.frontend.values import is_integer
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from anyshape.dialect import dims
 from anyshape.dialect.types import BOOL, F64, DType
-from anyshape.frontend import memory, numbers, overlaps, tensors
-from anyshape.frontend.numpy import layout, operands, subscripts, ufuncs
+from anyshape.frontend import layout, memory, numbers, operands, overlaps, tensors
+from anyshape.frontend.numpy import subscripts, ufuncs
 from anyshape.frontend.numpy.formulas import select, with_number
-from anyshape.frontend.numpy.operands import deliver, tensor
-from anyshape.frontend.numpy.registry import implements
+from anyshape.frontend.operands import deliver, tensor
+from anyshape.frontend.registry import implements
 from anyshape.frontend.tensors import Tensor, apply
 from anyshape.frontend.values import Array, constant, integer, python_type
 

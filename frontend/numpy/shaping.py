@@ -9,12 +9,13 @@ import numpy as np
 
 from anyshape.dialect import dims, types
 from anyshape.dialect.dims import Size
-from anyshape.frontend import memory, numbers, overlaps, tensors
+from anyshape.frontend import layout, memory, numbers, operands, overlaps, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch, resolving
-from anyshape.frontend.numpy import layout, operands, subscripts
-from anyshape.frontend.numpy.operands import array, axes_of, one_axis
-from anyshape.frontend.numpy.registry import implements, unsupported
+from anyshape.frontend.numpy import subscripts
+from anyshape.frontend.operands import array, axes_of, one_axis
+from anyshape.frontend.registry import implements
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.tensors import Shape, Tensor, Window
 from anyshape.frontend.values import Array, Scalar, constant, integer, is_integer
 

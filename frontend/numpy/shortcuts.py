@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from anyshape.dialect.types import I64
-from anyshape.frontend import memory, numbers, overlaps, tensors
+from anyshape.frontend import memory, numbers, operands, ordering, overlaps, slicing, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.variables import size_of_axis
-from anyshape.frontend.numpy import operands, ordering, slicing, subscripts
+from anyshape.frontend.numpy import subscripts
 from anyshape.frontend.values import Array
 
 
@@ -64,7 +64,7 @@ def looked_up(line: Any, indices: Any) -> Any:
     """`line[indices]`, unchecked. They are in range, from 0, and `intp` if an array."""
     places = operands.tensor(indices)
     if not places.shape:
-        return subscripts.row(operands.array(line), numbers.size_of(indices))
+        return slicing.row(operands.array(line), numbers.size_of(indices))
     return memory.to_buffer(tensors.in_order(tensors.gather(operands.tensor(line), [places])))
 
 

@@ -11,13 +11,12 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Size
 from anyshape.dialect.types import BOOL, I64, DType
-from anyshape.frontend import memory, overlaps, tensors
+from anyshape.frontend import layout, memory, operands, overlaps, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch
 from anyshape.frontend.mixed_numbers import dtype_of, is_exact
-from anyshape.frontend.numpy import layout, operands
 from anyshape.frontend.numpy.formulas import select, with_number
-from anyshape.frontend.numpy.slicing import window_of
+from anyshape.frontend.slicing import window_of
 from anyshape.frontend.tensors import Shape, Tensor, Window, apply
 from anyshape.frontend.values import Array, Scalar, Symbolic, is_integer, python_type
 
@@ -304,16 +303,3 @@ def _put_under_mask(target: Array, first: int, mask: Tensor, values: Tensor) -> 
         packed = tensors.fit(values, (tensors.count(mask),))
         memory.write(target, tensors.expand(packed, mask, memory.read(target)))
     return covers
-
-
-def length(value: Array) -> Size:
-    if not value.ndim:
-        raise TypeError("len() of unsized object")
-    return value.sizes[0]
-
-
-def row(array: Array, index: Size) -> Any:
-    """`array[index]`, for an index that is known to be in range."""
-    window = Window.of_axes(array.sizes, range(1, array.ndim))
-    found = memory.view(array, window._replace(starts=[index, *window.starts[1:]]))
-    return found if found.ndim else Scalar(memory.read(found).ir)

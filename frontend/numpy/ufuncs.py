@@ -9,17 +9,11 @@ from typing import Any
 import numpy as np
 
 from anyshape.dialect.types import BOOL, I64, DType
-from anyshape.frontend import memory, numbers, tensors
+from anyshape.frontend import memory, merging, numbers, operands, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.numpy import formulas, merging, operands
-from anyshape.frontend.numpy.registry import (
-    FUNCTIONS,
-    UFUNC_METHODS,
-    Entry,
-    find,
-    unlisted,
-    unsupported,
-)
+from anyshape.frontend.numpy import formulas
+from anyshape.frontend.registry import FUNCTIONS, UFUNC_METHODS, Entry, find, unlisted
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.tensors import Tensor, Window
 from anyshape.frontend.values import Array, Number, constant, python_type
 

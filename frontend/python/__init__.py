@@ -1,6 +1,8 @@
 """Interprets the syntax tree of a function over traced values.
 
-Its modules call each other, so they are imported in one order, which starts here.
+It finds what NumPy and the other libraries can do in `frontend.registry`. Python defines calls,
+attributes, operators and iteration in terms of each other, so the modules for those import each
+other, and have to be imported in the order that starts here.
 """
 
 from anyshape.frontend.python import (

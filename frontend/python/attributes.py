@@ -22,19 +22,27 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from anyshape.frontend import lists
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import for_each_option
 from anyshape.frontend.heap import Stateless
-from anyshape.frontend.numpy import lists, operands, protocols
-from anyshape.frontend.numpy.attributes import Flags, set_shape
-from anyshape.frontend.numpy.flat import Flat
-from anyshape.frontend.numpy.registry import Entry, list_routine, unsupported
 from anyshape.frontend.python import calls, classes, iteration, memos, objects, origins
 from anyshape.frontend.python import plain as plain_values
 from anyshape.frontend.python.catching import catching
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.raising import raise_at_run_time
-from anyshape.frontend.values import UNBOUND, Array, Choice, Data, Symbolic, python_type
+from anyshape.frontend.registry import ARRAYS, Entry, list_routine
+from anyshape.frontend.signals import unsupported
+from anyshape.frontend.values import (
+    UNBOUND,
+    Accessor,
+    Array,
+    Bound,
+    Choice,
+    Data,
+    Symbolic,
+    python_type,
+)
 from anyshape.runtime.assumptions import MISSING
 from anyshape.runtime.constants import has_fields
 
@@ -44,7 +52,7 @@ _BINDERS = (MethodDescriptorType, WrapperDescriptorType, ClassMethodDescriptorTy
 
 
 def class_of(value: Any) -> type:
-    if isinstance(value, protocols.Bound):
+    if isinstance(value, Bound):
         return BuiltinFunctionType if isinstance(value.owner, Symbolic) else MethodType
     kind = python_type(value)
     if not isinstance(value, Symbolic) and origins.is_interpreted(kind):
@@ -143,12 +151,10 @@ def slots_of(owner: Any) -> list[tuple[Any, Any]]:
 def get_attribute(owner: Any, name: str) -> Any:
     if isinstance(owner, Choice):
         if any(callable(getattr(python_type(option), name, None)) for option in owner.options):
-            return protocols.Bound(
-                Entry(f".{name}()", _call_on_choice, settles=False), (owner, name)
-            )
+            return Bound(Entry(f".{name}()", _call_on_choice, settles=False), (owner, name))
         return for_each_option(owner, lambda option: get_attribute(usable(option), name))
-    if isinstance(owner, Flags):
-        return owner[name]
+    if isinstance(owner, Accessor):
+        return owner.attribute(name)
     if isinstance(owner, Symbolic):
         return _of_traced(owner, name)
     kind = class_of(owner)
@@ -207,11 +213,11 @@ def _of_traced(owner: Symbolic, name: str) -> Any:
             is_method = callable(getattr(np.ndarray, name, None))  # which is noted when called
             if current().heap.numpy_call is None and (name == "__class__" or not is_method):
                 usage.note("type" if name == "__class__" else name)
-        return protocols.attribute(owner, name) if exists else _missing(owner, name)
+        return ARRAYS.get_attribute(owner, name) if exists else _missing(owner, name)
     if isinstance(owner, iteration.Range) and name in ("start", "stop", "step"):
         return getattr(owner, name)
     if isinstance(owner, lists.GrowingList):
-        return protocols.Bound(_list_method(owner, name), owner)
+        return Bound(_list_method(owner, name), owner)
     unsupported(f"the attribute `{name}` of this {python_type(owner).__name__}")
 
 
@@ -297,7 +303,7 @@ def bind(found: Any, instance: Any, kind: type) -> Any:
         return MethodType(found.__func__, kind)
     if isinstance(found, functools.singledispatchmethod):
         method = Entry(f".{found.func}()", memos.dispatch_method, settles=False)
-        return protocols.Bound(method, (found, instance, kind))
+        return Bound(method, (found, instance, kind))
     if isinstance(found, enum.property) and instance is MISSING:
         return found.__get__(None, kind)
     if isinstance(found, _BINDERS):
@@ -314,7 +320,7 @@ def bind(found: Any, instance: Any, kind: type) -> Any:
     if made_by is FunctionType and not origins.is_interpreted(found):
         return MethodType(found, instance)
     if made_by in (FunctionType, memos.LRU_CACHE) or is_jit:
-        return (protocols.Bound if heap.born(instance) >= 0 else MethodType)(found, instance)
+        return (Bound if heap.born(instance) >= 0 else MethodType)(found, instance)
     if isinstance(found, functools.partial):
         return found
     plain_values.refuse(
@@ -361,14 +367,12 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
 
 
 def _set_on_array(array: Array, name: str, value: Any) -> None:
-    if name == "flat":
-        Flat(array).put(..., value)
-    elif name == "shape":
-        set_shape(array, value)
-    elif name == "imag" and array.dtype.kind != "c":
+    if name == "imag" and array.dtype.kind != "c":
         raise TypeError("array does not have imaginary part to set")
+    if name == "shape":
+        ARRAYS.set_shape(array, value)
     else:
-        objects.set_item(operands.array(protocols.attribute(array, name)), ..., value)
+        objects.set_item(ARRAYS.get_attribute(array, name), ..., value)
 
 
 def store_attribute(owner: Any, name: str, value: Any) -> None:

@@ -17,8 +17,7 @@ from anyshape.dialect import dims
 from anyshape.frontend import numbers
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import for_each_option
-from anyshape.frontend.numpy.operators import ARITHMETIC, COMPARISONS, UNARY
-from anyshape.frontend.numpy.registry import find_foreign, unsupported
+from anyshape.frontend.operators import ARITHMETIC, COMPARISONS, UNARY
 from anyshape.frontend.python import (
     attributes,
     calls,
@@ -33,6 +32,8 @@ from anyshape.frontend.python.catching import catching
 from anyshape.frontend.python.handlers import NATIVE, handles
 from anyshape.frontend.python.iteration import items
 from anyshape.frontend.python.scopes import usable
+from anyshape.frontend.registry import find_foreign
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.values import (
     Array,
     Choice,

@@ -20,8 +20,6 @@ from typing import Any, NoReturn
 from anyshape.dialect.access import Source
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import block, for_each_option
-from anyshape.frontend.numpy.protocols import Bound
-from anyshape.frontend.numpy.registry import Entry, unsupported
 from anyshape.frontend.python import (
     attributes,
     builtin_functions,
@@ -37,8 +35,9 @@ from anyshape.frontend.python.iteration import lazily
 from anyshape.frontend.python.scopes import Scope, usable
 from anyshape.frontend.python.source import definition_of
 from anyshape.frontend.python.syntax import Definition
-from anyshape.frontend.signals import Refusal
-from anyshape.frontend.values import Array, Choice, Data, Indexed, Symbolic, python_type
+from anyshape.frontend.registry import Entry, is_routine
+from anyshape.frontend.signals import Refusal, unsupported
+from anyshape.frontend.values import Array, Bound, Choice, Data, Indexed, Symbolic, python_type
 
 MAX_CALL_DEPTH = 100
 _MOST_COMPARED = 16  # items
@@ -176,7 +175,7 @@ def _call_function(
         for name in _DEFAULTS:
             if getattr(function, name):  # new ones would matter only to a call that now fails
                 heap.read(function, name)
-    elif ".routines." not in function.__module__:
+    elif not is_routine(function):
         return function(*arguments, **keywords)  # a routine calls on the library's own code
     if (definition := definition_of(function)) is None:
         heap.usage.use(*arguments, *keywords.values(), *(function.__defaults__ or ()))

@@ -12,11 +12,11 @@ from typing import Any
 
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import resolving
-from anyshape.frontend.numpy.operators import COMPARISONS
-from anyshape.frontend.numpy.registry import unsupported
+from anyshape.frontend.operators import COMPARISONS
 from anyshape.frontend.python import attributes, calls, natives, objects, origins
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.raising import raise_at_run_time
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.values import UNBOUND, constant, python_type
 from anyshape.runtime.assumptions import MISSING
 

@@ -11,11 +11,10 @@ import numpy as np
 
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Condition
+from anyshape.frontend import lists, operators
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch
-from anyshape.frontend.numpy import lists, operators
-from anyshape.frontend.numpy.operators import COMPARISONS, Operator
-from anyshape.frontend.numpy.registry import unsupported
+from anyshape.frontend.operators import COMPARISONS, Operator
 from anyshape.frontend.python import (
     attributes,
     natives,
@@ -24,6 +23,7 @@ from anyshape.frontend.python import (
     plain,
 )
 from anyshape.frontend.python.scopes import usable
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.values import (
     Array,
     Data,

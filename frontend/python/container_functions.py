@@ -11,12 +11,12 @@ from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import for_each_option, resolving
-from anyshape.frontend.numpy import creation
-from anyshape.frontend.numpy.lists import GrowingList, is_scalar
-from anyshape.frontend.numpy.operators import COMPARISONS
-from anyshape.frontend.numpy.registry import Entry, list_routine, unsupported
+from anyshape.frontend.lists import GrowingList, is_scalar
+from anyshape.frontend.operators import COMPARISONS
 from anyshape.frontend.python import (
     attributes,
     calls,
@@ -30,6 +30,8 @@ from anyshape.frontend.python import (
 from anyshape.frontend.python.handlers import NATIVE, handles
 from anyshape.frontend.python.iteration import items
 from anyshape.frontend.python.scopes import usable
+from anyshape.frontend.registry import FUNCTIONS, Entry, list_routine
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.values import UNBOUND, Array, Choice, Symbolic, boolean, constant, is_traced
 
 
@@ -129,7 +131,7 @@ def _copied(value: Any, deeper: Callable[[Any], Any], memo: dict[int, Any]) -> A
     """A copy whose parts are what `deeper` gives for the original's."""
     heap, kind = current().heap, attributes.class_of(value)
     if isinstance(value, Array):
-        return creation.copy(value, "K")
+        return FUNCTIONS[np.copy](value)
     if (
         isinstance(value, Symbolic)
         or value is UNBOUND

@@ -12,15 +12,15 @@ from typing import Any
 from anyshape.dialect import dims
 from anyshape.dialect.access import Source
 from anyshape.dialect.dims import Condition
+from anyshape.frontend import lists
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch, resolving
-from anyshape.frontend.numpy import lists
-from anyshape.frontend.numpy.operators import ARITHMETIC, COMPARISONS, UNARY, Operator
-from anyshape.frontend.numpy.registry import unsupported
+from anyshape.frontend.operators import ARITHMETIC, COMPARISONS, UNARY, Operator
 from anyshape.frontend.python import attributes, calls, objects, plain
 from anyshape.frontend.python.iteration import Generator, items, iterate, unpack
 from anyshape.frontend.python.scopes import Scope, usable
 from anyshape.frontend.python.syntax import Definition, FunctionNode, assigned
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.values import (
     Array,
     Choice,

@@ -11,13 +11,10 @@ import numpy as np
 
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Size
-from anyshape.frontend import numbers
+from anyshape.frontend import lists, numbers, operands, slicing
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import Join, block, branch
-from anyshape.frontend.numpy import lists, operands, subscripts
-from anyshape.frontend.numpy.flat import Flat
-from anyshape.frontend.numpy.operators import ARITHMETIC, COMPARISONS, either
-from anyshape.frontend.numpy.registry import unsupported
+from anyshape.frontend.operators import ARITHMETIC, COMPARISONS, either
 from anyshape.frontend.python import attributes, calls, objects, plain
 from anyshape.frontend.python.catching import catching
 from anyshape.frontend.python.handlers import NATIVE, handles
@@ -34,7 +31,8 @@ from anyshape.frontend.python.iteration import (
 )
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.raising import raise_at_run_time
-from anyshape.frontend.signals import Refusal
+from anyshape.frontend.registry import ARRAYS
+from anyshape.frontend.signals import Refusal, unsupported
 from anyshape.frontend.values import (
     UNBOUND,
     Array,
@@ -51,7 +49,7 @@ from anyshape.frontend.values import (
 @handles(len, always=True)
 def _len(value: Any, /) -> Any:
     if isinstance(value, Array):
-        return integer(subscripts.length(value))
+        return integer(slicing.length_of(value))
     if isinstance(value, Indexed) and value.kind in (range, list, np.flatiter):
         return integer(value.length)
     if isinstance(value, Text):
@@ -159,7 +157,7 @@ def _reversed(sequence: Any, /) -> Any:
 
 @handles(np.ndenumerate)
 def _ndenumerate(arr: Any) -> Any:
-    flat = Flat(operands.array(arr))
+    flat = ARRAYS.get_attribute(operands.array(arr), "flat")
     return Walk(flat.length, flat.numbered, np.ndenumerate)
 
 

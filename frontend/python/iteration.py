@@ -15,7 +15,7 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Condition, Size
 from anyshape.dialect.types import I64
-from anyshape.frontend import numbers
+from anyshape.frontend import numbers, operands, slicing
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import (
     Abandoned,
@@ -28,13 +28,11 @@ from anyshape.frontend.flow.joins import (
 )
 from anyshape.frontend.flow.loops import loop
 from anyshape.frontend.heap import Variables
-from anyshape.frontend.numpy import creation, operands, subscripts
-from anyshape.frontend.numpy.flat import Flat
-from anyshape.frontend.numpy.lists import GrowingList
-from anyshape.frontend.numpy.registry import unsupported
+from anyshape.frontend.lists import GrowingList
 from anyshape.frontend.python.catching import catching
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.raising import program_errors
+from anyshape.frontend.registry import FUNCTIONS
 from anyshape.frontend.signals import (
     Emitted,
     ListGrows,
@@ -42,6 +40,7 @@ from anyshape.frontend.signals import (
     NeedsUnrolling,
     PathEnded,
     Refusal,
+    unsupported,
 )
 from anyshape.frontend.tensors import Tensor
 from anyshape.frontend.values import (
@@ -76,7 +75,7 @@ Visit = Callable[[Any, Any], None]
 class Range(Indexed):
     def __init__(self, start: Any, stop: Any, step: Any) -> None:
         self.start, self.stop, self.step = start, stop, step
-        super().__init__(numbers.size_of(creation.range_length(start, stop, step)), self._number)
+        super().__init__(numbers.size_of(slicing.range_length(start, stop, step)), self._number)
 
     def _number(self, index: Size) -> Any:
         # The result lies between the bounds, so it is right even if a part wraps around.
@@ -94,7 +93,7 @@ class Range(Indexed):
         return branch(dims.lt(0, self.length), lambda: self, lambda: ())  # which is float64
 
     def as_tensor(self) -> Tensor:
-        return operands.tensor(creation.arange(self.start, self.stop, self.step, I64))
+        return operands.tensor(FUNCTIONS[np.arange](self.start, self.stop, self.step, I64))
 
 
 class Walk(Indexed):
@@ -139,16 +138,16 @@ class Cycle(itertools.cycle):  # type: ignore[type-arg]
 
 def indexed(value: Any) -> Indexed | None:
     """The form that a run-time loop can walk, if there is one. It uses an iterator up."""
-    if isinstance(value, (Walk, Flat)):
-        value.once.use()
     if isinstance(value, Indexed):
+        if value.once is not None:
+            value.once.use()
         return value.steady() if isinstance(value, GrowingList) else value
     if isinstance(value, (Array, np.ndarray)):
         array = operands.array(value)
         numpy_calls.note("iter", array)
         if not array.ndim:
             raise TypeError("iteration over a 0-d array")
-        return Indexed(array.sizes[0], partial(subscripts.row, array), np.ndarray)
+        return Indexed(array.sizes[0], partial(slicing.row, array), np.ndarray)
     if isinstance(value, range) and all(map(dims.fits, (value.start, value.stop, value.step))):
         return Range(value.start, value.stop, value.step)
     return None

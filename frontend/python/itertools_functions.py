@@ -10,10 +10,9 @@ import numpy as np
 
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Size
-from anyshape.frontend import numbers
+from anyshape.frontend import numbers, operands
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch
-from anyshape.frontend.numpy import operands
 from anyshape.frontend.python import calls, objects
 from anyshape.frontend.python.handlers import NATIVE, handles
 from anyshape.frontend.python.iterable_functions import as_indexed, is_walkable

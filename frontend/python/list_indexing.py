@@ -6,10 +6,9 @@ from typing import Any
 
 from anyshape.dialect import dims
 from anyshape.dialect.access import producer
-from anyshape.frontend import numbers
+from anyshape.frontend import lists, numbers, operands, slicing
 from anyshape.frontend.emitter import current
-from anyshape.frontend.numpy import lists, operands, slicing, subscripts
-from anyshape.frontend.numpy.operators import either
+from anyshape.frontend.operators import either
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.signals import ListGrows
 from anyshape.frontend.values import Array, Data, is_integer, is_traced, known_size
@@ -58,7 +57,7 @@ def get(container: Any, key: Any) -> Any:
         return tuple(get(column, key) for column in zip(*container, strict=True))
     index = slicing.position(numbers.size_of(key), len(container), 0)
     if not is_traced(container) and len(set(map(type, container))) == 1:
-        found = subscripts.row(operands.array(container), index)
+        found = slicing.row(operands.array(container), index)
         return numbers.item(found.ir) if numbers.is_number(container[0]) else found
     if len(container) > _SHORT:
         _keep_in_memory(container)

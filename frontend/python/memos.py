@@ -8,14 +8,14 @@ from typing import Any
 
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import resolving
-from anyshape.frontend.numpy.protocols import Bound
-from anyshape.frontend.numpy.registry import Entry
 from anyshape.frontend.python import attributes, calls, plain
 from anyshape.frontend.python.scopes import usable
+from anyshape.frontend.registry import Entry
 from anyshape.frontend.signals import Refusal
 from anyshape.frontend.values import (
     UNBOUND,
     Array,
+    Bound,
     Choice,
     Number,
     Scalar,

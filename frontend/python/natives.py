@@ -24,10 +24,10 @@ from anyshape.frontend import memory
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import resolving
 from anyshape.frontend.heap import CONTAINERS, contents_of
-from anyshape.frontend.numpy.registry import unsupported
 from anyshape.frontend.python import calls, iteration, objects, origins, plain
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.raising import is_compiler_fault, program_errors, raise_from_native
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.values import Choice, Number, Symbolic, Text, constant, python_type
 from anyshape.runtime.constants import same_value
 

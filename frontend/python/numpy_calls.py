@@ -16,21 +16,14 @@ import numpy as np
 
 from anyshape.frontend.emitter import current
 from anyshape.frontend.heap import Stateless
-from anyshape.frontend.numpy import ufuncs
-from anyshape.frontend.numpy.protocols import Bound
-from anyshape.frontend.numpy.registry import (
-    FUNCTIONS,
-    Entry,
-    find,
-    find_foreign,
-    unlisted,
-    unsupported,
-)
 from anyshape.frontend.python import calls, natives, objects, origins, plain
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.raising import report
+from anyshape.frontend.registry import ARRAYS, FUNCTIONS, Entry, find, find_foreign, unlisted
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.values import (
     Array,
+    Bound,
     Number,
     Numeric,
     Scalar,
@@ -244,9 +237,9 @@ def _entry_for(function: Any, has_traced: bool) -> Callable[..., Any] | None:
     if not has_traced and not (entry and (entry.creates or function in _APPLYING)):
         return None
     if isinstance(function, np.ufunc):
-        return partial(ufuncs.entry_for(function), function)
+        return partial(ARRAYS.ufunc(function, "__call__"), function)
     if isinstance(owner, np.ufunc):
-        return partial(ufuncs.entry_for(owner, function.__name__), owner)
+        return partial(ARRAYS.ufunc(owner, function.__name__), owner)
     return entry or unsupported(f"`{origins.name_of(function)}`")
 
 

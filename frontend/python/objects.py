@@ -13,15 +13,11 @@ import numpy as np
 
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Condition
-from anyshape.frontend import numbers
+from anyshape.frontend import lists, merging, numbers, operators, slicing
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import Join, block, branch, for_each_option, resolving
 from anyshape.frontend.heap import CONTAINERS, VIEWS
-from anyshape.frontend.numpy import lists, merging, operators, slicing, subscripts
-from anyshape.frontend.numpy.attributes import Flags
-from anyshape.frontend.numpy.flat import Flat
-from anyshape.frontend.numpy.operators import ARITHMETIC, COMPARISONS, Operator
-from anyshape.frontend.numpy.registry import SUBSCRIPTS, find, list_routine, unsupported
+from anyshape.frontend.operators import ARITHMETIC, COMPARISONS, Operator
 from anyshape.frontend.python import (
     attributes,
     calls,
@@ -36,7 +32,10 @@ from anyshape.frontend.python import (
 from anyshape.frontend.python.iteration import Range, items, iterate
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.raising import raise_at_run_time
+from anyshape.frontend.registry import ARRAYS, SUBSCRIPTS, find, list_routine
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.values import (
+    Accessor,
     Array,
     Choice,
     Data,
@@ -109,7 +108,7 @@ def unary(op: Operator, value: Any) -> Any:
     if isinstance(value, Choice):
         return for_each_option(value, lambda option: unary(op, usable(option)))
     if isinstance(value, Data):
-        return numpy_calls.operate(op.special, op.native, partial(operators.unary, op), value)
+        return numpy_calls.operate(op.special, op.native, partial(ARRAYS.unary, op), value)
     if method := attributes.special(value, op.special):
         return calls.call(method, (), {})
     return natives.run(op.native, (value,), {})
@@ -142,7 +141,10 @@ def _built_in(op: Operator, a: Any, b: Any, in_place: bool) -> Any:
         return a
     if operators.applies(a, b) and (traced or is_traced((a, b))):
         native = getattr(operator, f"__i{name}__") if in_place else op.native
-        compute = partial(operators.binary, op, in_place=in_place)
+
+        def compute(a: Any, b: Any) -> Any:
+            return ARRAYS.binary(op, a, b, in_place)
+
         return numpy_calls.operate(f"i{name}" if in_place else name, native, compute, a, b)
     return _on_containers(op, a, b, in_place)
 
@@ -273,23 +275,12 @@ def as_index(value: Any) -> Any:
     return as_number(value, ("index",))
 
 
-def _subscript(container: Any, key: Any) -> Any:
-    return resolving(lambda settled: subscripts.get(container, settled), merging.for_index(key))
-
-
-def _put(container: Any, key: Any, value: Any) -> None:
-    value = merging.for_dtype(value, container.dtype) if isinstance(container, Array) else value
-    resolving(lambda pair: subscripts.put(container, *pair), (merging.for_index(key), value))
-
-
 def get_item(container: Any, key: Any) -> Any:
     if isinstance(container, Choice):
         return for_each_option(container, lambda option: get_item(usable(option), key))
     if isinstance(container, Numeric):
-        return numpy_calls.operate("getitem", operator.getitem, _subscript, container, key)
-    if isinstance(container, Flags):
-        return container[constant(key, "the name of a flag")]
-    if isinstance(container, Flat):
+        return numpy_calls.operate("getitem", operator.getitem, ARRAYS.get_item, container, key)
+    if isinstance(container, Accessor):
         return container.get(key)
     if isinstance(container, Indexed) and container.kind in (range, list):
         if isinstance(key, slice):
@@ -345,8 +336,8 @@ def set_item(container: Any, key: Any, value: Any) -> None:
     if isinstance(container, Choice):
         for_each_option(container, lambda option: set_item(usable(option), key, value))
     elif isinstance(container, Data):
-        numpy_calls.operate("setitem", operator.setitem, _put, container, key, value)
-    elif isinstance(container, Flat):
+        numpy_calls.operate("setitem", operator.setitem, ARRAYS.set_item, container, key, value)
+    elif isinstance(container, Accessor):
         container.put(key, value)
     elif isinstance(container, lists.GrowingList) and not isinstance(key, slice):
         resolving(lambda pair: container.put(*pair), (key, value), depth=1)

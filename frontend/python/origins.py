@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from anyshape.frontend.numpy.registry import numpy_name
+from anyshape.frontend.registry import numpy_name
 from anyshape.frontend.signals import Refusal
 from anyshape.runtime.constants import IMMUTABLE_TYPE
 

@@ -10,8 +10,7 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.frontend import numbers
 from anyshape.frontend.flow.joins import resolving
-from anyshape.frontend.numpy.operators import Operator
-from anyshape.frontend.numpy.registry import unsupported
+from anyshape.frontend.operators import Operator
 from anyshape.frontend.python import (
     attributes,
     calls,
@@ -19,6 +18,7 @@ from anyshape.frontend.python import (
     origins,
 )
 from anyshape.frontend.python.scopes import usable
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.values import (
     Array,
     Numeric,

@@ -12,11 +12,11 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.dialect.access import Value
 from anyshape.dialect.types import C128, F64, I64, DType, type_of
-from anyshape.frontend import numbers
+from anyshape.frontend import numbers, operands
 from anyshape.frontend.emitter import current
-from anyshape.frontend.numpy import operands, selection
-from anyshape.frontend.numpy.registry import unsupported
 from anyshape.frontend.python.handlers import handles
+from anyshape.frontend.registry import FUNCTIONS
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.values import Array, Number, Scalar, constant, integer, python_type
 
 
@@ -67,7 +67,7 @@ def _round(number: Any, ndigits: Any = None) -> Any:
         return _to_whole("rint", number)
     digits = constant(ndigits, "the number of digits")
     if isinstance(number, Scalar):
-        return selection.round_(number, digits)
+        return FUNCTIONS[np.round](number, digits)
     if number.kind is not float and digits >= 0:
         return numbers.to_int(_real(number))
     if number.kind is float and 0 <= digits <= 22:

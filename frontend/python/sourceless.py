@@ -14,15 +14,14 @@ from typing import Any
 from anyshape.dialect.types import DTYPES
 from anyshape.frontend.emitter import current
 from anyshape.frontend.heap import contents_of
-from anyshape.frontend.numpy.operators import ARITHMETIC, COMPARISONS, UNARY
-from anyshape.frontend.numpy.protocols import Bound
-from anyshape.frontend.numpy.registry import Entry
+from anyshape.frontend.operators import ARITHMETIC, COMPARISONS, UNARY
 from anyshape.frontend.python import attributes, calls, iteration, objects, plain, scopes
 from anyshape.frontend.python.catching import catching
 from anyshape.frontend.python.source import nested_codes
 from anyshape.frontend.raising import is_compiler_fault, program_errors, raise_from_native
+from anyshape.frontend.registry import Entry
 from anyshape.frontend.signals import Refusal
-from anyshape.frontend.values import UNBOUND, Choice, Data, boolean, constant, python_type
+from anyshape.frontend.values import UNBOUND, Bound, Choice, Data, boolean, constant, python_type
 from anyshape.runtime.assumptions import MISSING
 
 _REFUSED = {

@@ -14,14 +14,13 @@ import numpy as np
 
 from anyshape.dialect import dims
 from anyshape.frontend.flow.joins import Join, block, branch, resolving
-from anyshape.frontend.numpy.registry import unsupported
 from anyshape.frontend.python import attributes, calls, objects, plain
 from anyshape.frontend.python.expressions import BINARY, Evaluator
 from anyshape.frontend.python.iteration import items, iterate, repeat
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.python.syntax import leaves_or_yields
 from anyshape.frontend.raising import raise_at_run_time
-from anyshape.frontend.signals import Refusal
+from anyshape.frontend.signals import Refusal, unsupported
 from anyshape.frontend.values import UNBOUND, boolean, constant
 
 _ADVICE = {

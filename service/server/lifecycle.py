@@ -14,9 +14,9 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from prometheus_client import start_http_server
 
+from anyshape.building.cache.locations import open_cache
 from anyshape.runtime.artifact import VERSION
 from anyshape.runtime.errors import Error
-from anyshape.service.cache.locations import open_cache
 from anyshape.service.server.calls import Gate
 from anyshape.service.server.methods import Methods
 from anyshape.service.server.settings import Settings

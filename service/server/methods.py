@@ -8,13 +8,13 @@ from collections.abc import Iterator
 import grpc
 from grpc import StatusCode
 
+from anyshape.building.builds import Options, cache_key, key_prefix
+from anyshape.building.cache.interface import KEY, Cache
 from anyshape.protos import compile_service_pb2 as pb
 from anyshape.runtime.artifact import ABI_VERSION, VERSION
 from anyshape.runtime.constants import describe
 from anyshape.runtime.errors import Error
 from anyshape.runtime.targets import TARGETS
-from anyshape.service.builds import Options, cache_key, key_prefix
-from anyshape.service.cache.interface import KEY, Cache
 from anyshape.service.server.calls import Call, Gate, Refusal
 from anyshape.service.server.scheduler import Scheduler
 from anyshape.service.server.settings import MAX_LOOK_UP_KEYS, Settings

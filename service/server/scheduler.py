@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from grpc import StatusCode
 
+from anyshape.building.builds import Options
+from anyshape.building.cache.interface import Cache
+from anyshape.building.entries import decode_entry
 from anyshape.protos import compile_service_pb2 as pb
-from anyshape.service.builds import Options
-from anyshape.service.cache.interface import Cache
-from anyshape.service.entries import decode_entry
 from anyshape.service.server.calls import Refusal
 from anyshape.service.server.settings import Settings
 from anyshape.service.server.telemetry import Telemetry

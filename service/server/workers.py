@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 from grpc import StatusCode
 
+from anyshape.building.builds import Options
 from anyshape.runtime.errors import Error
-from anyshape.service.builds import Options
 from anyshape.service.server.calls import Refusal
 from anyshape.service.server.settings import Settings
 from anyshape.service.server.telemetry import Telemetry

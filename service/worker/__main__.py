@@ -24,9 +24,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from anyshape.building import builds, forks
+from anyshape.building.dependencies import importing_compiler
 from anyshape.runtime.errors import Error
-from anyshape.service import builds, forks
-from anyshape.service.dependencies import importing_compiler
 
 # Building it proves that the tools work, and leaves less for each fork to set up.
 _WARM_UP = """

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import socket
 
+from anyshape.building.builds import Options, build_entry
 from anyshape.dialect.verify import InvalidIR
 from anyshape.runtime.errors import SpecError, UnsupportedError
-from anyshape.service.builds import Options, build_entry
 from anyshape.service.worker.admission import admit
 from anyshape.service.worker.frames import LENGTH, frame, note
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import anyshape
-from anyshape.passes.build_result import Check, Failure, Kernel, Product, Region
-from anyshape.service import builds, entries
-from anyshape.service.cache.disk import DiskCache
+from anyshape.building import builds, entries
+from anyshape.building.cache.disk import DiskCache
+from anyshape.passes.build_result import BuildResult, Check, Failure, Kernel, Region
 from support import assert_same, run_python
 
 X = np.arange(3.0)
@@ -104,9 +104,9 @@ def test_an_entry_holds_a_product_for_one_key_and_version(monkeypatch):
         [Kernel("k", [3])],
         [Region("r", 2, [4])],
     )
-    product = Product(b"code", 4, *lists)
-    data = entries.encode_entry(product, KEYS[0])
-    assert entries.decode_entry(data, KEYS[0]) == product
+    built = BuildResult(b"code", 4, *lists)
+    data = entries.encode_entry(built, KEYS[0])
+    assert entries.decode_entry(data, KEYS[0]) == built
     assert entries.decode_entry(data, KEYS[1]) is None
     monkeypatch.setattr(entries, "ENTRY_VERSION", 99)
     assert entries.decode_entry(data, KEYS[0]) is None
@@ -123,7 +123,7 @@ def test_an_unusable_folder_is_an_empty_cache(empty_cache, monkeypatch):
 def test_a_write_that_fails_midway_leaves_nothing(tmp_path):
     script = """
         import os, pathlib, resource
-        from anyshape.service.cache.disk import DiskCache
+        from anyshape.building.cache.disk import DiskCache
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
         DiskCache(pathlib.Path("cache"), 10**6).put("a" * 64, bytes(10**5))
         print(os.listdir("cache"))
@@ -164,7 +164,7 @@ def test_the_environment_sets_the_folder_and_the_limit(tmp_path, monkeypatch):
 def test_processes_share_a_cache_that_keeps_evicting(tmp_path):
     script = """
         import os, pathlib
-        from anyshape.service.cache.disk import DiskCache
+        from anyshape.building.cache.disk import DiskCache
         store, hits = DiskCache(pathlib.Path(os.environ["ANYSHAPE_CACHE"]), 400_000), 0
         for step in range(400):
             digit = str(step % 7)

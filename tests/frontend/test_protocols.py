@@ -694,7 +694,7 @@ def test_a_refusal_inside_an_installed_package_names_the_users_line():
 
 
 def test_an_error_of_the_library_is_not_blamed_on_the_program(monkeypatch):
-    from anyshape.frontend.numpy import registry
+    from anyshape.frontend import registry
 
     def faulty(a):
         return {}["missing"]

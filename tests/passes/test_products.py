@@ -4,8 +4,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import anyshape
 from anyshape.frontend import memory, tensors
-from anyshape.frontend.numpy.operands import tensor
-from anyshape.frontend.numpy.registry import FUNCTIONS, Entry
+from anyshape.frontend.operands import tensor
+from anyshape.frontend.registry import FUNCTIONS, Entry
 from support import assert_matches, assert_same, in_all_layouts, layouts
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 import anyshape
 from anyshape import tracing
+from anyshape.building import builds, entries
 from anyshape.runtime.artifact import ABI_VERSION, FORMAT_VERSION
-from anyshape.service import builds, entries
 
 KEY = "0" * 64
 SPECS = ("f32[rows, 8]", "int", anyshape.static("mean"))

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import anyshape
+from anyshape.building.entries import ENTRY_VERSION, decode_entry
 from anyshape.runtime.artifact import ABI_VERSION, FORMAT_VERSION, Artifact
 from anyshape.runtime.targets import TARGETS, can_run
-from anyshape.service.entries import ENTRY_VERSION, decode_entry
 from samples.program import KEY, TABLE, sample, sliced_sample
 from support import assert_behaves_like, layouts
 

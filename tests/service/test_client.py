@@ -10,10 +10,10 @@ import pytest
 from grpc import StatusCode
 
 import anyshape
+from anyshape.building.builds import Options, cache_key
 from anyshape.protos import compile_service_pb2 as pb
 from anyshape.runtime.targets import TARGETS
 from anyshape.service import connection
-from anyshape.service.builds import Options, cache_key
 from anyshape.service.wire import SERVICE
 from support import assert_same, run_python
 from support.servers import TARGET, Server, closed_port, module

@@ -11,12 +11,12 @@ import pytest
 from grpc import StatusCode
 
 import anyshape
+from anyshape.building.entries import decode_entry
 from anyshape.protos import compile_service_pb2 as pb
 from anyshape.runtime.archive import ArchiveReader, write_archive
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.signature import size_names
 from anyshape.runtime.specs import parse_spec
-from anyshape.service.entries import decode_entry
 from samples.program import KEY
 from support.servers import TARGET, module, outcome
 

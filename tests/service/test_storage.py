@@ -16,9 +16,9 @@ from botocore.exceptions import BotoCoreError, ClientError
 from grpc import StatusCode
 
 import anyshape
+from anyshape.building.cache.locations import open_cache
 from anyshape.cli import main
 from anyshape.protos import compile_service_pb2 as pb
-from anyshape.service.cache.locations import open_cache
 from support.programs import find_program
 from support.servers import Server, closed_port, http_server, is_running, module, outcome, wait_for
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from anyshape.frontend import memory, tensors
 from anyshape.frontend.models.layers.normalization import widened
-from anyshape.frontend.numpy.operands import array, shape_of
 from anyshape.frontend.numpy.shortcuts import primitive
+from anyshape.frontend.operands import array, shape_of
 
 
 def _below_top(values: Any, axis: int, floor: Any = -np.inf) -> Any:

@@ -13,9 +13,9 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.models.layers import windows
 from anyshape.frontend.models.layers.windows import Sliding, permuted
 from anyshape.frontend.numpy import shaping
-from anyshape.frontend.numpy.operands import require_equal, shape_of, tensor
 from anyshape.frontend.numpy.products import working
-from anyshape.frontend.numpy.registry import unsupported
+from anyshape.frontend.operands import require_equal, shape_of, tensor
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.tensors import Tensor, Window
 from anyshape.frontend.values import Array, integer, known_size
 

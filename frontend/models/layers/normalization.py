@@ -9,9 +9,9 @@ import numpy as np
 
 from anyshape.dialect import dims
 from anyshape.frontend.emitter import current
-from anyshape.frontend.numpy.operands import array, shape_of
 from anyshape.frontend.numpy.products import working
 from anyshape.frontend.numpy.shaping import rearranged
+from anyshape.frontend.operands import array, shape_of
 
 
 def widened(x: Any) -> Any:

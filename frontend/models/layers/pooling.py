@@ -11,11 +11,10 @@ from anyshape.dialect import dims
 from anyshape.dialect.dims import Size
 from anyshape.dialect.elementwise import identity
 from anyshape.dialect.types import I64
-from anyshape.frontend import memory, tensors
+from anyshape.frontend import memory, operands, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.models.layers import windows
 from anyshape.frontend.models.layers.windows import Axis, Sliding, permuted
-from anyshape.frontend.numpy import operands
 from anyshape.frontend.numpy.products import working
 from anyshape.frontend.tensors import Shape, Tensor, Window, apply, of_size
 from anyshape.frontend.values import Array

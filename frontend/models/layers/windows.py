@@ -9,9 +9,8 @@ from typing import Any
 
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Size
-from anyshape.frontend import memory, numbers, tensors
+from anyshape.frontend import memory, numbers, operands, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.numpy import operands
 from anyshape.frontend.tensors import Shape, Tensor, Window
 
 # Up to this many taps are written out in one expression, which keeps the vectors on the channels.

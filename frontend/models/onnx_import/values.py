@@ -20,9 +20,9 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Condition, Size
 from anyshape.dialect.types import BOOL, I64, DType
-from anyshape.frontend import memory, numbers, tensors
+from anyshape.frontend import memory, numbers, operands, operators, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.numpy import operands, operators, shaping
+from anyshape.frontend.numpy import shaping
 from anyshape.frontend.tensors import Tensor
 from anyshape.frontend.values import Array, Number, integer, known_size
 

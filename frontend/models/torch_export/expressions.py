@@ -10,9 +10,8 @@ from functools import reduce
 from typing import Any
 
 from anyshape.dialect import dims
-from anyshape.frontend import numbers
+from anyshape.frontend import layout, numbers
 from anyshape.frontend.flow.joins import branch
-from anyshape.frontend.numpy import layout
 from anyshape.frontend.python.calls import call
 from anyshape.frontend.signals import Refusal
 from anyshape.frontend.values import Array, Number, Numeric, boolean, integer, python_type

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from anyshape.frontend import memory
+from anyshape.frontend import memory, operands
 from anyshape.frontend.emitter import current
 from anyshape.frontend.models import bfloat16
 from anyshape.frontend.models.torch_export.dtypes import BFLOAT16, dtype_of
-from anyshape.frontend.numpy import operands
 from anyshape.frontend.tensors import Window
 from anyshape.frontend.values import Array
 

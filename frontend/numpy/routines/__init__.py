@@ -1,4 +1,5 @@
-"""The part of the library that is written in plain NumPy, and traced as the user's code is.
+"""The part of the library that is written in plain NumPy, and traced as the user's code is."""
 
-Simple programs do without it, so the registry imports its modules when a look-up first fails.
-"""
+from anyshape.frontend import registry
+
+registry.add_routines(__name__)

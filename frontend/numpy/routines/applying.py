@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.registry import routine, unsupported
+from anyshape.frontend.registry import routine
+from anyshape.frontend.signals import unsupported
 
 
 @routine(np.fromfunction, creates=True)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.operands import one_axis
-from anyshape.frontend.numpy.registry import routine
 from anyshape.frontend.numpy.routines.common import as_indices, cycled, line_or_axis
 from anyshape.frontend.numpy.shortcuts import refuse_overlap, rotated
+from anyshape.frontend.operands import one_axis
+from anyshape.frontend.registry import routine
 
 
 @routine(np.flipud)

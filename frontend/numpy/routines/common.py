@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.operands import axes_of, one_axis
+from anyshape.frontend.operands import axes_of, one_axis
 
 
 def along(axis: int, item: Any) -> tuple[Any, ...]:

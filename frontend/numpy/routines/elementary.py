@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.registry import formula
 from anyshape.frontend.numpy.shortcuts import join
+from anyshape.frontend.registry import formula
 
 # Beyond this, 1 is lost beside a number in double precision.
 _LARGE = 2.0**60

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.operands import axes_of, one_axis
-from anyshape.frontend.numpy.registry import routine
 from anyshape.frontend.numpy.routines.fourier_stages import (
     inverse_real_transform,
     is_awkward,
@@ -17,6 +15,8 @@ from anyshape.frontend.numpy.routines.fourier_stages import (
     transform,
 )
 from anyshape.frontend.numpy.shortcuts import join, store, with_plain_sizes
+from anyshape.frontend.operands import axes_of, one_axis
+from anyshape.frontend.registry import routine
 from anyshape.runtime.errors import UnsupportedError
 
 # Lines are transformed in blocks of about so many points, which stay in the cache.

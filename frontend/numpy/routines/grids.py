@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.registry import SUBSCRIPTS, Entry, routine, unsupported
 from anyshape.frontend.numpy.routines.common import folded
+from anyshape.frontend.registry import SUBSCRIPTS, Entry, routine
+from anyshape.frontend.signals import unsupported
 
 
 def _spread(lines: list[Any], sparse: Any) -> list[Any]:

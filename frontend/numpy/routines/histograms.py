@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.registry import routine, unsupported
 from anyshape.frontend.numpy.routines.common import as_indices
 from anyshape.frontend.numpy.shortcuts import looked_up, store
+from anyshape.frontend.registry import routine
+from anyshape.frontend.signals import unsupported
 from anyshape.runtime.errors import UnsupportedError
 
 _PARTS = 16

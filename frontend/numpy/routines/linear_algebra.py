@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.operands import axes_of
-from anyshape.frontend.numpy.registry import if_present, routine, unsupported
 from anyshape.frontend.numpy.routines.common import inexact, merged_last, with_axes_kept
+from anyshape.frontend.operands import axes_of
+from anyshape.frontend.registry import if_present, routine
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.values import constant
 
 

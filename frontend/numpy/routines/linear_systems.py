@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.registry import routine
+from anyshape.frontend.registry import routine
 
 # Columns are eliminated so many at a time, which leaves most of the work to matrix products.
 _PANEL = 48

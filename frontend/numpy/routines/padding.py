@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.operands import one_axis
-from anyshape.frontend.numpy.registry import routine, unsupported
 from anyshape.frontend.numpy.routines.common import along, empty_as, laid_out_as
+from anyshape.frontend.operands import one_axis
+from anyshape.frontend.registry import routine
+from anyshape.frontend.signals import unsupported
 
 _PLAIN = ("constant", "empty")
 _FOLDING = ("edge", "wrap", "reflect", "symmetric")

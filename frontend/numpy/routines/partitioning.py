@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.operands import one_axis
-from anyshape.frontend.numpy.registry import routine
 from anyshape.frontend.numpy.routines.sorting import precedes
 from anyshape.frontend.numpy.shortcuts import looked_up, store
+from anyshape.frontend.operands import one_axis
+from anyshape.frontend.registry import routine
 
 _SAMPLED_FROM = 512
 

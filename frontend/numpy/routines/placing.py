@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.operands import one_axis
-from anyshape.frontend.numpy.registry import routine, unsupported
 from anyshape.frontend.numpy.routines.common import (
     along,
     as_indices,
@@ -19,6 +17,9 @@ from anyshape.frontend.numpy.routines.common import (
     line_or_axis,
 )
 from anyshape.frontend.numpy.shortcuts import positions, refuse_overlap
+from anyshape.frontend.operands import one_axis
+from anyshape.frontend.registry import routine
+from anyshape.frontend.signals import unsupported
 
 
 @routine(np.take, method="take")

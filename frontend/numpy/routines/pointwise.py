@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.registry import routine
+from anyshape.frontend.registry import routine
 
 
 @routine(np.nan_to_num)

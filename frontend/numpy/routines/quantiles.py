@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.registry import routine
 from anyshape.frontend.numpy.routines.common import (
     into,
     laid_out_like,
     merged_last,
     with_axes_kept,
 )
+from anyshape.frontend.registry import routine
 
 # Sorting beats selecting on lines as short as this, and for more ranks than these few.
 _SHORT = 256

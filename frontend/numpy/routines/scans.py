@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.operands import given_dtype, one_axis
 from anyshape.frontend.numpy.reductions import result_dtype
-from anyshape.frontend.numpy.registry import UFUNC_METHODS, Entry, if_present, routine
 from anyshape.frontend.numpy.routines.common import as_indices, into, laid_out_like
 from anyshape.frontend.numpy.shortcuts import checked_indices
+from anyshape.frontend.operands import given_dtype, one_axis
+from anyshape.frontend.registry import UFUNC_METHODS, Entry, if_present, routine
 from anyshape.runtime.errors import UnsupportedError
 
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.operands import axes_of, one_axis
-from anyshape.frontend.numpy.registry import routine, unsupported
 from anyshape.frontend.numpy.routines.common import along, inexact
 from anyshape.frontend.numpy.shortcuts import join
+from anyshape.frontend.operands import axes_of, one_axis
+from anyshape.frontend.registry import routine
+from anyshape.frontend.signals import unsupported
 
 
 def _shifted(a: Any, axis: int) -> tuple[Any, Any]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.registry import routine
 from anyshape.frontend.numpy.shortcuts import looked_up
+from anyshape.frontend.registry import routine
 
 # Integers are looked up in a table of their whole range, if that has up to so many places for each.
 _TABLE_PER_ELEMENT = 6

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.operands import one_axis
-from anyshape.frontend.numpy.registry import routine
 from anyshape.frontend.numpy.routines.common import laid_out_like
 from anyshape.frontend.numpy.shortcuts import along_rows, looked_up, primitive, sorted_rows
+from anyshape.frontend.operands import one_axis
+from anyshape.frontend.registry import routine
 
 
 def precedes(a: Any, b: Any) -> Any:

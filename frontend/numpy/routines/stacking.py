@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.operands import one_axis
-from anyshape.frontend.numpy.registry import if_present, routine
 from anyshape.frontend.numpy.routines.common import along
 from anyshape.frontend.numpy.shortcuts import in_joined_order
+from anyshape.frontend.operands import one_axis
+from anyshape.frontend.registry import if_present, routine
 
 
 @routine(np.hstack)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.operands import axes_of
-from anyshape.frontend.numpy.registry import routine
 from anyshape.frontend.numpy.routines.common import inexact, into
+from anyshape.frontend.operands import axes_of
+from anyshape.frontend.registry import routine
 
 
 @routine(np.ptp)

@@ -11,10 +11,11 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Condition, Size
 from anyshape.dialect.types import I64, DType
-from anyshape.frontend import memory, numbers
+from anyshape.frontend import memory, numbers, slicing
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import Abandoned, Join, block, branch, tentatively
 from anyshape.frontend.flow.loops import loop
+from anyshape.frontend.lists.growing import Buffer
 from anyshape.frontend.models.onnx_import.operators.registry import (
     AsGiven,
     Body,
@@ -23,9 +24,7 @@ from anyshape.frontend.models.onnx_import.operators.registry import (
     refuse,
 )
 from anyshape.frontend.models.onnx_import.values import portable, sizes_tensor, traced, truth
-from anyshape.frontend.numpy import subscripts
-from anyshape.frontend.numpy.lists import Buffer
-from anyshape.frontend.numpy.operands import one_axis, require_equal
+from anyshape.frontend.operands import one_axis, require_equal
 from anyshape.frontend.values import Array, Choice, Number, boolean, constant, integer
 
 # Only unrolling lets a sequence grow, since its length is part of its type.
@@ -177,4 +176,4 @@ def scan(
 
 def row_of(rows: Array, index: Size) -> Any:
     """Unchecked, since a first iteration is traced even if there may be none."""
-    return traced(subscripts.row(rows, index))
+    return traced(slicing.row(rows, index))

@@ -9,7 +9,7 @@ import numpy as np
 from anyshape.frontend.models.layers.normalization import widened
 from anyshape.frontend.models.onnx_import.operators.registry import Integer, one_of, operator
 from anyshape.frontend.models.onnx_import.routines import detection
-from anyshape.frontend.numpy.operands import require_equal
+from anyshape.frontend.operands import require_equal
 from anyshape.frontend.python.calls import call
 
 

@@ -27,7 +27,7 @@ from anyshape.frontend.models.onnx_import.values import (
     require,
     traced,
 )
-from anyshape.frontend.numpy.operands import axes_of, one_axis
+from anyshape.frontend.operands import axes_of, one_axis
 from anyshape.frontend.values import integer
 
 _COMBINERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}

@@ -24,7 +24,7 @@ from anyshape.frontend.models.onnx_import.operators.registry import (
 )
 from anyshape.frontend.models.onnx_import.operators.shapes import reshaped
 from anyshape.frontend.models.onnx_import.values import filled, is_same, positions, require, traced
-from anyshape.frontend.numpy.operands import one_axis
+from anyshape.frontend.operands import one_axis
 from anyshape.frontend.values import constant, integer
 from anyshape.runtime.errors import UnsupportedError
 

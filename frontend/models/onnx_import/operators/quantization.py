@@ -16,7 +16,7 @@ from anyshape.frontend.models.onnx_import.operators.registry import (
 )
 from anyshape.frontend.models.onnx_import.operators.shapes import along
 from anyshape.frontend.models.onnx_import.values import is_known, positions, traced
-from anyshape.frontend.numpy.operands import one_axis
+from anyshape.frontend.operands import one_axis
 
 
 def _spread(values: Any, x: Any, axis: int, block_size: int = 0) -> Any:

@@ -20,7 +20,7 @@ from anyshape.frontend.models.onnx_import.operators.registry import (
     operator,
 )
 from anyshape.frontend.models.onnx_import.values import filled, is_known, require, traced
-from anyshape.frontend.numpy.operands import require_equal
+from anyshape.frontend.operands import require_equal
 from anyshape.frontend.values import integer
 
 Activation = Callable[[Any], Any]

@@ -19,8 +19,8 @@ from anyshape.frontend.models.onnx_import.operators.registry import (
 )
 from anyshape.frontend.models.onnx_import.operators.shapes import along, reshaped
 from anyshape.frontend.models.onnx_import.values import is_known, positions, traced
-from anyshape.frontend.numpy.operands import axes_of, one_axis
 from anyshape.frontend.numpy.products import working
+from anyshape.frontend.operands import axes_of, one_axis
 
 
 def _log_sum_exp(x: Any, axis: tuple[int, ...], keepdims: bool) -> Any:

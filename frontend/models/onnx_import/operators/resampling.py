@@ -32,8 +32,8 @@ from anyshape.frontend.models.onnx_import.values import (
     traced,
     truth,
 )
-from anyshape.frontend.numpy.operands import axes_of, tensor
 from anyshape.frontend.numpy.products import working
+from anyshape.frontend.operands import axes_of, tensor
 from anyshape.frontend.values import constant, integer
 from anyshape.runtime.errors import UnsupportedError
 

@@ -10,7 +10,7 @@ from anyshape.frontend import numbers
 from anyshape.frontend.models.onnx_import import values
 from anyshape.frontend.models.onnx_import.operators.registry import AsGiven, KnownNumber, operator
 from anyshape.frontend.models.onnx_import.operators.shapes import along, parts_of
-from anyshape.frontend.numpy.operands import one_axis
+from anyshape.frontend.operands import one_axis
 from anyshape.frontend.values import known_size
 
 

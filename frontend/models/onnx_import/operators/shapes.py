@@ -9,7 +9,7 @@ import numpy as np
 
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Size
-from anyshape.frontend import memory, numbers, tensors
+from anyshape.frontend import memory, numbers, operands, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.models import reshaping
 from anyshape.frontend.models.layers import windows
@@ -33,8 +33,7 @@ from anyshape.frontend.models.onnx_import.values import (
     require,
     traced,
 )
-from anyshape.frontend.numpy import operands
-from anyshape.frontend.numpy.operands import one_axis
+from anyshape.frontend.operands import one_axis
 from anyshape.frontend.tensors import Window
 from anyshape.frontend.values import Array, Number, integer
 

@@ -9,7 +9,7 @@ import numpy as np
 from anyshape.frontend.models.onnx_import.operators.registry import Integer, KnownNumber, operator
 from anyshape.frontend.models.onnx_import.operators.shapes import along
 from anyshape.frontend.models.onnx_import.values import require
-from anyshape.frontend.numpy.operands import one_axis
+from anyshape.frontend.operands import one_axis
 from anyshape.frontend.values import constant
 
 

@@ -9,14 +9,13 @@ import numpy as np
 
 from anyshape.dialect import dims
 from anyshape.dialect.types import F64, I64
-from anyshape.frontend import memory, numbers, tensors
+from anyshape.frontend import memory, numbers, operands, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.models import bfloat16
 from anyshape.frontend.models.torch_export.dtypes import BFLOAT16, promoted
 from anyshape.frontend.models.torch_export.graphs import Node
 from anyshape.frontend.models.torch_export.operators.elementwise import require_none
 from anyshape.frontend.models.torch_export.operators.registry import operator, tracing
-from anyshape.frontend.numpy import operands
 from anyshape.frontend.values import integer
 
 

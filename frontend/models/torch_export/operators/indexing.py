@@ -14,7 +14,7 @@ from anyshape.frontend.models.torch_export.operators.creation import positions
 from anyshape.frontend.models.torch_export.operators.elementwise import require_none, scaled
 from anyshape.frontend.models.torch_export.operators.registry import operator, tracing
 from anyshape.frontend.models.torch_export.operators.views import along, axis_of, flatten, slice_
-from anyshape.frontend.numpy.operands import shape_of
+from anyshape.frontend.operands import shape_of
 
 _REDUCTIONS: dict[str, Any] = {"sum": np.add, "add": np.add, "mean": np.add, "prod": np.multiply}
 _REDUCTIONS |= {"multiply": np.multiply, "amax": np.maximum, "amin": np.minimum}

@@ -9,7 +9,7 @@ import numpy as np
 from anyshape.frontend.models.torch_export.graphs import Node
 from anyshape.frontend.models.torch_export.operators.registry import operator, tracing
 from anyshape.frontend.models.torch_export.operators.views import axis_of, flatten, reshape, slice_
-from anyshape.frontend.numpy.operands import shape_of
+from anyshape.frontend.operands import shape_of
 
 
 @operator("cat concat concatenate", folds=True)

@@ -11,8 +11,8 @@ from anyshape.frontend.models.torch_export.operators.activations import refuse_t
 from anyshape.frontend.models.torch_export.operators.reductions import vector_norm
 from anyshape.frontend.models.torch_export.operators.registry import operator
 from anyshape.frontend.models.torch_export.operators.views import reshape
-from anyshape.frontend.numpy.operands import require_equal, shape_of, sizes
 from anyshape.frontend.numpy.products import working
+from anyshape.frontend.operands import require_equal, shape_of, sizes
 
 _STATISTICS = "weight bias running_mean running_var"
 

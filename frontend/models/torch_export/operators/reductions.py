@@ -13,7 +13,7 @@ from anyshape.frontend.models.torch_export.graphs import Node
 from anyshape.frontend.models.torch_export.operators.elementwise import floating, together
 from anyshape.frontend.models.torch_export.operators.registry import operator
 from anyshape.frontend.models.torch_export.operators.views import narrow
-from anyshape.frontend.numpy.operands import axes_of
+from anyshape.frontend.operands import axes_of
 
 
 def _axes(x: Any, dim: Any) -> tuple[int, ...]:

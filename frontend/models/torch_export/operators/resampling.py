@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from anyshape.dialect.types import DType
+from anyshape.frontend import layout
 from anyshape.frontend.models.torch_export.dtypes import DEFAULT_FLOAT
 from anyshape.frontend.models.torch_export.graphs import Node
 from anyshape.frontend.models.torch_export.operators.creation import positions
 from anyshape.frontend.models.torch_export.operators.registry import operator, tracing
-from anyshape.frontend.numpy import layout
 from anyshape.frontend.numpy.products import working
 from anyshape.frontend.signals import Refusal
 from anyshape.frontend.values import boolean

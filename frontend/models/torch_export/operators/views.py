@@ -10,12 +10,11 @@ import numpy as np
 
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Size
-from anyshape.frontend import memory, numbers
+from anyshape.frontend import memory, numbers, operands
 from anyshape.frontend.emitter import current
 from anyshape.frontend.models.reshaping import reshaped
 from anyshape.frontend.models.torch_export.graphs import Node
 from anyshape.frontend.models.torch_export.operators.registry import F, operator, tracing
-from anyshape.frontend.numpy import operands
 from anyshape.frontend.numpy.shortcuts import primitive
 from anyshape.frontend.signals import Refusal
 from anyshape.frontend.tensors import Window

@@ -1,4 +1,7 @@
-"""Which of NumPy's functions, methods and attributes the library has, and how they are called."""
+"""What the libraries offer to the interpreter: functions, methods, attributes and operators.
+
+A library fills these tables, and the interpreter reads them. Neither imports the other.
+"""
 
 from __future__ import annotations
 
@@ -14,11 +17,13 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from anyshape.frontend import merging
+from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import resolving
 from anyshape.frontend.heap import Stateless
-from anyshape.frontend.numpy import merging, routines
+from anyshape.frontend.operators import Operator
 from anyshape.frontend.signals import Refusal
-from anyshape.frontend.values import Array, Choice, Indexed, Memory, python_type
+from anyshape.frontend.values import Array, Choice, Data, Indexed, Memory, python_type
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -53,13 +58,11 @@ class Entry(Stateless):
 
     def _call(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         if self.interpreted:
-            from anyshape.frontend.python.calls import call  # the interpreter imports the library
-
             try:
                 inspect.signature(self.function).bind(*arguments, **keywords)
             except TypeError as error:
                 self._refuse(error)
-            return call(self.function, arguments, keywords)
+            return current().interpret(self.function, arguments, keywords)
         try:
             return self.function(*arguments, **keywords)
         except TypeError as error:
@@ -98,6 +101,19 @@ def _mark_as_new(result: Any) -> None:
             option.memory = memory
 
 
+class ArraySyntax:
+    """What Python's syntax does with arrays and run-time numbers."""
+
+    unary: Callable[[Operator, Any], Any]
+    binary: Callable[[Operator, Any, Any, bool], Any]  # the last says whether it is in place
+    get_item: Callable[[Any, Any], Any]
+    set_item: Callable[[Any, Any, Any], None]
+    get_attribute: Callable[[Data, str], Any]
+    set_shape: Callable[[Array, Any], None]
+    ufunc: Callable[[np.ufunc, str], Entry]  # by the name of its method
+
+
+ARRAYS = ArraySyntax()
 FUNCTIONS: dict[Any, Entry] = {}
 METHODS: dict[str, Entry] = {}
 UFUNC_METHODS: dict[str, Entry] = {}
@@ -105,12 +121,27 @@ SUBSCRIPTS: dict[int, Entry] = {}  # by the id of an object such as `np.mgrid`
 ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
 FORMULAS: dict[tuple[str, str], Entry] = {}  # by the name of a ufunc and a kind of dtype
 FOREIGN: dict[str, dict[str, Entry]] = {}  # by the name of a module, and then of its function
+_ROUTINES: dict[str, str] = {}  # the full names of modules, by their last part
+
+
+def add_routines(package: str) -> None:
+    """Registers a package whose functions are traced as the user's are.
+
+    Simple programs do without them, so its modules are imported when a look-up first fails.
+    """
+    for module in pkgutil.iter_modules(sys.modules[package].__path__):
+        _ROUTINES[module.name] = f"{package}.{module.name}"
 
 
 @cache
 def load_everything() -> None:
-    for module in pkgutil.iter_modules(routines.__path__):
-        importlib.import_module(f"{routines.__name__}.{module.name}")
+    for module in _ROUTINES.values():
+        importlib.import_module(module)
+
+
+def is_routine(function: Callable[..., Any]) -> bool:
+    """Whether a function of ours is to be traced. The model importers have routines too."""
+    return ".routines." in function.__module__ or function.__module__ in _ROUTINES.values()
 
 
 def find(table: dict[Any, Entry], key: Any) -> Entry | None:
@@ -132,12 +163,12 @@ def find_foreign(function: Any) -> Entry | None:
 def unlisted(path: str, shown: str, settles: bool = True) -> Entry:
     """A routine that is in no table, by "module.function". Errors call it by the name `shown`."""
     module, name = path.split(".")
-    code = getattr(importlib.import_module(f"{routines.__name__}.{module}"), name)
+    code = getattr(importlib.import_module(_ROUTINES[module]), name)
     return Entry(shown, code, interpreted=True, settles=settles)
 
 
 def list_routine(name: str) -> Entry:
-    return unlisted(f"python_lists.{name}", f"list.{name}", settles=False)
+    return unlisted(f"list_methods.{name}", f"list.{name}", settles=False)
 
 
 def if_present(name: str) -> list[Any]:
@@ -190,10 +221,3 @@ def foreign(module: str, name: str = "", settles: bool = True) -> Callable[[F], 
         return code
 
     return register
-
-
-def unsupported(what: str, advice: str = "") -> NoReturn:
-    raise Refusal(
-        f"{what} is not supported",
-        advice or "write it with other NumPy functions or a loop, or do it outside the function",
-    )

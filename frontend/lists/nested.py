@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
 from anyshape.dialect.dims import Condition, Size
 from anyshape.dialect.types import I64, DType
-from anyshape.frontend import memory, tensors
+from anyshape.frontend import memory, operands, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import resolving
-from anyshape.frontend.numpy import operands
-from anyshape.frontend.numpy.lists import Buffer, GrowingList, growing_list
+from anyshape.frontend.lists.growing import Buffer, GrowingList, Record
 from anyshape.frontend.signals import Refusal, Restart
 from anyshape.frontend.tensors import Tensor
 from anyshape.frontend.values import Array, integer
@@ -151,3 +150,10 @@ class Table(GrowingList):
         raise Refusal("a growing list of lists can only be appended to", _USE_AN_ARRAY)
 
     put = insert = pop = clear = reverse = sliced = _refuse
+
+
+def growing_list(site: Hashable, items: Sequence[Any]) -> GrowingList:
+    element = current().growing.setdefault(site, None)
+    if isinstance(element, Record):
+        return RecordList(site, items)
+    return (Table if element is not None and element.kind is list else GrowingList)(site, items)

@@ -13,9 +13,8 @@ from itertools import combinations
 from typing import Any, TypeAlias
 
 from anyshape.dialect.types import I64
-from anyshape.frontend import memory, tensors
+from anyshape.frontend import layout, memory, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.numpy import layout
 from anyshape.frontend.tensors import Tensor, Window, apply
 from anyshape.frontend.values import Array
 

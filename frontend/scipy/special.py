@@ -1,4 +1,4 @@
-"""Functions of `scipy.special` and `math`. They are found by name, so SciPy is never imported."""
+"""`scipy.special`."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.registry import foreign, unsupported
 from anyshape.frontend.numpy.shortcuts import primitive
+from anyshape.frontend.registry import foreign
+from anyshape.frontend.signals import unsupported
 
 
 def _real(x: Any) -> Any:
@@ -110,38 +111,3 @@ def gammaln(x: Any, /) -> Any:
 @foreign("scipy.special")
 def gamma(x: Any, /) -> Any:
     return primitive("gamma", _real(x))
-
-
-def _refuse_poles(x: float) -> None:
-    if x <= 0 and x == np.floor(x):
-        raise ValueError("math domain error")
-
-
-def _in_range(result: Any, x: float) -> float:
-    if np.isinf(result) and math.isfinite(x):
-        raise OverflowError("math range error")
-    return float(result)
-
-
-@foreign("math", "erf")
-def erf_of_float(x: Any, /) -> float:
-    return float(erf(float(x)))
-
-
-@foreign("math", "erfc")
-def erfc_of_float(x: Any, /) -> float:
-    return float(erfc(float(x)))
-
-
-@foreign("math", "gamma")
-def gamma_of_float(x: Any, /) -> float:
-    _refuse_poles(float(x))
-    return _in_range(gamma(float(x)), float(x))
-
-
-@foreign("math")
-def lgamma(x: Any, /) -> float:
-    if math.isinf(x):
-        return math.inf
-    _refuse_poles(float(x))
-    return _in_range(gammaln(float(x)), float(x))

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.registry import foreign, routine
+from anyshape.frontend.numpy.shortcuts import primitive
+from anyshape.frontend.registry import foreign, routine
 
 # A double's range holds no more numbers that share no digit.
 _MAX_PARTS = 2100
@@ -103,6 +104,41 @@ def dist(p: Any, q: Any, /) -> float:
     for a, b in zip(p, q, strict=True):
         total = math.hypot(total, float(a) - float(b))
     return total
+
+
+def _refuse_poles(x: float) -> None:
+    if x <= 0 and x == np.floor(x):
+        raise ValueError("math domain error")
+
+
+def _in_range(result: Any, x: float) -> float:
+    if np.isinf(result) and math.isfinite(x):
+        raise OverflowError("math range error")
+    return float(result)
+
+
+@foreign("math")
+def erf(x: Any, /) -> float:
+    return float(primitive("erf", np.asarray(float(x))))
+
+
+@foreign("math")
+def erfc(x: Any, /) -> float:
+    return float(primitive("erfc", np.asarray(float(x))))
+
+
+@foreign("math")
+def gamma(x: Any, /) -> float:
+    _refuse_poles(float(x))
+    return _in_range(primitive("gamma", np.asarray(float(x))), float(x))
+
+
+@foreign("math")
+def lgamma(x: Any, /) -> float:
+    if math.isinf(x):
+        return math.inf
+    _refuse_poles(float(x))
+    return _in_range(primitive("gammaln", np.asarray(float(x))), float(x))
 
 
 @foreign("cmath")

@@ -1,16 +1,19 @@
-"""Integers, slices, new axes and the ellipsis: the indices that give a view."""
+"""Integers, slices, new axes and the ellipsis: the indices that give a view. Also ranges."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Condition, Size
-from anyshape.frontend import numbers
+from anyshape.dialect.types import I64
+from anyshape.frontend import memory, numbers
 from anyshape.frontend.emitter import current
-from anyshape.frontend.tensors import Shape, Window
-from anyshape.frontend.values import is_integer
+from anyshape.frontend.tensors import Shape, Tensor, Window, apply
+from anyshape.frontend.values import Array, Scalar, integer, is_integer
 
 # A slice bound beyond this acts as this does, and sums of such bounds cannot overflow.
 _FAR = 2 * dims.MAX_SIZE
@@ -98,3 +101,42 @@ def window_of(shape: Shape, items: Sequence[Any]) -> Window:
             starts.append(start)
             sizes.append(length)
     return Window(tuple(sizes), starts, terms)
+
+
+def length_of(value: Array) -> Size:
+    if not value.ndim:
+        raise TypeError("len() of unsized object")
+    return value.sizes[0]
+
+
+def row(array: Array, index: Size) -> Any:
+    """`array[index]`, for an index that is known to be in range."""
+    window = Window.of_axes(array.sizes, range(1, array.ndim))
+    found = memory.view(array, window._replace(starts=[index, *window.starts[1:]]))
+    return found if found.ndim else Scalar(memory.read(found).ir)
+
+
+def range_length(start: Any, stop: Any, step: Any) -> Any:
+    """The length of a range whose step is not 0. One that overflows is the largest integer."""
+    emitter = current()
+    first, last, stride = map(numbers.size_of, (start, stop, step))
+    forward = emitter.facts.reduce(dims.lt(0, stride))
+    if isinstance(forward, bool):
+        distance, stride = (last - first, stride) if forward else (first - last, -stride)
+        low, high = emitter.facts.bounds(distance)
+        if low >= dims.INT_MIN and high <= dims.INT_MAX and dims.fits(stride):
+            distance = emitter.facts.simplify(dims.maximum(distance, 0))
+            count = distance if stride == 1 else dims.floordiv(distance - 1, stride) + 1
+            return integer(count)
+    unsigned = np.dtype(np.uint64)
+    a, b, by = (Tensor(numbers.as_ir(number, I64)) for number in (start, stop, step))
+    rising = Tensor(emitter.compute(forward))
+    low_end, high_end = apply("select", rising, a, b), apply("select", rising, b, a)
+    gap = apply("subtract", high_end, low_end).cast(unsigned)
+    gap = apply("subtract", gap, gap.number(1))
+    if stride not in (1, -1):
+        gap = apply("floor_divide", gap, apply("absolute", by).cast(unsigned))
+    steps = apply("minimum", gap, gap.number(dims.INT_MAX - 1)).cast(I64)
+    iterations = apply("add", steps, steps.number(1))
+    iterations = apply("select", apply("less", low_end, high_end), iterations, steps.number(0))
+    return integer(emitter.symbol(iterations.ir, 0))

@@ -19,10 +19,10 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from anyshape.building.cache.interface import ENTRY_NAME, OnError, Usage, entry_name, ignore_error
+from anyshape.building.dependencies import importing_compiler
+from anyshape.building.switches import is_on
 from anyshape.runtime.errors import Error
-from anyshape.service.cache.interface import ENTRY_NAME, OnError, Usage, entry_name, ignore_error
-from anyshape.service.dependencies import importing_compiler
-from anyshape.service.switches import is_on
 
 DEFAULT_MEGABYTES = 256
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from anyshape.building.cache.disk import DiskCache
+from anyshape.building.cache.interface import Cache, OnError, ignore_error
+from anyshape.building.dependencies import importing_compiler
 from anyshape.runtime.errors import Error
-from anyshape.service.cache.disk import DiskCache
-from anyshape.service.cache.interface import Cache, OnError, ignore_error
-from anyshape.service.dependencies import importing_compiler
 
 
 def open_cache(location: str | None, on_error: OnError = ignore_error) -> Cache:
@@ -15,5 +15,5 @@ def open_cache(location: str | None, on_error: OnError = ignore_error) -> Cache:
     if not location.startswith("s3://"):
         raise Error(f"a cache is a folder or s3://BUCKET/PREFIX, but got {location!r}")
     with importing_compiler():
-        from anyshape.service.cache.s3 import S3Cache
+        from anyshape.building.cache.s3 import S3Cache
     return S3Cache(location, on_error)

@@ -17,9 +17,8 @@ from anyshape.dialect import dims
 from anyshape.dialect.access import Value
 from anyshape.dialect.dims import Condition
 from anyshape.dialect.types import I64, DType
-from anyshape.frontend import mixed_numbers, tensors
+from anyshape.frontend import mixed_numbers, operands, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.numpy import operands
 from anyshape.frontend.signals import Refusal
 from anyshape.frontend.tensors import Tensor
 from anyshape.frontend.values import NUMBER_DTYPES, Choice, Number, Scalar, python_type

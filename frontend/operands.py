@@ -11,10 +11,9 @@ import numpy as np
 from anyshape.dialect import dims, types
 from anyshape.dialect.dims import Size
 from anyshape.dialect.types import BOOL, F64, I64, DType
-from anyshape.frontend import memory, numbers, tensors
+from anyshape.frontend import memory, numbers, ordering, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.numpy import ordering
-from anyshape.frontend.numpy.registry import unsupported
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.tensors import Shape, Tensor, Window
 from anyshape.frontend.values import (
     Array,

@@ -1,8 +1,4 @@
-"""Lists whose length is decided at run time. They hold numbers, or arrays of one dtype and rank.
-
-The trace finds out that a list is one of these only when it grows in a run-time loop or branch.
-It then starts again, and makes a `GrowingList` at the place that made that list.
-"""
+"""A list of numbers, or of arrays of one dtype and rank, in buffers that double when full."""
 
 from __future__ import annotations
 
@@ -16,13 +12,13 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Condition, Size
 from anyshape.dialect.types import F64, I64, DType
-from anyshape.frontend import memory, numbers, tensors
+from anyshape.frontend import memory, numbers, operands, ordering, slicing, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch, for_each_case, resolving
 from anyshape.frontend.flow.loops import loop
+from anyshape.frontend.lists import list_items
+from anyshape.frontend.lists.list_items import Element
 from anyshape.frontend.mixed_numbers import is_mixed
-from anyshape.frontend.numpy import list_items, operands, ordering, slicing
-from anyshape.frontend.numpy.list_items import Element
 from anyshape.frontend.signals import Refusal, Restart
 from anyshape.frontend.tensors import Shape, Tensor, Window
 from anyshape.frontend.values import (
@@ -326,40 +322,6 @@ class GrowingList(Indexed):
         return twin
 
 
-def growing_list(site: Hashable, items: Sequence[Any]) -> GrowingList:
-    from anyshape.frontend.numpy.nested_lists import RecordList, Table  # which import this
-
-    element = current().growing.setdefault(site, None)
-    if isinstance(element, Record):
-        return RecordList(site, items)
-    return (Table if element is not None and element.kind is list else GrowingList)(site, items)
-
-
 def is_scalar(value: Any) -> bool:
     is_numpy = issubclass(python_type(value), (np.number, np.bool_))
     return is_numpy or numbers.is_number(value) or is_mixed(value)
-
-
-def new_list(place: Hashable, items: list[Any]) -> Any:
-    """The list that the program makes at this place of its text."""
-    emitter = current()
-    site = (place, *emitter.callers)
-    if site in emitter.growing:
-        return growing_list(site, items)
-    emitter.heap.sites[id(emitter.heap.adopt(items))] = site
-    return items
-
-
-def repeated(scalar: Any, count: Size) -> GrowingList:
-    """`[scalar] * count`."""
-    emitter = current()
-    site = (emitter.source, *emitter.callers)
-    emitter.growing.setdefault(site, None)
-    found = GrowingList(site, ())
-    found.add_copies(scalar, dims.maximum(count, 0))
-    return found
-
-
-def append(target: Any, item: Any) -> None:
-    current().heap.touch(target)
-    target.append(item)

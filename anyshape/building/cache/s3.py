@@ -14,8 +14,8 @@ import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
+from anyshape.building.cache.interface import ENTRY_NAME, OnError, Usage, entry_name, ignore_error
 from anyshape.runtime.errors import Error
-from anyshape.service.cache.interface import ENTRY_NAME, OnError, Usage, entry_name, ignore_error
 
 _ATTEMPTS = 2  # unless boto3's own settings give a number
 _CONFIG = Config(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.registry import unsupported
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.values import is_traced
 from anyshape.runtime.errors import UnsupportedError
 

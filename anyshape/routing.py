@@ -6,13 +6,13 @@ import os
 from contextlib import closing
 from typing import TYPE_CHECKING
 
+from anyshape.building import builds
+from anyshape.building.builds import Options, cache_key
+from anyshape.building.cache.disk import DiskCache
+from anyshape.building.dependencies import importing_compiler
+from anyshape.building.entries import decode_entry, encode_entry
+from anyshape.building.switches import switch_or_text
 from anyshape.passes.build_result import BuildResult
-from anyshape.service import builds
-from anyshape.service.builds import Options, cache_key
-from anyshape.service.cache.disk import DiskCache
-from anyshape.service.dependencies import importing_compiler
-from anyshape.service.entries import decode_entry, encode_entry
-from anyshape.service.switches import switch_or_text
 
 if TYPE_CHECKING:
     from anyshape.service.connection import Connection
