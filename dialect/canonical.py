@@ -7,6 +7,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from anyshape.dialect.access import Source, source_of, walk
+from anyshape.dialect.ops import Level
 from anyshape.dialect.verify import parse
 
 _NUMBERED = "op"
@@ -24,7 +25,7 @@ def canonical(module: ir.Module) -> Canonical:
 
 def parse_numbered(text: str) -> ir.Module:
     """Parses canonical text. The location of each op is then its number, its "origin"."""
-    module = parse(text)
+    module = parse(text, Level.TRACED)
     for number, op in enumerate(walk(module.operation)):
         op.location = location_of(number)
     return module

@@ -2,15 +2,40 @@
 
 Operands and results are written `name:constraint`, with `*` for any number of one type, and `+` for
 one of each accumulator of a reduction. A `value` is a scalar or a tensor; a `size` is an `i64`;
-`data` is a value or a ref.
+`data` is a value or a ref. Each section starts with the levels that may hold its ops, and where
+they may stand. `levels.py` adds the upstream ops, and the attributes that an op may go without.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Flag, auto
 
 from anyshape.dialect.elementwise import ELEMENTWISE
+
+
+class Level(Flag):
+    """A stage of the IR, with ops and attributes of its own."""
+
+    TRACED = auto()  # what the frontend writes: tensors, variables and jumps
+    ARRAYS = auto()  # tensors in structured control flow
+    LOOPS = auto()  # kernels and buffers
+    CPU = auto()  # launches and vector loops, over addresses
+    GPU = auto()  # grids, over addresses
+    LLVM = auto()  # upstream ops alone
+
+    TENSORS = TRACED | ARRAYS
+    TARGETS = CPU | GPU
+    BUFFERS = LOOPS | TARGETS
+    ASH = TENSORS | BUFFERS
+    ANY = ASH | LLVM
+
+
+class Place(Flag):
+    HOST = auto()  # outside all kernels
+    KERNEL = auto()
+    ANY = HOST | KERNEL
 
 
 class Effect(Flag):
@@ -37,6 +62,8 @@ class OpDefinition:
     regions: tuple[str, ...]
     effect: Effect
     summary: str
+    levels: Level
+    place: Place
 
 
 OPS: dict[str, OpDefinition] = {}
@@ -50,40 +77,48 @@ def _ports(text: str) -> tuple[Port, ...]:
     )
 
 
-def _op(
-    name: str,
-    form: str,
-    summary: str,
-    effect: Effect = Effect.NONE,
-    attributes: str = "",
-    regions: str = "",
-) -> None:
-    operands, _, results = form.partition("->")
-    OPS[f"ash.{name}"] = OpDefinition(
-        name,
-        _ports(operands),
-        _ports(results),
-        _ports(attributes),
-        tuple(regions.split()),
-        effect,
-        summary,
-    )
+def _section(levels: Level, place: Place) -> Callable[..., None]:
+    def define(
+        name: str,
+        form: str,
+        summary: str,
+        effect: Effect = Effect.NONE,
+        attributes: str = "",
+        regions: str = "",
+        *,
+        levels: Level = levels,
+        place: Place = place,
+    ) -> None:
+        operands, _, results = form.partition("->")
+        ports = _ports(operands), _ports(results), _ports(attributes)
+        OPS[f"ash.{name}"] = OpDefinition(
+            name, *ports, tuple(regions.split()), effect, summary, levels, place
+        )
+
+    return define
 
 
 # fmt: off
+# Arithmetic and views. Only `Level.TENSORS` has them on tensors.
+_op = _section(Level.ASH, Place.ANY)
 for _row in ELEMENTWISE.values():
     _operands = " ".join(f"{name}:value" for name in "abc"[: _row.arity])
     _op(_row.name, f"{_operands} -> out:value", "Elementwise. Tensor operands have one shape.")
-
-# Immutable values.
 _op("constant", "-> out:scalar", "A number.", attributes="value:any")
 _op("undefined", "-> out:data", "What a variable holds before it is set. Never used.")
-_op("fill", "value:scalar sizes:size* -> out:tensor", "One value everywhere.")
-_op("iota", "size:size -> out:tensor", "0, 1, ..., size - 1.")
 _op("view", "source:data numbers:size* -> out:data",
     "Source axis s is indexed by its start plus step * (result index r) for each term (s, r). "
     "The numbers are the result's sizes, a start per source axis, and a step per term.",
     attributes="terms:integers")
+_op("part", "source:ref -> out:ref", "The real (0) or imaginary (1) parts, as a view.",
+    attributes="index:integer")
+_op("dim", "source:ref -> out:size", "The size of an axis.", attributes="axis:integer")
+_op("stride", "source:ref -> out:size", "The stride of an axis.", attributes="axis:integer")
+
+# Tensors, which are immutable values, and the ways between them and memory.
+_op = _section(Level.TENSORS, Place.HOST)
+_op("fill", "value:scalar sizes:size* -> out:tensor", "One value everywhere.")
+_op("iota", "size:size -> out:tensor", "0, 1, ..., size - 1.")
 _op("in_order", "value:tensor -> out:tensor", "The same values, laid out in C or F order.",
     attributes="order:string")
 _op("like", "value:tensor model:tensor -> out:tensor",
@@ -103,32 +138,29 @@ _op("compress", "values:tensor mask:tensor count:size -> out:tensor",
     "The `count` values where the mask is true, in C order.")
 _op("expand", "packed:tensor mask:tensor other:tensor -> out:tensor",
     "The packed values where the mask is true, in C order, and `other` elsewhere.")
-
-# Arrays in memory. A ref is a buffer, an address, sizes, and strides in bytes.
 _op("to_buffer", "value:value -> out:ref", "A new array with these values.", Effect.ALLOCATE)
 _op("read", "source:ref sizes:size* -> out:value", "The values that it has now.", Effect.READ)
 _op("write", "target:ref value:value", "Assigns values of its shape.", Effect.WRITE)
 _op("scatter", "target:ref values:tensor indices:tensor*",
     "Assigns at in-range indices, in C order.", Effect.WRITE)
+
+# Arrays in memory, errors and results. A ref is a buffer, an address, sizes, and strides in bytes.
+_op = _section(Level.ASH, Place.HOST)
 _op("reshape", "source:ref sizes:size* -> out:ref",
     "A view if the strides allow it, otherwise a copy.", Effect.READ | Effect.ALLOCATE)
-_op("part", "source:ref -> out:ref", "The real (0) or imaginary (1) parts, as a view.",
-    attributes="index:integer")
-_op("dim", "source:ref -> out:size", "The size of an axis.", attributes="axis:integer")
-_op("stride", "source:ref -> out:size", "The stride of an axis.", attributes="axis:integer")
 _op("overlaps", "a:ref b:ref -> out:bool", "False only if they share no byte.")
 _op("writable", "source:ref -> out:bool", "Whether its buffer may be written.")
-
-# Control flow as Python has it. `loops-to-scf` removes all but the first four.
 _op("guard", "condition:bool values:size*", "Raises `error` unless the condition holds.",
     Effect.CONTROL, attributes="error:string message:string")
 _op("reserve", "sizes:size*", "Raises if an array of this shape could not be allocated.",
     Effect.CONTROL, attributes="itemsize:integer")
-_op("check", "condition:bool", "Unless the condition holds, runs a body in which a guard fails. "
-    "That of a `replay` first does the work that comes before the error.",
-    Effect.CONTROL, regions="body")
+_op("check", "condition:bool", "Unless the condition holds, runs a body in which a guard fails.",
+    Effect.CONTROL, regions="body", levels=Level.ARRAYS | Level.LOOPS)
 _op("output", "value:data", "Stores a result at a word of the results.", Effect.WRITE,
     attributes="word:integer")
+
+# Control flow as Python has it.
+_op = _section(Level.TRACED, Place.HOST)
 _op("declare", "-> out:var", "A variable.", Effect.ALLOCATE)
 _op("get", "variable:var -> out:data", "Its current value.", Effect.READ)
 _op("set", "variable:var value:data", "Replaces its value.", Effect.WRITE)
@@ -140,15 +172,18 @@ _op("break", "", "Leaves the enclosing op with this label.", Effect.CONTROL, "la
 _op("continue", "", "Ends this iteration of the loop so labelled.", Effect.CONTROL, "label:integer")
 _op("return", "", "Leaves the function.", Effect.CONTROL)
 
-# Kernels: scalar bodies over domains. The frontend writes none of the ops from here on, and a
-# compile server refuses them.
+# Kernels: scalar bodies over domains.
+_op = _section(Level.LOOPS, Place.ANY)
 _op("kernel", "sizes:size*", "Runs for each point, in C order if `ordered`, else in any order.",
-    attributes="ordered:integer", regions="body")
-_op("forall", "sizes:size*", "An inner loop of a kernel, in any order.", regions="body")
+    attributes="ordered:integer", regions="body", place=Place.HOST)
+_op("forall", "sizes:size*", "An inner loop of a kernel, in any order.", regions="body",
+    place=Place.KERNEL)
 _op("reduction", "identities:scalar+ sizes:size* -> accumulators:scalar+",
     "Combines what the body yields, in any order. `kind` names an op for each accumulator.",
     attributes="kind:string", regions="body")
-_op("yield", "values:scalar+", "The values of a region.")
+_op("yield", "values:scalar+", "The values of a region.", levels=Level.BUFFERS, place=Place.KERNEL)
+_op("share", "allowed:bool", "Starts the body of a loop whose iterations may then run on several "
+    "threads, if there are at least `least`.", Effect.WRITE, "least:integer", place=Place.HOST)
 _op("load", "source:ref indices:size* -> out:scalar", "One element.", Effect.READ)
 _op("store", "target:ref value:scalar indices:size*", "Assigns one element.", Effect.WRITE)
 _op("store_if", "target:ref value:scalar condition:bool indices:size*",
@@ -160,13 +195,17 @@ _op("accumulate", "target:ref value:scalar condition:bool indices:size*",
     "If the condition holds, combines an element with the value. In a kernel that is not ordered, "
     "several points may name one element, and nothing else there may touch the target.",
     Effect.READ | Effect.WRITE, "kind:string")
-_op("position", "start:size pairs:size* -> out:size", "start + step * index, for each such pair.")
+_op("position", "start:size pairs:size* -> out:size", "start + step * index, for each such pair.",
+    levels=Level.BUFFERS)
 _op("cursor", "condition:bool -> out:size",
-    "In an ordered kernel, at how many earlier points the condition held.", Effect.WRITE)
+    "In an ordered kernel, at how many earlier points the condition held.", Effect.WRITE,
+    place=Place.KERNEL)
 _op("any", "condition:bool -> out:bool",
-    "True if the condition is, or is for a point that runs in step with this one.")
+    "True if the condition is, or is for a point that runs in step with this one.",
+    levels=Level.BUFFERS)
 
 # Buffers.
+_op = _section(Level.BUFFERS, Place.HOST)
 _op("layout", "numbers:size* -> strides:size*",
     "Dense strides in elements, by NumPy's rule, from sizes and then each operand's strides.",
     attributes="rule:string")
@@ -177,37 +216,41 @@ _op("copy", "target:ref source:ref", "Copies between arrays that do not overlap.
 _op("gemm", "target:ref a:ref b:ref", "A `matmul` into a new array.", Effect.READ | Effect.WRITE)
 _op("sort_rows", "keys:ref", "A `sort` in place, of a new array in C order.",
     Effect.READ | Effect.WRITE, "positions:integer")
+_op("restride", "source:ref sizes:size* -> out:ref possible:bool",
+    "The view that `reshape` would give, if there is one.")
 _op("retain", "source:ref", "Takes a reference to its buffer.", Effect.WRITE)
 _op("release", "source:ref", "Drops a reference to its buffer.", Effect.WRITE)
 
-# The CPU's form of kernels: addresses, and nests as the runtime takes them.
-_LAUNCH_SETTINGS = "rank:integer lanes:integer flags:integer uses:integers rows:integers"
-_op("address", "source:ref -> out:size", "The address of its first element.")
+# Both targets: addresses and vector loops.
+_op = _section(Level.TARGETS, Place.ANY)
+_op("address", "source:ref -> out:size", "The address of its first element.",
+    place=Place.HOST)
 _op("ptr_load", "address:size -> out:scalar", "Loads from an address.", Effect.READ)
 _op("ptr_store", "address:size value:scalar", "Stores at an address.", Effect.WRITE)
-_op("prefetch", "address:size", "A hint, in a `simd` loop. Any address will do.", Effect.WRITE,
-    "itemsize:integer")
 _op("spare", "-> out:size", "The address of bytes that nothing else uses.",
     attributes="bytes:integer")
 _op("poll", "", "Ends the call if it has been cancelled. Cheap enough for every iteration.",
     Effect.CONTROL)
 _op("poll_needed", "-> out:bool", "The first half of a `poll`: true now and then.", Effect.CONTROL)
 _op("poll_runtime", "", "The second half: asks the runtime.", Effect.CONTROL)
-_op("share", "allowed:bool", "Starts the body of a loop whose iterations may then run on several "
-    "threads, if there are at least `least`.", Effect.WRITE, "least:integer")
-_op("parallel_for", "first:size stop:size least:size", "Such a loop. Its body takes a range.",
-    regions="body")
-_op("mark", "", "Tells a profile which kernel runs next.", Effect.WRITE, "number:integer")
-_op("simd", "count:size", "Runs for `count` points, `lanes` at a time. Unless `dense` is 0, it has "
-    "a faster body of that many lanes for unit strides. If it is marked `repeatable`, that body "
-    "may do a point twice.", attributes="lanes:integer dense:integer",
-    regions="body")
-_op("simd_reduction", "identities:scalar+ count:size -> accumulators:scalar+",
-    "A `simd` that combines its yields. Those of a sum may be narrower than it. One marked "
-    "`searches` may end at its first hit.",
-    attributes="lanes:integer dense:integer", regions="body combine")
+_op("mark", "", "Tells a profile which kernel runs next.", Effect.WRITE, "number:integer",
+    place=Place.HOST)
 _op("arrange", "nest:size* -> out:size*", "An equivalent nest that is faster to walk.",
-    attributes="rank:integer addresses:integer flags:integer")
+    attributes="rank:integer addresses:integer flags:integer", place=Place.HOST)
+_op("simd", "count:size", "Runs for `count` points, `lanes` at a time. Unless `dense` is 0, it has "
+    "a faster body of that many lanes for unit strides.", attributes="lanes:integer dense:integer",
+    regions="body", place=Place.KERNEL)
+_op("simd_reduction", "identities:scalar+ count:size -> accumulators:scalar+",
+    "A `simd` that combines its yields. Those of a sum may be narrower than it.",
+    attributes="lanes:integer dense:integer", regions="body combine", place=Place.KERNEL)
+
+# The CPU's form of kernels: nests as the runtime takes them.
+_op = _section(Level.CPU, Place.HOST)
+_LAUNCH_SETTINGS = "rank:integer lanes:integer flags:integer uses:integers rows:integers"
+_op("prefetch", "address:size", "A hint, in a `simd` loop. Any address will do.", Effect.WRITE,
+    "itemsize:integer", place=Place.KERNEL)
+_op("parallel_for", "first:size stop:size least:size",
+    "A loop whose iterations may run on several threads. Its body takes a range.", regions="body")
 _op("launch", "cost:size nest:size*", "Runs the body on blocks of the nest, on several threads. "
     "Given the `uses` of its operands, the runtime arranges the nest and may stage them. "
     "`rows` pairs the operands and uses of rows that it may stage, whose lengths follow the nest.",
@@ -220,12 +263,12 @@ _op("launch_reduction", "identities:scalar+ numbers:size* -> accumulators:scalar
     attributes=_LAUNCH_SETTINGS, regions="body combine")
 
 # The GPU's form of kernels. Addresses are those of the device.
-_op("restride", "source:ref sizes:size* -> out:ref possible:bool",
-    "The view that `reshape` would give, if there is one.")
+_op = _section(Level.GPU, Place.HOST)
 _op("capacity", "-> out:size", "How many blocks fill the device.")
 _op("fetch", "address:size -> out:scalar", "Waits for the device, and loads from it.", Effect.READ)
 _op("grid", "blocks:size", "Runs the body, given its block and thread, for each thread of each "
     "block. A block has `shared` bytes.", attributes="shared:integer", regions="body")
+_op = _section(Level.GPU, Place.KERNEL)
 _op("shared_load", "offset:size -> out:scalar", "Loads from the block's memory.", Effect.READ)
 _op("shared_store", "offset:size value:scalar", "Stores in the block's memory.", Effect.WRITE)
 _op("atomic_max", "address:size value:size", "Keeps the greater number, atomically.", Effect.WRITE)

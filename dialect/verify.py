@@ -1,15 +1,27 @@
-"""What MLIR cannot check from IRDL: dtypes, ranks, and where an op may stand."""
+"""What MLIR cannot check from IRDL: levels, attributes, dtypes, ranks, and where an op stands."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from mlir import ir
 
 from anyshape.dialect.access import Op, ancestors, attribute, body, source_of, walk, yields
 from anyshape.dialect.elementwise import ELEMENTWISE, REDUCTIONS, Result
-from anyshape.dialect.ops import OPS, Port
-from anyshape.dialect.types import BOOL, I64, SIZE, Form, Type, content_of, type_of, value_type
+from anyshape.dialect.levels import KERNELS, declaration_of, describe
+from anyshape.dialect.ops import OPS, Level, Place, Port
+from anyshape.dialect.types import (
+    BOOL,
+    I64,
+    SIZE,
+    Form,
+    Type,
+    content_of,
+    from_mlir,
+    type_of,
+    value_type,
+)
 
 
 class InvalidIR(Exception):
@@ -27,33 +39,93 @@ _FORMS = {
 }
 
 
-def parse(text: str) -> ir.Module:
+def parse(text: str, levels: Level = Level.ANY) -> ir.Module:
     try:
         module = ir.Module.parse(text)
     except ir.MLIRError as error:
         raise InvalidIR(str(error)) from None
-    verify(module)
+    verify(module, levels)
     return module
 
 
-def verify(module: ir.Module) -> None:
+def verify(module: ir.Module, levels: Level = Level.ANY) -> None:
+    """The whole module has to keep to one of these levels."""
     try:
         module.operation.verify()
     except ir.MLIRError as error:
         raise InvalidIR(str(error)) from None
-    for op in walk(module.operation):
-        if op.name not in OPS:
-            continue
-        operands, results = list(map(type_of, op.operands)), list(map(type_of, op.results))
+    for op, place in _placed(module.operation):
         try:
-            _check_forms(OPS[op.name].operands, operands)
-            _check_forms(OPS[op.name].results, results)
-            if op.name in _RULES:
-                _RULES[op.name](op, operands, results)
+            levels = _check(op, place, levels)
         except InvalidIR as error:
             source = source_of(op.location)
-            place = f"{source.file}:{source.line}: " if source else ""
-            raise InvalidIR(f"{place}'{op.name}' {error}") from None
+            line = f"{source.file}:{source.line}: " if source else ""
+            raise InvalidIR(f"{line}'{op.name}' {error}") from None
+
+
+def _placed(root: Op) -> list[tuple[Op, Place]]:
+    found: list[tuple[Op, Place]] = []
+
+    def visit(op: Op) -> ir.WalkResult:
+        found.append((op, Place.HOST))
+        if op.name not in KERNELS:
+            return ir.WalkResult.ADVANCE
+        found.extend((inner, Place.KERNEL) for inner in walk(op)[1:])
+        return ir.WalkResult.SKIP
+
+    root.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found
+
+
+def _check(op: Op, place: Place, levels: Level) -> Level:
+    """Gives those of the levels that may hold the op."""
+    name, held = op.name, op.attributes
+    levels, operands, results = _check_signature(
+        name,
+        tuple(held) if len(held) else (),
+        tuple([value.type for value in op.operands]),
+        tuple(op.results.types),
+        place,
+        levels,
+    )
+    if name in _RULES:
+        _RULES[name](op, operands, results)
+    return levels
+
+
+@lru_cache(1 << 14)
+def _check_signature(
+    name: str,
+    attributes: tuple[str, ...],
+    operand_types: tuple[ir.Type, ...],
+    result_types: tuple[ir.Type, ...],
+    place: Place,
+    levels: Level,
+) -> tuple[Level, list[Type], list[Type]]:
+    """The checks that need no more than this, which most ops share with many others."""
+    operands, results = list(map(from_mlir, operand_types)), list(map(from_mlir, result_types))
+    declared = declaration_of(name)
+    levels = _narrowed(levels, declared.levels, "belongs to")
+    if any(kind.form is Form.TENSOR for kind in (*operands, *results)):
+        levels = _narrowed(levels, Level.TENSORS, "works on tensors, which belong to")
+    where = "inside" if place is Place.KERNEL else "outside"
+    _need(place in declared.place, f"may not stand {where} a kernel")
+    if declared.attributes is not None:
+        for key in attributes:
+            _need(key in declared.attributes, f"does not declare the attribute `{key}`")
+            levels = _narrowed(levels, declared.attributes[key], f"has `{key}`, which belongs to")
+    if name in OPS:
+        _check_forms(OPS[name].operands, operands)
+        _check_forms(OPS[name].results, results)
+    if name in ELEMENTWISE:
+        _check_elementwise(name, operands, results)
+    return levels, operands, results
+
+
+def _narrowed(levels: Level, allowed: Level, complaint: str) -> Level:
+    if not levels & allowed:
+        raise InvalidIR(f"{complaint} {describe(allowed)}, and the module is at {describe(levels)}")
+    return levels & allowed
 
 
 def _need(condition: object, complaint: str) -> None:
@@ -83,9 +155,8 @@ def _same_rank(*kinds: Type) -> None:
     _need(len({kind.rank for kind in kinds}) == 1, "mixes ranks")
 
 
-@_rule(*(row.name for row in ELEMENTWISE.values()))
-def _elementwise(op: Op, operands: list[Type], results: list[Type]) -> None:
-    row = ELEMENTWISE[op.name]
+def _check_elementwise(name: str, operands: list[Type], results: list[Type]) -> None:
+    row = ELEMENTWISE[name]
     _same_rank(*(kind for kind in operands if kind.rank), *results)
     _need(results[0].rank == max(kind.rank for kind in operands), "changes the rank")
     if row.name == "select":

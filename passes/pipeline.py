@@ -12,6 +12,7 @@ from mlir import ir
 
 from anyshape.dialect.canonical import parse_numbered
 from anyshape.dialect.context import using_mlir
+from anyshape.dialect.ops import Level
 from anyshape.dialect.verify import InvalidIR, parse, verify
 from anyshape.passes import report, toolchain
 from anyshape.passes.build_result import BuildResult
@@ -56,6 +57,7 @@ class Pass(NamedTuple):
     run: Callable[[ir.Module, Target, BuildResult], object]
     optional: bool = False
     only_for: str = ""
+    leaves: Level | None = None  # without one, it leaves the level that it was given
 
 
 def _plain(
@@ -73,14 +75,14 @@ def _plain(
     return run
 
 
-def _for_gpu(name: str) -> Pass:
+def _for_gpu(name: str, leaves: Level | None = None) -> Pass:
     def run(module: ir.Module, target: Target, built: BuildResult) -> None:
         from anyshape.passes.gpu import pipeline as gpu
 
         getattr(gpu, name.replace("-", "_"))(module)
         simplify(module)
 
-    return Pass(name, run, only_for="gpu")
+    return Pass(name, run, only_for="gpu", leaves=leaves)
 
 
 def _fuse(module: ir.Module, target: Target, built: BuildResult) -> None:
@@ -104,7 +106,7 @@ def _lower(module: ir.Module, target: Target, built: BuildResult) -> None:
 
 
 PIPELINE = (
-    Pass("loops-to-scf", _plain(loops_to_scf)),
+    Pass("loops-to-scf", _plain(loops_to_scf), leaves=Level.ARRAYS),
     Pass("fold-buffers", _plain(fold_buffers), optional=True),
     Pass("simplify", _plain(simplify)),
     Pass("count-loops", _plain(count_loops, simplify), optional=True),
@@ -112,7 +114,7 @@ PIPELINE = (
     Pass("hoist-guards", _plain(hoist_guards, simplify), optional=True),
     Pass("sink-loops", _plain(sink_loops, fold_buffers, simplify), optional=True),
     _for_gpu("prepare-gpu"),
-    Pass("fuse", _fuse),
+    Pass("fuse", _fuse, leaves=Level.LOOPS),
     Pass("exit-early", _plain(exit_early, simplify)),
     Pass("free-lanes", _plain(free_lanes), optional=True, only_for="cpu"),
     Pass("block-rows", _plain(block_rows, simplify), optional=True, only_for="cpu"),
@@ -130,11 +132,11 @@ PIPELINE = (
     Pass("split-columns", _plain(split_columns, simplify), optional=True, only_for="cpu"),
     Pass("pack-operands", _plain(pack_operands), optional=True, only_for="cpu"),
     Pass("place-buffers", _plain(place_buffers)),
-    Pass("thread-kernels", _thread_kernels, only_for="cpu"),
-    _for_gpu("map-grids"),
+    Pass("thread-kernels", _thread_kernels, only_for="cpu", leaves=Level.CPU),
+    _for_gpu("map-grids", leaves=Level.GPU),
     Pass("expand-math", _plain(expand_math)),
     Pass("vectorize", lambda module, target, _: vectorize(module, target)),
-    Pass("lower-to-llvm", _lower),
+    Pass("lower-to-llvm", _lower, leaves=Level.LLVM),
 )
 OPTIONAL = frozenset(step.name for step in PIPELINE if step.optional)
 _REPORTED_AFTER = "dedup-regions"
@@ -164,12 +166,14 @@ def _lowered(
 ) -> tuple[BuildResult, str]:
     """Runs the passes, and gives their findings and the LLVM IR."""
     built, texts, module = BuildResult(), {"traced": text}, parse_numbered(text)
+    level = Level.TRACED
     for step in PIPELINE:
         if step.name not in disable and step.only_for in ("", "gpu" if target.gpu else "cpu"):
             with _blaming(step.name):
                 changed = step.run(module, target, built) is not False
+                level = step.leaves or level
                 if step.name == _VERIFIED_AFTER or (verify_each and changed):
-                    verify(module)
+                    verify(module, level)
             if stages:
                 texts[step.name] = str(module)
         if step.name == _REPORTED_AFTER:
@@ -184,10 +188,11 @@ def run_passes(text: str, *names: str, target: str = "cpu") -> str:
     """Runs the named passes alone on IR text."""
     passes = {step.name: step for step in PIPELINE}
     with using_mlir(), _room_to_nest():
-        module = parse(text)
+        module, level = parse(text), Level.ANY
         for name in names:
             passes[name].run(module, resolve_target(target), BuildResult())
-            verify(module)
+            level = passes[name].leaves or level
+            verify(module, level)
         return str(module)
 
 

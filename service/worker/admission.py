@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import re
 from functools import cache
-from itertools import accumulate, takewhile
+from itertools import accumulate
 
 from mlir import ir
 
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, attribute, attributes, blocks_of, ops_of, walk
 from anyshape.dialect.context import using_mlir
-from anyshape.dialect.ops import OPS
+from anyshape.dialect.levels import held_by
+from anyshape.dialect.ops import Level
 from anyshape.dialect.types import Form
 from anyshape.dialect.verify import InvalidIR, verify
 
@@ -23,19 +24,8 @@ MAX_NESTING = 1024  # of brackets; each region takes two
 MAX_WORD = 200
 MAX_RANK = 64
 
-_TRACED = set(takewhile(lambda name: name != "ash.kernel", OPS)) - {"ash.check"}
-
 # Each op that may appear, with the attributes that it may have.
-ALLOWED: dict[str, set[str]] = {
-    **{name: {port.name for port in OPS[name].attributes} for name in _TRACED},
-    "builtin.module": set(),
-    "func.func": {"function_type", "sym_name"},
-    "func.return": set(),
-    "scf.if": set(),
-    "scf.yield": set(),
-    "ub.unreachable": set(),
-    "arith.bitcast": set(),
-}
+ALLOWED = held_by(Level.TRACED)
 
 # The closing quote is optional, so that a line of open strings is read once and not once for each.
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|//[^\n\r]*+')
@@ -59,7 +49,7 @@ def admit(text: str) -> None:
             _check_op(op)
         _check_outline(module, ops)
         try:
-            verify(module)
+            verify(module, Level.TRACED)
         except (LookupError, TypeError, AttributeError) as error:  # shapes that no trace has
             raise InvalidIR(f"an operation is malformed: {error}") from None
 

@@ -33,7 +33,8 @@ MODULES = {
     "an unknown dialect": (module(body='"torch.relu"() : () -> ()'), "torch.relu"),
     "an upstream op": (module(body="%0 = arith.addi %n, %n : i64"), "'arith.addi' is not allowed"),
     "inline assembly": (module(body='llvm.inline_asm "nop", "" : () -> ()'), "not allowed"),
-    "a late op": (module(body='"ash.poke"(%n, %n) : (i64, i64) -> ()'), "'ash.poke' is not"),
+    "a late op": (module(body='"ash.poll"() : () -> ()'), "'ash.poll' is not"),
+    "a late attribute": (module(body='"ash.guard"(%ok) {error = "", message = "", stated} : (i1) -> ()'), "`stated` is not"),  # noqa: E501
     "a call": (module(body="func.call @main(%ok, %x, %n) : (i1, !ash.ref<tensor<?xf64>>, i64) -> ()"), "'func.call' is not"),  # noqa: E501
     "module assembly": (f'module attributes {{llvm.module_asm = ["nop"]}} {{{module()}}}', "llvm.module_asm"),  # noqa: E501
     "a function attribute": ("func.func @main() attributes {llvm.naked} { return }", "llvm.naked"),
@@ -117,7 +118,7 @@ def test_what_the_frontend_writes_is_admitted(server):
     for text in texts:
         admit(text)
     allowed = set(server.client.capabilities().allowed_operations)
-    assert not {"ash.check", "ash.kernel", "ash.poke", "scf.while"} & allowed
+    assert not {"ash.check", "ash.kernel", "ash.ptr_store", "scf.while"} & allowed
     for name in ("scf.if", "scf.yield", "ub.unreachable", "arith.bitcast", "ash.scatter"):
         assert name in allowed
         assert name in "".join(texts) or name == "scf.yield"  # which MLIR leaves unprinted

@@ -9,12 +9,12 @@ from .harness import expanded
 from .test_math_against_numpy import CASES
 
 
-def after(text):
+def after(text, check=verify):
     """The name and source line of each op in the function."""
     with using_mlir():
         module = parse(text)
         expand_math(module)
-        verify(module)
+        check(module)
         return [(op.name, source_of(op.location).line) for op in walk(module.operation)[2:]]
 
 
@@ -38,13 +38,15 @@ def test_conversions_stand_only_at_the_boundaries():
 
 
 def test_tensor_ops_stay_and_unused_scalars_go():
-    assert names_after("""
+    text = """
         func.func @f(%t: tensor<?xf32>) -> tensor<?xf32> {
           %one = "ash.constant"() {value = 1.0} : () -> f32
           %unused = "ash.exp"(%one) : (f32) -> f32
           %sum = "ash.add"(%t, %one) : (tensor<?xf32>, f32) -> tensor<?xf32>
           return %sum : tensor<?xf32>
-        }""") == ["arith.constant", "ash.add", "func.return"]
+        }"""
+    found = after(text, lambda module: module.operation.verify())  # of no one level
+    assert [name for name, _ in found] == ["arith.constant", "ash.add", "func.return"]
 
 
 def test_nested_ops_keep_their_place_and_their_line():
