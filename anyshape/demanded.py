@@ -13,7 +13,7 @@ import numpy as np
 from mlir import ir
 from numpy.typing import NDArray
 
-from anyshape.dialect.access import Op, Value, body, functions, producer, uses
+from anyshape.dialect.access import Op, Value, attribute, body, functions, producer, uses
 from anyshape.dialect.context import using_mlir
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import I64, Form, type_of
@@ -33,7 +33,7 @@ _POINTWISE |= {row.name for row in ELEMENTWISE.values()}
 # The operands of which only the layout counts, or that are only written.
 _UNREAD = {
     *[("dim", 0), ("stride", 0), ("writable", 0), ("overlaps", 0), ("overlaps", 1)],
-    *[("like", 1), ("write", 0), ("scatter", 0)],
+    *[("like", 1), ("write", 0)],
 }
 _INDEX_ARITHMETIC = ("add", "subtract", "multiply", "minimum", "maximum")
 _WRAPPING = ("right_shift", "bitwise_and")  # with which a negative index counts from the end
@@ -69,6 +69,8 @@ class _Analysis:
         for op, port in uses(value):
             name = op.name.removeprefix("ash.")
             if (name, port) in _UNREAD:
+                continue
+            if (name, port) == ("scatter", 0) and attribute(op, "kind") == "assign":
                 continue
             if name in _POINTWISE:
                 yield self.demand(op.result, shape, depth)

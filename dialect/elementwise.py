@@ -115,3 +115,20 @@ def identity(kind: str, dtype: np.dtype[Any]) -> bool | int | float | complex:
             value = complex(value, value)
     item: bool | int | float | complex = dtype.type(value).item()
     return item
+
+
+def neutral(kind: str, dtype: np.dtype[Any]) -> bool | int | float | complex:
+    """An `identity` that also keeps the sign of a zero."""
+    if kind == "add" and dtype.kind in "fc":
+        return complex(-0.0, -0.0) if dtype.kind == "c" else -0.0
+    return identity(kind, dtype)
+
+
+def can_regroup(kind: str, dtype: np.dtype[Any]) -> bool:
+    """Whether parts may be combined apart, each from `neutral`, with little change in the result.
+
+    A running total in `f16` soon stops growing, and an infinity times `1 + 0j` has a NaN part.
+    """
+    if dtype == np.float16:
+        return kind not in ("add", "multiply")
+    return dtype.kind != "c" or kind != "multiply"

@@ -76,6 +76,7 @@ DISCARDABLE = tuple(Discardable(*row) for row in (
      "It gives the next value of a carried mask, in which no lane ever comes on again."),
     ("fallback", "scf.for", _OUTLINED, "It runs only where the kernel made from it cannot."),
     ("short", "scf.for scf.while", _OUTLINED, "It has so few iterations that it need not poll."),
+    ("scan", "scf.for", _OUTLINED, "It carries a running total of this kind, and stores each."),
     ("whole", "scf.for", _OUTLINED, "A region takes all of it, or none."),
     ("sym_visibility", "func.func", _OUTLINED, "It is `private` for the function of a region."),
     ("origins", "func.call", _OUTLINED, "For each origin in the callee, the one in the caller."),

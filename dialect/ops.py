@@ -127,9 +127,13 @@ _op("spacing", "model:tensor -> out:size", "The stride of an axis in the array t
     "stands for, in bytes. Its values are not used.", attributes="axis:integer")
 _op("reduce", "value:tensor -> out:value", "Combines along axes, in any order.",
     attributes="kind:string axes:integers")
+_op("scan", "value:tensor -> out:tensor",
+    "Each element combined with all that come before it along an axis.",
+    attributes="kind:string axis:integer")
 _op("matmul", "a:tensor b:tensor -> out:tensor",
     "Products of matrices with equal leading sizes. For each axis that the factors have more than "
-    "the result, one more is summed over: the last ones of `a`, and those before the last of `b`.")
+    "the result, one more is summed over: the last ones of `a`, and those before the last of `b`. "
+    "The sums have the result's dtype: f32 for f16 factors, and i32 for bytes.")
 _op("sort", "keys:tensor -> out:tensor", "Sorts i32 or i64 keys along the last axis. With "
     "`positions`, gives those that sort i64 keys stably.", attributes="positions:integer")
 _op("gather", "source:tensor indices:tensor* -> out:tensor",
@@ -142,7 +146,8 @@ _op("to_buffer", "value:value -> out:ref", "A new array with these values.", Eff
 _op("read", "source:ref sizes:size* -> out:value", "The values that it has now.", Effect.READ)
 _op("write", "target:ref value:value", "Assigns values of its shape.", Effect.WRITE)
 _op("scatter", "target:ref values:tensor indices:tensor*",
-    "Assigns at in-range indices, in C order.", Effect.WRITE)
+    "At in-range indices, assigns in C order if the kind is `assign`. Otherwise it combines each "
+    "value with its element, in any order.", Effect.WRITE, "kind:string")
 
 # Arrays in memory, errors and results. A ref is a buffer, an address, sizes, and strides in bytes.
 _op = _section(Level.ASH, Place.HOST)
@@ -195,6 +200,9 @@ _op("accumulate", "target:ref value:scalar condition:bool indices:size*",
     "If the condition holds, combines an element with the value. In a kernel that is not ordered, "
     "several points may name one element, and nothing else there may touch the target.",
     Effect.READ | Effect.WRITE, "kind:string")
+_op("dot", "a:ref b:ref indices:size* -> out:scalar",
+    "One element of a `matmul`, in a kernel that has a point for each. The rest of that kernel is "
+    "the matmul's epilogue.", Effect.READ)
 _op("position", "start:size pairs:size* -> out:size", "start + step * index, for each such pair.",
     levels=Level.BUFFERS)
 _op("cursor", "condition:bool -> out:size",
@@ -271,7 +279,8 @@ _op("grid", "blocks:size", "Runs the body, given its block and thread, for each 
 _op = _section(Level.GPU, Place.KERNEL)
 _op("shared_load", "offset:size -> out:scalar", "Loads from the block's memory.", Effect.READ)
 _op("shared_store", "offset:size value:scalar", "Stores in the block's memory.", Effect.WRITE)
-_op("atomic_max", "address:size value:size", "Keeps the greater number, atomically.", Effect.WRITE)
+_op("atomic", "address:size value:scalar", "Combines an integer with the one at an address.",
+    Effect.WRITE, "kind:string")
 _op("barrier", "", "Waits for all threads of the block.", Effect.WRITE)
 _op("shuffle", "value:scalar lane:size -> out:scalar", "The value that a lane of this warp has.",
     Effect.WRITE)

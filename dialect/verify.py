@@ -221,10 +221,31 @@ def _uniform(op: Op, operands: list[Type], results: list[Type]) -> None:
 @_rule("matmul", "gemm")
 def _product(op: Op, operands: list[Type], results: list[Type]) -> None:
     out, a, b = *results, *operands
-    _same_elements(out, a, b)
     _same_rank(a, b)
     _need(a.rank >= out.rank >= 2, "needs matrices")
-    _need(a.dtype.kind == "f", "needs floats")
+    _check_factors(a, b, out, may_widen=op.name == "ash.matmul")
+
+
+@_rule("dot")
+def _dot(op: Op, operands: list[Type], results: list[Type]) -> None:
+    a, b, *indices = operands
+    _need(a.rank == b.rank == len(indices) >= 2, "needs matrices, and an index for each axis")
+    _check_factors(a, b, results[0], may_widen=True)
+
+
+def _check_factors(a: Type, b: Type, sums: Type, may_widen: bool) -> None:
+    summed = sums.dtype.char
+    allowed = {"f": "ef", "d": "d", "i": "bB"}.get(summed, "")
+    _need(allowed, "needs sums of f32, f64 or i32")
+    _need({a.dtype.char, b.dtype.char} <= set(allowed), f"cannot sum these factors in {sums.dtype}")
+    _need(may_widen or a.dtype == b.dtype == sums.dtype, "mixes dtypes")
+
+
+@_rule("scan")
+def _scan(op: Op, operands: list[Type], results: list[Type]) -> None:
+    _uniform(op, operands, results)
+    _check_combiner(op, operands[0])
+    _axis(op, operands, results)
 
 
 @_rule("sort")
@@ -263,6 +284,8 @@ def _indexed(op: Op, operands: list[Type], results: list[Type]) -> None:
     _same_elements(array, values)
     _need(indices and len(indices) == array.rank, "needs indices for each axis")
     _need(indices[0] == value_type(I64, values.rank), "needs i64 indices shaped as the values")
+    if op.name == "ash.scatter" and attribute(op, "kind") != "assign":
+        _check_combiner(op, array)
 
 
 @_rule("compress", "expand")

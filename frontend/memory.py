@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,6 +126,14 @@ def write(array: Array, tensor: Tensor) -> None:
     if not made_by(tensor.ir, "ash.fill"):
         overlaps.refuse_repeated_elements(array)
     current().op("ash.write", [array.ir, tensor.ir])
+    note_write(array)
+
+
+def scatter(kind: str, array: Array, values: Tensor, indices: Sequence[Tensor]) -> None:
+    """Assigns or combines at indices that are in range, after `prepare_write`."""
+    if kind != "assign":
+        overlaps.refuse_repeated_elements(array)
+    current().op("ash.scatter", [array.ir, values.ir, *(each.ir for each in indices)], kind=kind)
     note_write(array)
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from anyshape.dialect import dims, types
 from anyshape.dialect.access import Value
 from anyshape.dialect.dims import Size
@@ -13,6 +15,8 @@ from anyshape.dialect.views import Term, View
 from anyshape.frontend.emitter import current
 
 Shape = tuple[Size, ...]
+
+_SUMS: dict[str, DType] = {"e": np.dtype("f4"), "b": np.dtype("i4"), "B": np.dtype("i4")}
 
 
 class Tensor(NamedTuple):
@@ -171,6 +175,11 @@ def reduce(kind: str, tensor: Tensor, axes: Sequence[int] | None = None) -> Tens
     )
 
 
+def scan(kind: str, tensor: Tensor, axis: int) -> Tensor:
+    totals = current().value("ash.scan", [tensor.ir], tensor.ir.type, kind=kind, axis=axis)
+    return Tensor(totals, tensor.shape)
+
+
 def in_order(tensor: Tensor, order: str = "C") -> Tensor:
     if len(tensor.shape) < 2:
         return tensor
@@ -218,7 +227,10 @@ def sort(keys: Tensor, positions: bool) -> Tensor:
 
 
 def matmul(a: Tensor, b: Tensor, depth: int = 1) -> Tensor:
-    """`[..., m, *k] @ [..., *k, n]`, where k stands for `depth` axes."""
-    shape = (*a.shape[:-depth], b.shape[-1])
-    result = types.value_type(a.dtype, len(shape))
+    """`[..., m, *k] @ [..., *k, n]`, where k stands for `depth` axes.
+
+    It sums `f16` in `f32`, and bytes in `i32`, and the result has that dtype.
+    """
+    shape, sums = (*a.shape[:-depth], b.shape[-1]), _SUMS.get(a.dtype.char, a.dtype)
+    result = types.value_type(sums, len(shape))
     return Tensor(current().value("ash.matmul", [a.ir, b.ir], result), shape)

@@ -42,6 +42,7 @@ from anyshape.passes.guards.hoist import hoist_guards
 from anyshape.passes.kernels.exit_early import exit_early
 from anyshape.passes.kernels.fuse import fuse
 from anyshape.passes.kernels.place_buffers import place_buffers
+from anyshape.passes.kernels.widen_factors import widen_factors
 from anyshape.passes.math.expand import expand_math
 from anyshape.passes.regions.dedup import dedup_regions
 from anyshape.runtime.errors import Error
@@ -113,6 +114,7 @@ PIPELINE = (
     Pass("select-masks", _plain(select_masks, simplify), optional=True),
     Pass("hoist-guards", _plain(hoist_guards, simplify), optional=True),
     Pass("sink-loops", _plain(sink_loops, fold_buffers, simplify), optional=True),
+    Pass("widen-factors", _plain(widen_factors, simplify, fold_buffers, simplify), only_for="cpu"),
     _for_gpu("prepare-gpu"),
     Pass("fuse", _fuse, leaves=Level.LOOPS),
     Pass("exit-early", _plain(exit_early, simplify)),

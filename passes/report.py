@@ -94,6 +94,7 @@ def _without_fields(guard: Op) -> str:
 def _summary(ops: list[Op]) -> str:
     names = {
         "ash.gemm": "matmul",
+        "ash.dot": "matmul",
         "ash.sort_rows": "sort",
         "scf.for": "loop",
         "scf.while": "loop with an early exit",
@@ -101,6 +102,10 @@ def _summary(ops: list[Op]) -> str:
     words = []
     for op in ops:
         words += [f"{accumulator.kind}.reduce" for accumulator in accumulators_of(op)]
-        if op.name in names or (op.name in ELEMENTWISE and op.name != "ash.cast"):
+        if op.name == "ash.accumulate":
+            words.append(f"{attribute(op, 'kind')}.at")
+        elif "scan" in op.attributes:
+            words.append(f"{attribute(op, 'scan')}.accumulate")
+        elif op.name in names or (op.name in ELEMENTWISE and op.name != "ash.cast"):
             words.append(names.get(op.name) or ELEMENTWISE[op.name].name)
     return ", ".join(dict.fromkeys(words)) or "copy"

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from anyshape.dialect import dims
+from anyshape.dialect.access import made_by
 from anyshape.dialect.types import DType
 from anyshape.frontend import memory, tensors
 from anyshape.frontend.numpy import shaping, ufuncs
@@ -24,6 +25,23 @@ def working(dtype: DType) -> DType:
     return _F32 if dtype == np.float16 else dtype
 
 
+def _factors(a: Tensor, b: Tensor, dtype: DType) -> tuple[Tensor, Tensor] | None:
+    """What to give a matmul, which widens halves and bytes itself. None if it cannot sum these."""
+    narrow = _before_widening(a), _before_widening(b)
+    given = {side.dtype.char for side in narrow}
+    are_bytes = given <= set("bB") and dtype.kind in "iu" and dtype.itemsize <= 4
+    if are_bytes or (given == {"e"} and dtype == _F32):
+        return narrow
+    return (a.cast(dtype), b.cast(dtype)) if dtype.kind in "fc" else None
+
+
+def _before_widening(values: Tensor) -> Tensor:
+    like = made_by(values.ir, "ash.like")  # as `astype` leaves it
+    cast = made_by(like.operands[0] if like else values.ir, "ash.cast")
+    narrow = values if cast is None else Tensor(cast.operands[0], values.shape)
+    return narrow if np.can_cast(narrow.dtype, values.dtype) else values
+
+
 def _placed(values: Tensor, shape: Shape, places: Sequence[int]) -> Tensor:
     """Puts each axis at a place of a larger shape."""
     terms = [(axis, place, 1) for axis, place in enumerate(places)]
@@ -36,13 +54,14 @@ def _contract(a: Tensor, b: Tensor, a_axes: Sequence[int], b_axes: Sequence[int]
     message = ("shapes ", a.shape, " and ", b.shape, " are not aligned")
     require_equal(inner, [b.shape[axis] for axis in b_axes], *message)
     dtype = np.result_type(a.dtype, b.dtype)
-    a, b = (side.cast(dtype).cast(working(dtype)) for side in (a, b))
     a_free = [axis for axis in range(len(a.shape)) if axis not in a_axes]
     b_free = [axis for axis in range(len(b.shape)) if axis not in b_axes]
     outer = (*(a.shape[axis] for axis in a_free), *(b.shape[axis] for axis in b_free))
-    if a_free and b_free and inner and a.dtype.kind in "fc":
+    if a_free and b_free and inner and (factors := _factors(a, b, dtype)):
+        a, b = factors
         left, right = _permuted(a, [*a_free, *a_axes]), _permuted(b, [*b_axes, *b_free])
         return product_over(left, right, len(inner)).cast(dtype)
+    a, b = (side.cast(dtype).cast(working(dtype)) for side in (a, b))
     shape, summed = (*outer, *inner), list(range(len(outer), len(outer) + len(inner)))
     sides = []
     for side, free, paired, first in ((a, a_free, a_axes, 0), (b, b_free, b_axes, len(a_free))):
@@ -77,7 +96,7 @@ def product_over(a: Tensor, b: Tensor, depth: int, stacked: int = 0) -> Tensor:
 
 def _matrix_product(a: Tensor, b: Tensor, depth: int = 1) -> Tensor:
     times = partial(tensors.matmul, depth=depth)
-    if a.dtype.kind == "f":
+    if a.dtype.kind != "c":
         return times(a, b)
     (p, q), (r, s) = ([apply(part, side) for part in ("real", "imag")] for side in (a, b))
     re = apply("subtract", times(p, r), times(q, s))
@@ -98,10 +117,9 @@ def matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
     message = ("matmul: the inner sizes of ", a.shape, " and ", b.shape, " differ")
     require_equal(a.shape[-1:], b.shape[-2:-1], *message)
     batch = tensors.common_shape([a.shape[:-2], b.shape[:-2]])
-    a, b = (
-        tensors.stretch(side, (*batch, *side.shape[-2:])).cast(working(dtype)) for side in (a, b)
-    )
-    if dtype.kind in "fc":
+    factors = _factors(a, b, dtype)
+    a, b = (tensors.stretch(side, (*batch, *side.shape[-2:])) for side in factors or (a, b))
+    if factors:
         return deliver(_matrix_product(a, b).cast(dtype), out)
     shape, k = (*a.shape, b.shape[-1]), len(batch)
     left, right = _placed(a, shape, range(k + 2)), _placed(b, shape, [*range(k), k + 1, k + 2])

@@ -70,7 +70,7 @@ def _require_elements(values: Tensor, axes: Sequence[int], message: str) -> None
     current().require(some, ValueError, message, ": the shape is ", values.shape)
 
 
-def _kind(ufunc: np.ufunc, dtype: DType) -> str | None:
+def kind_of(ufunc: np.ufunc, dtype: DType) -> str | None:
     """The dialect's reduction for a ufunc, if it has one."""
     kind = _LOGICAL.get(ufunc.__name__, ufunc.__name__)
     if kind in ("fmax", "fmin") and dtype.kind in "biu":
@@ -87,7 +87,7 @@ def _combined(
     where: Any = True,
 ) -> Tensor:
     name, dtype = ufunc.__name__, result_dtype(ufunc, values.dtype, dtype)
-    kind = _kind(ufunc, dtype) or unsupported(f"`np.{name}.reduce` of {dtype}")
+    kind = kind_of(ufunc, dtype) or unsupported(f"`np.{name}.reduce` of {dtype}")
     work = _F32 if dtype == np.float16 and kind in ("add", "multiply") else dtype
     values = values.cast(dtype).cast(work)
     if initial is None and ufunc.identity is None:
@@ -117,7 +117,7 @@ def reduce(
     axes, dtype = _axes(axis, values), None if dtype is None else given_dtype(dtype)
     if out is not None and dtype is None and ufunc.__name__ not in _LOGICAL:
         dtype = np.result_type(values.dtype, operands.out_array(out).dtype)
-    if _kind(ufunc, result_dtype(ufunc, values.dtype, dtype)) is None:
+    if kind_of(ufunc, result_dtype(ufunc, values.dtype, dtype)) is None:
         in_turn = unlisted("scans.reduce_in_turn", "ufunc.reduce")
         result = tensor(in_turn(ufunc, memory.to_buffer(values), axes, dtype, initial, where))
     else:

@@ -242,8 +242,24 @@ def put(target: Any, subscript: Any, value: Any) -> None:
         values = _fitted(values, tuple(lookup.shape[axis] for axis in lookup.order))
         back = [lookup.order.index(axis) for axis in range(len(lookup.order))]
         values = values.seen_through(Window.of_axes(values.shape, back))
-        current().op("ash.scatter", [key.view.ir, values.ir, *(i.ir for i in lookup.indices)])
-        memory.note_write(key.view)
+        memory.scatter("assign", key.view, values, lookup.indices)
+
+
+def combine_at(kind: str, target: Any, subscript: Any, value: Any) -> None:
+    """As `ufunc.at`, for a kind of reduction. No element changes if an index is out of range."""
+    array = operands.array(target)
+    memory.prepare_write(array)
+    key, values = _parse(array, subscript), operands.tensor(value, array.dtype)
+    lookup = _lookup(key) if key.arrays else None
+    shape = tuple(lookup.shape[k] for k in lookup.order) if lookup else memory.shape_now(key.view)
+    message = ("values of shape ", values.shape, " do not broadcast to ", shape)
+    tensors.require_stretchable(values.shape, shape, *message)
+    values = tensors.stretch(values, shape)
+    if lookup is None:
+        memory.write(key.view, apply(kind, memory.read(key.view), values))
+        return
+    turned = Window.of_axes(lookup.shape, lookup.order)
+    memory.scatter(kind, key.view, values, [each.seen_through(turned) for each in lookup.indices])
 
 
 def _assign_before_a_bad_item(target: Array, items: Any) -> None:

@@ -13,7 +13,6 @@ from anyshape.dialect.types import type_of
 from anyshape.dialect.views import View
 from anyshape.passes.codegen.routine import Ref, Routine, view_words
 from anyshape.passes.codegen.words import WORD
-from anyshape.runtime.errors import UnsupportedError
 
 Lowering = Callable[[Routine, Op], Ref | Sequence[Value | Ref] | None]
 LOWERINGS: dict[str, Lowering] = {}
@@ -165,8 +164,6 @@ def _copy(routine: Routine, op: Op) -> None:
 
 @_lowering
 def _gemm(routine: Routine, op: Op) -> None:
-    if _first(routine, op).dtype.itemsize < 4:
-        raise UnsupportedError("for a CPU, cast the factors of an f16 `ash.matmul` to f32")
     itemsize, rank, *views = _views(routine, op)
     depth = len(routine.ref(op.operands[1]).sizes) - len(_first(routine, op).sizes) + 1
     name, ranks = ("matmul", [rank]) if depth == 1 else ("contract", [rank, depth])

@@ -18,12 +18,14 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.passes.codegen.host import add_poll, check_as_branch
 from anyshape.passes.codegen.nests import address_of
-from anyshape.passes.gpu import schedules
+from anyshape.passes.gpu import scans, schedules
+from anyshape.passes.gpu.accumulating import is_atomic
 from anyshape.passes.gpu.matmul import matmul
 from anyshape.passes.gpu.residence import host_ops
 from anyshape.passes.gpu.walking import Walker
 from anyshape.passes.gpu.words import Word
 from anyshape.passes.kernels.anatomy import TIMED, inner_loops, mark
+from anyshape.passes.loops.transforms.privatize import accumulates
 from anyshape.passes.structure import LOOPS
 
 
@@ -48,9 +50,6 @@ def _map(op: Op, builder: Builder) -> None:
         schedules.total(Walker(builder, op), target)
         store.erase()
         op.erase()
-    elif name == "ash.gemm":
-        matmul(builder, op)
-        op.erase()
     elif name == "ash.load":
         replace(
             op, [builder.value("ash.fetch", [address_of(builder, op, set())[0]], op.result.type)]
@@ -66,10 +65,14 @@ def _map(op: Op, builder: Builder) -> None:
 def _kernel(op: Op, builder: Builder) -> None:
     own = {inner.name: inner for inner in ops_of(body(op))}
     if "ash.cursor" in own:
-        schedules.scan(Walker(builder, op), own["ash.cursor"])
+        scans.count_selected(Walker(builder, op), own["ash.cursor"])
+    elif "scf.for" in own and scans.can_share(own["scf.for"]):
+        scans.scan_rows(Walker(builder, op), own["scf.for"])
+    elif "ash.dot" in own:
+        matmul(Walker(builder, op, arranged=False), own["ash.dot"])
     elif attribute(op, "ordered"):
         schedules.scatter(builder, op, own["ash.store"])
-    elif inner_loops(op):
+    elif inner_loops(op) and all(map(is_atomic, accumulates(op))):
         schedules.by_rows(Walker(builder, op))
     else:
         schedules.pointwise(Walker(builder, op))

@@ -34,6 +34,10 @@ from anyshape.runtime.targets import Target
 
 _MOST_PARAMETERS = 4096 // WORD
 _I32 = np.dtype(np.int32)
+# As LLVM numbers them, for signed and for unsigned integers.
+_ATOMICS = {"add": (1, 1), "bitwise_and": (3, 3), "bitwise_or": (5, 5), "bitwise_xor": (6, 6)}
+_ATOMICS |= {"maximum": (7, 9), "minimum": (8, 10)}
+_MONOTONIC = 2
 
 
 def lower_for_gpu(module: ir.Module, target: Target) -> tuple[list[Failure], str]:
@@ -203,10 +207,11 @@ class _Kernel(WordBuilder):
     def _shared_store(self, op: Op, offset: Value, value: Value) -> None:
         self._shared.ptr_store(offset, value)
 
-    def _atomic_max(self, op: Op, address: Value, value: Value) -> None:
-        signed_maximum, monotonic = 7, 2  # as LLVM numbers them
-        operands = [self.pointer(address), value]
-        self.op("llvm.atomicrmw", operands, [value.type], bin_op=signed_maximum, ordering=monotonic)
+    def _atomic(self, op: Op, address: Value, value: Value) -> None:
+        kind, [bits] = attribute(op, "kind"), self.split(value)
+        number = _ATOMICS[kind][type_of(value).dtype.kind == "u"]
+        operands = [self.pointer(address), bits]
+        self.op("llvm.atomicrmw", operands, [bits.type], bin_op=number, ordering=_MONOTONIC)
 
     def _position(self, op: Op, *numbers: Value) -> list[Value]:
         return [self.position(*numbers)]

@@ -1,4 +1,7 @@
-"""Matrix products in tiles of shared memory: on tensor cores for f16, otherwise with FMAs."""
+"""Matrix products in tiles of shared memory: on tensor cores for f16, otherwise with FMAs.
+
+The rest of the kernel, its epilogue, runs on each sum while that is still in a register.
+"""
 
 from __future__ import annotations
 
@@ -10,20 +13,23 @@ from typing import NamedTuple
 import numpy as np
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value
+from anyshape.dialect.access import Op, Value, body
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import DType, type_of
-from anyshape.passes.gpu.residence import sizes_of
 from anyshape.passes.gpu.schedules import capacity
 from anyshape.passes.gpu.teams import grid
+from anyshape.passes.gpu.walking import Walker
 from anyshape.passes.gpu.words import THREADS, WARP, Word, product
+from anyshape.passes.kernels.building import shape_of
 
 _MOST_WAVES = 64
+_UNROLLED = 8  # copies of the epilogue
 
 
 class _Matrix(NamedTuple):
     """A factor is seen with the summed axis last, so that both are tiled alike."""
 
+    dtype: DType
     start: Word
     sizes: tuple[Word, Word]
     steps: tuple[Word, Word]
@@ -48,12 +54,16 @@ class _Scalar:
     def offset(self, line: Word, k: Word) -> Word:
         return k * self._pitch + line * self.dtype.itemsize
 
-    def _lines(self, position: Word) -> list[Word]:
-        halves = (0, self.side // 2)
-        return [position * self._run + (half + k) for half in halves for k in range(self._run)]
+    def _line(self, position: Word, number: Word) -> Word:
+        return position * self._run + number % self._run + number // self._run * (self.side // 2)
 
-    def places(self, thread: Word) -> list[tuple[Word, Word]]:
-        return list(itertools.product(self._lines(thread // 16), self._lines(thread % 16)))
+    def _lines(self, position: Word) -> list[Word]:
+        return [self._line(position, position.like(k)) for k in range(2 * self._run)]
+
+    def place(self, thread: Word, number: Word) -> tuple[Word, Word]:
+        """Where in the tile one of a thread's sums belongs."""
+        down, right = number // (2 * self._run), number % (2 * self._run)
+        return self._line(thread // 16, down), self._line(thread % 16, right)
 
     def multiply(self, thread: Word, sums: list[Value]) -> list[Value]:
         builder, kind = thread.builder, types.scalar(self.dtype)
@@ -64,6 +74,8 @@ class _Scalar:
                 for position, base in ((thread // 16, 0), (thread % 16, self.tile_bytes))
             )
             pairs = zip(itertools.product(a, b), sums, strict=True)
+            if self.dtype.kind != "f":
+                return [builder.apply("add", builder.apply("multiply", *p), s) for p, s in pairs]
             return [builder.value("math.fma", [*pair, total], kind) for pair, total in pairs]
 
         return thread.like(0).up_to(self.depth, 1, sums, step)
@@ -85,13 +97,10 @@ class _TensorCores:
         rows = [warp // 4 * 64 + 16 * k for k in range(4)]
         return rows, [warp % 4 * 32 + 8 * k for k in range(4)]
 
-    def places(self, thread: Word) -> list[tuple[Word, Word]]:
-        group, pair = thread % WARP // 4, thread % 4 * 2
-        return [
-            (row + group + down, column + pair + right)
-            for row, column in itertools.product(*self._corners(thread))
-            for down, right in ((0, 0), (0, 1), (8, 0), (8, 1))
-        ]
+    def place(self, thread: Word, number: Word) -> tuple[Word, Word]:
+        rows, columns = self._corners(thread)
+        row = rows[0] + number // 16 * 16 + thread % WARP // 4 + number % 4 // 2 * 8
+        return row, columns[0] + number // 4 % 4 * 8 + thread % 4 * 2 + number % 2
 
     def multiply(self, thread: Word, sums: list[Value]) -> list[Value]:
         group, pair, packed = thread % WARP // 4, thread % 4 * 2, np.dtype(np.int32)
@@ -120,39 +129,60 @@ def _matrices(builder: Builder, ref: Value, turned: bool) -> Callable[[list[Word
     *leading, down, right = (
         Word(builder, builder.value("ash.stride", [ref], types.SIZE, axis=axis)) for axis in axes
     )
-    rows, columns = (Word(builder, size) for size in sizes_of(builder, ref)[-2:])
+    rows, columns = (Word(builder, size) for size in shape_of(builder, ref)[-2:])
     start = Word(builder, builder.value("ash.address", [ref], types.SIZE))
     shape = ((columns, rows), (right, down)) if turned else ((rows, columns), (down, right))
-    return lambda indices: _Matrix(sum(map(Word.__mul__, indices, leading), start), *shape)
+    dtype = type_of(ref).dtype
+    return lambda indices: _Matrix(dtype, sum(map(Word.__mul__, indices, leading), start), *shape)
 
 
-def matmul(builder: Builder, op: Op) -> None:
-    dtype = type_of(op.operands[0]).dtype
-    method = _TensorCores() if dtype == np.float16 else _Scalar(dtype)
-    matrices = [_matrices(builder, ref, turned=k == 2) for k, ref in enumerate(op.operands)]
-    *leading, rows, columns = (Word(builder, size) for size in sizes_of(builder, op.operands[0]))
+def matmul(walker: Walker, dot: Op) -> None:
+    builder, factors, places = walker.builder, list(dot.operands)[:2], list(dot.operands)[2:]
+    are_halves = all(type_of(ref).dtype == np.float16 for ref in factors)
+    method = _TensorCores() if are_halves else _Scalar(type_of(dot.result).dtype)
+    left, right = (_matrices(builder, ref, turned=k == 1) for k, ref in enumerate(factors))
+    *leading, rows, _ = (Word(builder, size) for size in shape_of(builder, factors[0]))
+    columns = Word(builder, shape_of(builder, factors[1])[-1])
     shape = [*leading, rows.parts_of(method.side), columns.parts_of(method.side)]
     tiles = product(builder, shape)
     blocks = tiles.at_most(capacity(builder) * _MOST_WAVES)
+
+    def epilogue(point: list[Word], total: Value) -> None:
+        known = dict(zip(places, point, strict=True))
+        axes = body(walker.kernel).arguments
+        walker.go_to_indices([known.get(axis, Word(builder, 0)) for axis in axes])
+        walker.run(walker.kernel, {dot: lambda _: [total]})
+
     with grid(builder, blocks, 2 * method.tile_bytes) as (block, thread):
 
         def iteration(tile: Word, _: list[Value]) -> list[Value]:
-            *indices, down, right = tile.digits(shape)
-            out, a, b = (matrix(indices) for matrix in matrices)
-            _tile(method, thread, out, [(a, down * method.side), (b, right * method.side)])
+            *indices, top, edge = tile.digits(shape)
+            top, edge = top * method.side, edge * method.side
+
+            def store(first: Word, sums: list[Value]) -> list[Value]:
+                """Registers have no index, so the sums move up instead."""
+                for k, total in enumerate(sums[:_UNROLLED]):
+                    row, column = map(Word.__add__, (top, edge), method.place(thread, first + k))
+                    is_inside = (row < rows) & (column < columns)
+                    is_inside.then(partial(epilogue, [*indices, row, column], total))
+                return sums[_UNROLLED:] + sums[:_UNROLLED]
+
+            sums = _tile(method, thread, [(left(indices), top), (right(indices), edge)])
+            thread.like(0).up_to(len(sums), _UNROLLED, sums, store)
             return []
 
         block.up_to(tiles, blocks, [], iteration)
 
 
 def _tile(
-    method: _Scalar | _TensorCores, thread: Word, out: _Matrix, factors: list[tuple[_Matrix, Word]]
-) -> None:
+    method: _Scalar | _TensorCores, thread: Word, factors: list[tuple[_Matrix, Word]]
+) -> list[Value]:
+    """A thread's share of the sums."""
     builder, zero = thread.builder, thread.builder.constant(0, method.dtype)
     shares = []  # what this thread brings into shared memory: a factor, where in it, and where to
     for index, (factor, first) in enumerate(factors):
         # Neighbouring threads take neighbouring elements.
-        along_k = factor.steps[1].equals(method.dtype.itemsize)
+        along_k = factor.steps[1].equals(factor.dtype.itemsize)
         for element in (thread + k for k in range(0, method.side * method.depth, THREADS)):
             line = along_k.choose(element // method.depth, element % method.side)
             k = along_k.choose(element % method.depth, element // method.side)
@@ -161,7 +191,8 @@ def _tile(
 
     def element_of(factor: _Matrix, line: Word, k: Word) -> Value:
         def ptr_load() -> list[Value]:
-            return [builder.value("ash.ptr_load", [factor.address(line, k).ir], zero.type)]
+            address, kind = factor.address(line, k).ir, types.scalar(factor.dtype)
+            return [builder.cast(builder.value("ash.ptr_load", [address], kind), method.dtype)]
 
         return builder.branch(factor.has(line, k).ir, [zero.type], ptr_load, lambda: [zero])[0]
 
@@ -179,8 +210,4 @@ def _tile(
 
     origin, depth = thread.like(0), factors[0][0].sizes[1]
     nothing = [builder.constant(0, method.sums)] * (method.side**2 // THREADS)
-    sums = origin.up_to(depth, method.depth, fetch(origin) + nothing, step)[len(shares) :]
-    for (row, column), value in zip(method.places(thread), sums, strict=True):
-        row, column = row + factors[0][1], column + factors[1][1]
-        operands = [out.address(row, column).ir, builder.cast(value, method.dtype)]
-        out.has(row, column).then(partial(builder.op, "ash.ptr_store", operands))
+    return origin.up_to(depth, method.depth, fetch(origin) + nothing, step)[len(shares) :]

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from functools import reduce
 
-import numpy as np
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, body, functions, made_by, walk
+from anyshape.dialect.access import Op, Value, body, functions, walk
 from anyshape.dialect.builder import Builder, to_attribute
 from anyshape.dialect.types import is_ref, type_of
-from anyshape.dialect.views import Shapes, View
+from anyshape.dialect.views import Shapes
 from anyshape.passes.analysis.aliases import WRITERS, Aliases
 from anyshape.passes.gpu.sorting import sort_as_network
 
 WRITES_ARGUMENTS = "ash.writes_arguments"
-
-_HALF = np.dtype(np.float16)
 
 
 def prepare_gpu(module: ir.Module) -> None:
@@ -33,8 +30,6 @@ def prepare_gpu(module: ir.Module) -> None:
                 _sum_over_one_axis(op, shapes)
             if op.name == "ash.sort":
                 sort_as_network(op, shapes(op.result))
-            if op.name == "ash.cast" and type_of(op.result).dtype == _HALF:
-                _keep_halves(op)
 
 
 def _sum_over_one_axis(matmul: Op, shapes: Shapes) -> None:
@@ -47,31 +42,7 @@ def _sum_over_one_axis(matmul: Op, shapes: Shapes) -> None:
         sizes[first : first + depth] = [reduce(builder.multiply, sizes[first : first + depth])]
         merged = list(map(builder.size, sizes))
         held = builder.to_buffer(builder.value("ash.in_order", [factor], factor.type, order="C"))
-        ref = builder.value("ash.reshape", [held, *merged], types.ref(kind.dtype, kind.rank))
+        ref = builder.value(
+            "ash.reshape", [held, *merged], types.ref(type_of(factor).dtype, kind.rank)
+        )
         matmul.operands[number] = builder.read(ref, merged)
-
-
-def _keep_halves(narrowing: Op) -> None:
-    """Tensor cores take f16 as it is, and add in f32 as the widened matmul does."""
-    matmul = made_by(narrowing.operands[0], "ash.matmul")
-    if matmul is None or type_of(matmul.result).dtype != np.float32:
-        return
-    builder = Builder.before(narrowing)
-    factors = [half for wide in matmul.operands if (half := _unwidened(builder, wide)) is not None]
-    if len(factors) == 2:
-        kind = types.value_type(_HALF, type_of(matmul.result).rank)
-        narrowing.result.replace_all_uses_with(builder.value("ash.matmul", factors, kind))
-
-
-def _unwidened(builder: Builder, value: Value) -> Value | None:
-    views = []
-    while view := made_by(value, "ash.view"):
-        views.append(View.of(view))
-        value = view.operands[0]
-    widening = made_by(value, "ash.cast")
-    if widening is None or type_of(widening.operands[0]).dtype != _HALF:
-        return None
-    value = widening.operands[0]
-    for step in reversed(views):
-        value = builder.view(value, step)
-    return value

@@ -6,8 +6,7 @@ of the device's memory, and they do its arithmetic again.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable
 
 from mlir import ir
 
@@ -26,15 +25,22 @@ from anyshape.dialect.access import (
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import type_of
-from anyshape.passes.kernels.anatomy import KERNELS
+from anyshape.passes.gpu.accumulating import avoid_collisions
+from anyshape.passes.kernels.anatomy import KERNELS, host_kernels
+from anyshape.passes.kernels.building import allocate, load, new_kernel, shape_of
 
 _LONGEST_RECIPE = 32
+_STORES = ("ash.store", "ash.accumulate")
 
 
 def keep_on_device(module: ir.Module) -> None:
+    for kernel in host_kernels(module):
+        avoid_collisions(kernel)
     for function in functions(module):
         for op in host_ops(body(function)):
-            if op.name in _REWRITES:
+            if "scan" in op.attributes:
+                _store(Builder.before(op), op)
+            elif op.name in _REWRITES:
                 _REWRITES[op.name](Builder.before(op), op)
         _keep_scalars(host_ops(body(function)))
 
@@ -43,42 +49,16 @@ def host_ops(block: ir.Block) -> list[Op]:
     found = []
     for op in ops_of(block):
         found.append(op)
-        if op.name not in KERNELS:
+        if op.name not in KERNELS and "scan" not in op.attributes:
             found += [inner for region in blocks_of(op) for inner in host_ops(region)]
     return found
 
 
-def sizes_of(builder: Builder, ref: Value) -> list[Value]:
-    return [builder.value("ash.dim", [ref], types.SIZE, axis=k) for k in range(type_of(ref).rank)]
-
-
-def allocate(builder: Builder, dtype: types.DType, sizes: Sequence[Value]) -> Value:
-    """A new array in C order."""
-    one: Value | int = 1
-    steps = [reduce(builder.multiply, sizes[axis + 1 :], one) for axis in range(len(sizes))]
-    numbers = [*sizes, *map(builder.size, steps)]
-    return builder.value("ash.alloc", numbers, types.ref(dtype, len(sizes)), zeroed=False)
-
-
-def _kernel(
-    builder: Builder, sizes: Sequence[Value], work: Callable[[list[Value]], object]
-) -> None:
-    domain = list(sizes) or [builder.size(1)]
-    kernel = builder.op("ash.kernel", domain, regions=1, ordered=False)
-    with builder.region(kernel, 0, [types.SIZE] * len(domain)) as indices:
-        work(indices[: len(sizes)])
-        builder.end()
-
-
-def _load(builder: Builder, ref: Value, indices: Sequence[Value] = ()) -> Value:
-    return builder.value("ash.load", [ref, *indices], types.scalar(type_of(ref).dtype))
-
-
 def _copy_into(builder: Builder, target: Value, source: Value) -> None:
     def work(indices: list[Value]) -> None:
-        builder.op("ash.store", [target, _load(builder, source, indices), *indices])
+        builder.op("ash.store", [target, load(builder, source, indices), *indices])
 
-    _kernel(builder, sizes_of(builder, target), work)
+    new_kernel(builder, shape_of(builder, target), work)
 
 
 def _copy(builder: Builder, op: Op) -> None:
@@ -93,7 +73,7 @@ def _reshape(builder: Builder, op: Op) -> None:
         return list(builder.op("ash.restride", [ref, *sizes], [op.result.type, types.FLAG]).results)
 
     def copied() -> list[Value]:
-        dense = allocate(builder, type_of(source).dtype, sizes_of(builder, source))
+        dense = allocate(builder, type_of(source).dtype, shape_of(builder, source))
         _copy_into(builder, dense, source)
         return restride(dense)[:1]
 
@@ -102,7 +82,12 @@ def _reshape(builder: Builder, op: Op) -> None:
 
 
 def _store(builder: Builder, op: Op) -> None:
-    _kernel(builder, [], lambda _: builder.move(op))
+    new_kernel(builder, [], lambda _: builder.move(op))
+
+
+def _dot(builder: Builder, op: Op) -> None:
+    _from_cell(op)
+    op.erase()
 
 
 def _load_if(builder: Builder, op: Op) -> None:
@@ -110,7 +95,7 @@ def _load_if(builder: Builder, op: Op) -> None:
     kinds = [other.type]
     replace(
         op,
-        builder.branch(condition, kinds, lambda: [_load(builder, ref, indices)], lambda: [other]),
+        builder.branch(condition, kinds, lambda: [load(builder, ref, indices)], lambda: [other]),
     )
 
 
@@ -127,6 +112,8 @@ _REWRITES: dict[str, Callable[[Builder, Op], None]] = {
     "ash.reshape": _reshape,
     "ash.store": _store,
     "ash.store_if": _store,
+    "ash.accumulate": _store,
+    "ash.dot": _dot,
     "ash.load_if": _load_if,
     "ash.reduction": _reduction,
 }
@@ -137,14 +124,14 @@ def _keep_scalars(ops: list[Op]) -> None:
     for op in reversed(ops):
         if op.name == "ash.load" or op.name in ELEMENTWISE:
             for user, number in uses(op.result):
-                as_number = user.name in ELEMENTWISE or (user.name == "ash.store" and number == 1)
+                as_number = user.name in ELEMENTWISE or (user.name in _STORES and number == 1)
                 if not as_number or user in wanted:
                     wanted.add(op)
     recipes: dict[Value, list[Op]] = {}
     for op in ops:
         if op.name == "ash.load" and op not in wanted:
-            load = _from_cell(op)
-            recipes[load.result] = [load]
+            copy = _from_cell(op)
+            recipes[copy.result] = [copy]
         elif op.name in ELEMENTWISE and op not in wanted:
             steps = dict.fromkeys(step for v in op.operands for step in recipes.get(v, ()))
             if 0 < len(steps) < _LONGEST_RECIPE:
@@ -153,16 +140,15 @@ def _keep_scalars(ops: list[Op]) -> None:
             _compute_inside(op, recipes)
 
 
-def _from_cell(load: Op) -> Op:
+def _from_cell(op: Op) -> Op:
     """The same value, loaded from a cell that is written only once."""
-    ref, *indices = load.operands
-    if "total" in load.attributes:
-        return load
-    builder = Builder.before(load)
-    cell = allocate(builder, type_of(ref).dtype, [])
-    _kernel(builder, [], lambda _: builder.op("ash.store", [cell, _load(builder, ref, indices)]))
-    copy = builder.op("ash.load", [cell], [load.result.type])
-    load.result.replace_all_uses_with(copy.result)
+    if "total" in op.attributes:
+        return op
+    builder = Builder.before(op)
+    cell = allocate(builder, type_of(op.result).dtype, [])
+    new_kernel(builder, [], lambda _: builder.op("ash.store", [cell, builder.clone(op, {}).result]))
+    copy = builder.op("ash.load", [cell], [op.result.type])
+    op.result.replace_all_uses_with(copy.result)
     return copy
 
 

@@ -10,11 +10,11 @@ from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, body, ops_of
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import DType, type_of
-from anyshape.passes.gpu import residence
-from anyshape.passes.gpu.teams import BLOCK_BITS, EXCHANGE_BYTES, Team, Thread, count_before, grid
-from anyshape.passes.gpu.walking import Override, Walker, domain_of
+from anyshape.passes.gpu.teams import BLOCK_BITS, EXCHANGE_BYTES, Team, Thread, grid
+from anyshape.passes.gpu.walking import Walker, domain_of
 from anyshape.passes.gpu.words import THREADS, WARP, Word, product
 from anyshape.passes.kernels.anatomy import indices_of, inner_loops
+from anyshape.passes.kernels.building import allocate, shape_of
 
 # More blocks than fit at once, so that the device can even out uneven work.
 _WAVES = 8
@@ -26,22 +26,22 @@ def capacity(builder: Builder) -> Word:
 
 
 @contextmanager
-def _scratch(builder: Builder, dtype: DType, count: Word) -> Iterator[Word]:
+def scratch(builder: Builder, dtype: DType, count: Word) -> Iterator[Word]:
     """The address of memory for the launches inside."""
-    ref = residence.allocate(builder, dtype, [count.ir])
+    ref = allocate(builder, dtype, [count.ir])
     yield Word(builder, builder.value("ash.address", [ref], types.SIZE))
     builder.op("ash.release", [ref])
 
 
-def _ptr_store(address: Word, value: Value) -> None:
+def ptr_store(address: Word, value: Value) -> None:
     address.builder.op("ash.ptr_store", [address.ir, value])
 
 
-def _ptr_load(address: Word, like: Value) -> Value:
+def ptr_load(address: Word, like: Value) -> Value:
     return address.builder.value("ash.ptr_load", [address.ir], like.type)
 
 
-def _add_up(
+def add_up(
     team: Team,
     count: Word,
     place: Callable[[Word], Word],
@@ -51,14 +51,15 @@ def _add_up(
     """One member's share of the total of `count` values in memory."""
 
     def iteration(index: Word, accumulators: list[Value]) -> list[Value]:
-        return [combine(accumulators[0], _ptr_load(place(index), identity))]
+        return [combine(accumulators[0], ptr_load(place(index), identity))]
 
     return team.member.up_to(count, team.size, [identity], iteration)[0]
 
 
-def pointwise(walker: Walker) -> None:
+def pointwise(walker: Walker, unless: Word | None = None) -> None:
     builder, items = walker.builder, walker.items(walker.kernel)
     blocks = items.parts_of(THREADS).at_most(capacity(builder) * _WAVES)
+    blocks = blocks if unless is None else unless.choose(0, blocks)
     with grid(builder, blocks) as (block, thread):
         walker.sweep(walker.kernel, block * THREADS + thread, items, blocks * THREADS)
 
@@ -71,7 +72,7 @@ def total(walker: Walker, target: Word) -> None:
     items = walker.items(reduction)
     wanted = items.parts_of(THREADS * _ITEMS_PER_THREAD) if rows is None else rows.groups
     blocks = wanted.at_most(capacity(builder)).at_least(1)
-    with _scratch(builder, dtype, blocks) as partials:
+    with scratch(builder, dtype, blocks) as partials:
         first = (blocks > 1).choose(partials, target)
         with grid(builder, blocks, EXCHANGE_BYTES) as (block, thread):
             if rows is None:
@@ -80,14 +81,12 @@ def total(walker: Walker, target: Word) -> None:
                 share = rows.walk(Thread(block, thread), blocks)
             assert share is not None
             value = Team.whole_block(thread).total(share, identity, combine)
-            thread.equals(0).then(partial(_ptr_store, first + block * dtype.itemsize, value))
+            thread.equals(0).then(partial(ptr_store, first + block * dtype.itemsize, value))
         with grid(builder, (blocks > 1).choose(1, 0), EXCHANGE_BYTES) as (_, thread):
             team = Team.whole_block(thread)
-            share = _add_up(
-                team, blocks, lambda k: partials + k * dtype.itemsize, identity, combine
-            )
+            share = add_up(team, blocks, lambda k: partials + k * dtype.itemsize, identity, combine)
             value = team.total(share, identity, combine)
-            thread.equals(0).then(partial(_ptr_store, target, value))
+            thread.equals(0).then(partial(ptr_store, target, value))
 
 
 def by_rows(walker: Walker) -> None:
@@ -105,7 +104,7 @@ def by_rows(walker: Walker) -> None:
     worthwhile = (items >> rows.bits) // (4 * _ITEMS_PER_THREAD)
     splits = (most // rows.groups.at_least(1)).at_most(worthwhile).at_least(1)
     count = (splits > 1).choose(splits * rows.points, 0)
-    with _scratch(builder, type_of(reduction.result).dtype, count) as partials:
+    with scratch(builder, type_of(reduction.result).dtype, count) as partials:
 
         def place(point: Word, split: Word) -> Word:
             return partials + (split * rows.points + point) * size
@@ -118,14 +117,14 @@ def by_rows(walker: Walker) -> None:
             stop = valid.choose((split * length + length).at_most(items), 0)
             share = walker.sweep(reduction, split * length + team.member, stop, team.size)
             value = rows.total(team, reduction, share)
-            (valid & team.member.equals(0)).then(partial(_ptr_store, place(point, split), value))
+            (valid & team.member.equals(0)).then(partial(ptr_store, place(point, split), value))
 
         def share_of(team: Team, point: Word, valid: Word, _: Op) -> Value:
             [identity], combine = walker.identity(reduction), partial(walker.combine, reduction)
             return builder.branch(
                 (splits > 1).ir,
                 [identity.type],
-                lambda: [_add_up(team, splits, partial(place, point), identity, combine)],
+                lambda: [add_up(team, splits, partial(place, point), identity, combine)],
                 lambda: [rows.share_of(team, point, valid, reduction)],
             )[0]
 
@@ -201,11 +200,8 @@ class _Rows:
                 share = (share_of or self.share_of)(team, point, valid, loop)
                 return [] if share is None else [self.total(team, loop, share)]
 
-            overrides = walker.stores_only_if(leads) | {
-                "ash.forall": together,
-                "ash.reduction": together,
-            }
-            value = walker.run(kernel, overrides)
+            shared = dict.fromkeys(inner_loops(kernel), together)
+            value = walker.run(kernel, {**walker.stores_only_if(leads), **shared})
             if value is None:
                 return []
             more = walker.combine(kernel, accumulators[0], value)
@@ -215,52 +211,9 @@ class _Rows:
         return accumulators[0] if accumulators else None
 
 
-def scan(walker: Walker, cursor: Op) -> None:
-    """Each block counts a run of points, then walks it again knowing the counts before it."""
-    builder, kernel = walker.builder, walker.kernel
-    points, zero = product(builder, walker.sizes), Word(builder, 0)
-    blocks = points.parts_of(THREADS * _ITEMS_PER_THREAD).at_most(capacity(builder))
-    length = points.parts_of(blocks.at_least(1) * THREADS) * THREADS
-    add = partial(builder.apply, "add")
-    with _scratch(builder, types.I64, blocks) as counts:
-        with grid(builder, (blocks - 1).at_least(0), EXCHANGE_BYTES) as (block, thread):
-
-            def count(point: Word, accumulators: list[Value]) -> list[Value]:
-                walker.go_to(point)
-                walker.run(kernel, until=cursor)
-                return [
-                    add(accumulators[0], builder.cast(walker.mapped(cursor.operands[0]), types.I64))
-                ]
-
-            stop = (block * length + length).at_most(points)
-            [share] = (block * length + thread).up_to(stop, THREADS, [zero.ir], count)
-            value = Team.whole_block(thread).total(share, zero.ir, add)
-            thread.equals(0).then(partial(_ptr_store, counts + block * 8, value))
-
-        with grid(builder, blocks, EXCHANGE_BYTES) as (block, thread):
-
-            def tile(first: Word, state: list[Value]) -> list[Value]:
-                valid, following = first + thread < points, []
-
-                def place(op: Op) -> list[Value]:
-                    before, taken = count_before(thread, (valid & walker.mapped(op.operands[0])).ir)
-                    following.append((taken + state[0]).ir)
-                    return [(before + state[0]).ir]
-
-                walker.go_to((first + thread).at_most(points - 1))
-                overrides: dict[str, Override] = {"ash.cursor": place}
-                walker.run(kernel, walker.stores_only_if(valid) | overrides)
-                return following
-
-            team = Team.whole_block(thread)
-            share = _add_up(team, block, lambda k: counts + k * 8, zero.ir, add)
-            stop = (block * length + length).at_most(points)
-            (block * length).up_to(stop, THREADS, [team.total(share, zero.ir, add)], tile)
-
-
 def scatter(builder: Builder, kernel: Op, store: Op) -> None:
     """The last point that names an element claims it, and only that one writes."""
-    claims = residence.allocate(builder, types.I64, residence.sizes_of(builder, store.operands[0]))
+    claims = allocate(builder, types.I64, shape_of(builder, store.operands[0]))
     lookup = Builder.before(store).op("ash.load", [claims, *indices_of(store)], [types.SIZE])
     walker = Walker(builder, kernel)
     points = product(builder, walker.sizes)
@@ -277,9 +230,11 @@ def scatter(builder: Builder, kernel: Op, store: Op) -> None:
             (block * THREADS + thread).up_to(points, blocks * THREADS, [], iteration)
 
     def write(claim: Word, point: Word) -> None:
-        point.equals(_ptr_load(claim, point.ir)).then(partial(walker.access, store))
+        point.equals(ptr_load(claim, point.ir)).then(partial(walker.access, store))
 
-    for_each_point(lambda claim, _: _ptr_store(claim, builder.size(0)))
-    for_each_point(lambda claim, point: builder.op("ash.atomic_max", [claim.ir, point.ir]))
+    for_each_point(lambda claim, _: ptr_store(claim, builder.size(0)))
+    for_each_point(
+        lambda claim, point: builder.op("ash.atomic", [claim.ir, point.ir], kind="maximum")
+    )
     for_each_point(write)
     builder.op("ash.release", [claims])

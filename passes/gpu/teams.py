@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
-
-import numpy as np
 
 from anyshape.dialect import types
 from anyshape.dialect.access import Value
@@ -94,25 +93,25 @@ def _shuffle(value: Value, lane: Word) -> Value:
     return lane.builder.value("ash.shuffle", [value, lane.ir], value.type)
 
 
-def count_before(thread: Word, flag: Value) -> tuple[Word, Word]:
-    """For how many earlier threads of the block the flag is true, and for how many in all."""
-    builder, narrow = thread.builder, np.dtype(np.int32)
-    lane, warp, own = thread % WARP, thread // WARP, builder.cast(flag, narrow)
-    running, zero = own, builder.constant(0, narrow)
-    for distance in (1 << bit for bit in range(_WARP_BITS)):
-        earlier = _shuffle(running, (lane + (WARP - distance)) % WARP)
-        running = builder.apply(
-            "add", running, builder.apply("select", (lane < distance).ir, zero, earlier)
-        )
-    lane.equals(WARP - 1).then(lambda: builder.op("ash.shared_store", [(warp * 4).ir, running]))
+def combined_before(
+    thread: Word, value: Value, identity: Value, combine: Combine
+) -> tuple[Value, Value]:
+    """The total of the earlier threads' values, and that of the whole block."""
+    builder, size = thread.builder, type_of(value).dtype.itemsize
+    lane, warp, select = thread % WARP, thread // WARP, partial(builder.apply, "select")
+
+    def earlier(own: Value, distance: int) -> Value:
+        theirs = _shuffle(own, (lane + (WARP - distance)) % WARP)
+        return select((lane < distance).ir, identity, theirs)
+
+    for bit in range(_WARP_BITS):
+        value = combine(earlier(value, 1 << bit), value)
+    lane.equals(WARP - 1).then(lambda: builder.op("ash.shared_store", [(warp * size).ir, value]))
     builder.op("ash.barrier")
-    before, total = (
-        thread.like(builder.cast(builder.apply("subtract", running, own), types.I64)),
-        thread.like(0),
-    )
+    before = total = identity
     for other in range(THREADS // WARP):
-        stored = builder.value("ash.shared_load", [builder.size(4 * other)], running.type)
-        count = builder.cast(stored, types.I64)
-        before, total = before + (warp > other).choose(count, 0), total + count
+        before = select(warp.equals(other).ir, total, before)
+        stored = builder.value("ash.shared_load", [builder.size(size * other)], value.type)
+        total = combine(total, stored)
     builder.op("ash.barrier")
-    return before, total
+    return combine(before, earlier(value, 1)), total

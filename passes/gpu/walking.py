@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import TypeAlias
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, attribute, body, ops_of, walk, yields
+from anyshape.dialect.access import Op, Value, attribute, blocks_of, body, ops_of, walk, yields
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
 from anyshape.passes.codegen.nests import Address, Nest
+from anyshape.passes.gpu.accumulating import is_atomic
 from anyshape.passes.gpu.words import Word, product
 from anyshape.passes.kernels.anatomy import ACCESSES, INNER_LOOPS
 from anyshape.passes.kernels.reductions import add_combiner, combine
 from anyshape.passes.loops.costs import is_worth_two_bodies
-from anyshape.passes.structure import LOOPS
+from anyshape.passes.structure import STRUCTURED
 
 _VECTOR_BYTES = 16
 _MOST_LANES = 8
 
-# Builds something in place of an op of the kernel's own block, and gives its results.
-Override = Callable[[Op], Sequence[Value]]
+# By op or by name: what builds something in place of an op, and gives its results.
+Overrides: TypeAlias = Mapping[str | Op, Callable[[Op], Sequence[Value]]]
 
 
 def domain_of(builder: Builder, loop: Op) -> list[Word]:
@@ -28,10 +30,11 @@ def domain_of(builder: Builder, loop: Op) -> list[Word]:
 
 
 class Walker:
-    def __init__(self, builder: Builder, kernel: Op) -> None:
+    def __init__(self, builder: Builder, kernel: Op, arranged: bool = True) -> None:
         ordered = kernel.name == "ash.kernel" and bool(attribute(kernel, "ordered"))
         nest = Nest(builder, kernel)
-        nest.arrange(builder, ordered, short_rows=True)
+        if arranged:
+            nest.arrange(builder, ordered, short_rows=True)
         self.builder, self.kernel, self.nest = builder, kernel, nest
         self.sizes = [Word(builder, size) for size in nest.words[: nest.rank]]
         self.mapping: dict[Value, Value] = {}
@@ -46,7 +49,7 @@ class Walker:
         affine = all(indices.issuperset(self.nest.addresses[op].steps) for op in accesses)
         if not affine or not is_worth_two_bodies(loop) or not accesses:
             return 1
-        if any(op.name in (*LOOPS, *INNER_LOOPS) for op in ops):
+        if any(op.name in (*STRUCTURED, *INNER_LOOPS, "ash.accumulate") for op in ops):
             return 1
         widest = max(type_of(op.operands[0]).dtype.itemsize for op in accesses)
         return int(min(_VECTOR_BYTES // widest, _MOST_LANES))
@@ -60,9 +63,9 @@ class Walker:
         return [*outer, last.parts_of(self.lanes_for(loop))]
 
     def go_to(self, point: Word) -> None:
-        self._go_to(point.digits(self.sizes))
+        self.go_to_indices(point.digits(self.sizes))
 
-    def _go_to(self, indices: Sequence[Word]) -> None:
+    def go_to_indices(self, indices: Sequence[Word]) -> None:
         rank, words = self.nest.rank, self.nest.words
         self._operands = []
         for first in range(rank, len(words), 1 + rank):
@@ -96,7 +99,7 @@ class Walker:
         *outer, group = item.digits(self._item_shape(loop))
         indices = [*outer, group * lanes]
         if is_own:
-            self._go_to(indices)
+            self.go_to_indices(indices)
         else:
             self.mapping.update(zip(body(loop).arguments, (i.ir for i in indices), strict=True))
         if lanes == 1:
@@ -147,45 +150,66 @@ class Walker:
         return self._position(start, *pairs) if pairs else start
 
     def run(
-        self, loop: Op, overrides: dict[str, Override] | None = None, until: Op | None = None
+        self, loop: Op, overrides: Overrides | None = None, until: Op | None = None
     ) -> Value | None:
         """Copies the body at the current point, up to an op if one is given."""
-        builder, block = self.builder, body(loop)
-        for op in ops_of(block)[: -1 - len(loop.results)]:
-            if until is not None and op == until:
-                return None
+        ops = ops_of(body(loop))[: -1 - len(yields(body(loop)))]
+        self._copy(ops if until is None else ops[: ops.index(until)], overrides or {})
+        return next(map(self.mapped, yields(body(loop))), None) if until is None else None
+
+    def _copy(self, ops: Sequence[Op], overrides: Overrides) -> None:
+        builder = self.builder
+        for op in ops:
             builder.location, results = op.location, None
-            if overrides and op.name in overrides:
-                results = overrides[op.name](op)
+            if override := overrides.get(op) or overrides.get(op.name):
+                results = override(op)
             elif op.name in ACCESSES:
                 results = self.access(op)
             elif op.name in INNER_LOOPS:
                 zero = Word(builder, 0)
                 total = self.sweep(op, zero, self.items(op), zero + 1)
                 results = [] if total is None else [total]
+            elif op.name in STRUCTURED:
+                results = self._structured(op, overrides)
             elif op.name != "ash.position" or self.nest.is_used_as_number(op.result):
                 builder.clone(op, self.mapping)
             if results is not None:
                 self.mapping.update(zip(op.results, results, strict=True))
-        return self.mapped(yields(block)[0]) if len(loop.results) else None
+
+    def _structured(self, op: Op, overrides: Overrides) -> list[Value]:
+        operands, kinds = list(map(self.mapped, op.operands)), list(op.results.types)
+        copy = self.builder.op(op.name, operands, kinds, len(op.regions))
+        for number, block in enumerate(blocks_of(op)):
+            with self.builder.region(copy, number, list(block.arguments.types)) as arguments:
+                self.mapping.update(zip(block.arguments, arguments, strict=True))
+                self._copy(ops_of(block), overrides)
+        return list(copy.results)
 
     def access(self, op: Op) -> list[Value]:
         builder, operands = self.builder, list(map(self.mapped, op.operands))
 
         def plainly() -> list[Value]:
+            address = self.address(op)
             if op.name.startswith("ash.load"):
-                return [builder.value("ash.ptr_load", [self.address(op)], op.result.type)]
-            builder.op("ash.ptr_store", [self.address(op), operands[1]])
+                return [builder.value("ash.ptr_load", [address], op.result.type)]
+            value = operands[1]
+            if op.name == "ash.accumulate" and is_atomic(op):
+                builder.op("ash.atomic", [address, value], kind=attribute(op, "kind"))
+                return []
+            if op.name == "ash.accumulate":
+                old = builder.value("ash.ptr_load", [address], value.type)
+                value = builder.apply(attribute(op, "kind"), old, value)
+            builder.op("ash.ptr_store", [address, value])
             return []
 
-        if not op.name.endswith("_if"):
+        if op.name in ("ash.load", "ash.store"):
             return plainly()
         otherwise = operands[1 : 1 + len(op.results)]
         return builder.branch(operands[2], list(op.results.types), plainly, otherwise.copy)
 
-    def stores_only_if(self, condition: Word) -> dict[str, Override]:
+    def stores_only_if(self, condition: Word) -> Overrides:
         def store(op: Op) -> list[Value]:
             condition.then(partial(self.access, op))
             return []
 
-        return {"ash.store": store, "ash.store_if": store}
+        return dict.fromkeys(("ash.store", "ash.store_if", "ash.accumulate"), store)

@@ -24,8 +24,9 @@ from anyshape.passes.structure import LOOPS
 KERNELS = ("ash.kernel", "ash.reduction")
 TIMED = (*KERNELS, "ash.gemm", "ash.sort_rows")
 INNER_LOOPS = ("ash.forall", "ash.reduction")
-ACCESSES = ("ash.load", "ash.store", "ash.load_if", "ash.store_if")
-STORES = ("ash.store", "ash.store_if", "ash.copy", "ash.gemm", "ash.sort_rows")  # to operand 0
+ACCESSES = ("ash.load", "ash.store", "ash.load_if", "ash.store_if", "ash.accumulate")
+# Each of these writes to its first operand.
+STORES = ("ash.store", "ash.store_if", "ash.accumulate", "ash.copy", "ash.gemm", "ash.sort_rows")
 
 _SLOW_CAST = 6
 

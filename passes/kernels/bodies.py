@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
@@ -13,8 +13,9 @@ from mlir import ir
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, attribute, body, ops_of
 from anyshape.dialect.builder import Builder, is_number
-from anyshape.dialect.elementwise import identity
+from anyshape.dialect.elementwise import can_regroup, identity, neutral
 from anyshape.dialect.types import DType, is_tensor, type_of
+from anyshape.passes.kernels.building import load
 from anyshape.passes.kernels.indices import Axis, Index, Loop, Point, axes_in, innermost
 from anyshape.passes.kernels.planning import WRAPPERS, Instance, Root
 from anyshape.passes.kernels.reductions import Accumulator, new_reduction
@@ -41,6 +42,7 @@ class Body:
         self._reductions = {instance.loop: instance for instance in root.instances if instance.loop}
         self._loops: dict[Loop, Op] = {}
         self._indices: dict[Axis, Value] = {}
+        self._running: list[Value] = []  # what the loop of a scan carries to its next iteration
         # Loads come where they are first used, so that equal work gives equal kernels.
         self._waiting: dict[tuple[Value, Point], Instance] = {}
         for instance in reversed(root.instances):
@@ -80,7 +82,9 @@ class Body:
 
     def finish(self) -> None:
         for loop in (self._root.inner, self._root.outer):
-            if loop in self._loops:
+            if self._running and loop is self._root.inner:
+                self._builder(loop, self._root.node.op).op("scf.yield", self._running)
+            elif loop in self._loops:
                 self._builder(loop, self._root.node.op).end()
         if self._root.outer in self._loops:
             self._close(self._root.outer)
@@ -121,12 +125,17 @@ class Body:
                     self._reductions[loop],
                     sizes,
                 )
+            elif loop is root.inner and root.scan:
+                op = _scan_loop(
+                    self.host, self._builder(root.outer, root.scan.op), root.scan.op, sizes
+                )
             elif loop is root.inner:
                 op = self._builder(root.outer, root.node.op).op("ash.forall", sizes, regions=1)
             else:
                 op = self.host.op("ash.kernel", sizes, regions=1, ordered=root.ordered)
-            block = self.host.new_block(op, 0, [types.SIZE] * len(sizes))
-            self._indices.update(zip(loop.axes, block.arguments, strict=True))
+            carried = list(op.results.types) if op.name == "scf.for" else []
+            block = self.host.new_block(op, 0, [*[types.SIZE] * len(sizes), *carried])
+            self._indices.update(zip(loop.axes, block.arguments, strict=False))
             self._loops[loop] = op
         return self._loops[loop]
 
@@ -156,7 +165,7 @@ class Body:
         builder = self._at(point, op)
         if axes_in(point):
             self.loads.append(Load(ref, point))
-        return _load(builder, ref, self.indices(builder, point))
+        return load(builder, ref, self.indices(builder, point))
 
     def _compute(self, instance: Instance) -> None:
         node, point, inputs, loop = instance
@@ -173,7 +182,15 @@ class Body:
                 self._as_ref(operands[0]),
             )
             self.loads.append(Load(source, None))
-            results = [_load(self._at(point, op), source, places)]
+            results = [load(self._at(point, op), source, places)]
+        elif name == "ash.scan":
+            results = [self.scalar(operands[0], point)]
+            if node is self._root.scan:
+                results = self._running = [self._scan(op, point, *results)]
+        elif name == "ash.matmul":
+            factors, builder = list(map(self._as_ref, operands)), self._at(point, op)
+            places = self.indices(builder, point)
+            results = [builder.value("ash.dot", [*factors, *places], _element(op.result))]
         elif loop is not None:
             results = [self._reduce(instance, loop)]
         elif name == "scf.for":
@@ -193,6 +210,17 @@ class Body:
         inside.end(inside.cast(element, type_of(accumulator).dtype))
         self._close(loop)
         return self._builder(loop.parent, op).cast(accumulator, dtype)
+
+    def _scan(self, op: Op, point: Point, element: Value) -> Value:
+        assert self._root.inner is not None
+        builder, kind = self._at(point, op), attribute(op, "kind")
+        index, so_far = body(self._open(self._root.inner)).arguments
+        total = builder.apply(kind, so_far, element)
+        if can_regroup(kind, type_of(element).dtype):
+            return total
+        return builder.apply(
+            "select", builder.apply("equal", index, builder.size(0)), element, total
+        )
 
     def _repeat(self, op: Op, point: Point) -> list[Value]:
         *ops, end = ops_of(body(op))
@@ -228,15 +256,18 @@ def _element(value: Value) -> types.Type:
     return types.scalar(type_of(value).dtype)
 
 
-def _load(builder: Builder, ref: Value, places: Sequence[Value]) -> Value:
-    return builder.value("ash.load", [ref, *places], _element(ref))
-
-
 def _accumulator(kind: str, dtype: DType) -> DType:
     """Wider than the elements where that keeps a long sum as accurate as a pairwise one."""
     if kind == "add" and dtype.kind in "fc":
         return types.F64 if dtype.kind == "f" else types.C128
     return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
+def _scan_loop(host: Builder, builder: Builder, scan: Op, sizes: list[Value]) -> Op:
+    kind, element = attribute(scan, "kind"), _element(scan.result)
+    start = host.constant(neutral(kind, element.dtype), element.dtype)
+    operands = [host.size(0), *sizes, host.size(1), start]
+    return builder.op("scf.for", operands, [element], regions=1, scan=kind)
 
 
 def _reduction(builder: Builder, instance: Instance, sizes: list[Value]) -> Op:

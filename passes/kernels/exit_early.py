@@ -28,7 +28,7 @@ from anyshape.dialect.access import (
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import type_of
-from anyshape.passes.kernels.anatomy import KERNELS
+from anyshape.passes.kernels.anatomy import KERNELS, STORES
 
 _COSTLY = 40  # instructions
 
@@ -36,6 +36,7 @@ _COSTLY = 40  # instructions
 def exit_early(module: ir.Module) -> bool:
     """Says whether it found any loop to work on."""
     loops = [op for op in walk(module.operation) if op.name == "scf.for" and _is_in_kernel(op)]
+    loops = [loop for loop in loops if not any(op.name in STORES for op in walk(loop))]
     for loop in loops:
         _skip_unselected(_rewrite(loop))
     return bool(loops)

@@ -21,7 +21,7 @@ from anyshape.passes.kernels.planning import WRAPPERS, Node, Plan, Root
 
 def fuse(module: ir.Module, for_cpu: bool = True) -> None:
     for function in functions(module):
-        _Fuser(Plan(function, may_stash=for_cpu), for_cpu).run()
+        _Fuser(Plan(function, for_cpu), for_cpu).run()
 
 
 class _Fuser:
@@ -124,7 +124,7 @@ class _Fuser:
         scalar = body.scalar(value, root.point)
         others = [ref for ref, point in body.loads if (ref, point) != (target, root.point)]
         risks = [ref for ref in dict.fromkeys(others) if may_overlap(base_of(ref))]
-        if len(others) < len(body.loads):
+        if len(others) < len(body.loads) and root.outer.axes:
             body.kernel.attributes["in_place"] = ir.UnitAttr.get()
         if risks and self._for_cpu and body.is_flat:  # the runtime has better ways round
             body.kernel.attributes["overlaps"], risks = ir.UnitAttr.get(), []
@@ -160,6 +160,9 @@ class _Fuser:
         self._replacements.append((node.op.result, self._layouts.spacing(node.op)))
 
     def _matmul(self, node: Node, root: Root) -> None:
+        if root.matmul:
+            self._values(node, root)
+            return
         host = Builder.before(node.op)
         factors = [self._as_ref(host, operand) for operand in node.op.operands]
         target = self._buffers[node.op.result] = self._allocate(node.op, node.op.result)
@@ -196,8 +199,12 @@ class _Fuser:
     def _scatter(self, node: Node, root: Root) -> None:
         target, *tensors = node.op.operands
         body = self._body(root)
-        scalars = [body.scalar(tensor, root.point) for tensor in tensors]
-        body.innermost.op("ash.store", [target, *scalars])
+        value, *places = (body.scalar(tensor, root.point) for tensor in tensors)
+        if root.ordered:
+            body.innermost.op("ash.store", [target, value, *places])
+        else:
+            operands = [target, value, body.host.flag(True), *places]
+            body.innermost.op("ash.accumulate", operands, **attributes(node.op))
         body.finish()
 
 

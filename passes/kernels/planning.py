@@ -7,7 +7,7 @@ Work only ever moves down to its users, and so stays below the guards that prote
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from anyshape.dialect.views import Shapes, View
 from anyshape.passes.analysis.aliases import WRITERS, Aliases
 from anyshape.passes.kernels import indices
 from anyshape.passes.kernels.anatomy import instructions
-from anyshape.passes.kernels.indices import Loop, Point
+from anyshape.passes.kernels.indices import Axis, Loop, Point
 from anyshape.passes.structure import LOOPS
 
 # Weights are roughly instructions per element. Up to these, computing again beats memory.
@@ -31,6 +31,7 @@ _HEAVY = 1000
 # Past this, memory costs little beside the work, while a kernel's compile time soars.
 _FULL_KERNEL = 512
 _BULK_OF_A_LOAD = 12
+_AFTER_A_SCAN = 20  # the most that is worth doing without lanes, in its loop
 
 WRAPPERS = ("ash.view", "ash.like", "ash.in_order")
 _FREE = (*WRAPPERS, "ash.read", "ash.fill", "ash.iota")
@@ -83,10 +84,19 @@ class Root:
     # A costly tensor that a row's reduction leaves in the result, and the point where it does.
     stash: tuple[Node, Point] | None = None
     instances: list[Instance] = field(default_factory=list)  # last first
+    scan: Node | None = None  # for which `inner` is walked in order
+    matmul: Node | None = None  # whose epilogue the kernel is
 
     @property
     def ordered(self) -> bool:
+        if self.node.name == "ash.scatter":
+            return bool(attribute(self.node.op, "kind") == "assign")
         return self.node.name in _ORDERED
+
+    @property
+    def is_constrained(self) -> bool:
+        """Whether one op dictates how it is walked, so that costly work is better done apart."""
+        return self.node.name in _ORDERED or bool(self.scan or self.matmul)
 
 
 def is_tensor_loop(op: Op) -> bool:
@@ -102,8 +112,8 @@ def tensor_inputs(op: Op) -> list[Value]:
 
 
 class Plan:
-    def __init__(self, function: Op, may_stash: bool) -> None:
-        self._may_stash = may_stash
+    def __init__(self, function: Op, for_cpu: bool) -> None:
+        self._for_cpu = for_cpu
         self.aliases = Aliases(function)
         self.shapes = Shapes()
         self.nodes: list[Node] = []
@@ -171,6 +181,8 @@ class Plan:
         name, demands = node.name, list(node.demands)
         if name in WRAPPERS:
             return False
+        if name == "ash.scan" or (name == "ash.matmul" and not self._for_cpu):
+            return not self._can_lead(node)
         if name in _OWN_KERNEL or any(self._is_stale(node, root) for root, _ in demands):
             return True
         points = [point for _, point in demands if point is not None]
@@ -194,7 +206,7 @@ class Plan:
             one_row = root.inner is not None and one_kernel
             if not one_row or len(demands) > 3 or node.weight > _CHEAP_IN_A_ROW:
                 return True
-        if root.ordered or root.bulk > _FULL_KERNEL:
+        if root.is_constrained or root.bulk > _FULL_KERNEL:
             return True
         if name == "ash.reduce" and indices.has_run_time_step(points[0]):  # which may be 0
             return True
@@ -202,9 +214,27 @@ class Plan:
             _walk_by_rows(root, points[0])
         return any(map(indices.is_repeated, points))
 
+    def _can_lead(self, node: Node) -> bool:
+        """Whether a scan or a matmul can take over its user's kernel, to run after each element."""
+        (root, point), *others = node.demands
+        is_scan = node.name == "ash.scan"
+        if others or point is None or root.is_constrained or root.inner is not None:
+            return False
+        if len(root.node.loops) > len(node.loops) or (root.node.name in WRITERS and not is_scan):
+            return False
+        if any(self._is_stale(source, root) for source in node.inputs):
+            return False
+        if any(each.loop or is_tensor_loop(each.node.op) for each in root.instances):
+            return False
+        pairs = zip(point, self.shapes(node.op.result), strict=True)
+        walked = [pair for pair in pairs if not is_number(pair[1], 1)]
+        own = [(indices.index_of(axis), axis.size) for axis in root.outer.axes]
+        is_once_each = bool(own) and Counter(walked) == Counter(own)
+        return is_once_each and root.bulk <= (_AFTER_A_SCAN if is_scan else _FULL_KERNEL)
+
     def _stash(self, node: Node) -> tuple[Root, Point] | None:
         """Where to compute a tensor once, if a row needs it for a reduction and then again."""
-        if not self._may_stash or node.name not in ELEMENTWISE or len(node.demands) != 2:
+        if not self._for_cpu or node.name not in ELEMENTWISE or len(node.demands) != 2:
             return None
         (root, first), (other, second) = node.demands
         point, result = second if first == root.point else first, node.op.result
@@ -268,7 +298,7 @@ class Plan:
             )
         root = node.root = Root(node, self.shapes(domain))
         root.point = tuple(root.outer.cover(root.sizes))
-        if name == "ash.matmul":
+        if name == "ash.matmul" and self._for_cpu:  # the runtime's, which takes no epilogue
             self._demand(node.inputs, root, None)
         elif name == "ash.expand":
             self._demand([self.makers[op.operands[0]]], root, None)
@@ -292,6 +322,14 @@ class Plan:
         elif node.name == "ash.gather":
             self._demand([self.makers[op.operands[0]]], root, None)
             sources = [self.makers[value] for value in list(op.operands)[1:]]
+        elif node.name == "ash.matmul":
+            root.matmul, sources = node, []
+            self._demand(node.inputs, root, None)
+        elif node.name == "ash.scan":
+            along = attribute(op, "axis")
+            if not is_number(self.shapes(op.result)[along], 1):
+                root.scan = node
+                _walk_inside(root, list(indices.axes_in((point[along],))))
         elif node.name == "ash.reduce":
             axes, sizes = attribute(op, "axes"), self.shapes(op.operands[0])
             loop = Loop(context=indices.axes_in(point))
@@ -334,7 +372,11 @@ def _walk_by_rows(root: Root, point: Point) -> None:
     """Splits the root's axes, if this point is the same all along each row."""
     axes, used = root.outer.axes, indices.axes_in(point)
     if root.inner is None and 0 < len(used) < len(axes) and used == set(axes[: len(used)]):
-        root.inner = Loop(axes[len(used) :], used)
-        del axes[len(used) :]
-        for axis in root.inner.axes:
-            axis.loop = root.inner
+        _walk_inside(root, axes[len(used) :])
+
+
+def _walk_inside(root: Root, axes: list[Axis]) -> None:
+    root.outer.axes = [axis for axis in root.outer.axes if axis not in axes]
+    root.inner = Loop(axes, frozenset(root.outer.axes))
+    for axis in axes:
+        axis.loop = root.inner

@@ -22,6 +22,7 @@ from anyshape.passes.kernels.anatomy import KERNELS
 from anyshape.passes.structure import LOOPS, STRUCTURED, is_speculable
 
 _SHAPED = ("ash.power", "ash.divide", "ash.floor_divide", "ash.remainder", "ash.fmod")
+_OPERATIONS = ("ash.gemm", "ash.dot", "ash.reduction", "ash.cursor", "ash.accumulate", "func.call")
 _ENTERED = (*KERNELS, "ash.output")  # a branch or loop with these is no unit, but has units
 
 
@@ -98,6 +99,4 @@ def _describe(unit: Unit, in_loop: bool) -> None:
 
 def _is_operation(op: Op) -> bool:
     """Whether the program asked for it."""
-    return op.name in ("ash.gemm", "ash.reduction", "ash.cursor", "func.call") or (
-        op.name in ELEMENTWISE and op.name != "ash.cast"
-    )
+    return op.name in _OPERATIONS or (op.name in ELEMENTWISE and op.name != "ash.cast")

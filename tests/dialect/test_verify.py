@@ -66,6 +66,8 @@ def test_an_op_keeps_its_hash_when_its_operands_change():
         ('"ash.reduce"(%x) {kind = "add", axes = array<i64: 1>} : (!t) -> f64', "bad axes"),
         ('"ash.reduce"(%x) {kind = "exp", axes = array<i64: 0>} : (!t) -> f64', "cannot combine"),
         ('"ash.matmul"(%x, %x) : (!t, !t) -> !t', "needs matrices"),
+        ('"ash.scan"(%x) {kind = "add", axis = 1} : (!t) -> !t', "no axis"),
+        ('"ash.scan"(%x) {kind = "bitwise_or", axis = 0} : (!t) -> !t', "cannot combine"),
         ('"ash.dim"(%r) {axis = 1} : (!r) -> i64', "no axis"),
         ('"ash.load"(%r) : (!r) -> f64', "an index for each axis"),
         ('"ash.break"() {label = 3} : () -> ()', "inside nothing with its label"),

@@ -99,3 +99,16 @@ def test_negative_powers_of_integers():
         "power (int32[7] x) => (y) { p = Pow(b, e) y = Add(x, p) }", 17, {"b": base, "e": exponent}
     )
     check(known, (base,))
+
+
+@pytest.mark.parametrize("weights", ["given", "few", "many"])
+def test_integer_products_are_exact(weights):
+    draw, depth = np.random.default_rng(0), 9 if weights == "few" else 3001
+    a, b = (draw.integers(200, 256, shape, np.uint8) for shape in ((2, 7, depth), (depth, 5)))
+    zeros = {"a_zero": np.uint8(3), "b_zero": np.arange(5, dtype=np.uint8)}
+    inputs = "uint8[s, m, k] a" + ", uint8[k, 5] b" * (weights == "given")
+    text = f"g ({inputs}) => (int32[s, m, 5] y) {{ y = MatMulInteger(a, b, a_zero, b_zero) }}"
+    if weights == "given":
+        check(parse(text, weights=zeros), (a, b), (a[:1, :1], b))
+    else:
+        check(parse(text, weights=zeros | {"b": b}), (a,), (a[:1, :1],))

@@ -1,4 +1,7 @@
-"""Linear quantization. Products of integers go through `float64`, where their sums are exact."""
+"""Linear quantization.
+
+Known weights become floats in which their sums are exact, so that no call has to convert them.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,8 @@ from anyshape.frontend.models.onnx_import.operators.registry import (
 from anyshape.frontend.models.onnx_import.operators.shapes import along
 from anyshape.frontend.models.onnx_import.values import is_known, positions, traced
 from anyshape.frontend.operands import one_axis
+
+_EXACT_IN_F32 = 2**24
 
 
 def _spread(values: Any, x: Any, axis: int, block_size: int = 0) -> Any:
@@ -82,25 +87,46 @@ def quantize_dynamically(x: Any) -> Any:
     return [_saturated(x / scale, zero, zero.dtype), scale, zero]
 
 
-def _centred(x: Any, zero: Any, axis: int) -> Any:
+def _lined_up(zero: Any, x: Any, axis: int) -> Any:
+    return zero if zero.ndim > 1 else _spread(zero, x, axis)
+
+
+def _centred(x: Any, zero: Any, axis: int, dtype: Any = np.float64) -> Any:
     """Known weights stay known."""
     if not is_known(x) or not (zero is None or is_known(zero)):
         x, zero = traced(x), zero if zero is None else traced(zero)
-    values = x.astype(np.float64)
+    values = x.astype(dtype)
     if zero is not None:
-        values = values - (zero if zero.ndim > 1 else _spread(zero, x, axis))
+        values = values - _lined_up(zero, x, axis)
     if isinstance(values, np.ndarray):
         values.flags.writeable = False
     return values
 
 
 def _wrapped(sums: Any) -> Any:
-    return sums.astype(np.int64).astype(np.int32)
+    return (sums if sums.dtype == np.float32 else sums.astype(np.int64)).astype(np.int32)
 
 
 @operator("MatMulInteger", folds=False)
 def integer_matmul(a: Any, b: AsGiven, a_zero: Any = None, b_zero: AsGiven = None) -> Any:
-    return _wrapped(np.matmul(_centred(a, a_zero, -2), _centred(b, b_zero, -1)))
+    if not is_known(b) and min(a.ndim, len(b.shape)) > 1:
+        return _product_of_bytes(traced(a), traced(b), a_zero, b_zero)
+    dtype: Any = np.float64
+    if isinstance(weights := _centred(b, b_zero, -1), np.ndarray):
+        largest = 255 * np.abs(weights).sum(max(weights.ndim - 2, 0)).max(initial=0)
+        dtype = np.float32 if largest <= _EXACT_IN_F32 else dtype
+    return _wrapped(np.matmul(_centred(a, a_zero, -2, dtype), _centred(b, b_zero, -1, dtype)))
+
+
+def _product_of_bytes(a: Any, b: Any, a_zero: Any, b_zero: Any) -> Any:
+    """The zero points are taken off afterwards, so that the factors stay bytes."""
+    sums, rows = np.matmul(a, b, dtype=np.int32), a.astype(np.int32)
+    if a_zero is not None:
+        offsets = _lined_up(traced(a_zero), a, -2)
+        sums, rows = sums - offsets * np.sum(b, -2, np.int32, keepdims=True), rows - offsets
+    if b_zero is None:
+        return sums
+    return sums - np.sum(rows, -1, np.int32, keepdims=True) * _lined_up(traced(b_zero), b, -1)
 
 
 @operator("QLinearMatMul", folds=False)

@@ -1,0 +1,1 @@
+"""Transformations of loop nests. They are mechanics only: the scheduler chooses among them."""
