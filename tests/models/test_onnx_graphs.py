@@ -182,6 +182,26 @@ def test_recurrent_layers_take_sequences_of_different_lengths(cell, gates):
     check(model, (normal(1, 1, 3), np.int32([1])), (normal(6, 3, 3), np.int32([6, 0, 2])))
 
 
+@pytest.mark.parametrize(
+    ("cell", "gates", "options", "rest"),
+    [
+        ("LSTM", 4, "input_forget = 1", ", h, h, p"),
+        ("GRU", 3, "linear_before_reset = 1", ", h"),
+        ("RNN", 1, 'clip = 0.5, activations = ["Relu"]', ", h"),
+    ],
+)
+def test_a_reversed_layer_starts_each_sequence_at_its_own_end(cell, gates, options, rest):
+    node = f'{cell}<direction = "reverse", hidden_size = 5, {options}>(x, w, r, "", n{rest})'
+    model = parse(
+        f"""layer (float[t, b, 3] x, int32[b] n, float[1, b, 5] h) => (last) {{
+            unused, last = {node}
+        }}""",
+        weights={"w": normal(1, 5 * gates, 3), "r": normal(1, 5 * gates, 5), "p": normal(1, 15)},
+    )
+    exe = check(model, (normal(7, 4, 3), np.int32([7, 0, 1, 4]), normal(1, 4, 5)))
+    assert not exe(normal(0, 2, 3), np.int32([0, 0]), normal(1, 2, 5))["last"].any()
+
+
 def test_functions_take_attributes_and_call_each_other():
     model = parse("""
         outer (float[n] x) => (float[n] y, float[n] z) {

@@ -45,6 +45,15 @@ def test_the_graph_may_compute_its_scales(node, opset):
             exe(x, np.float32([1, 1, 1, bad]))
 
 
+def test_resizing_refuses_negative_sizes_and_an_empty_source():
+    model = parse('free (float[1, 2, h, w] x, int64[4] s) => (y) { y = Resize(x, "", "", s) }', 13)
+    exe = check(model, (normal(1, 2, 3, 4), np.int64([1, 2, 5, 1])))
+    with pytest.raises(ValueError, match="negative dimensions"):
+        exe(normal(1, 2, 3, 4), np.int64([1, 2, -1, 4]))
+    with pytest.raises(ValueError, match="cannot resize an empty axis"):
+        exe(normal(1, 2, 0, 4), np.int64([1, 2, 3, 4]))
+
+
 def test_a_crop_to_the_same_size_is_refused():
     node = 'Resize<coordinate_transformation_mode = "tf_crop_and_resize">(x, r, "", s)'
     window = np.float32([0, 0, 0, 0.2, 1, 1, 1, 0.7])

@@ -250,6 +250,21 @@ def test_recurrent_layers():
     check(module, [random(2, 3, 3)], [random(1, 3, 3)])
 
 
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+def test_projections_and_single_cells():
+    layers = [
+        nn.LSTM(3, 4, 2, batch_first=True, proj_size=2, bias=False),
+        nn.LSTMCell(3, 4),
+        nn.GRUCell(3, 4, bias=False),
+        nn.RNNCell(3, 4, nonlinearity="relu"),
+    ]
+
+    def run(whole, *given):
+        return whole(given[-1]), [cell(given[-1][:, 0]) for cell in given[:-1]]
+
+    check(Wrapped(run, *layers), [random(2, 3, 3)], [random(1, 3, 3)])
+
+
 def test_an_operator_that_we_lack_is_decomposed():
     check(lambda x: (F.huber_loss(x, x * 2), x.rot90()), [random(5, 8)], [random(2, 3)])
 

@@ -9,9 +9,11 @@ from anyshape.frontend.models.layers.activations import (
     gelu,
     integer_power,
     log_softmax,
+    sigmoid,
     softmax,
 )
 from anyshape.frontend.models.layers.convolution import convolution, transposed_convolution
+from anyshape.frontend.models.layers.indexing import lined_up, positions, triangle
 from anyshape.frontend.models.layers.normalization import (
     batch_norm,
     fold_batch_norm,
@@ -41,13 +43,17 @@ __all__ = [
     "group_norm",
     "integer_power",
     "layer_norm",
+    "lined_up",
     "log_softmax",
     "log_sum_exp",
     "max_pool",
     "max_pool_indices",
     "moments",
+    "positions",
     "rms_norm",
+    "sigmoid",
     "softmax",
     "stable_order",
     "transposed_convolution",
+    "triangle",
 ]

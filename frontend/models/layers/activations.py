@@ -1,4 +1,4 @@
-"""Softmax, GELU and attention."""
+"""Sigmoid, softmax, GELU and attention."""
 
 from __future__ import annotations
 
@@ -11,6 +11,11 @@ from anyshape.frontend import memory, tensors
 from anyshape.frontend.models.layers.normalization import widened
 from anyshape.frontend.numpy.shortcuts import primitive
 from anyshape.frontend.operands import array, shape_of
+
+
+def sigmoid(x: Any) -> Any:
+    """In the dtype of `x`, which may be known."""
+    return 1 / (1 + np.exp(-x))
 
 
 def _below_top(values: Any, axis: int, floor: Any = -np.inf) -> Any:

@@ -55,7 +55,7 @@ def _rows_of(step: Step, carried: tuple[Any, ...]) -> list[_Row]:
     return found
 
 
-def repeat(
+def _repeat(
     count: Size, first: Sequence[Any], step: Step, going: Condition = True
 ) -> tuple[list[Any], list[Array]]:
     """The last carried values, and the rows of all iterations along a new first axis."""
@@ -130,7 +130,7 @@ def while_loop(limit: Integer, condition: AsGiven, *first: AsGiven, body: Body) 
     if any(each is None or isinstance(each, tuple) for each in first):
         return _unrolled(limit, going, first, step)
     count = dims.INT_MAX if limit is None else numbers.size_of(limit)
-    carried, stacked = repeat(count, first, step, going)
+    carried, stacked = _repeat(count, first, step, going)
     return [*carried, *stacked]
 
 
@@ -163,10 +163,10 @@ def scan(
         require_equal(each.sizes[:1], sources[0].sizes[:1], "the scan inputs differ in length")
 
     def step(index: Size, carried: tuple[Any, ...]) -> tuple[Condition, list[Any], list[Any]]:
-        results = body(*carried, *(row_of(each, index) for each in sources))
+        results = body(*carried, *(_row_of(each, index) for each in sources))
         return True, results[:states], results[states:]
 
-    results, stacked = repeat(sources[0].sizes[0], inputs[:states], step)
+    results, stacked = _repeat(sources[0].sizes[0], inputs[:states], step)
     for number, rows in enumerate(list[Any](stacked)):
         rows = rows[::-1] if any(scan_output_directions[number : number + 1]) else rows
         axis = one_axis(scan_output_axes[number], rows.ndim) if scan_output_axes else 0
@@ -174,6 +174,6 @@ def scan(
     return results
 
 
-def row_of(rows: Array, index: Size) -> Any:
+def _row_of(rows: Array, index: Size) -> Any:
     """Unchecked, since a first iteration is traced even if there may be none."""
     return traced(slicing.row(rows, index))

@@ -185,7 +185,7 @@ def parametric_relu(x: Any, slope: Any) -> Any:
 
 @operator("Sigmoid")
 def sigmoid(x: Any) -> Any:
-    return _in_working_dtype(x, lambda values: 1 / (1 + np.exp(-values)))
+    return _in_working_dtype(x, layers.sigmoid)
 
 
 @operator("HardSigmoid")

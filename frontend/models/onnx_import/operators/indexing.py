@@ -117,7 +117,7 @@ def tensor_scatter(cache: Any, update: Any, starts: Any = None, *, axis: int, mo
     axis, rank = one_axis(axis, cache.ndim), cache.ndim
     places = positions(update.shape[axis], None, axis, rank)
     if starts is not None:
-        places = places + starts[(slice(None), *[None] * (rank - 1))]
+        places = places + layers.lined_up(starts, 0, rank)
     if mode == "circular":
         places = places % cache.shape[axis]
     return scatter_elements(cache, np.broadcast_to(places, update.shape), update, axis=axis)

@@ -269,7 +269,7 @@ def batch_norm(
 
 @operator("InstanceNormalization", folds=False)
 def instance_norm(x: Any, scale: Any, bias: Any, *, epsilon: float) -> Any:
-    lines = (each[(slice(None), *[None] * (x.ndim - 2))] for each in (scale, bias))
+    lines = (layers.lined_up(each, 1, x.ndim) for each in (scale, bias))
     return layers.layer_norm(x, range(2, x.ndim), next(lines), next(lines), epsilon)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
@@ -16,6 +15,14 @@ from anyshape.dialect.dims import Condition
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch
+from anyshape.frontend.models.layers import lined_up
+from anyshape.frontend.models.layers.resizing import (
+    TRANSFORMS,
+    Filter,
+    Scaling,
+    interpolate,
+    take_clipped,
+)
 from anyshape.frontend.models.onnx_import.operators.registry import (
     AsGiven,
     Integers,
@@ -37,10 +44,6 @@ from anyshape.frontend.operands import axes_of, tensor
 from anyshape.frontend.values import constant, integer
 from anyshape.runtime.errors import UnsupportedError
 
-_TRANSFORMS = (
-    *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"),
-    *("tf_half_pixel_for_nn", "tf_crop_and_resize"),
-)
 _ROUNDINGS: dict[str, Callable[[Any], Any]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
@@ -49,18 +52,7 @@ _ROUNDINGS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _cubic(distance: Any, a: float) -> Any:
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = ((distance - 5) * distance + 8) * distance * a - 4 * a
-    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
-
-
-@dataclass(frozen=True)
-class _Axis:
-    size: Any
-    count: Any  # the new size
-    scale: Any  # a number, an array of no axes if the graph computes it, or None for their ratio
-
+class _Axis(Scaling):
     @property
     def keeps_size(self) -> Condition:
         if isinstance(self.scale, float) and not 1 <= self.scale < 2:
@@ -74,28 +66,11 @@ class _Axis:
         is_one = self.scale == 1
         return is_one if isinstance(is_one, bool) else truth(traced(is_one))
 
-    def sources(self, transform: str, window: Sequence[Any], dtype: Any) -> Any:
-        """Where each new element lies among the old."""
-
-        def real(number: Any) -> Any:
-            return traced(number).astype(dtype)
-
-        x, size, count = map(real, (positions(self.count), self.size, self.count))
-        scale = count / size if self.scale is None else real(self.scale)
-        if transform == "asymmetric":
-            return x / scale
-        if transform == "tf_half_pixel_for_nn":
-            return (x + 0.5) / scale
-        if transform == "align_corners":
-            return np.where(count > 1, x * (size - 1) / (count - 1), 0)
-        if transform == "tf_crop_and_resize":
-            start, end = map(real, window)
-            inside = start * (size - 1) + x * (end - start) * (size - 1) / (count - 1)
-            return np.where(count > 1, inside, (start + end) / 2 * (size - 1))
-        centred = (x + 0.5) / scale - 0.5
-        if transform == "half_pixel_symmetric":
-            return centred + size / 2 * (1 - count / (size * scale))
-        return np.where(count > 1, centred, 0) if "torch" in transform else centred
+    def shrinkage(self) -> float:
+        """The scale if it is below 1, and otherwise 1."""
+        if (ratio := constant(self.scale, "with `antialias`, `scales`")) is None:
+            ratio = constant(self.count, "`sizes`") / constant(self.size, "this size")
+        return float(min(ratio, 1.0) or 1.0)
 
 
 def _scaled(sizes: list[Any], scales: Any) -> list[_Axis]:
@@ -124,8 +99,6 @@ def _count(size: Any, scale: Any) -> Any:
 def _sized(sizes: list[Any], counts: list[Any], policy: str) -> list[_Axis]:
     one_of("keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller")
     pairs = list(zip(sizes, counts, strict=True))
-    for size, count in pairs:
-        require((size > 0) | (count == 0), "cannot resize an empty axis")
     if policy == "stretch":
         return [_Axis(size, count, None) for size, count in pairs]
     ratios = (constant(count, "`sizes`") / constant(size, "this size") for size, count in pairs)
@@ -152,7 +125,7 @@ def resize(
     node: Node,
 ) -> Any:
     transform = coordinate_transformation_mode
-    one_of("coordinate_transformation_mode", transform, *_TRANSFORMS)
+    one_of("coordinate_transformation_mode", transform, *TRANSFORMS)
     one_of("mode", mode, "nearest", "linear", "cubic")
     one_of("nearest_mode", nearest_mode, *_ROUNDINGS)
     if node.version < 11:
@@ -170,14 +143,14 @@ def resize(
 
     def along(values: Any, axis: int, plan: _Axis, places: Any) -> Any:
         if mode == "nearest" and node.version < 11:  # ONNX Runtime rounds up where it shrinks
-            return _taken(values, axis, np.where(plan.scale < 1, np.ceil(places), np.floor(places)))
+            return take_clipped(
+                values, axis, np.where(plan.scale < 1, np.ceil(places), np.floor(places))
+            )
         if mode == "nearest":
-            return _taken(values, axis, _ROUNDINGS[nearest_mode](places))
-        taps = _taps(places, plan, mode, cubic_coeff_a, antialias, exclude_outside)
-        weighted = (
-            (at, _lined_up(weight.astype(values.dtype), values, axis)) for at, weight in taps
-        )
-        return reduce(np.add, (_taken(values, axis, at) * weight for at, weight in weighted))
+            return take_clipped(values, axis, _ROUNDINGS[nearest_mode](places))
+        scale = plan.shrinkage() if antialias else 1.0
+        weighting = Filter(mode, cubic_coeff_a, scale, bool(exclude_outside))
+        return interpolate(values, axis, places, weighting)
 
     def resized() -> Any:
         values, outside = x if mode == "nearest" else x.astype(working(x.dtype), copy=False), []
@@ -187,9 +160,9 @@ def resize(
             is_kept = current().facts.reduce(plan.keeps_size if antialias else plan.is_unscaled)
             if is_kept is True:
                 continue
-            places = plan.sources(transform, window, precision)
+            places = plan.sources(transform, precision, window)
             if is_cropped:
-                outside.append(_lined_up((places < 0) | (places > plan.size - 1), x, axis))
+                outside.append(lined_up((places < 0) | (places > plan.size - 1), axis, x.ndim))
             work = partial(along, values, axis, plan, places)
             values = _unless(is_kept, values, {axis: plan.count}, work)
         for mask in outside:
@@ -220,42 +193,6 @@ def _unless(is_kept: Condition, x: Any, counts: dict[int, Any], work: Callable[[
     return memory.view(found, tensors.Window.of_axes(shape, range(x.ndim)))
 
 
-def _lined_up(line: Any, x: Any, axis: int) -> Any:
-    return line[(slice(None), *[None] * (x.ndim - 1 - axis))]
-
-
-def _taken(x: Any, axis: int, places: Any) -> Any:
-    """The elements at these places of an axis, or at its nearest end."""
-    inside = np.clip(places.astype(np.int64), 0, x.shape[axis] - 1)
-    shape = (*x.sizes[:axis], *inside.sizes, *x.sizes[axis + 1 :])
-    indices = [tensors.iota(shape, each) for each in range(x.ndim)]
-    indices[axis] = tensor(inside).seen_through(tensors.Window(shape, [0], [(0, axis, 1)]))
-    return memory.to_buffer(tensors.in_order(tensors.gather(tensor(x), indices)))
-
-
-def _taps(
-    places: Any, plan: _Axis, mode: str, a: float, antialias: int, exclude_outside: int
-) -> list[tuple[Any, Any]]:
-    """Each neighbour's place and weight. With `antialias`, shrinking widens the filter."""
-    scale = 1.0
-    if antialias:
-        if (ratio := constant(plan.scale, "with `antialias`, `scales`")) is None:
-            ratio = constant(plan.count, "`sizes`") / constant(plan.size, "this size")
-        scale = min(ratio, 1.0) or 1.0
-    reach, taps = math.ceil((1 if mode == "linear" else 2) / scale), []
-    for offset in range(1 - reach, reach + 1):
-        at = np.floor(places) + offset
-        distance = np.abs(at - places) * scale
-        weight = np.maximum(1 - distance, 0) if mode == "linear" else _cubic(distance, a)
-        if exclude_outside:
-            weight = np.where((at < 0) | (at >= plan.size), 0, weight)
-        taps.append((at, weight))
-    if not antialias and not exclude_outside:
-        return taps
-    total = reduce(np.add, (weight for _, weight in taps))
-    return [(at, weight / total) for at, weight in taps]
-
-
 @operator("Upsample", since=7, folds=False)
 def upsample(x: Any, scales: AsGiven, *, mode: str, node: Node) -> Any:
     return resize(x, scales, mode=mode, node=node)
@@ -282,12 +219,7 @@ def grid_sample(x: Any, grid: Any, *, align_corners: int, mode: str, padding_mod
         size = traced(length).astype(grid.dtype)
         share = (grid[:, None, ..., rank - 1 - axis] + 1) / 2
         places = share * (size - 1) if align_corners else share * size - 0.5
-        if mode == "nearest":
-            taps = [(np.rint(places), 1)]
-        else:
-            offsets = range(2) if mode == "linear" else range(-1, 3)
-            gaps = [(at := np.floor(places) + k, np.abs(at - places)) for k in offsets]
-            taps = [(at, 1 - gap if mode == "linear" else _cubic(gap, -0.75)) for at, gap in gaps]
+        taps = [(np.rint(places), 1)] if mode == "nearest" else Filter(mode).taps(places, size)
         if padding_mode == "reflection":
             taps = [(_reflected(at, -margin, size - 1 + margin), weight) for at, weight in taps]
         every_axis.append(

@@ -11,7 +11,7 @@ from anyshape.dialect import dims
 from anyshape.dialect.dims import Size
 from anyshape.frontend import memory, numbers, operands, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.models import reshaping
+from anyshape.frontend.models import layers, reshaping
 from anyshape.frontend.models.layers import windows
 from anyshape.frontend.models.onnx_import import values
 from anyshape.frontend.models.onnx_import.operators.registry import (
@@ -298,6 +298,4 @@ def _positive_part(number: Any) -> Any:
 def triangle(x: Any, k: Integer = None, *, upper: int = 1) -> Any:
     if x.ndim < 2:
         refuse("an input with fewer than two axes")
-    rows, columns = (positions(size, x) for size in x.shape[-2:])
-    offsets, k = columns - rows[:, None], 0 if k is None else k
-    return np.where(offsets >= k if upper else offsets <= k, x, x.dtype.type(0))
+    return layers.triangle(x, 0 if k is None else k, bool(upper))

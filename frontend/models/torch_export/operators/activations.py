@@ -82,7 +82,7 @@ def selu(x: Any) -> Any:
 
 @operator("sigmoid special_expit", folds=True)
 def sigmoid(x: Any) -> Any:
-    return 1 / (1 + np.exp(-floating(x)[0]))
+    return layers.sigmoid(*floating(x))
 
 
 @operator("silu")

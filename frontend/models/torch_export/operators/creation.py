@@ -11,7 +11,8 @@ from anyshape.dialect import dims
 from anyshape.dialect.types import F64, I64
 from anyshape.frontend import memory, numbers, operands, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.models import bfloat16
+from anyshape.frontend.models import bfloat16, layers
+from anyshape.frontend.models.layers import positions
 from anyshape.frontend.models.torch_export.dtypes import BFLOAT16, promoted
 from anyshape.frontend.models.torch_export.graphs import Node
 from anyshape.frontend.models.torch_export.operators.elementwise import require_none
@@ -87,11 +88,6 @@ def eye(n: Any, m: Any = None, dtype: Any = None) -> Any:
     return positions(n)[:, None] == positions(n if m is None else m)
 
 
-def positions(count: Any) -> Any:
-    """`np.arange`, which is never stored."""
-    return memory.to_buffer(tensors.iota((numbers.size_of(count),)))
-
-
 @operator("clone lift_fresh_copy", folds=True)
 def clone(x: Any) -> Any:
     """A result is copied if it shares memory with an operand."""
@@ -125,13 +121,9 @@ def one_hot(x: Any, num_classes: Any = -1) -> Any:
 
 @operator("tril")
 def lower_triangle(x: Any, diagonal: Any = 0) -> Any:
-    return np.where(_above(x) <= diagonal, x, x.dtype.type(0))
+    return layers.triangle(x, diagonal, upper=False)
 
 
 @operator("triu")
 def upper_triangle(x: Any, diagonal: Any = 0) -> Any:
-    return np.where(_above(x) >= diagonal, x, x.dtype.type(0))
-
-
-def _above(x: Any) -> Any:
-    return positions(x.shape[-1]) - positions(x.shape[-2])[:, None]
+    return layers.triangle(x, diagonal, upper=True)

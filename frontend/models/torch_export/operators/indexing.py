@@ -10,7 +10,7 @@ from anyshape.dialect import dims
 from anyshape.dialect.elementwise import identity
 from anyshape.frontend import numbers
 from anyshape.frontend.emitter import current
-from anyshape.frontend.models.torch_export.operators.creation import positions
+from anyshape.frontend.models.layers import lined_up, positions
 from anyshape.frontend.models.torch_export.operators.elementwise import require_none, scaled
 from anyshape.frontend.models.torch_export.operators.registry import operator, tracing
 from anyshape.frontend.models.torch_export.operators.views import along, axis_of, flatten, slice_
@@ -116,7 +116,7 @@ def _grid(x: Any, dim: int, index: Any) -> tuple[Any, ...]:
         if each != axis:
             message = ("an index of shape ", shape_of(index), " is larger than ", shape_of(x))
             current().require(dims.le(size, limit), IndexError, *message)
-        line = positions(index.shape[each])[(slice(None), *[None] * (x.ndim - each - 1))]
+        line = lined_up(positions(index.shape[each]), each, x.ndim)
         key.append(_from_start(index) if each == axis else line)
     return tuple(key)
 

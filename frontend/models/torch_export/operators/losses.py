@@ -46,7 +46,7 @@ def negative_likelihood(
         raise Refusal("a loss against probabilities is not supported", "give classes as the target")
     (x,), axis, counted = floating(x), min(x.ndim - 1, 1), target != ignore_index
     if weight is not None:
-        x = x * weight[(slice(None), *[None] * (x.ndim - axis - 1))]
+        x = x * layers.lined_up(weight, axis, x.ndim)
     classes = np.where(counted, target, 0).astype(np.int64)
     terms = -np.squeeze(gather(x, axis, np.expand_dims(classes, axis)), axis)
     if label_smoothing:

@@ -1,4 +1,4 @@
-"""The loops of control-flow operators and of recurrent layers."""
+"""The loops of control-flow operators."""
 
 from __future__ import annotations
 
@@ -25,11 +25,3 @@ def scan(body: Any, state: Any, sequences: Any) -> Any:
         for result, row in zip(results, found[carried:], strict=True):
             result[step] = row
     return (*state, *results)
-
-
-def recur(cell: Any, state: Any, sequence: Any, hidden: Any) -> Any:
-    """Runs a recurrent cell along a sequence, and leaves each step's output in `hidden`."""
-    for step in range(len(sequence)):
-        state = cell(sequence[step], *state)
-        hidden[step] = state[0]
-    return state
