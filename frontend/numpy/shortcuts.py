@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from anyshape.dialect.types import I64
+import numpy as np
+
+from anyshape.dialect.types import I64, DType
 from anyshape.frontend import memory, numbers, operands, ordering, overlaps, slicing, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.variables import size_of_axis
-from anyshape.frontend.numpy import subscripts
+from anyshape.frontend.numpy import reductions, subscripts
 from anyshape.frontend.values import Array
+
+_EXACT_HALVES = 2048
 
 
 def primitive(name: str, *arrays: Any) -> Any:
@@ -92,6 +96,38 @@ def store(line: Any, index: Any, value: Any) -> None:
     memory.record("written", target.memory)
     place = memory.view(target, tensors.Window((), [numbers.size_of(index)], []))
     memory.write(place, operands.tensor(value))
+
+
+def scanned(kind: str, array: Any, axis: int) -> Any:
+    return memory.to_buffer(tensors.scan(kind, operands.tensor(array), axis))
+
+
+def add_at(line: Any, indices: Any, values: Any) -> None:
+    """`np.add.at(line, indices, values)`, unchecked, for a new line and `intp` indices from 0."""
+    target, places = operands.array(line), operands.tensor(indices)
+    memory.record("written", target.memory)
+    terms = tensors.stretch(operands.tensor(values, target.dtype), places.shape)
+    memory.scatter("add", target, terms, [places])
+
+
+def combiner_at(ufunc: np.ufunc, dtype: DType, values: Any) -> str | None:
+    """The reduction that does for `ufunc.at`, with the values cast to the dtype first, if any."""
+    given = operands.dtype_of(values)
+    loop = ufunc.resolve_dtypes((dtype, given, None))
+    kind = "add" if ufunc is np.subtract else reductions.kind_of(ufunc, dtype)
+    wraps = {dtype.kind, loop[0].kind} <= set("iu") and kind not in ("maximum", "minimum")
+    if wraps or loop[0] == dtype or _is_held(values, dtype):
+        return kind if dtype.kind == "b" or loop[-1].kind != "b" else None
+    return None
+
+
+def _is_held(number: Any, dtype: DType) -> bool:
+    """Whether it is a known number, and arithmetic with it in this dtype rounds as in a wider."""
+    if type(number) not in (int, float) or not abs(number) < _EXACT_HALVES:
+        return False
+    if dtype.kind in "iu":
+        return dtype.kind == "i" and dtype.itemsize > 1 and type(number) is int
+    return dtype.kind == "f" and float(dtype.type(number)) == number
 
 
 def refuse_overlap(target: Any, source: Any, write: str) -> None:

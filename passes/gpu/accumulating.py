@@ -9,7 +9,6 @@ from __future__ import annotations
 from anyshape.dialect.access import Op, Value, attribute, body, ops_of
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
-from anyshape.passes.gpu.words import Word
 from anyshape.passes.kernels.anatomy import sizes_of
 from anyshape.passes.kernels.building import new_kernel
 from anyshape.passes.loops.transforms import privatize
@@ -35,9 +34,11 @@ def avoid_collisions(kernel: Op) -> None:
     serial = [body(kernel).arguments[axis] for axis in axes]
     parallel = {index: size for index, size in sizes.items() if index not in serial}
     if privatize.can_privatize(kernel):
-        room = Word(host, _MOST_ELEMENTS) // privatize.target_elements(host, kernel)
-        chunks = (Word(host, sizes[serial[0]]) // _LEAST_POINTS).at_most(room).at_most(_MOST_CHUNKS)
-        loop = privatize.privatize(kernel, chunks.at_least(1).ir)
+        elements, most = privatize.target_elements(host, kernel), host.size(_MOST_CHUNKS)
+        room = host.apply("floor_divide", host.size(_MOST_ELEMENTS), elements)
+        wanted = host.apply("floor_divide", sizes[serial[0]], host.size(_LEAST_POINTS))
+        chunks = host.apply("minimum", host.apply("minimum", wanted, room), most)
+        loop = privatize.privatize(kernel, host.apply("maximum", chunks, host.size(1)))
         host, parallel = (
             Builder.before(loop),
             {body(loop).arguments[0]: loop.operands[1]} | parallel,

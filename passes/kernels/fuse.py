@@ -9,12 +9,24 @@ from functools import partial, reduce
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, attributes, constant_of, functions, is_used, made_by
+from anyshape.dialect.access import (
+    Op,
+    Value,
+    attributes,
+    constant_of,
+    functions,
+    is_used,
+    made_by,
+    redirect,
+    uses,
+    walk,
+)
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import is_tensor, type_of
 from anyshape.dialect.views import View
 from anyshape.passes.graph.folding import base_of
 from anyshape.passes.kernels.bodies import Body
+from anyshape.passes.kernels.building import allocate, shape_of
 from anyshape.passes.kernels.layouts import Layouts
 from anyshape.passes.kernels.planning import WRAPPERS, Node, Plan, Root
 
@@ -205,6 +217,13 @@ class _Fuser:
         else:
             operands = [target, value, body.host.flag(True), *places]
             body.innermost.op("ash.accumulate", operands, **attributes(node.op))
+        for source in dict.fromkeys(load.ref for load in body.loads):
+            if self._plan.aliases.may_overlap(base_of(source), target):
+                inside = set(walk(body.kernel))
+                loads = [
+                    use for use in uses(source) if use[0] in inside and use[0].name == "ash.load"
+                ]
+                redirect([loads], [_apart_from(body.host, target, source)])
         body.finish()
 
 
@@ -225,6 +244,18 @@ def _store(body: Body, root: Root, targets: Sequence[Value], scalars: Sequence[V
     for target, scalar in zip(targets, scalars, strict=True):
         builder.op("ash.store", [target, scalar, *body.indices(builder, root.point)])
     body.finish()
+
+
+def _apart_from(host: Builder, target: Value, source: Value) -> Value:
+    """The source, or a copy of it if it overlaps the target."""
+
+    def copied() -> list[Value]:
+        copy = allocate(host, type_of(source).dtype, shape_of(host, source))
+        host.op("ash.copy", [copy, source])
+        return [copy]
+
+    overlaps = host.value("ash.overlaps", [target, source], types.FLAG)
+    return host.branch(overlaps, [source.type], copied, lambda: [source])[0]
 
 
 def _next_place(builder: Builder, root: Root, chosen: Value, count: Value) -> list[Value]:

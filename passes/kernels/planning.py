@@ -263,7 +263,7 @@ class Plan:
         entered = root.node.loops[len(node.loops) :]
         if entered:
             return entered[0][1]
-        return root.node.position - (root.node.name != "ash.scatter")
+        return root.node.position - 1
 
     def _is_written(self, group: Value, first: int, last: int) -> bool:
         writes = self._writes.get(group, ())

@@ -8,14 +8,11 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend.numpy.routines.common import as_indices
-from anyshape.frontend.numpy.shortcuts import looked_up, store
+from anyshape.frontend.numpy.shortcuts import add_at, looked_up
 from anyshape.frontend.registry import routine
 from anyshape.frontend.signals import unsupported
 from anyshape.runtime.errors import UnsupportedError
 
-_PARTS = 16
-_KEYS_PER_BIN = 256
-_LINE = 8  # totals that fill a line of the cache, which two threads should not share
 _ESTIMATORS = ("auto", "fd", "rice", "scott", "sqrt", "sturges")
 
 
@@ -39,17 +36,9 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
 
 
 def _binned(keys: Any, weights: Any, length: int) -> Any:
-    """Where bins are few, each stretch of the keys has its own, so that threads can share them."""
-    dtype = np.intp if weights is None else weights.dtype
-    is_split = length <= len(keys) // _KEYS_PER_BIN - _LINE
-    parts, width = (_PARTS, length + _LINE) if is_split else (1, length)
-    totals, each = np.zeros((parts, width), dtype), -(-len(keys) // parts)
-    for part in range(parts):
-        own = totals[part]
-        for i in range(part * each, min((part + 1) * each, len(keys))):
-            key, weight = looked_up(keys, i), 1 if weights is None else looked_up(weights, i)
-            store(own, key, looked_up(own, key) + weight)
-    return totals[:, :length].sum(0, dtype) if is_split else totals[0, :length]
+    totals = np.zeros(length, np.intp if weights is None else weights.dtype)
+    add_at(totals, keys, 1 if weights is None else weights)
+    return totals
 
 
 def _estimated_width(a: Any, estimator: str) -> Any:

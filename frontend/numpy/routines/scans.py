@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.reductions import result_dtype
+from anyshape.frontend.numpy.reductions import kind_of, result_dtype
 from anyshape.frontend.numpy.routines.common import as_indices, into, laid_out_like
-from anyshape.frontend.numpy.shortcuts import checked_indices
+from anyshape.frontend.numpy.shortcuts import checked_indices, combiner_at, scanned
+from anyshape.frontend.numpy.subscripts import combine_at
 from anyshape.frontend.operands import given_dtype, one_axis
 from anyshape.frontend.registry import UFUNC_METHODS, Entry, if_present, routine
 from anyshape.runtime.errors import UnsupportedError
 
 
 def _scan(ufunc: Any, a: Any, axis: int) -> None:
+    """In place, for a ufunc that the dialect cannot scan with."""
     if a.ndim == 1:
         if len(a):
             total = a[0]
@@ -38,8 +40,11 @@ def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: An
     if dtype is None and out is not None:
         dtype = out.dtype
     wanted = result_dtype(ufunc, array.dtype, None if dtype is None else given_dtype(dtype))
+    axis, kind = one_axis(axis, array.ndim), kind_of(ufunc, wanted)
+    if kind and array.ndim == 1:
+        return into(out, scanned(kind, array.astype(wanted, copy=False), axis))
     result = laid_out_like(np.array(array, wanted), np.logical_not(array))
-    _scan(ufunc, result, one_axis(axis, array.ndim))
+    _scan(ufunc, result, axis)
     return into(out, result)
 
 
@@ -134,6 +139,11 @@ def at(ufunc: Any, a: Any, indices: Any, b: Any = None, /) -> None:
         raise ValueError("a second operand is needed for a binary ufunc, and for no other")
     if not a.flags.writeable:
         raise UnsupportedError("`ufunc.at` cannot write to a read-only array; pass a copy")
+    kind = None if b is None else combiner_at(ufunc, a.dtype, b)
+    if kind and a.ndim:
+        terms = np.asarray(b).astype(a.dtype, copy=False)
+        combine_at(kind, a, indices, np.negative(terms) if ufunc is np.subtract else terms)
+        return
     keys = list(indices) if isinstance(indices, tuple) else [indices]
     if keys and all(isinstance(key, np.ndarray) and key.dtype.kind == "i" for key in keys):
         rest, places = a.shape[len(keys) :], checked_indices(a, keys)
