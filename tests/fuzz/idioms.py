@@ -1,5 +1,6 @@
 """Longer pieces that people write, with random parts, and the choice among all statements."""
 
+from fuzz import primitives
 from fuzz.expressions import SHAPES, Index
 from fuzz.statements import Statements, indented
 
@@ -196,6 +197,7 @@ class Writer(Statements):
             weights |= {self.pairs: 2, self.layers: 1.5, self.after_a_product: 1}
             weights |= {self.attention: 4 if self.is_float else 0.2}
             weights |= {lambda: self.repeated(block): 6, lambda: self.branch(block): 3}
+        weights |= primitives.weights(self, depth)
         [write] = self.random.choices(list(weights), list(weights.values()))
         return write()
 
