@@ -12,6 +12,7 @@ from anyshape.dialect.types import type_of
 from anyshape.passes.kernels.anatomy import sizes_of
 from anyshape.passes.kernels.building import new_kernel
 from anyshape.passes.loops.transforms import privatize
+from anyshape.passes.structure import hoist_invariants
 
 _LEAST_POINTS = 64  # of a chunk
 _MOST_CHUNKS = 2**16
@@ -39,6 +40,7 @@ def avoid_collisions(kernel: Op) -> None:
         wanted = host.apply("floor_divide", sizes[serial[0]], host.size(_LEAST_POINTS))
         chunks = host.apply("minimum", host.apply("minimum", wanted, room), most)
         loop = privatize.privatize(kernel, host.apply("maximum", chunks, host.size(1)))
+        hoist_invariants(loop)  # the steps of an address have to come from the host
         host, parallel = (
             Builder.before(loop),
             {body(loop).arguments[0]: loop.operands[1]} | parallel,

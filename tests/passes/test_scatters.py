@@ -120,6 +120,12 @@ def test_a_bad_index_changes_nothing_and_operands_are_read_first(target):
     assert_matches(shifting, "i64[n]", "i64[k]", calls=calls, target=target)
 
 
+def test_values_may_be_broadcast_on_the_gpu():
+    calls = [(np.zeros(3), np.arange(500) % 3, np.ones(count)) for count in (1, 500)]
+    specs = "f64[n]", "i64[k]", "f64[_]"
+    assert_matches(lambda x, k, v: np.add.at(x, k, v), *specs, calls=calls, target="cuda:sim")
+
+
 def test_casts_and_other_ufuncs_go_one_step_at_a_time():
     def stepwise(whole, single, keys):
         np.add.at(whole, keys, -0.5)
