@@ -112,8 +112,8 @@ class _Analysis:
                 return mask
         axes = [self.numbers(start) for start in view.starts]
         for source, result, stride in view.terms:
-            iterations = _span(np.zeros(1, I64), self.numbers(view.sizes[result]))
-            moves = _combined("multiply", iterations, self.numbers(stride))
+            positions = _span(np.zeros(1, I64), self.numbers(view.sizes[result]))
+            moves = _combined("multiply", positions, self.numbers(stride))
             axes[source] = _combined("add", axes[source], moves)
         return _grid(axes, shape)
 

@@ -234,7 +234,7 @@ def jit(
     disable: Iterable[str] = (),
 ) -> JitFunction | Callable[[Callable[..., object]], JitFunction]:
     """Compile `function` on first call: once for each combination of ranks and dtypes, and never
-    for a size, a stride or a trip count.
+    for a size, a stride or a number of iterations.
 
     Write `@jit`, or `@jit(...)` with the options of `compile`. With `ANYSHAPE_DISABLE=1` in the
     environment the function runs as plain Python.

@@ -34,8 +34,8 @@ from anyshape.frontend.signals import Emitted, PathEnded, Refusal
 MAX_NESTING = 64
 
 _COMPARISONS = {"lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal"}
-_FOLDS = {"all": "bitwise_and", "any": "bitwise_or", "min": "minimum", "max": "maximum"}
-_FOLDS |= {"floordiv": "floor_divide", "mod": "remainder"}
+_COMBINERS = {"all": "bitwise_and", "any": "bitwise_or", "min": "minimum", "max": "maximum"}
+_COMBINERS |= {"floordiv": "floor_divide", "mod": "remainder"}
 
 _SCAFFOLDING = frozenset({"ash.block", "ash.break", "ub.unreachable"})
 
@@ -183,7 +183,7 @@ class Emitter(Builder):
 
     def _test(self, test: Test) -> Value:
         operands = self.compute_all(test.operands)
-        return self._combine(_COMPARISONS.get(test.kind) or _FOLDS[test.kind], operands)
+        return self._combine(_COMPARISONS.get(test.kind) or _COMBINERS[test.kind], operands)
 
     def _combine(self, function: str, operands: Sequence[Value]) -> Value:
         return reduce(lambda a, b: self.apply(function, a, b), operands)
@@ -204,7 +204,7 @@ class Emitter(Builder):
         if atom.kind == "choose":
             return self.apply("select", *operands)
         if atom.kind != "broadcast":
-            return self._combine(_FOLDS[atom.kind], operands)
+            return self._combine(_COMBINERS[atom.kind], operands)
         one = self.size(1)
         return reduce(
             lambda a, b: self.apply("select", self.apply("equal", a, one), b, a), operands

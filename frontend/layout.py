@@ -1,6 +1,7 @@
 """Order in memory, which is a fact of run time: asking an array's, and giving a new one its own.
 
-A new array takes its order by the votes of models, whose values it never reads.
+A new array copies its order from prototypes, as in `np.empty_like`, and never reads their values.
+Where there are several, each has a vote, and the rule for the operands of a ufunc decides.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.tensors import Shape, Tensor, Window
 from anyshape.frontend.values import Array, constant
 
-# An axis of the model, and the axis of the new array that takes its stride.
+# An axis of the prototype, and the axis of the new array that takes its stride.
 Pairs = Sequence[tuple[int, int]]
 
 
@@ -28,25 +29,25 @@ def strides(array: Array) -> list[Size]:
     ]
 
 
-def spacing(model: Tensor, axis: int) -> Tensor:
+def spacing(prototype: Tensor, axis: int) -> Tensor:
     """A stride of the array that a tensor stands for, which need not be stored for that."""
-    return Tensor(current().value("ash.spacing", [model.ir], types.SIZE, axis=axis))
+    return Tensor(current().value("ash.spacing", [prototype.ir], types.SIZE, axis=axis))
 
 
 def nested(values: Tensor, places: Sequence[Size]) -> Tensor:
     """The values, with each axis at its place in memory, from 0 for the outermost."""
-    # With negative strides the model is never taken for dense, so it also places axes of size 1.
+    # Negative strides never count as dense, so the prototype also places the axes of size 1.
     terms = [(0, axis, place - len(places)) for axis, place in enumerate(places)]
     return tensors.like(values, tensors.iota((2,)).seen_through(Window(values.shape, [0], terms)))
 
 
-def in_order_a(values: Tensor, model: Array) -> Tensor:
-    """In Fortran order if only that describes the model, and otherwise in C order."""
-    if model.contiguous or model.ndim < 2 or len(values.shape) < 2:
+def in_order_a(values: Tensor, prototype: Array) -> Tensor:
+    """In Fortran order if only that describes the prototype, and otherwise in C order."""
+    if prototype.contiguous or prototype.ndim < 2 or len(values.shape) < 2:
         return tensors.in_order(values)
-    source, last = memory.read(model), len(values.shape) - 1
-    steps = [current().symbol(spacing(source, axis).ir) for axis in range(model.ndim)]
-    in_c, in_f = (_is_dense(source.shape, steps, model.dtype.itemsize, order) for order in "CF")
+    source, last = memory.read(prototype), len(values.shape) - 1
+    steps = [current().symbol(spacing(source, axis).ir) for axis in range(prototype.ndim)]
+    in_c, in_f = (_is_dense(source.shape, steps, prototype.dtype.itemsize, order) for order in "CF")
     is_turned = dims.all_of(in_f, dims.negation(in_c))
     return nested(values, [dims.choose(is_turned, last - k, k) for k in range(last + 1)])
 
@@ -95,33 +96,35 @@ def in_memory_order(array: Array) -> Array:
     return memory.view(array, Window(tuple(shape), [0] * array.ndim, terms))
 
 
-def new_in_order(values: Tensor, order: Any, model: Array | None) -> Array:
-    """A new array in one of NumPy's orders. "K" and "A" look to the model."""
+def new_in_order(values: Tensor, order: Any, prototype: Array | None) -> Array:
+    """A new array in one of NumPy's orders. "K" and "A" look to the prototype."""
     order = constant(order, "`order`") or "K"
     if order not in ("C", "F", "A", "K"):
         raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
-    if order in ("C", "F") or model is None:
+    if order in ("C", "F") or prototype is None:
         return memory.to_buffer(tensors.in_order(values, "F" if order == "F" else "C"))
     if order == "A":
-        return memory.to_buffer(in_order_a(values, model))
-    if model.contiguous or model.ndim < 2 or model.ndim != len(values.shape):
+        return memory.to_buffer(in_order_a(values, prototype))
+    if prototype.contiguous or prototype.ndim < 2 or prototype.ndim != len(values.shape):
         return memory.to_buffer(tensors.in_order(values))
-    return memory.to_buffer(tensors.like(values, resized(memory.read(model), values.shape)))
+    return memory.to_buffer(tensors.like(values, resized(memory.read(prototype), values.shape)))
 
 
-def resized(model: Tensor, shape: Shape) -> Tensor:
-    """The strides of a model, under another shape."""
-    return model.seen_through(Window.of_axes(model.shape, range(len(shape)))._replace(shape=shape))
+def resized(prototype: Tensor, shape: Shape) -> Tensor:
+    """The strides of a prototype, under another shape."""
+    return prototype.seen_through(
+        Window.of_axes(prototype.shape, range(len(shape)))._replace(shape=shape)
+    )
 
 
-def vote(model: Tensor, shape: Shape, pairs: Pairs, weight: Size = 1) -> Tensor:
-    """A model's say in the order of these axes. One of size 1 has none, nor has a weight of 0."""
+def vote(prototype: Tensor, shape: Shape, pairs: Pairs, weight: Size = 1) -> Tensor:
+    """A prototype's say in the order of these axes. A size of 1 or a weight of 0 has none."""
     terms = [
-        (theirs, ours, dims.choose(dims.eq(model.shape[theirs], 1), 0, weight))
+        (theirs, ours, dims.choose(dims.eq(prototype.shape[theirs], 1), 0, weight))
         for theirs, ours in pairs
-        if model.shape[theirs] != 1
+        if prototype.shape[theirs] != 1
     ]
-    return model.seen_through(Window(shape, [0] * len(model.shape), terms))
+    return prototype.seen_through(Window(shape, [0] * len(prototype.shape), terms))
 
 
 def elected(values: Tensor, votes: Sequence[Tensor]) -> Tensor:

@@ -215,7 +215,7 @@ def joined(parts: Sequence[Tensor], axis: int, keep_order: bool = False) -> Arra
     shape = reserve((*first[:axis], offsets[-1], *first[axis + 1 :]), dtype)
     voters = [part for part in parts if keep_order and sum(n != 1 for n in part.shape) > 1]
     target = memory.to_buffer(
-        ordering.ordered(undefined(shape, dtype), ordering.ballot_of_parts(voters))
+        ordering.ordered(undefined(shape, dtype), ordering.order_bits_of_parts(voters))
     )
     whole = Window.of_axes(shape, range(len(shape)))
     for part, offset in zip(parts, offsets, strict=False):

@@ -1,8 +1,8 @@
 """The order in memory of joined arrays, by NumPy's rule.
 
-Each part votes on each pair of its axes that are both longer than 1. A pair is swapped only if
-some part asks for that and none objects. A ballot has two bits for each pair, so the ballots of any
-number of parts are counted by a bitwise or.
+For each pair of its axes that are both longer than 1, a part either prefers them swapped or kept
+in C order. A pair is swapped only if some part prefers that and none objects. These votes take two
+bits for each pair, so those of any number of parts are combined by a bitwise or.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.tensors import Tensor, Window, apply
 from anyshape.frontend.values import Array
 
-Ballot: TypeAlias = list[Tensor]  # of `i64` words
+OrderBits: TypeAlias = list[Tensor]  # of `i64` words
 
 _SWAP, _KEEP = 1, 2
 _PAIRS_IN_A_WORD = 31
@@ -35,13 +35,13 @@ def _fields(rank: int) -> dict[tuple[int, int], tuple[int, int]]:
     return {pair: (word, 2 * place) for pair, (word, place) in pairs}
 
 
-def ballot_words(rank: int) -> int:
+def order_words(rank: int) -> int:
     return len({word for word, _ in _fields(rank).values()})
 
 
-def ballot_of(part: Tensor) -> Ballot:
+def order_bits_of(part: Tensor) -> OrderBits:
     rank, zero = len(part.shape), _number(0)
-    words = [zero] * ballot_words(rank)
+    words = [zero] * order_words(rank)
 
     def step(axis: int) -> Tensor:
         return apply("absolute", layout.spacing(part, axis))
@@ -57,29 +57,29 @@ def ballot_of(part: Tensor) -> Ballot:
     return words
 
 
-def ballot_of_parts(parts: Sequence[Tensor]) -> Ballot:
-    columns = zip(*map(ballot_of, parts), strict=True)
+def order_bits_of_parts(parts: Sequence[Tensor]) -> OrderBits:
+    columns = zip(*map(order_bits_of, parts), strict=True)
     return [reduce(partial(apply, "bitwise_or"), column) for column in columns]
 
 
-def ballot_of_rows(rows: Any) -> Ballot:
+def order_bits_of_rows(rows: Any) -> OrderBits:
     """Of an array, or of anything else whose length is known only at run time."""
     if isinstance(rows, Array) and not rows.contiguous:
         values = memory.read(rows)
-        return ballot_of(values.seen_through(Window.of_axes(values.shape, range(1, rows.ndim))))
-    return rows.ballot() if hasattr(rows, "ballot") else []
+        return order_bits_of(values.seen_through(Window.of_axes(values.shape, range(1, rows.ndim))))
+    return rows.order_bits() if hasattr(rows, "order_bits") else []
 
 
-def ordered(values: Tensor, ballot: Ballot, new_axis: int | None = None) -> Tensor:
+def ordered(values: Tensor, order_bits: OrderBits, new_axis: int | None = None) -> Tensor:
     """The values in the order that was voted for. The voters did not have `new_axis`."""
     rank = len(values.shape)
-    if not ballot or sum(size != 1 for size in values.shape) < 2:
+    if not order_bits or sum(size != 1 for size in values.shape) < 2:
         return tensors.in_order(values)
     axes = [axis for axis in range(rank) if axis != new_axis]
     votes = {
         (axes[a], axes[b]): apply(
             "bitwise_and",
-            apply("right_shift", ballot[word], _number(shift)),
+            apply("right_shift", order_bits[word], _number(shift)),
             _number(_SWAP | _KEEP),
         )
         for (a, b), (word, shift) in _fields(len(axes)).items()

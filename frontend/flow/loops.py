@@ -135,12 +135,12 @@ class _Loop:
         else:
             bounds = emitter.compute_all([self._first, count])
             op = emitter.op("ash.for", bounds, regions=1, label=top.label)
-        iterations = emitter.new_block(op, 0, [] if count is None else [types.SIZE])
-        with emitter.inside(iterations, repeats=True):
+        body = emitter.new_block(op, 0, [] if count is None else [types.SIZE])
+        with emitter.inside(body, repeats=True):
             index: Size = 0
             if count is not None:
                 last = min(dims.bounds(count)[1], dims.INT_MAX) - 1
-                index = emitter.symbol(iterations.arguments[0], self._first, last)
+                index = emitter.symbol(body.arguments[0], self._first, last)
                 emitter.facts.assume(dims.lt(index, count))
             forget_contents()
             load_state(carried, self._containers)

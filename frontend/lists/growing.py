@@ -97,7 +97,7 @@ class GrowingList(Indexed):
     def _make_storage(self) -> None:
         self._item_type: Element = self._element or Element(float, F64)
         self._lines = list(map(Buffer, self._item_type.lines))
-        # For a list of arrays, a row for each: where its values start, its shape and its ballot.
+        # For a list of arrays, a row for each: where its values start, its shape and order bits.
         holds_arrays = self._element is not None and self._element.kind is np.ndarray
         self._table = Buffer(I64) if holds_arrays else None
 
@@ -114,7 +114,7 @@ class GrowingList(Indexed):
     @property
     def _width(self) -> int:
         rank: int = self._element.rank
-        return 1 + rank + ordering.ballot_words(rank)
+        return 1 + rank + ordering.order_words(rank)
 
     def steady(self) -> Indexed:
         """The list as it is now, for a loop that must not change it."""
@@ -138,7 +138,7 @@ class GrowingList(Indexed):
         if self._table is not None:
             memory.record("listed", operands.array(item).memory, self)
             sizes = map(tensors.of_size, (self._values.used, *parts[0].shape))
-            for word in (*sizes, *ordering.ballot_of(parts[0])):
+            for word in (*sizes, *ordering.order_bits_of(parts[0])):
                 self._table.add(word)
         for line, part in zip(self._lines, parts, strict=True):
             line.add(part)
@@ -208,7 +208,7 @@ class GrowingList(Indexed):
             current().growing[self._site] = element
             raise Restart
 
-    def _entry(self, index: Size) -> tuple[Size, Shape, ordering.Ballot]:
+    def _entry(self, index: Size) -> tuple[Size, Shape, ordering.OrderBits]:
         assert self._table is not None
         width, count = self._width, 1 + self._element.rank
         words = [memory.read(self._table.window(index * width + k, ())) for k in range(width)]
@@ -219,9 +219,9 @@ class GrowingList(Indexed):
         if self._table is None:
             values = [memory.read(line.window(index, ())).ir for line in self._lines]
             return list_items.decoded(self._item_type, values)
-        start, shape, ballot = self._entry(index)
+        start, shape, order_bits = self._entry(index)
         taken = memory.to_buffer(
-            ordering.ordered(memory.read(self._values.window(start, shape)), ballot)
+            ordering.ordered(memory.read(self._values.window(start, shape)), order_bits)
         )
         memory.record("taken", taken.memory, self)
         return taken
@@ -281,7 +281,7 @@ class GrowingList(Indexed):
         shape = (current().symbol(total.ir, 0, dims.MAX_SIZE), *self._shared_shape(1))
         return memory.read(self._values.window(0, shape))
 
-    def ballot(self) -> ordering.Ballot:
+    def order_bits(self) -> ordering.OrderBits:
         """What its arrays say about the order in memory of their join."""
         if self._element is None or self._element.kind is not np.ndarray:
             return []

@@ -41,8 +41,8 @@ def _new(shape: Any, value: Any, dtype: Any, order: Any) -> Array:
     )
 
 
-def _new_like(model: Any, value: Any, dtype: Any, order: Any, shape: Any) -> Array:
-    source = operands.array(model)
+def _new_like(prototype: Any, value: Any, dtype: Any, order: Any, shape: Any) -> Array:
+    source = operands.array(prototype)
     dtype = given_dtype(dtype, source.dtype)
     values = _filled(source.sizes if shape is None else operands.sizes(shape), value, dtype)
     return layout.new_in_order(values, order, source)

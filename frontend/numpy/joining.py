@@ -53,7 +53,7 @@ def concatenate(
 ) -> Any:
     if isinstance(arrays, GrowingList) and constant(axis, "the axis") == 0:
         (whole,) = _converted([arrays.concatenated()], dtype, casting)
-        return deliver(ordering.ordered(whole, arrays.ballot()), out, casting)
+        return deliver(ordering.ordered(whole, arrays.order_bits()), out, casting)
     if isinstance(arrays, (Array, GrowingList)):
         given_along = unlisted("stacking.joined_along", "np.concatenate", settles=False)
         return deliver(tensor(given_along(arrays, axis, dtype, casting)), out, casting)
@@ -87,7 +87,9 @@ def stack(
 ) -> Any:
     if isinstance(arrays, (Array, Indexed)):
         (whole,) = _converted([tensor(arrays)], dtype, casting)
-        return deliver(_stacked_rows(whole, axis, ordering.ballot_of_rows(arrays)), out, casting)
+        return deliver(
+            _stacked_rows(whole, axis, ordering.order_bits_of_rows(arrays)), out, casting
+        )
     given = _parts(arrays, "stack")
     parts = _converted(list(map(tensor, given)), dtype, casting)
     along = one_axis(axis, len(parts[0].shape) + 1)
@@ -95,10 +97,10 @@ def stack(
     return stacked if out is None else deliver(memory.read(stacked), out, casting)
 
 
-def _stacked_rows(whole: Tensor, axis: Any, ballot: ordering.Ballot) -> Tensor:
+def _stacked_rows(whole: Tensor, axis: Any, order_bits: ordering.OrderBits) -> Tensor:
     """`np.stack` of the rows of a tensor, however many they are."""
     current().require(dims.lt(0, whole.shape[0]), ValueError, "need at least one array to stack")
     order = list(range(1, len(whole.shape)))
     order.insert(one_axis(axis, len(whole.shape)), 0)
     moved = whole.seen_through(Window.of_axes(whole.shape, order))
-    return ordering.ordered(moved, ballot, new_axis=order.index(0))
+    return ordering.ordered(moved, order_bits, new_axis=order.index(0))

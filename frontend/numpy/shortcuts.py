@@ -137,5 +137,5 @@ def refuse_overlap(target: Any, source: Any, write: str) -> None:
 def in_joined_order(values: Any, parts: Any) -> Any:
     """A copy in the order of `np.concatenate(parts)`, for an array or a list of run-time length."""
     return memory.to_buffer(
-        ordering.ordered(operands.tensor(values), ordering.ballot_of_rows(parts))
+        ordering.ordered(operands.tensor(values), ordering.order_bits_of_rows(parts))
     )

@@ -22,12 +22,12 @@ from anyshape.frontend.python.iteration import (
     Generator,
     Range,
     Walk,
-    fold,
     indexed,
     items,
     iterate,
     iterator_of,
     lazily,
+    reduce_items,
 )
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.raising import raise_at_run_time
@@ -121,7 +121,7 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
                 visit((count, item))
                 return objects.add(count, 1)
 
-            fold(Generator(iterable.push, iterable.pull), step, first)
+            reduce_items(Generator(iterable.push, iterable.pull), step, first)
 
         return Generator(push, lambda: _counted(iterable.pull(), first))
     if not is_walkable(iterable):
@@ -229,39 +229,45 @@ def _next(iterator: Any, /, *default: Any) -> Any:
 
 @handles(sum, always=True)
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
-    return NATIVE if plain.is_plain((iterable, start)) else fold(iterable, objects.add, start)
+    return (
+        NATIVE if plain.is_plain((iterable, start)) else reduce_items(iterable, objects.add, start)
+    )
 
 
 @handles(math.prod, always=True)
 def _prod(iterable: Any, /, *, start: Any = 1) -> Any:
-    return fold(iterable, functools.partial(objects.binary, ARITHMETIC["mul"]), start)
+    return reduce_items(iterable, functools.partial(objects.binary, ARITHMETIC["mul"]), start)
 
 
-def _fold_from_first(
+def _reduce_from_first(
     iterable: Any, step: Callable[[Any, Any], Any], empty: Callable[[], Any]
 ) -> Any:
-    def combine(total: Any, item: Any) -> Any:
+    def combine(accumulator: Any, item: Any) -> Any:
         return branch(
-            objects.identical(total, UNBOUND), lambda: item, lambda: step(usable(total), item)
+            objects.identical(accumulator, UNBOUND),
+            lambda: item,
+            lambda: step(usable(accumulator), item),
         )
 
     if is_walkable(iterable):
         walk = as_indexed(iterable)
         rest = Indexed(walk.length - 1, lambda index: walk.item(index + 1))
-        return branch(dims.le(walk.length, 0), empty, lambda: fold(rest, step, walk.item(0)))
-    total = fold(iterable, combine, UNBOUND)
-    return branch(objects.identical(total, UNBOUND), empty, lambda: usable(total))
+        return branch(
+            dims.le(walk.length, 0), empty, lambda: reduce_items(rest, step, walk.item(0))
+        )
+    accumulator = reduce_items(iterable, combine, UNBOUND)
+    return branch(objects.identical(accumulator, UNBOUND), empty, lambda: usable(accumulator))
 
 
 @handles(functools.reduce, always=True)
 def _reduce(function: Any, iterable: Any, /, *initial: Any) -> Any:
-    def step(total: Any, item: Any) -> Any:
-        return calls.call(function, (total, item), {})
+    def step(accumulator: Any, item: Any) -> Any:
+        return calls.call(function, (accumulator, item), {})
 
     if initial:
-        return fold(iterable, step, *initial)
+        return reduce_items(iterable, step, *initial)
     message = "reduce() of empty iterable with no initial value"
-    return _fold_from_first(iterable, step, lambda: current().fail(TypeError, message))
+    return _reduce_from_first(iterable, step, lambda: current().fail(TypeError, message))
 
 
 def _register_extreme(function: Callable[..., Any], beats: str, of_integers: str) -> None:
@@ -286,9 +292,9 @@ def _register_extreme(function: Callable[..., Any], beats: str, of_integers: str
             return default if key is None else (None, default)
 
         if key is None:
-            return _fold_from_first(values, better, empty)
+            return _reduce_from_first(values, better, empty)
         pairs = _mapped(lambda item: (calls.call(key, (item,), {}), item), values)
-        return objects.get_item(_fold_from_first(pairs, better_pair, empty), 1)
+        return objects.get_item(_reduce_from_first(pairs, better_pair, empty), 1)
 
 
 _register_extreme(max, "gt", "maximum")

@@ -465,17 +465,17 @@ def repeat(
         raise
 
 
-def fold(value: Any, step: Callable[[Any, Any], Any], start: Any) -> Any:
+def reduce_items(value: Any, step: Callable[[Any, Any], Any], start: Any) -> Any:
     """As `functools.reduce`."""
-    state: Variables = current().heap.adopt(Variables(total=start))
+    state: Variables = current().heap.adopt(Variables(accumulator=start))
 
     def visit(item: Any, _: Any) -> None:
-        total = step(usable(state["total"]), item)
+        accumulator = step(usable(state["accumulator"]), item)
         current().heap.touch(state)
-        state["total"] = total
+        state["accumulator"] = accumulator
 
     iterate(value, visit)
-    return usable(state["total"])
+    return usable(state["accumulator"])
 
 
 # Last, since these import the names above.

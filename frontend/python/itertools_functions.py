@@ -21,10 +21,10 @@ from anyshape.frontend.python.iteration import (
     Generator,
     Range,
     Walk,
-    fold,
     items,
     iterate,
     lazily,
+    reduce_items,
 )
 from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.values import UNBOUND, Indexed, Symbolic, boolean, constant, integer
@@ -122,19 +122,25 @@ def _chain(*iterables: Any) -> Generator:
 
 @handles(itertools.accumulate, always=True)
 def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
-    def combined(total: Any, item: Any) -> Any:
-        return objects.add(total, item) if func is None else calls.call(func, (total, item), {})
+    def combined(accumulator: Any, item: Any) -> Any:
+        return (
+            objects.add(accumulator, item)
+            if func is None
+            else calls.call(func, (accumulator, item), {})
+        )
 
     def push(visit: Consumer) -> None:
-        def step(total: Any, item: Any) -> Any:
-            is_first = objects.identical(total, UNBOUND)
-            total = branch(is_first, lambda: item, lambda: combined(usable(total), item))
-            visit(total)
-            return total
+        def step(accumulator: Any, item: Any) -> Any:
+            is_first = objects.identical(accumulator, UNBOUND)
+            accumulator = branch(
+                is_first, lambda: item, lambda: combined(usable(accumulator), item)
+            )
+            visit(accumulator)
+            return accumulator
 
         if initial is not None:
             visit(initial)
-        fold(iterable, step, UNBOUND if initial is None else initial)
+        reduce_items(iterable, step, UNBOUND if initial is None else initial)
 
     def pull() -> Iterator[Any]:
         return itertools.accumulate(items(iterable), combined, initial=initial)
@@ -180,7 +186,7 @@ def _count(start: Any = 0, step: Any = 1) -> Generator:
             visit(number)
             return objects.add(number, step)
 
-        fold(Indexed(dims.INT_MAX, lambda _: None), advance, start)
+        reduce_items(Indexed(dims.INT_MAX, lambda _: None), advance, start)
 
     steps = itertools.repeat(step)
     return Generator(push, lambda: itertools.accumulate(steps, objects.add, initial=start))

@@ -105,7 +105,7 @@ def _checked(
     return Number(result)
 
 
-def _total(name: str, *given: Any) -> Number:
+def _unchecked(name: str, *given: Any) -> Number:
     return Number(current().apply(name, *map(_float, given)))
 
 
@@ -147,12 +147,12 @@ handles(int)(lambda value: numbers.to_int(_real(value)))
 handles(float)(lambda value: Number(_float(value)))
 handles(math.degrees)(lambda x: numbers.binary("multiply", Number(_float(x)), 180 / math.pi))
 handles(math.radians)(lambda x: numbers.binary("multiply", Number(_float(x)), math.pi / 180))
-handles(cmath.phase)(lambda z: _total("arctan2", _complex(z).imag, _complex(z).real))
+handles(cmath.phase)(lambda z: _unchecked("arctan2", _complex(z).imag, _complex(z).real))
 for _name in ("floor", "ceil", "trunc"):
     handles(getattr(math, _name))(partial(_to_whole, _name))
 for _names, _handler in (
-    ("isnan isinf isfinite copysign cbrt fabs:absolute", _total),
-    ("atan:arctan atan2:arctan2 asinh:arcsinh", _total),
+    ("isnan isinf isfinite copysign cbrt fabs:absolute", _unchecked),
+    ("atan:arctan atan2:arctan2 asinh:arcsinh", _unchecked),
     ("sqrt sin cos tan tanh fmod asin:arcsin acos:arccos acosh:arccosh", _checked),
     ("log2 log10 log1p atanh:arctanh", partial(_checked, at_infinity=ValueError)),
     ("exp exp2 expm1 sinh cosh", partial(_checked, at_infinity=OverflowError)),

@@ -88,9 +88,9 @@ def test_artifacts(mutate):
 @pytest.mark.parametrize("mutate", [with_mutated_bytes, with_mutated_manifest])
 def test_cache_entries(mutate):
     rng, library = random.Random(3), decode_entry(ENTRY, KEY).library
-    products = [decode_entry(mutate(rng, ENTRY), KEY) for _ in range(400)]
-    assert products.count(None) > 100
-    for built in filter(None, products):
+    results = [decode_entry(mutate(rng, ENTRY), KEY) for _ in range(400)]
+    assert results.count(None) > 100
+    for built in filter(None, results):
         assert built.library == library
         assert {tuple(map(type, failure)) for failure in built.failures} <= {(str, str, int)}
 

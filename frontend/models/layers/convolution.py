@@ -39,7 +39,7 @@ def convolution(x: Any, weight: Any, bias: Any, sliding: Sliding, groups: int = 
     source, kernel = windows.padded(image, axes, 0), _outputs_last(weight, image.dtype)
     if groups > 1 and shape[:2] == (groups, 1):
         lines = permuted(kernel, [*range(len(axes)), len(axes) + 1])
-        result = windows.folded("add", axes, source, lines)
+        result = windows.reduced("add", axes, source, lines)
     elif groups > 1:
         result = _grouped_product(windows.windows(source, axes), kernel, groups)
     else:

@@ -28,7 +28,7 @@ def _prepared(x: Any, kernel: Sequence[Any], sliding: Sliding) -> tuple[Tensor, 
 def max_pool(x: Any, kernel: Sequence[Any], sliding: Sliding) -> Array:
     image, axes = _prepared(x, kernel, sliding)
     source = windows.padded(image, axes, identity("maximum", image.dtype))
-    return memory.to_buffer(windows.channels_first(windows.folded("maximum", axes, source)))
+    return memory.to_buffer(windows.channels_first(windows.reduced("maximum", axes, source)))
 
 
 def _places(axis: Axis, shape: Shape, window: int, tap: int) -> Tensor:
@@ -47,7 +47,7 @@ def max_pool_indices(x: Any, kernel: Sequence[Any], sliding: Sliding) -> Array:
     """Where the first maximum, or the last NaN, of each window lies in its flattened channel."""
     image, axes = _prepared(x, kernel, sliding)
     source, rank = windows.padded(image, axes, identity("maximum", image.dtype)), len(axes)
-    every, best = windows.windows(source, axes), windows.folded("maximum", axes, source)
+    every, best = windows.windows(source, axes), windows.reduced("maximum", axes, source)
     hit = apply("equal", every, permuted(best, [*range(rank + 1), *[None] * rank, rank + 1]))
     flat = of_size(0)
     for place, axis in enumerate(axes, 1):
@@ -72,7 +72,7 @@ def average_pool(
     """What hangs over the pads in ceil mode is never counted. A `divisor` of 1 gives sums."""
     image, axes = _prepared(x, kernel, sliding)
     source = windows.padded(image.cast(working(image.dtype)), axes, 0)
-    total, count = windows.folded("add", axes, source), of_size(divisor or 1)
+    total, count = windows.reduced("add", axes, source), of_size(divisor or 1)
     for place, axis in enumerate(axes if divisor is None else ()):
         line = _counted_taps(axis, count_include_pad)
         count = apply("multiply", count, permuted(line, [0, *[None] * (len(axes) - place)]))
@@ -98,11 +98,11 @@ def adaptive_pool(x: Any, sizes: Sequence[Any], kind: Literal["max", "average"])
     values, first = given.cast(working(given.dtype)), len(given.shape) - len(counts)
     if first < 0:
         raise ValueError(f"cannot pool {len(counts)} axes of an array of rank {len(given.shape)}")
-    lengths, fold = values.shape[first:], "maximum" if kind == "max" else "add"
+    lengths, combiner = values.shape[first:], "maximum" if kind == "max" else "add"
     filled = dims.all_of(*(dims.lt(0, size) for size in (*lengths, *counts)))
     current().require(filled, ValueError, "cannot pool the sizes ", lengths, " to ", counts)
     if all(count == 1 for count in counts):
-        values = tensors.reduce(fold, values, range(first, len(values.shape)))
+        values = tensors.reduce(combiner, values, range(first, len(values.shape)))
         if kind == "average":
             values = apply("divide", values, of_size(dims.product(lengths)).cast(values.dtype))
         values = values.seen_through(
@@ -111,11 +111,11 @@ def adaptive_pool(x: Any, sizes: Sequence[Any], kind: Literal["max", "average"])
     else:
         for axis, count in enumerate(counts, first):
             if count != values.shape[axis]:
-                values = _pooled_along(values, axis, count, fold)
+                values = _pooled_along(values, axis, count, combiner)
     return memory.to_buffer(values.cast(given.dtype))
 
 
-def _pooled_along(values: Tensor, axis: int, count: Size, fold: str) -> Tensor:
+def _pooled_along(values: Tensor, axis: int, count: Size, combiner: str) -> Tensor:
     length, rank = values.shape[axis], len(values.shape)
     widest = dims.floordiv(length + count - 1, count) + 1
     shape = (*values.shape[:axis], count, *values.shape[axis + 1 :], widest)
@@ -126,10 +126,10 @@ def _pooled_along(values: Tensor, axis: int, count: Size, fold: str) -> Tensor:
     places = apply("add", starts, tensors.iota(shape, rank))
     indices = [tensors.iota(shape, each) for each in range(rank)]
     indices[axis] = apply("minimum", places, of_size(length - 1))
-    neutral = values.number(identity(fold, np.dtype(values.dtype)))
+    neutral = values.number(identity(combiner, np.dtype(values.dtype)))
     terms = apply("select", apply("less", places, ends), tensors.gather(values, indices), neutral)
-    result = tensors.reduce(fold, terms, [rank])
-    if fold == "maximum":
+    result = tensors.reduce(combiner, terms, [rank])
+    if combiner == "maximum":
         return result
     widths = permuted(apply("subtract", ends, starts), range(rank - axis))
     return apply("divide", result, widths.cast(result.dtype))

@@ -122,7 +122,7 @@ def windows(source: Tensor, axes: Sequence[Axis]) -> Tensor:
     return source.seen_through(Window(shape, [0] * (rank + 2), terms))
 
 
-def folded(
+def reduced(
     kind: str, axes: Sequence[Axis], source: Tensor, weights: Tensor | None = None
 ) -> Tensor:
     """Reduces each window of a padded image, after multiplying by `[*taps, channels]` weights."""

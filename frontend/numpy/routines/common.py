@@ -54,7 +54,7 @@ def as_indices(given: Any) -> Any:
     return np.asarray(given).astype(np.intp)
 
 
-def folded(places: Any, size: Any, mode: Any, error: Any = None) -> Any:
+def in_bounds(places: Any, size: Any, mode: Any, error: Any = None) -> Any:
     """Indices under one of NumPy's modes. With no `error`, "raise" is left to their use."""
     if mode == "wrap":
         return places % size

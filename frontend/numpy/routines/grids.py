@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.routines.common import folded
+from anyshape.frontend.numpy.routines.common import in_bounds
 from anyshape.frontend.registry import SUBSCRIPTS, Entry, routine
 from anyshape.frontend.signals import unsupported
 
@@ -129,7 +129,7 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: A
         places = np.asarray(index).astype(np.intp, casting="same_kind")
         if size <= 0 and places.size:
             raise ValueError("cannot index an axis of size 0")
-        total = total * size + folded(places, size, mode, ValueError)
+        total = total * size + in_bounds(places, size, mode, ValueError)
     return total
 
 

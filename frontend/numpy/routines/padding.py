@@ -13,7 +13,7 @@ from anyshape.frontend.registry import routine
 from anyshape.frontend.signals import unsupported
 
 _PLAIN = ("constant", "empty")
-_FOLDING = ("edge", "wrap", "reflect", "symmetric")
+_COPYING = ("edge", "wrap", "reflect", "symmetric")
 _STATISTICS: dict[str, Any] = {
     "maximum": np.max,
     "minimum": np.min,
@@ -32,7 +32,7 @@ def _pairs(given: Any, rank: int) -> list[Any]:
     return [(row[0], row[-1]) for row in rows] * (rank if len(rows) == 1 else 1)
 
 
-def _folded(places: Any, length: Any, mode: str) -> Any:
+def _source_indices(places: Any, length: Any, mode: str) -> Any:
     if mode == "edge":
         return np.clip(places, 0, length - 1)
     if mode == "wrap":
@@ -42,11 +42,13 @@ def _folded(places: Any, length: Any, mode: str) -> Any:
     return np.where(places < length, places, period - places - (mode == "symmetric"))
 
 
-def _fold_out(layers: Any, before: int, length: int, mode: str) -> None:
+def _copy_outwards(layers: Any, before: int, length: int, mode: str) -> None:
     """Fills the layers on both sides of the array's own from those."""
     end = before + length
-    layers[:before] = layers[before + _folded(np.arange(-before, 0), length, mode)]
-    layers[end:] = layers[before + _folded(np.arange(length, len(layers) - before), length, mode)]
+    layers[:before] = layers[before + _source_indices(np.arange(-before, 0), length, mode)]
+    layers[end:] = layers[
+        before + _source_indices(np.arange(length, len(layers) - before), length, mode)
+    ]
 
 
 def _margin(a: Any, axis: int, width: Any, mode: str, edge: int, end: Any) -> Any:
@@ -108,7 +110,7 @@ def pad(
     stat_length: Any = None,
     reflect_type: Any = "even",
 ) -> Any:
-    if mode not in (*_PLAIN, *_FOLDING, "linear_ramp", *_STATISTICS):
+    if mode not in (*_PLAIN, *_COPYING, "linear_ramp", *_STATISTICS):
         unsupported(f"the mode {mode!r} of `np.pad`")
     a = np.asarray(array)
     if isinstance(pad_width, dict):
@@ -135,5 +137,5 @@ def pad(
             result[along(axis, slice(before))] = np.asarray(first)[()]
             result[along(axis, slice(before + length, None))] = np.asarray(last)[()]
         elif before or after:  # the corners are right once their last axis has had its turn
-            _fold_out(np.moveaxis(result, axis, 0), before, length, mode)
+            _copy_outwards(np.moveaxis(result, axis, 0), before, length, mode)
     return result

@@ -11,7 +11,7 @@ from anyshape.frontend.numpy.routines.common import (
     as_indices,
     cycled,
     empty_as,
-    folded,
+    in_bounds,
     into,
     laid_out_as,
     line_or_axis,
@@ -27,7 +27,7 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
     a, axis = line_or_axis(np.atleast_1d(a), axis)
     casting: Any = "same_kind" if isinstance(indices, np.ndarray) else "unsafe"
     places = np.asarray(indices).astype(np.intp, casting=casting, copy=False)
-    places = folded(places, a.shape[axis], mode)
+    places = in_bounds(places, a.shape[axis], mode)
     found = a[along(axis, np.asarray(places))]
     return into(out, found.copy() if found.ndim > 1 else found)
 
@@ -128,7 +128,7 @@ def _put_at(a: Any, index: tuple[Any, ...], values: Any) -> None:
 
 @routine(np.put, method="put")
 def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
-    places = folded(as_indices(ind).reshape(-1), a.size, mode)
+    places = in_bounds(as_indices(ind).reshape(-1), a.size, mode)
     if not a.size and len(places):
         raise IndexError("cannot replace elements of an empty array")
     if np.size(v):
@@ -188,7 +188,7 @@ def extract(condition: Any, arr: Any) -> Any:
 
 @routine(np.choose, method="choose")
 def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
-    places = folded(as_indices(a), len(choices), mode, ValueError)
+    places = in_bounds(as_indices(a), len(choices), mode, ValueError)
     if isinstance(choices, np.ndarray):
         grids = np.indices(choices.shape[1:], sparse=True)
         sizes = np.broadcast_shapes(places.shape, choices.shape[1:])

@@ -44,10 +44,10 @@ def _register(name: str, function: Callable[..., Any], is_unary: bool) -> None:
     def unary(x: Any) -> Any:
         return function(x)
 
-    def folded(*operands: Any) -> Any:
+    def chained(*operands: Any) -> Any:
         return reduce(lambda a, b: function(*_aligned(a, b)), operands)
 
-    operator(name)(unary if is_unary else folded)
+    operator(name)(unary if is_unary else chained)
 
 
 for _table in (_UNARY, _BINARY):
