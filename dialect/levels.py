@@ -75,6 +75,7 @@ DISCARDABLE = tuple(Discardable(*row) for row in (
     ("falls", "ash.select", Level.LOOPS | Level.CPU,
      "It gives the next value of a carried mask, in which no lane ever comes on again."),
     ("fallback", "scf.for", _OUTLINED, "It runs only where the kernel made from it cannot."),
+    ("counted", "scf.while", _OUTLINED, "It carries its index, and then whether it may go on."),
     ("short", "scf.for scf.while", _OUTLINED, "It has so few iterations that it need not poll."),
     ("scan", "scf.for", _OUTLINED, "It carries a running total of this kind, and stores each."),
     ("whole", "scf.for", _OUTLINED, "A region takes all of it, or none."),

@@ -67,7 +67,7 @@ class OpDefinition:
 
 
 OPS: dict[str, OpDefinition] = {}
-MAX_ACCUMULATORS = 6
+MAX_ACCUMULATORS = 12
 
 
 def _ports(text: str) -> tuple[Port, ...]:
@@ -233,8 +233,10 @@ _op("release", "source:ref", "Drops a reference to its buffer.", Effect.WRITE)
 _op = _section(Level.TARGETS, Place.ANY)
 _op("address", "source:ref -> out:size", "The address of its first element.",
     place=Place.HOST)
-_op("ptr_load", "address:size -> out:scalar", "Loads from an address.", Effect.READ)
-_op("ptr_store", "address:size value:scalar", "Stores at an address.", Effect.WRITE)
+_op("ptr_load", "address:size mask:bool* -> out:scalar",
+    "Loads from an address. With a false mask, it gives any value.", Effect.READ)
+_op("ptr_store", "address:size value:scalar mask:bool*",
+    "Stores at an address, unless it has a false mask.", Effect.WRITE)
 _op("spare", "-> out:size", "The address of bytes that nothing else uses.",
     attributes="bytes:integer")
 _op("poll", "", "Ends the call if it has been cancelled. Cheap enough for every iteration.",

@@ -6,10 +6,20 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, blocks_of, body, made_by, uses, walk
-from anyshape.dialect.builder import Builder
+from anyshape.dialect.access import Op, Value, body, made_by, uses, walk
+from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.types import type_of
-from anyshape.passes.kernels.anatomy import ACCESSES, INNER_LOOPS, indices_of, may_overlap, sizes_of
+from anyshape.passes.analysis.accesses import (
+    ACCESSES,
+    LOADS,
+    defined_in,
+    element_of,
+    enclosing,
+    indices_of,
+    may_coincide,
+)
+from anyshape.passes.analysis.indices import ranges_of
+from anyshape.passes.kernels.anatomy import may_overlap, sizes_of
 
 # As in abi.h.
 ORDERED, _SHORT_ROWS, MAY_OVERLAP, IN_STRIPS = 1, 2, 4, 8
@@ -65,8 +75,7 @@ class Row:
 class Nest:
     def __init__(self, host: Builder, kernel: Op) -> None:
         ops, self._axes = walk(kernel), list(body(kernel).arguments)
-        inside = {result for op in ops[1:] for result in op.results}
-        inside.update(value for op in ops for block in blocks_of(op) for value in block.arguments)
+        inside = defined_in(kernel)
         self.rank = len(self._axes)
         self.addresses: dict[Op, Address] = {}
         self.counters: dict[Value, int] = {}  # the operand for each index that is used as a number
@@ -76,13 +85,16 @@ class Nest:
         self.rereads_rows = False  # an inner loop loads the same for all points along some axis
         self._sizes: dict[Op, list[Value]] = {}  # of the inner loops that have been arranged
         self._lengths = {  # of the inner loops that have one axis, by its index
-            body(op).arguments[0]: sizes_of(op)[0]
-            for op in ops[1:]
-            if op.name in INNER_LOOPS and len(sizes_of(op)) == 1 and sizes_of(op)[0] not in inside
+            counter: stop
+            for ranges in map(ranges_of, ops[1:])
+            for counter, first, stop in (ranges if len(ranges) == 1 else ())
+            if is_number(first, 0) and stop not in inside
         }
         accesses = [op for op in ops if op.name in ACCESSES]
         self._add_operands(host, accesses, inside, may_overlap(kernel))
-        self.rows = self._find_rows(accesses)
+        for operand in self._pinned_operands(kernel, accesses):
+            self.uses[operand] &= ~(READS | _WRITES)
+        self.rows = self._find_rows(host, kernel, accesses, inside)
         for axis in filter(self.is_used_as_number, self._axes):
             unit = [host.size(1) if other == axis else None for other in self._axes]
             self.counters[axis] = self._add(host, host.size(0), unit)
@@ -92,7 +104,7 @@ class Nest:
     ) -> None:
         """Stores come first. Where they may overlap the loads, the two share no operand."""
         operands: dict[tuple[object, ...], int] = {}
-        for access in sorted(accesses, key=lambda op: not op.name.startswith("ash.store")):
+        for access in sorted(accesses, key=lambda op: op.name in LOADS):
             start, steps = address_of(host, access, inside)
             outer = [steps.pop(axis, None) for axis in self._axes]
             if all(step is None for step in outer):
@@ -115,7 +127,22 @@ class Nest:
             return tuple(map(self._key_of, position.operands))
         return ("within", self._lengths[index]) if index in self._lengths else index
 
-    def _find_rows(self, accesses: list[Op]) -> list[Row]:
+    def _pinned_operands(self, kernel: Op, accesses: list[Op]) -> set[int]:
+        """Those that the runtime may not copy: a point may skip one, or also reach its element
+        through another."""
+        pinned = [op for op in accesses if op.name not in _USES or op.parent != kernel]
+        for store in (op for op in accesses if op.name not in LOADS and not may_overlap(kernel)):
+            own = self.addresses[store].operand
+            for other in (op for op in accesses if op.operands[0] == store.operands[0]):
+                if self.addresses[other].operand != own and may_coincide(
+                    element_of(store), element_of(other)
+                ):
+                    pinned += [store, other]
+        return {operand for op in pinned if (operand := self.addresses[op].operand) is not None}
+
+    def _find_rows(
+        self, host: Builder, kernel: Op, accesses: list[Op], inside: set[Value]
+    ) -> list[Row]:
         """Those that the runtime may copy: an array that is written must be just one row."""
         rows: dict[int, Row] = {}
         users: dict[Value, set[int | None]] = defaultdict(set)
@@ -124,13 +151,22 @@ class Nest:
             ref, address = access.operands[0], self.addresses[access]
             users[ref].add(address.operand)
             index, *others = address.steps or [ref]
-            if address.operand is None or others or index not in self._lengths:
+            around = list(map(ranges_of, enclosing(access, [kernel])[:-1]))
+            bounds = [(first, stop) for ranges in around for _, first, stop in ranges]
+            is_certain = all(around) and inside.isdisjoint(b for pair in bounds for b in pair)
+            is_certain &= access.name in _USES and (len(bounds) == 1 or access.name in LOADS)
+            if address.operand is None or others or index not in self._lengths or not is_certain:
                 refused.add(address.operand)
                 continue
-            use = _USES[access.name]
-            row = Row(ref, address.operand, self._lengths[index], address.steps[index], use)
-            rows.setdefault(row.operand, row).use |= use & _WRITES
-        for ref in {op.operands[0] for op in accesses if op.name.startswith("ash.store")}:
+            length, use = self._lengths[index], _USES[access.name]
+            # If a loop around it is empty, the row need not be in range.
+            runs = [host.apply("less", host.size(first), stop) for first, stop in bounds]
+            length = host.apply("select", host.all_of(*runs), length, host.size(0))
+            row = Row(ref, address.operand, length, address.steps[index], use)
+            if (known := rows.setdefault(row.operand, row)) is not row:
+                known.use |= use & _WRITES
+                known.length = host.apply("maximum", known.length, length)
+        for ref in {op.operands[0] for op in accesses if op.name not in LOADS}:
             refused |= users[ref] if len(users[ref]) > 1 else set()
         return [row for row in rows.values() if row.operand not in refused]
 

@@ -206,14 +206,21 @@ def _output(routine: Routine, op: Op) -> None:
         routine.ptr_store(place, value)
 
 
+def _masked(routine: Routine, address: Value, masks: list[Value]) -> Value:
+    """A skipped access goes to a spare place, since a branch on a mask is often mispredicted."""
+    return routine.choose(masks[0], address, routine.lasting(2)) if masks else address
+
+
 @_lowering
 def _ptr_load(routine: Routine, op: Op) -> list[Value]:
-    return [routine.ptr_load(op.operands[0], type_of(op.result).dtype)]
+    address, *masks = op.operands
+    return [routine.ptr_load(_masked(routine, address, masks), type_of(op.result).dtype)]
 
 
 @_lowering
 def _ptr_store(routine: Routine, op: Op) -> None:
-    routine.ptr_store(*op.operands)
+    address, value, *masks = op.operands
+    routine.ptr_store(_masked(routine, address, masks), value)
 
 
 @_lowering

@@ -143,6 +143,78 @@ class Lanes:
                 lambda: self._scatter(address, stored, dtype),
             )
 
+    def load_if(self, address: Address, dtype: DType, mask: Value) -> list[Value]:
+        builder, count = self.builder, len(part_types(dtype))
+        kinds, whole = (
+            [self.wide(_element(dtype))] * count,
+            self.wide(_element(dtype), count * self.count),
+        )
+
+        def dense(flags: Value) -> list[Value]:
+            operands = [builder.pointer(address.first), flags, self.zeros(whole)]
+            loaded = builder.value("llvm.intr.masked.load", operands, whole, alignment=_unaligned())
+            return self._deinterleaved(loaded, count)
+
+        def repeated() -> list[Value]:
+            place = builder.choose(
+                self.reduce("or", self._within(mask)), address.first, self.spare()
+            )
+            return [
+                self.splat(builder.load(at, _element(dtype))) for at in self._parts(place, dtype)
+            ]
+
+        def other(places: Address) -> list[Value]:
+            if not isinstance(address, Linear):
+                return self._gather(places, dtype)
+            still = builder.compare("eq", address.step, 0)
+            return builder.branch(still, kinds, repeated, lambda: self._one_by_one(places, dtype))
+
+        return self._from_memory(self._masked(address, dtype, mask, kinds, dense, other), dtype)
+
+    def store_if(self, address: Address, parts: Sequence[Value], dtype: DType, mask: Value) -> None:
+        builder, stored = self.builder, self._to_memory(parts, dtype)
+
+        def dense(flags: Value) -> None:
+            operands = [self._interleaved(stored), builder.pointer(address.first), flags]
+            builder.op("llvm.intr.masked.store", operands, alignment=_unaligned())
+
+        self._masked(address, dtype, mask, [], dense, lambda at: self._scatter(at, stored, dtype))
+
+    def _masked(
+        self,
+        address: Address,
+        dtype: DType,
+        mask: Value,
+        kinds: list[ir.Type],
+        dense: Callable[[Value], list[Value] | None],
+        other: Callable[[Address], list[Value] | None],
+    ) -> list[Value]:
+        """Without masks in the processor, the lanes that are left out go to a spare place."""
+        builder, mask = self.builder, self._within(mask)
+
+        def diverted() -> list[Value]:
+            places = builder.choose(mask, self.spread(address), self.splat(self.spare()))
+            return other(Scattered(builder.word(0), [(builder.word(1), places)])) or []
+
+        if not isinstance(address, Linear):
+            return diverted()
+        is_dense, flags = builder.compare("eq", address.step, dtype.itemsize), mask
+        if not self._has_masks(dtype):
+            is_dense = builder.binary("andi", is_dense, self.reduce("and", mask))
+            flags = self.splat(builder.integer(1, types.FLAG.mlir))
+        flags = self._interleaved([flags] * len(part_types(dtype)))
+        return builder.branch(builder.expect(is_dense, True), kinds, lambda: dense(flags), diverted)
+
+    def _within(self, mask: Value) -> Value:
+        return mask if self.mask is None else self.builder.binary("andi", mask, self.mask)
+
+    def spare(self) -> Value:
+        return self.builder.value("ash.spare", [], types.SIZE, bytes=16)
+
+    def reduce(self, kind: str, flags: Value) -> Value:
+        combiner = ir.Attribute.parse(f"#vector.kind<{kind}>")
+        return self.builder.value("vector.reduction", [flags], types.FLAG, kind=combiner)
+
     def prefetch(self, address: Linear, itemsize: int) -> None:
         """Only for whole groups, which are dense."""
         builder = self.builder
@@ -189,15 +261,19 @@ class Lanes:
         else:
             operands = [builder.pointer(address), self._dense_mask(parts), self.zeros(kind)]
             whole = builder.value("llvm.intr.masked.load", operands, kind, alignment=_unaligned())
+        return self._deinterleaved(whole, parts)
+
+    def _deinterleaved(self, whole: Value, parts: int) -> list[Value]:
         if parts == 1:
             return [whole]
         return [self.shuffle(whole, whole, range(k, 2 * self.count, 2)) for k in range(2)]
 
+    def _interleaved(self, parts: Sequence[Value]) -> Value:
+        order = [lane + k * self.count for lane in range(self.count) for k in range(2)]
+        return self.shuffle(parts[0], parts[1], order) if len(parts) == 2 else parts[0]
+
     def _store_dense(self, address: Value, parts: Sequence[Value]) -> None:
-        builder, whole = self.builder, parts[0]
-        if len(parts) == 2:
-            order = [lane + k * self.count for lane in range(self.count) for k in range(2)]
-            whole = self.shuffle(parts[0], parts[1], order)
+        builder, whole = self.builder, self._interleaved(parts)
         if self.active is None:
             builder.store(address, whole)
         else:

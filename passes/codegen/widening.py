@@ -31,6 +31,10 @@ def _guards_rare_path(flag: Op) -> bool:
     return all(user.name == "scf.if" for user, _ in uses(flag.result))
 
 
+def _mask_of(access: Op) -> Value | None:
+    return next(iter(list(access.operands)[2 - len(access.results) :]), None)
+
+
 class Kinds:
     """Which values of a loop differ between lanes, and which of those by a fixed step."""
 
@@ -72,6 +76,7 @@ class Kinds:
         self.stored: dict[Value, int] = {}  # those of the stores
         # Beside an inner loop, an access is so little of the work that any stride will do.
         self.occasional = set(ops_of(body(loop)) if self.has_loops and not on_device else ())
+        self.occasional.update(op for op in self.accesses if _mask_of(op) is not None)
         for access in (access for access in self.accesses if access not in self.occasional):
             if (step := self.steps.get(access.operands[0])) is not None:
                 size = type_of((*access.operands, *access.results)[1]).dtype.itemsize
@@ -223,6 +228,8 @@ class Widener:
     def _address(self, value: Value) -> Address:
         if value in self._kinds.steps:
             return self.lines[value]
+        if value not in self._kinds.varying:
+            return Linear(self.scalars(value)[0], self._builder.word(0))
         position = made_by(value, "ash.position")
         if position is None or not self._kinds.varying.isdisjoint(position.operands[1::2]):
             return Scattered(self._builder.word(0), [(self._builder.word(1), *self.vectors(value))])
@@ -239,10 +246,16 @@ class Widener:
 
     def _ptr_load(self, op: Op) -> None:
         address, dtype = op.operands[0], type_of(op.result).dtype
-        if address not in self._kinds.varying:
-            self.parts[op.result] = self._builder.load_parts(self.scalars(address)[0], dtype)
+        if op.result not in self._kinds.varying:
+            place, *masks = (self.scalars(value)[0] for value in op.operands)
+            if masks:
+                place = self._builder.choose(masks[0], place, self._lanes.spare())
+            self.parts[op.result] = self._builder.load_parts(place, dtype)
             return
         place = self._address(address)
+        if (mask := _mask_of(op)) is not None:
+            self.parts[op.result] = self._lanes.load_if(place, dtype, *self.vectors(mask))
+            return
         load = partial(self._lanes.load, place, dtype, op in self._kinds.occasional)
         row = self._row(address, dtype.itemsize) if isinstance(place, Scattered) else None
         if row is None:
@@ -282,9 +295,13 @@ class Widener:
         return reduce(partial(builder.binary, "andi"), flags)
 
     def _ptr_store(self, op: Op) -> None:
-        address, value = op.operands
-        place, parts = self._address(address), self.vectors(value)
-        self._lanes.store(place, parts, type_of(value).dtype, op in self._kinds.occasional)
+        address, value, *masks = op.operands
+        place, parts, dtype = self._address(address), self.vectors(value), type_of(value).dtype
+        if masks:
+            self._lanes.store_if(place, parts, dtype, *self.vectors(masks[0]))
+        else:
+            any_step = op in self._kinds.occasional or address not in self._kinds.varying
+            self._lanes.store(place, parts, dtype, any_step)
 
     def _prefetch(self, op: Op) -> None:
         self._lanes.prefetch(self.lines[op.operands[0]], attribute(op, "itemsize"))
@@ -299,5 +316,4 @@ class Widener:
             return flags
         flags = flags if lanes.mask is None else builder.binary("andi", flags, lanes.mask)
         flags = reduce(partial(builder.binary, "ori"), lanes.cut(flags, self._kinds.least_lanes))
-        kind = ir.Attribute.parse("#vector.kind<or>")
-        return builder.value("vector.reduction", [flags], types.FLAG, kind=kind)
+        return lanes.reduce("or", flags)

@@ -4,26 +4,47 @@ from __future__ import annotations
 
 from functools import partial
 
-from anyshape.dialect.access import Op, Value, body, ops_of, walk
+from anyshape.dialect.access import Op, Value, body, walk
 from anyshape.dialect.builder import Builder, known
 from anyshape.dialect.types import type_of
 from anyshape.passes.codegen.nests import Nest
+from anyshape.passes.kernels.anatomy import instructions
 
 LONG_LOOP = 256  # from here on, adding up its lanes is a small part of an inner loop
 WIDE_ROW = 16  # points that are enough for the lanes to go across
 
 _TINY_LOOP = 4
+_WORTH_GATHERING = 10  # instructions for each access
 _SHORT_LOOP = 16  # below this, adding up the lanes costs more than gathering them
 # The longest rows that repay transposing: for one reduction, for several, and for all operands.
 _ONE_REDUCTION_BYTES, _REDUCTIONS_BYTES, _STAGED_BYTES = 112, 288, 768
 
 
-def goes_across(host: Builder, nest: Nest, leaves: list[Op]) -> Value | bool:
+def goes_across(host: Builder, nest: Nest, leaves: list[Op], sequential: list[Op]) -> Value | bool:
     """Only if that suits innermost loops of every length. True if it is known now."""
     longest = _longest_staged(nest, leaves)
     kinds = {tuple(nest.sizes_of(leaf)): leaf for leaf in reversed(leaves)}.values()
     votes = [vote for leaf in kinds if (vote := _suits(host, nest, leaf, longest)) is not None]
+    votes += [_beats_scalars(host, nest, loop) for loop in sequential]
     return host.all_of(*votes) if votes else True
+
+
+def _beats_scalars(host: Builder, nest: Nest, loop: Op) -> Value:
+    """Lanes cannot go along a sequential loop. Across, they must not be mostly gathered."""
+    ops = walk(loop)
+    moving = [op for op in ops if op in nest.addresses and nest.addresses[op].operand is not None]
+    has_room = host.apply("less_equal", host.size(_TINY_LOOP), nest.row_length)
+    if sum(map(instructions, ops)) >= _WORTH_GATHERING * len(moving):
+        return has_room
+    gaps = [
+        _is_gapped(host, op, nest.step_in_row(nest.addresses[op].operand or 0)) for op in moving
+    ]
+    return host.all_of(has_room, *(host.apply("invert", gap) for gap in gaps))
+
+
+def _is_gapped(host: Builder, access: Op, step: Value) -> Value:
+    sizes = map(host.size, (0, type_of(access.operands[0]).dtype.itemsize))
+    return host.all_of(*(host.apply("not_equal", step, size) for size in sizes))
 
 
 def _suits(host: Builder, nest: Nest, leaf: Op, longest: int) -> Value | None:
@@ -36,12 +57,9 @@ def _suits(host: Builder, nest: Nest, leaf: Op, longest: int) -> Value | None:
     def below(a: Value | int, b: Value | int) -> Value:
         return host.apply("less", host.size(a), host.size(b))
 
-    def is_gapped(access: Op, step: Value) -> Value:
-        sizes = map(host.size, (0, type_of(access.operands[0]).dtype.itemsize))
-        return both(*(host.apply("not_equal", step, size) for size in sizes))
-
+    is_gapped = partial(_is_gapped, host)
     gaps_along = gaps_across = host.flag(False)
-    for access in filter(nest.addresses.__contains__, ops_of(body(leaf))):
+    for access in filter(nest.addresses.__contains__, walk(leaf)):
         address = nest.addresses[access]
         if index in address.steps:
             gaps_along = either(gaps_along, is_gapped(access, address.steps[index]))

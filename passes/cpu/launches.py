@@ -11,24 +11,28 @@ from anyshape.dialect import types
 from anyshape.dialect.access import (
     Op,
     Value,
+    blocks_of,
     body,
+    made_by,
     ops_of,
     walk,
     yields,
 )
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
+from anyshape.passes.analysis.accesses import ACCESSES
+from anyshape.passes.analysis.uniformity import has_uniform_loops
 from anyshape.passes.codegen.nests import IN_STRIPS, MAY_OVERLAP, ORDERED, READS, Nest
 from anyshape.passes.cpu.directions import goes_across
-from anyshape.passes.cpu.runs import copy_in_runs, test_of
+from anyshape.passes.cpu.runs import copy_in_runs, goes_in_runs
 from anyshape.passes.kernels.anatomy import (
-    ACCESSES,
     INNER_LOOPS,
     inner_loops,
     is_across,
     is_ordered,
     leaf_loops,
     may_overlap,
+    walking_loops,
 )
 from anyshape.passes.kernels.reductions import (
     accumulators_of,
@@ -38,7 +42,7 @@ from anyshape.passes.kernels.reductions import (
     narrowed,
 )
 from anyshape.passes.loops import costs
-from anyshape.passes.structure import LOOPS
+from anyshape.passes.structure import LOOPS, STRUCTURED
 from anyshape.runtime.targets import Target
 
 _SUBTOTAL = 64  # terms
@@ -50,18 +54,15 @@ Work = Callable[[Value], list[Value]]
 def at_address(
     builder: Builder, op: Op, address: Value, mapping: dict[Value, Value]
 ) -> list[Value]:
-    """A skipped access goes to a spare place, since a branch on a mask is often mispredicted."""
     operands = [mapping.get(value, value) for value in op.operands]
-    if op.name.endswith("_if"):
-        spare = builder.value("ash.spare", [], types.SIZE, bytes=16)
-        address = builder.apply("select", operands[2], address, spare)
+    masks = operands[2:3] if op.name.endswith("_if") else []
     if op.name.startswith("ash.store"):
-        builder.op("ash.ptr_store", [address, operands[1]])
+        builder.op("ash.ptr_store", [address, operands[1], *masks])
         return []
-    value = builder.value("ash.ptr_load", [address], op.result.type)
-    return [
-        value if op.name == "ash.load" else builder.apply("select", operands[2], value, operands[1])
-    ]
+    value = builder.value("ash.ptr_load", [address, *masks], op.result.type)
+    if masks and not made_by(op.operands[1], "ash.undefined"):
+        value = builder.apply("select", masks[0], value, operands[1])
+    return [value]
 
 
 def _is_repeatable(loop: Op) -> bool:
@@ -79,7 +80,9 @@ class Launch:
         self._has_cursor = "ash.cursor" in own
         self._packed = own.get("ash.store_if") if self._has_cursor else None
         self._ordered = is_ordered(op) and self._packed is None
-        self._is_flat = not self._ordered and not inner_loops(op)
+        self._may_cross = is_across(op) or has_uniform_loops(op)
+        is_nested = inner_loops(op) or walking_loops(op)
+        self._is_flat = not self._ordered and not is_nested and self._may_cross
         self._nest = Nest(self._builder, op)
         if not self._is_flat:
             self._nest.arrange(self._builder, self._ordered)
@@ -93,17 +96,15 @@ class Launch:
         self._cursor: Value | None = None
 
     def emit(self) -> list[Value]:
-        host, ops = self._builder, walk(self._op)
+        host = self._builder
         lanes = 1 if self._ordered else costs.width_of(self._op, self._bits).most
-        loops = (op for op in ops if op.name in LOOPS)
-        iterations = {
-            op: host.apply("subtract", test_of(op).operands[1], op.operands[0]) for op in loops
-        }
-        cost = costs.cost_of_point(host, body(self._op), lanes, iterations)
+        cost = costs.cost_of_point(host, self._op, lanes)
         if self._ordered or self._is_flat or is_across(self._op):
             return self._launch(cost, lanes, across=not self._ordered)
+        if not self._may_cross:
+            return self._launch(cost, 1, across=False)
         across, along = (partial(self._launch, cost, *how) for how in ((lanes, True), (1, False)))
-        choice = goes_across(host, self._nest, leaf_loops(self._op))
+        choice = goes_across(host, self._nest, leaf_loops(self._op), walking_loops(self._op))
         if isinstance(choice, bool):
             return across()
         return host.branch(choice, list(self._op.results.types), across, along)
@@ -182,8 +183,12 @@ class Launch:
         return [self._mapped(accumulator.identity) for accumulator in accumulators_of(loop)]
 
     def _body(self, loop: Op) -> list[Value]:
+        self._copy(ops_of(body(loop))[: -2 if len(loop.results) else -1])
+        return list(map(self._mapped, yields(body(loop))))
+
+    def _copy(self, ops: list[Op]) -> None:
         builder, mapping = self._builder, self._mapping
-        for op in ops_of(body(loop))[: -2 if len(loop.results) else -1]:
+        for op in ops:
             builder.location = op.location
             if op.name in ACCESSES:
                 results = at_address(builder, op, self._address(op), mapping)
@@ -199,14 +204,36 @@ class Launch:
                 results = [self._cursor]
                 taken = builder.cast(self._mapped(op.operands[0]), types.I64)
                 self._cursor = builder.apply("add", self._cursor, taken)
-            elif op.name in LOOPS:
+            elif goes_in_runs(op):
                 results = copy_in_runs(builder, op, mapping)
+            elif op.name in STRUCTURED:
+                results = self._structured(op)
+            elif op.name == "ash.undefined":
+                results = [builder.constant(0, type_of(op.result).dtype)]
             elif op.name == "ash.position" and not self._nest.is_used_as_number(op.result):
                 continue
             else:
                 results = list(builder.clone(op, mapping).results)
             mapping.update(zip(op.results, results, strict=True))
-        return list(map(self._mapped, yields(body(loop))))
+
+    def _structured(self, op: Op) -> list[Value]:
+        builder, operands = self._builder, list(map(self._mapped, op.operands))
+        copy = builder.op(op.name, operands, list(op.results.types), len(op.regions))
+        for number, block in enumerate(blocks_of(op)):
+            with builder.region(copy, number, list(block.arguments.types)) as arguments:
+                self._mapping.update(zip(block.arguments, arguments, strict=True))
+                if op.name in LOOPS and number == len(op.regions) - 1 and not self._is_brief(op):
+                    builder.op("ash.poll")
+                self._copy(ops_of(block))
+        return list(copy.results)
+
+    def _is_brief(self, loop: Op) -> bool:
+        """Whether it is an innermost loop that walks an array, whose size then limits it."""
+        ops = walk(loop)[1:]
+        if loop.name == "scf.while" or any(op.name in (*LOOPS, *INNER_LOOPS) for op in ops):
+            return False
+        addresses = (self._nest.addresses[op] for op in ops if op.name in ACCESSES)
+        return any(not set(body(loop).arguments).isdisjoint(address.steps) for address in addresses)
 
     def _address(self, access: Op) -> Value:
         address = self._nest.addresses[access]
@@ -223,13 +250,13 @@ class Launch:
 
         def work(index: Value) -> list[Value]:
             self._mapping[indices[axis]] = index
-            if not innermost:
+            if not innermost or (self._across and not self._is_brief(loop)):
                 self._builder.op("ash.poll")
             elif along and loop in leaf_loops(self._op)[1:2]:
                 self._prefetch_next_rows(index)
             return self._body(loop) if last else self._inner(loop, axis + 1)
 
-        if innermost and along:
+        if innermost and along and has_uniform_loops(loop):
             return self._simd(loop, size, work)
         if innermost and self._across and "widened" in loop.attributes:
             return self._sum_of_subtotals(loop, size, work)

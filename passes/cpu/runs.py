@@ -19,29 +19,35 @@ from anyshape.dialect.access import (
     body,
     home,
     made_by,
-    ops_of,
     terminator,
     uses,
     walk,
 )
-from anyshape.dialect.builder import Builder
+from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import type_of
+from anyshape.passes.analysis.accesses import ACCESSES
+from anyshape.passes.kernels.anatomy import INNER_LOOPS, counting_test
+from anyshape.passes.structure import LOOPS
 
 _RUN = 256  # iterations
 _NARROW = np.dtype(np.int32)
 
 
-def test_of(loop: Op) -> Op:
-    """The op whose second operand ends a counted loop, or one from `exit-early`."""
-    if loop.name == "scf.for":
-        return loop
-    return next(op for op in ops_of(body(loop)) if op.name == "ash.less")
+def goes_in_runs(loop: Op) -> bool:
+    """Whether it is a counted loop of arithmetic alone."""
+    is_counted = (
+        is_number(loop.operands[2], 1) if loop.name == "scf.for" else "counted" in loop.attributes
+    )
+    names = (op.name for op in walk(loop)[1:])
+    return is_counted and not any(
+        name in (*ACCESSES, *LOOPS, *INNER_LOOPS, "ash.undefined") for name in names
+    )
 
 
 def copy_in_runs(builder: Builder, loop: Op, mapping: dict[Value, Value]) -> list[Value]:
-    stop = mapping.get(test_of(loop).operands[1], test_of(loop).operands[1])
+    stop = mapping.get(counting_test(loop).operands[1], counting_test(loop).operands[1])
     operands = [mapping.get(value, value) for value in loop.operands]
 
     def end_of(start: Value) -> Value:
@@ -52,7 +58,7 @@ def copy_in_runs(builder: Builder, loop: Op, mapping: dict[Value, Value]) -> lis
         builder.op("ash.poll")
         end = end_of(start)
         copy = builder.clone(loop, mapping)
-        test_of(copy).operands[1] = end
+        counting_test(copy).operands[1] = end
         copy.operands[0] = start
         for index, value in enumerate(state, len(operands) - len(state)):
             copy.operands[index] = value

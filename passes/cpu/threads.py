@@ -9,11 +9,12 @@ from anyshape.dialect.access import Op, attribute, blocks_of, body, functions, o
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.types import is_ref, type_of
+from anyshape.passes.analysis.accesses import ACCESSES
 from anyshape.passes.codegen.host import add_poll, check_as_branch
 from anyshape.passes.codegen.nests import address_of
 from anyshape.passes.cpu.launches import Launch, at_address
 from anyshape.passes.cpu.tight_loops import is_tight, tighten
-from anyshape.passes.kernels.anatomy import ACCESSES, KERNELS, TIMED, mark
+from anyshape.passes.kernels.anatomy import KERNELS, TIMED, mark
 from anyshape.passes.structure import LOOPS
 from anyshape.runtime.targets import Target
 

@@ -10,10 +10,11 @@ from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, body, ops_of
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import DType, type_of
+from anyshape.passes.analysis.accesses import indices_of
 from anyshape.passes.gpu.teams import BLOCK_BITS, EXCHANGE_BYTES, Team, Thread, grid
 from anyshape.passes.gpu.walking import Walker, domain_of
 from anyshape.passes.gpu.words import THREADS, WARP, Word, product
-from anyshape.passes.kernels.anatomy import indices_of, inner_loops
+from anyshape.passes.kernels.anatomy import inner_loops
 from anyshape.passes.kernels.building import allocate, shape_of
 
 # More blocks than fit at once, so that the device can even out uneven work.

@@ -10,10 +10,11 @@ from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, attribute, blocks_of, body, ops_of, walk, yields
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
+from anyshape.passes.analysis.accesses import ACCESSES
 from anyshape.passes.codegen.nests import Address, Nest
 from anyshape.passes.gpu.accumulating import is_atomic
 from anyshape.passes.gpu.words import Word, product
-from anyshape.passes.kernels.anatomy import ACCESSES, INNER_LOOPS
+from anyshape.passes.kernels.anatomy import INNER_LOOPS
 from anyshape.passes.kernels.reductions import add_combiner, combine
 from anyshape.passes.loops.costs import is_worth_two_bodies
 from anyshape.passes.structure import STRUCTURED

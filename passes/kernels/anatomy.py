@@ -17,26 +17,46 @@ from anyshape.dialect.access import (
 )
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.elementwise import ELEMENTWISE
-from anyshape.dialect.ops import OPS
 from anyshape.dialect.types import SIZE, DType, type_of
+from anyshape.passes.analysis.accesses import ACCESSES
 from anyshape.passes.structure import LOOPS
 
 KERNELS = ("ash.kernel", "ash.reduction")
 TIMED = (*KERNELS, "ash.gemm", "ash.sort_rows")
 INNER_LOOPS = ("ash.forall", "ash.reduction")
-ACCESSES = ("ash.load", "ash.store", "ash.load_if", "ash.store_if", "ash.accumulate")
-# Each of these writes to its first operand.
-STORES = ("ash.store", "ash.store_if", "ash.accumulate", "ash.copy", "ash.gemm", "ash.sort_rows")
 
 _SLOW_CAST = 6
 
 
 def inner_loops(op: Op) -> list[Op]:
-    return [inner for inner in ops_of(body(op)) if inner.name in INNER_LOOPS]
+    """The parallel loops and reductions in it that are inside no other."""
+    found = []
+    for inner in (inner for block in blocks_of(op) for inner in ops_of(block)):
+        if len(inner.regions):
+            found += [inner] if inner.name in INNER_LOOPS else inner_loops(inner)
+    return found
 
 
 def leaf_loops(kernel: Op) -> list[Op]:
     return [op for op in walk(kernel)[1:] if op.name in INNER_LOOPS and not inner_loops(op)]
+
+
+def walking_loops(kernel: Op) -> list[Op]:
+    """Its outermost sequential loops that touch memory, and hold no parallel loop."""
+    found = []
+    for op in (op for block in blocks_of(kernel) for op in ops_of(block) if len(op.regions)):
+        if op.name in LOOPS and not inner_loops(op):
+            found += [op] * any(inner.name in ACCESSES for inner in walk(op))
+        else:
+            found += walking_loops(op)
+    return found
+
+
+def counting_test(loop: Op) -> Op:
+    """The op whose second operand ends an `scf.for`, or a `counted` loop."""
+    if loop.name == "scf.for":
+        return loop
+    return next(op for op in ops_of(body(loop)) if op.name == "ash.less")
 
 
 def sizes_of(loop: Op) -> list[Value]:
@@ -65,10 +85,6 @@ def host_loops(block: ir.Block, nested: bool = False) -> list[Op]:
         if op.name == "scf.if" or (nested and op.name in LOOPS):
             found += [loop for inner in blocks_of(op) for loop in host_loops(inner, nested)]
     return found
-
-
-def indices_of(access: Op) -> list[Value]:
-    return list(access.operands)[len(OPS[access.name].operands) - 1 :]
 
 
 def axis_and_step(index: Value) -> tuple[Value, Value | None]:

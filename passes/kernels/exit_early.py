@@ -28,7 +28,8 @@ from anyshape.dialect.access import (
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import type_of
-from anyshape.passes.kernels.anatomy import KERNELS, STORES
+from anyshape.passes.analysis.accesses import STORES
+from anyshape.passes.kernels.anatomy import KERNELS
 
 _COSTLY = 40  # instructions
 
@@ -67,7 +68,7 @@ def _rewrite(loop: Op) -> ir.Block:
     builder, (first, stop, step, *initial) = Builder.before(loop), loop.operands
     carried = [first, builder.flag(True), *initial]
     kinds = [value.type for value in carried]
-    repeated = builder.op("scf.while", carried, kinds, regions=2)
+    repeated = builder.op("scf.while", carried, kinds, regions=2, counted=True)
     with builder.region(repeated, 0, kinds) as values:
         again = builder.apply("bitwise_and", builder.apply("less", values[0], stop), values[1])
         builder.op("scf.condition", [again, *values])

@@ -5,19 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from mlir import ir
-
-from anyshape.dialect.access import Op, Value, blocks_of, body, home, made_by, ops_of, walk, yields
+from anyshape.dialect.access import Op, Value, blocks_of, body, made_by, ops_of, walk, yields
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import BOOL, DType, type_of
-from anyshape.passes.kernels.anatomy import (
-    ACCESSES,
-    INNER_LOOPS,
-    instructions,
-    sizes_of,
-)
+from anyshape.passes.analysis.accesses import ACCESSES, defined_in, enclosing
+from anyshape.passes.analysis.indices import extreme, index_of, ranges_of
+from anyshape.passes.kernels.anatomy import INNER_LOOPS, counting_test, instructions
 from anyshape.passes.kernels.reductions import accumulators_of
+from anyshape.passes.loops.subscripts import emit
 from anyshape.passes.structure import LOOPS
 
 _CYCLE = 16  # the runtime counts in sixteenths
@@ -26,6 +22,7 @@ _MOST_REGISTERS_PER_VALUE = 4
 _SHORT_CHAIN = 12
 _LONG_CHAIN = 20  # as an elementary function is
 _LONG_BODY = 400
+_UNKNOWN_COUNT = 128  # iterations, of a loop whose end depends on data
 
 
 def _lane_size(dtype: DType) -> int:
@@ -84,29 +81,36 @@ def is_worth_two_bodies(loop: Op) -> bool:
     return sum(map(instructions, walk(loop))) < _LONG_BODY
 
 
-def cost_of_point(host: Builder, block: ir.Block, lanes: int, iterations: dict[Op, Value]) -> Value:
-    """`iterations` bounds the iterations of the `scf` loops."""
-    work, moved, total = 0, 0, host.size(0)
-    for op in ops_of(block):
-        work += instructions(op)
-        if op.name in ACCESSES:
-            moved += type_of(op.operands[0]).dtype.itemsize
-        if op.name in INNER_LOOPS or op in iterations:
-            inner = body(op) if op.name in INNER_LOOPS else blocks_of(op)[-1]
-            cost = cost_of_point(host, inner, lanes, iterations)
-            for size in [iterations[op]] if op in iterations else sizes_of(op):
-                cost = _capped(
-                    host, host.apply("multiply", cost, _capped(host, _bound(size, block)))
-                )
-            total = host.apply("add", total, cost)
-    own = 1 + work * _CYCLE // lanes + moved
-    return host.apply("add", total, host.size(own))
+def cost_of_point(host: Builder, root: Op, lanes: int) -> Value:
+    """Of one iteration of a loop or kernel, in sixteenths of a cycle. `host` stands before it."""
+    inside = defined_in(root)
 
+    def count(loop: Op, first: Value | int, stop: Value) -> Value:
+        if least := made_by(stop, "ash.minimum") if stop in inside else None:
+            stop = next((each for each in least.operands if each not in inside), stop)
+        span = index_of(stop, inside) - index_of(first, inside)
+        most = extreme(span, enclosing(loop, [root]), True) if span.uses_any(inside) else span
+        return (
+            host.size(_UNKNOWN_COUNT) if most is None or most.uses_any(inside) else emit(host, most)
+        )
 
-def _bound(size: Value, block: ir.Block) -> Value:
-    """A size that differs between points is the lesser of what is left, and of a whole band."""
-    least = made_by(size, "ash.minimum") if home(size) == block else None
-    return size if least is None else least.operands[1]
+    def cost(holder: Op) -> Value:
+        work, moved, total = 0, 0, host.size(0)
+        for op in (op for block in blocks_of(holder) for op in ops_of(block)):
+            work += instructions(op)
+            if op.name in ACCESSES:
+                moved += type_of(op.operands[0]).dtype.itemsize
+            if len(op.regions):
+                counts = [count(op, first, stop) for _, first, stop in ranges_of(op)]
+                if "counted" in op.attributes:
+                    counts = [count(op, op.operands[0], counting_test(op).operands[1])]
+                inner = cost(op)
+                for size in counts or [host.size(_UNKNOWN_COUNT)] * (op.name == "scf.while"):
+                    inner = _capped(host, host.apply("multiply", inner, _capped(host, size)))
+                total = host.apply("add", total, inner)
+        return host.apply("add", total, host.size(1 + work * _CYCLE // lanes + moved))
+
+    return cost(root)
 
 
 def _capped(host: Builder, value: Value) -> Value:

@@ -28,9 +28,10 @@ from anyshape.dialect.access import (
 from anyshape.dialect.builder import Builder, is_number, known
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.dialect.views import Term, View
+from anyshape.passes.analysis.accesses import STORES
 from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.cpu.schedules.share_loops import mark_shared
-from anyshape.passes.kernels.anatomy import STORES, inner_loops, is_ordered, shift_index, sizes_of
+from anyshape.passes.kernels.anatomy import inner_loops, is_ordered, shift_index, sizes_of
 
 _LEAST_ROWS = 96  # of a block. Each packs the right factors again.
 _TILE_ROWS = 12

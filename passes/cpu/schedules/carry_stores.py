@@ -26,10 +26,11 @@ from anyshape.dialect.access import (
     walk,
 )
 from anyshape.dialect.builder import Builder
+from anyshape.passes.analysis.accesses import STORES
 from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.cpu.schedules.elements import Element, Sum, always_touched, element_of
 from anyshape.passes.graph.variables import promote_variables
-from anyshape.passes.kernels.anatomy import STORES, TIMED, host_loops
+from anyshape.passes.kernels.anatomy import TIMED, host_loops
 from anyshape.passes.structure import LOOPS
 
 _OPAQUE = frozenset({*LOOPS, *TIMED, *STORES, "ash.share", "ash.guard"}) - {"ash.store"}

@@ -10,7 +10,7 @@ from mlir import ir
 from anyshape.dialect.access import Op, Value, blocks_of, constant_of, made_by, ops_of, producer
 from anyshape.dialect.builder import known
 from anyshape.dialect.views import View
-from anyshape.passes.kernels.anatomy import indices_of
+from anyshape.passes.analysis.accesses import indices_of
 
 # A sum of values, each times a number. None stands for 1.
 Sum = frozenset[tuple[Value | None, int]]

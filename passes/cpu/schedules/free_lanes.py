@@ -39,7 +39,9 @@ _STEADY = frozenset(
 
 def free_lanes(module: ir.Module) -> bool:
     """Says whether it changed anything."""
-    loops = [op for kernel in host_kernels(module) for op in walk(kernel) if op.name == "scf.while"]
+    loops = [
+        op for kernel in host_kernels(module) for op in walk(kernel) if "counted" in op.attributes
+    ]
     changed = False
     for loop in loops:
         selects = _needless_selects(loop)

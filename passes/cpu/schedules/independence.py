@@ -19,8 +19,8 @@ from anyshape.dialect.access import (
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.dialect.views import Term, View
+from anyshape.passes.analysis.accesses import ACCESSES, STORES, indices_of
 from anyshape.passes.analysis.aliases import Aliases
-from anyshape.passes.kernels.anatomy import ACCESSES, STORES, indices_of
 from anyshape.passes.structure import STRUCTURED, slots
 
 _TOUCHERS = (*ACCESSES, *STORES, "ash.reshape")

@@ -28,16 +28,15 @@ from anyshape.dialect.access import (
     walk,
 )
 from anyshape.dialect.builder import Builder
+from anyshape.passes.analysis.accesses import STORES, indices_of
 from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.cpu.schedules import short_axes
 from anyshape.passes.cpu.schedules.merge_siblings import MOST_MERGED_WORK, Member
 from anyshape.passes.kernels.anatomy import (
     INNER_LOOPS,
     KERNELS,
-    STORES,
     axis_and_step,
     host_kernels,
-    indices_of,
     inner_loops,
     instructions,
     is_ordered,

@@ -22,9 +22,9 @@ from anyshape.dialect.access import (
     walk,
 )
 from anyshape.dialect.builder import Builder, known
+from anyshape.passes.analysis.accesses import indices_of
 from anyshape.passes.kernels.anatomy import (
     host_kernels,
-    indices_of,
     instructions,
     is_ordered,
     may_overlap,

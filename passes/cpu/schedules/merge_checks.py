@@ -33,13 +33,8 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import type_of
-from anyshape.passes.kernels.anatomy import (
-    axis_and_step,
-    host_kernels,
-    indices_of,
-    instructions,
-    sizes_of,
-)
+from anyshape.passes.analysis.accesses import indices_of
+from anyshape.passes.kernels.anatomy import axis_and_step, host_kernels, instructions, sizes_of
 from anyshape.passes.kernels.reductions import accumulators_of, combine
 from anyshape.passes.structure import LOOPS
 

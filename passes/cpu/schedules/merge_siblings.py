@@ -31,20 +31,13 @@ from anyshape.dialect.access import (
     yields,
 )
 from anyshape.dialect.builder import Builder, known
-from anyshape.dialect.ops import MAX_ACCUMULATORS, Effect
+from anyshape.dialect.ops import Effect
 from anyshape.dialect.types import is_ref
 from anyshape.dialect.views import View
+from anyshape.passes.analysis.accesses import STORES, indices_of
 from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.graph.folding import base_of
-from anyshape.passes.kernels.anatomy import (
-    KERNELS,
-    STORES,
-    indices_of,
-    instructions,
-    is_ordered,
-    may_overlap,
-    sizes_of,
-)
+from anyshape.passes.kernels.anatomy import KERNELS, instructions, is_ordered, may_overlap, sizes_of
 from anyshape.passes.kernels.reductions import accumulators_of, is_search, new_reduction
 
 _MOST_TRIED = 4  # of the earlier kernels over a domain
@@ -113,7 +106,7 @@ def _pays(first: Member, second: Member) -> bool:
     return (
         first.domain == second.domain  # a merge may have replaced a size since they were listed
         and not first.streams.isdisjoint(second.streams)
-        and accumulators <= MAX_ACCUMULATORS
+        and accumulators <= 6
         and sum(map(instructions, both)) <= MOST_MERGED_WORK
         and sum(op.name in ("ash.load", "ash.store") for op in both) <= _MOST_ACCESSES
     )

@@ -16,11 +16,11 @@ from anyshape.dialect.access import Op, Value, ancestors, body, captures, ops_of
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
 from anyshape.dialect.views import Term, View
+from anyshape.passes.analysis.accesses import STORES
 from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.cpu.directions import LONG_LOOP, WIDE_ROW
 from anyshape.passes.kernels.anatomy import (
     KERNELS,
-    STORES,
     axes_by_index,
     host_kernels,
     is_across,

@@ -9,7 +9,8 @@ from mlir import ir
 
 from anyshape.dialect.access import Op, ancestors, block_of, body, made_by, ops_of, uses
 from anyshape.dialect.builder import is_number
-from anyshape.passes.kernels.anatomy import STORES, host_kernels, indices_of, is_ordered, sizes_of
+from anyshape.passes.analysis.accesses import STORES, indices_of
+from anyshape.passes.kernels.anatomy import host_kernels, is_ordered, sizes_of
 
 _DIRECT = (*STORES, "ash.load", "ash.stride")  # uses that leave no other name for an array
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, body, ops_of, replace
 from anyshape.dialect.builder import Builder, known
-from anyshape.dialect.ops import MAX_ACCUMULATORS
 from anyshape.passes.cpu.directions import WIDE_ROW
 from anyshape.passes.cpu.schedules.merge_siblings import Member, merge
 from anyshape.passes.kernels.anatomy import sizes_of
@@ -25,7 +24,7 @@ def copies_for(kernel: Op) -> int:
         return 0
     length = known(sizes_of(kernel)[-1])
     copies = length if isinstance(length, int) else _USUAL_MOST
-    return copies if copies * len(member.loops[0].results) <= MAX_ACCUMULATORS else 0
+    return copies if copies * len(member.loops[0].results) <= 6 else 0
 
 
 def is_short(host: Builder, kernel: Op) -> Value:

@@ -16,7 +16,8 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import can_regroup, neutral
 from anyshape.dialect.types import type_of
 from anyshape.dialect.views import Term, View
-from anyshape.passes.kernels.anatomy import indices_of, is_ordered, shift_index, sizes_of
+from anyshape.passes.analysis.accesses import indices_of
+from anyshape.passes.kernels.anatomy import is_ordered, shift_index, sizes_of
 from anyshape.passes.kernels.building import allocate, load, new_kernel, shape_of, volume
 from anyshape.passes.kernels.reductions import Accumulator, new_reduction
 

@@ -1,0 +1,146 @@
+"""Which elements an op reads and writes: an array, and one subscript for each of its axes."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from anyshape.dialect.access import Op, Value, ancestors, blocks_of, home, made_by, producer, walk
+from anyshape.dialect.ops import OPS
+from anyshape.dialect.types import is_ref, type_of
+from anyshape.dialect.views import View
+from anyshape.passes.analysis.aliases import Aliases
+from anyshape.passes.analysis.indices import Index, Span, index_of
+from anyshape.passes.structure import LOOPS, STRUCTURED, slots
+
+LOADS = ("ash.load", "ash.load_if")
+ELEMENT_STORES = ("ash.store", "ash.store_if", "ash.accumulate")
+ACCESSES = (*LOADS, *ELEMENT_STORES)
+STORES = (*ELEMENT_STORES, "ash.copy", "ash.gemm", "ash.sort_rows")  # to operand 0
+_TOUCHERS = frozenset({*ACCESSES, *STORES, "ash.reshape", "func.call"})
+
+
+class Element(NamedTuple):
+    ref: Value
+    subscripts: tuple[Index, ...]
+
+
+class Access(NamedTuple):
+    op: Op
+    element: Element
+    writes: bool
+
+
+def indices_of(access: Op) -> list[Value]:
+    return list(access.operands)[len(OPS[access.name].operands) - 1 :]
+
+
+def defined_in(*roots: Op) -> set[Value]:
+    """The values that the regions of these ops define."""
+    found: set[Value] = set()
+    for root in roots:
+        for op in walk(root):
+            found.update(op.results if op != root else ())
+            if len(op.regions):
+                found.update(value for block in blocks_of(op) for value in block.arguments)
+    return found
+
+
+def element_of(access: Op, within: Container[Value] | None = None) -> Element:
+    """What a load or store touches, seen through views. With `within`, only those values are
+    looked into."""
+    subscripts = [index_of(index, within) for index in indices_of(access)]
+    return _through_views(access.operands[0], subscripts, within)
+
+
+def may_coincide(a: Element, b: Element) -> bool:
+    """False if they are elements of one array, a fixed distance apart."""
+    gaps = map(Index.__sub__, a.subscripts, b.subscripts)
+    return a.ref != b.ref or not any(gap.number for gap in gaps)
+
+
+def _through_views(
+    ref: Value, subscripts: Sequence[Index], within: Container[Value] | None = None
+) -> Element:
+    while (op := made_by(ref, "ash.view")) is not None and (within is None or ref in within):
+        view = View.of(op)
+        outer = [index_of(start, within) for start in view.starts]
+        for source, result, step in view.terms:
+            outer[source] += subscripts[result] * index_of(step, within)
+        ref, subscripts = op.operands[0], outer
+    return Element(ref, tuple(subscripts))
+
+
+def _anywhere(ref: Value) -> list[Index]:
+    view = made_by(ref, "ash.view")
+    sizes = View.of(view).sizes if view else [None] * type_of(ref).rank
+    return [Index.of(Span(size)) for size in sizes]
+
+
+def accesses_in(ops: Iterable[Op], inside: Container[Value]) -> list[Access]:
+    """Of these ops alone. A ref that is chosen among others `inside` stands for each of them."""
+    found = []
+    for op in (op for op in ops if op.name in _TOUCHERS):
+        for number, ref in enumerate(filter(is_ref, op.operands)):
+            own = element_of(op) if op.name in ACCESSES else _through_views(ref, _anywhere(ref))
+            writes = op.name == "func.call" or (op.name in STORES and number == 0)
+            found += [Access(op, each, writes) for each in _origins(own, inside)]
+    return found
+
+
+def _origins(element: Element, inside: Container[Value]) -> Iterator[Element]:
+    pending, seen = [(element, False)], set()
+    while pending:
+        element, is_carried = pending.pop()
+        ref, owner = element.ref, producer(element.ref)
+        owner = home(ref).owner.operation if owner is None else owner
+        if is_carried:  # the views on the way were made for another iteration's indices
+            if ref in seen:
+                continue
+            seen.add(ref)
+            element = Element(ref, tuple(_anywhere(ref)))
+        is_chosen = owner.name in STRUCTURED and all(
+            value in inside for slot in slots(owner) for value in slot.targets
+        )
+        if is_chosen:
+            [sources] = (slot.sources for slot in slots(owner) if ref in slot.targets)
+            is_carried |= owner.name in LOOPS
+            pending += [(_through_views(each, element.subscripts), is_carried) for each in sources]
+        elif ref in inside and owner.name in ("ash.part", "ash.reshape"):
+            source = owner.operands[0]
+            pending.append((_through_views(source, _anywhere(source)), is_carried))
+        elif not made_by(ref, "ash.undefined"):
+            yield element
+
+
+class Footprint(NamedTuple):
+    """The groups of memory that some ops touch, and those that they write."""
+
+    touched: frozenset[Value] = frozenset()
+    written: frozenset[Value] = frozenset()
+
+    @classmethod
+    def of(cls, roots: Iterable[Op], aliases: Aliases) -> Footprint:
+        touched, written = set(), set()
+        for op in (op for root in roots for op in walk(root) if op.name in _TOUCHERS):
+            groups = [aliases.group(ref) for ref in op.operands if is_ref(ref)]
+            touched.update(groups)
+            written.update(groups if op.name == "func.call" else groups[: op.name in STORES])
+        return cls(frozenset(touched), frozenset(written))
+
+    def __or__(self, other: Footprint) -> Footprint:
+        return Footprint(self.touched | other.touched, self.written | other.written)
+
+    def conflicts(self, other: Footprint) -> bool:
+        """Whether the ops have to keep their order."""
+        return bool(self.touched & other.written or self.written & other.touched)
+
+
+def enclosing(op: Op, roots: Container[Op]) -> list[Op]:
+    """The ops around this one, innermost first, as far as one of the roots."""
+    found = []
+    for outer in () if op in roots else ancestors(op):
+        found.append(outer)
+        if outer in roots:
+            break
+    return found
