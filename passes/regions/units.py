@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections import Counter, defaultdict
+from collections.abc import Container, Hashable
 from dataclasses import dataclass, field
 
 from mlir import ir
@@ -13,17 +14,20 @@ from anyshape.dialect.access import (
     Value,
     attributes,
     blocks_of,
+    body,
     made_by,
     ops_of,
     walk,
 )
 from anyshape.dialect.elementwise import ELEMENTWISE
+from anyshape.dialect.types import is_ref
 from anyshape.passes.kernels.anatomy import KERNELS
 from anyshape.passes.structure import LOOPS, STRUCTURED, is_speculable
 
 _SHAPED = ("ash.power", "ash.divide", "ash.floor_divide", "ash.remainder", "ash.fmod")
 _OPERATIONS = ("ash.gemm", "ash.dot", "ash.reduction", "ash.cursor", "ash.accumulate", "func.call")
 _ENTERED = (*KERNELS, "ash.output")  # a branch or loop with these is no unit, but has units
+_OFTEN = 3
 
 
 @dataclass(eq=False)
@@ -46,22 +50,56 @@ class Unit:
         return [result for op in self.ops for result in op.results]
 
 
-def units_of(block: ir.Block, in_loop: bool = False) -> list[Unit]:
+def is_arithmetic(op: Op) -> bool:
+    return is_speculable(op) or op.name == "ash.output"
+
+
+def repeated_kernels(function: Op) -> set[Op]:
+    """The kernels of what may be a helper with several kernels and three or more uses.
+
+    To merge one of them with a kernel that is not repeated would cost its use the shared region.
+    """
+    kernels = [op for op in walk(function) if op.name in KERNELS]
+    units = units_of(body(function)) if len(kernels) > 2 * _OFTEN else []
+    counts = Counter(unit.key for unit in units if unit.ops[-1].name in KERNELS)
+    keys = {key for key, count in counts.items() if count >= _OFTEN}
+    return {unit.ops[-1] for unit in units if unit.key in keys and len(keys) > 1}
+
+
+def repeated_holders(units: list[Unit]) -> set[Op]:
+    """The branches and loops that recur with the same units, whose kernels occur nowhere else."""
+    counts, models = Counter(unit.key for unit in units), {unit.key: unit for unit in units}
+    held: dict[Op, list[Hashable]] = defaultdict(list)
+    for unit in units:
+        if unit.is_costly and (holder := unit.ops[0].parent.operation).name in STRUCTURED:
+            held[holder].append(unit.key)
+    alike = Counter(map(tuple, held.values()))
+    return {
+        holder
+        for holder, keys in held.items()
+        if not any(map(is_ref, holder.results))  # those of a call have to be new arrays
+        and all(counts[key] == alike[tuple(keys)] > 1 for key in keys)
+        and sum(op.name in _ENTERED for op in walk(holder))
+        == sum(op.name in KERNELS for key in keys for op in models[key].everything)
+    }
+
+
+def units_of(block: ir.Block, whole: Container[Op] = (), in_loop: bool = False) -> list[Unit]:
     found: list[Unit] = []
     unit, previous = Unit([], []), None
     for op in ops_of(block):
         name = op.name
         unit.span.append(op)
-        if is_speculable(op) or name == "ash.output":
+        if is_arithmetic(op):
             unit.arithmetic.append(op)
             continue
         unit.ops.append(op)
         if name == "ash.alloc":
             continue
-        is_divisible = name in STRUCTURED and "whole" not in op.attributes
+        is_divisible = name in STRUCTURED and "whole" not in op.attributes and op not in whole
         if is_divisible and any(inner.name in _ENTERED for inner in walk(op)):
             for inner in blocks_of(op):
-                found += units_of(inner, in_loop or name in LOOPS)
+                found += units_of(inner, whole, in_loop or name in LOOPS)
             previous = None
         elif name in (*TERMINATORS, "ash.share"):
             previous = None

@@ -130,6 +130,59 @@ def test_results_are_the_same_with_and_without_sharing(function, specs, calls, d
     assert bool(anyshape.explain(function, *specs, disable=disable).regions) != bool(disable)
 
 
+def standardized(x):
+    return (x - x.mean()) / (x.std() + 1e-5)
+
+
+def softmax(x):
+    e = np.exp(x - x.max())
+    return e / e.sum()
+
+
+def scaled_rows(x):
+    """With free sizes, this has a second version for when `x[:1]` has one column."""
+    centred = x - x.mean(axis=-1, keepdims=True)
+    return centred / np.sqrt((centred**2).mean(axis=-1, keepdims=True) + 1) * x[:1]
+
+
+ARRANGEMENTS = {
+    "last": lambda h: lambda a, b, c, d: (h(a), h(b), h(c), h(d)),
+    "between": lambda h: lambda a, b, c, d: (h(a), h(b), h(d), h(c)),
+}
+
+
+@pytest.mark.parametrize("arrangement", ARRANGEMENTS)
+@pytest.mark.parametrize("helper", [standardized, softmax, scaled_rows])
+def test_three_uses_share_one_region_beside_one_of_another_dtype(helper, arrangement):
+    function, specs = ARRANGEMENTS[arrangement](helper), [*["f64[_, _]"] * 3, "f32[_, _]"]
+    assert [region.uses for region in anyshape.explain(function, *specs).regions] == [3]
+    calls = [(draw(n, 4), draw(2, n), draw(n, 9), draw(3, 5, dtype="f4")) for n in (1, 7)]
+    assert_matches(function, *specs, calls=calls, tolerance=1e-5)
+
+
+def test_a_use_is_not_gathered_past_a_write_to_what_it_reads():
+    def centre(a, b, c):
+        totals = [(x * x + 1).sum() for x in (a, b, c)]
+        a[1:] = 5
+        return [x * 2 - total for x, total in zip((a, b, c), totals, strict=True)]
+
+    x = draw(6)
+    assert_matches(centre, *["f64[_]"] * 3, calls=[(draw(4), draw(5), draw(3)), (x, x, x[1:])])
+
+
+def test_single_operations_are_shared_where_only_some_go_on_alike():
+    def fill(a, b, c):
+        for x in (a, b):
+            x[...] = x + 1
+            x[...] = np.sin(x)
+        c[...] = c + 1
+        c[...] = np.cos(c)
+
+    specs = ["f64[_]"] * 3
+    assert [region.uses for region in anyshape.explain(fill, *specs).regions] == [2]
+    assert_matches(fill, *specs, calls=[(draw(4), draw(5), draw(3))])
+
+
 def test_an_error_in_a_shared_region_names_the_line_of_its_own_use():
     def lookups(x, first, second):
         a = np.exp(x[first] * 2)
