@@ -10,8 +10,8 @@ from mlir import ir
 from anyshape.dialect.access import Op, Value, own_effect, producer
 from anyshape.dialect.ops import Effect
 from anyshape.dialect.types import is_ref
+from anyshape.passes.analysis.accesses import STORES
 from anyshape.passes.graph.folding import base_of
-from anyshape.passes.kernels.anatomy import STORES
 from anyshape.passes.regions.units import Unit, is_arithmetic
 
 _FARTHEST = 256  # ops
