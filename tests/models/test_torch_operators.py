@@ -229,6 +229,7 @@ def test_images():
         nn.InstanceNorm2d(4, affine=True),
         nn.BatchNorm2d(4, track_running_stats=False),
         nn.PixelShuffle(2),
+        nn.Sequential(nn.PixelShuffle(2), nn.ReLU(), nn.PixelUnshuffle(2)),
         nn.Unfold(2, stride=2, padding=1),
         nn.Upsample(scale_factor=2),
         nn.Upsample(size=(5, 17), mode="nearest-exact"),

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from anyshape.frontend.models.layers import lined_up
 from anyshape.frontend.models.onnx_import.operators import networks
 from anyshape.frontend.models.onnx_import.operators.networks import Ints
 from anyshape.frontend.models.onnx_import.operators.registry import (
@@ -33,7 +34,7 @@ def _spread(values: Any, x: Any, axis: int, block_size: int = 0) -> Any:
         return values[along(axis, positions(x.shape[axis], values) // block_size)]
     if x.ndim == 1:
         return values
-    return values[(slice(None), *[None] * (x.ndim - 1 - one_axis(axis, x.ndim)))]
+    return lined_up(values, one_axis(axis, x.ndim), x.ndim)
 
 
 def _saturated(steps: Any, zero: Any, dtype: np.dtype[Any]) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from anyshape.dialect.dims import Size
 from anyshape.frontend import memory, numbers, operands, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.models import layers, reshaping
-from anyshape.frontend.models.layers import windows
+from anyshape.frontend.models.layers import shuffling, windows
 from anyshape.frontend.models.onnx_import import values
 from anyshape.frontend.models.onnx_import.operators.registry import (
     AsGiven,
@@ -220,25 +221,16 @@ def parts_of(x: Any, axis: int, lengths: list[Any]) -> list[Any]:
     return parts
 
 
-@operator("DepthToSpace")
-def depth_to_space(x: Any, *, blocksize: int, mode: str = "DCR") -> Any:
-    one_of("mode", mode, "DCR", "CRD")
-    (batch, depth, height, width), block = x.shape, (blocksize, blocksize)
-    channels = depth // blocksize**2
-    inner = (*block, channels) if mode == "DCR" else (channels, *block)
-    order = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
-    blocks = reshaped(x, (batch, *inner, height, width)).transpose(order)
-    return reshaped(blocks, (batch, channels, height * blocksize, width * blocksize))
+def _register_shuffle(name: str, layer: Callable[..., Any]) -> None:
+    @operator(name)
+    def shuffle(x: Any, *, blocksize: int, mode: str = "DCR") -> Any:
+        one_of("mode", mode, "DCR", "CRD")
+        require(x.ndim == 4, "the input needs four axes")
+        return layer(x, blocksize, reshaped, blocks_first=mode == "DCR")
 
 
-@operator("SpaceToDepth")
-def space_to_depth(x: Any, *, blocksize: int, mode: str = "DCR") -> Any:
-    one_of("mode", mode, "DCR", "CRD")
-    batch, channels, height, width = x.shape
-    rows, columns = height // blocksize, width // blocksize
-    blocks = reshaped(x, (batch, channels, rows, blocksize, columns, blocksize))
-    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
-    return reshaped(blocks.transpose(order), (batch, channels * blocksize**2, rows, columns))
+_register_shuffle("DepthToSpace", shuffling.depth_to_space)
+_register_shuffle("SpaceToDepth", shuffling.space_to_depth)
 
 
 @operator("Pad", since=2)

@@ -82,13 +82,13 @@ def embedding_bag(
     if padding_idx is not None and padding_idx >= 0:
         counted = counted & (indices != padding_idx)
     bags, rows = np.searchsorted(starts, places[counted], "right") - 1, indices[counted]
-    terms, fold = embedding(weight, rows), np.maximum if mode == _BAG_MAX else np.add
+    terms, combiner = embedding(weight, rows), np.maximum if mode == _BAG_MAX else np.add
     if per_sample_weights is not None:
         terms = terms * per_sample_weights[counted][:, None]
-    start = identity(fold.__name__, weight.dtype)
+    start = identity(combiner.__name__, weight.dtype)
     result = tracing(np.full, (starts.size, weight.shape[1]), start, weight.dtype)
     counts = tracing(np.zeros, (starts.size, 1), weight.dtype)
-    fold.at(result, bags, terms)
+    combiner.at(result, bags, terms)
     np.add.at(counts, bags, 1)
     result = np.where(counts > 0, result / counts if mode == _BAG_MEAN else result, 0)
     return result, None, None, None
@@ -148,10 +148,10 @@ def scatter(
 def scatter_reduce(
     x: Any, dim: int, index: Any, src: Any, reduce: str = "sum", include_self: bool = True
 ) -> Any:
-    result, key, fold = x.copy(), _grid(x, dim, index), _REDUCTIONS[reduce]
+    result, key, combiner = x.copy(), _grid(x, dim, index), _REDUCTIONS[reduce]
     if not include_self:
-        result[key] = identity(fold.__name__, x.dtype)
-    fold.at(result, key, _corner(src, index))
+        result[key] = identity(combiner.__name__, x.dtype)
+    combiner.at(result, key, _corner(src, index))
     if reduce != "mean":
         return result
     counts = np.full_like(x, include_self, np.int64)

@@ -12,6 +12,7 @@ from anyshape.dialect import dims
 from anyshape.dialect.dims import Size
 from anyshape.frontend import memory, numbers, operands
 from anyshape.frontend.emitter import current
+from anyshape.frontend.models.layers import shuffling
 from anyshape.frontend.models.reshaping import reshaped
 from anyshape.frontend.models.torch_export.graphs import Node
 from anyshape.frontend.models.torch_export.operators.registry import F, operator, tracing
@@ -241,15 +242,9 @@ def flip(x: Any, dims: Any) -> Any:
 
 @operator("pixel_shuffle")
 def pixel_shuffle(x: Any, upscale_factor: int) -> Any:
-    (*batch, channels, height, width), r = x.shape, upscale_factor
-    split = reshape(x, (*batch, channels // (r * r), r, r, height, width))
-    moved = np.moveaxis(split, (-4, -3), (-3, -1))
-    return reshape(moved, (*batch, channels // (r * r), height * r, width * r))
+    return shuffling.depth_to_space(x, upscale_factor, reshape)
 
 
 @operator("pixel_unshuffle")
 def pixel_unshuffle(x: Any, downscale_factor: int) -> Any:
-    (*batch, channels, height, width), r = x.shape, downscale_factor
-    split = reshape(x, (*batch, channels, height // r, r, width // r, r))
-    moved = np.moveaxis(split, (-3, -1), (-4, -3))
-    return reshape(moved, (*batch, channels * r * r, height // r, width // r))
+    return shuffling.space_to_depth(x, downscale_factor, reshape)
