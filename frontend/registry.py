@@ -131,6 +131,7 @@ def add_routines(package: str) -> None:
     """
     for module in pkgutil.iter_modules(sys.modules[package].__path__):
         _ROUTINES[module.name] = f"{package}.{module.name}"
+    load_everything.cache_clear()
 
 
 @cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import cmath
+import importlib
 import inspect
 import math
 import textwrap
@@ -65,6 +66,7 @@ def ufunc_kinds() -> dict[str, str]:
 
 def sections() -> dict[str, tuple[str, list[Row]]]:
     """By title, the heading of the second column and the rows."""
+    importlib.import_module("anyshape.frontend.trace")  # which registers every library
     registry.load_everything()
     functions = [Row(_public_name(f), _arguments(e)) for f, e in registry.FUNCTIONS.items()]
     ufuncs = [

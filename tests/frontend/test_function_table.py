@@ -15,9 +15,11 @@ TOOL = runpy.run_path(str(ROOT / "tools/list_functions.py"))
 
 
 @pytest.mark.skipif(not hasattr(np, "matvec"), reason="this NumPy lacks some of the functions")
-def test_the_page_is_current():
+def test_the_page_is_current(tmp_path):
+    """In a new process, where nothing but the tool has registered the libraries."""
+    program = f"import runpy; print(runpy.run_path({TOOL['__file__']!r})['page']())"
     written = (ROOT / "docs/functions.md").read_text()
-    assert written == TOOL["page"](), "run tools/list_functions.py"
+    assert written.strip() == run_python(tmp_path, program), "run tools/list_functions.py"
 
 
 def checked_lines():
