@@ -19,7 +19,6 @@ from anyshape.passes.build_result import BuildResult
 from anyshape.passes.codegen.lower import lower_to_llvm
 from anyshape.passes.codegen.vectorize import vectorize
 from anyshape.passes.cpu.accumulating import order_scatters
-from anyshape.passes.cpu.schedules.block_rows import block_rows
 from anyshape.passes.cpu.schedules.carry_stores import carry_stores
 from anyshape.passes.cpu.schedules.free_lanes import free_lanes
 from anyshape.passes.cpu.schedules.inline_producers import inline_producers
@@ -44,6 +43,7 @@ from anyshape.passes.kernels.exit_early import exit_early
 from anyshape.passes.kernels.fuse import fuse
 from anyshape.passes.kernels.place_buffers import place_buffers
 from anyshape.passes.kernels.widen_factors import widen_factors
+from anyshape.passes.loops.scheduler.block_rows import block_rows
 from anyshape.passes.loops.scheduler.privatize_scatters import privatize_scatters
 from anyshape.passes.math.expand import expand_math
 from anyshape.passes.regions.dedup import dedup_regions
@@ -121,7 +121,7 @@ PIPELINE = (
     Pass("fuse", _fuse, leaves=Level.LOOPS),
     Pass("exit-early", _plain(exit_early, simplify)),
     Pass("privatize-scatters", _plain(privatize_scatters, simplify), optional=True, only_for="cpu"),
-    Pass("order-scatters", _plain(order_scatters), only_for="cpu"),
+    Pass("order-scatters", _plain(order_scatters, simplify), only_for="cpu"),
     Pass("free-lanes", _plain(free_lanes), optional=True, only_for="cpu"),
     Pass("block-rows", _plain(block_rows, simplify), optional=True, only_for="cpu"),
     Pass("merge-siblings", _plain(merge_siblings, simplify), optional=True, only_for="cpu"),

@@ -50,7 +50,7 @@ def element_of(access: Op, within: Container[Value] | None = None) -> Element:
     """What a load or store touches, seen through views. With `within`, only those values are
     looked into."""
     subscripts = [index_of(index, within) for index in indices_of(access)]
-    return _through_views(access.operands[0], subscripts, within)
+    return through_views(access.operands[0], subscripts, within)
 
 
 def may_coincide(a: Element, b: Element) -> bool:
@@ -59,7 +59,7 @@ def may_coincide(a: Element, b: Element) -> bool:
     return a.ref != b.ref or not any(gap.number for gap in gaps)
 
 
-def _through_views(
+def through_views(
     ref: Value, subscripts: Sequence[Index], within: Container[Value] | None = None
 ) -> Element:
     while (op := made_by(ref, "ash.view")) is not None and (within is None or ref in within):
@@ -82,7 +82,7 @@ def accesses_in(ops: Iterable[Op], inside: Container[Value]) -> list[Access]:
     found = []
     for op in (op for op in ops if op.name in _TOUCHERS):
         for number, ref in enumerate(filter(is_ref, op.operands)):
-            own = element_of(op) if op.name in ACCESSES else _through_views(ref, _anywhere(ref))
+            own = element_of(op) if op.name in ACCESSES else through_views(ref, _anywhere(ref))
             writes = op.name == "func.call" or (op.name in STORES and number == 0)
             found += [Access(op, each, writes) for each in _origins(own, inside)]
     return found
@@ -105,10 +105,10 @@ def _origins(element: Element, inside: Container[Value]) -> Iterator[Element]:
         if is_chosen:
             [sources] = (slot.sources for slot in slots(owner) if ref in slot.targets)
             is_carried |= owner.name in LOOPS
-            pending += [(_through_views(each, element.subscripts), is_carried) for each in sources]
+            pending += [(through_views(each, element.subscripts), is_carried) for each in sources]
         elif ref in inside and owner.name in ("ash.part", "ash.reshape"):
             source = owner.operands[0]
-            pending.append((_through_views(source, _anywhere(source)), is_carried))
+            pending.append((through_views(source, _anywhere(source)), is_carried))
         elif not made_by(ref, "ash.undefined"):
             yield element
 

@@ -70,9 +70,9 @@ MUTATIONS = [
         "return is_fresh and",
     ),
     Mutation(
-        "cpu.schedules.block_rows",
+        "loops.transforms.tile_rows",
         "a kernel starts at row 0 in every block",
-        "shift_index(body(kernel).arguments[axis], host.size(1), starts[k], host)",
+        "shift_index(index, host.size(1), start, host)",
         "pass",
     ),
     Mutation(

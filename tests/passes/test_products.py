@@ -69,6 +69,15 @@ def attention_over_a_write(q, k, v):
     return weights @ v
 
 
+def attention_with_two_scores(q, k, v):
+    turned = k.swapaxes(-1, -2)
+    return softmax(q @ turned - np.abs(q) @ turned) @ v
+
+
+def attention_from_other_rows(q, k, v):
+    return softmax((q @ k.swapaxes(-1, -2))[..., ::-1, :]) @ v
+
+
 def attention_down_columns(q, k, v):
     scores = q @ k.swapaxes(-1, -2)
     return (scores - scores.sum(axis=-2, keepdims=True)) @ v
@@ -79,6 +88,8 @@ def attention_down_columns(q, k, v):
     [
         (attention, True),
         (causal_attention, True),
+        (attention_with_two_scores, True),
+        (attention_from_other_rows, False),
         (attention_and_weights, False),
         (attention_over_a_write, False),
         (attention_down_columns, False),
@@ -95,6 +106,20 @@ def test_attention_goes_by_blocks_of_rows(function, is_blocked):
     calls += [tuple(map(np.asfortranarray, calls[1]))]
     assert_matches(function, *specs, calls=calls)
     assert ("ash.share" in anyshape.explain(function, *specs).stages["block-rows"]) == is_blocked
+
+
+def test_a_tile_takes_several_matrices_if_each_has_few_rows():
+    def last_layer(x, w, vocabulary):
+        hidden = x @ w
+        return (hidden - hidden.max(axis=-1, keepdims=True)) @ vocabulary
+
+    random, specs = np.random.default_rng(0), ("f64[b, t, d]", "f64[d, e]", "f64[e, v]")
+    sizes = [(16, 1), (1000, 1), (301, 7), (3, 250)]
+    calls = [tuple(map(random.random, [(b, t, 5), (5, 9), (9, 11)])) for b, t in sizes]
+    exe = assert_matches(last_layer, *specs, calls=calls, fires="block-rows")
+    anyshape.allocation_stats(reset=True)
+    exe(*calls[0])
+    assert anyshape.allocation_stats()["total_buffers"] < 16
 
 
 def test_attention_under_jit_broadcasts_and_never_holds_all_scores():

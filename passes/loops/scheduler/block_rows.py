@@ -1,0 +1,62 @@
+"""`block-rows`: a matmul, work on its rows, and a second matmul go a tile of rows at a time.
+
+That is the shape of attention. What lies between the two matmuls then stays in the cache.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from mlir import ir
+
+from anyshape.dialect.access import Value, body, functions, walk
+from anyshape.dialect.builder import Builder
+from anyshape.passes.analysis.aliases import Aliases
+from anyshape.passes.kernels.anatomy import inner_loops
+from anyshape.passes.kernels.building import shape_of
+from anyshape.passes.loops.transforms.tile_rows import Chain, chain_of, tile_rows
+
+_LEAST_ROWS = 96  # of a tile. Each packs the right factors again.
+_REGISTER_ROWS = 12  # that the runtime's matmul takes at a time
+_LEAST_SHARED = 8  # tiles. With fewer, the threads share the work within each.
+
+
+def block_rows(module: ir.Module) -> bool:
+    """Says whether it changed anything."""
+    changed = False
+    for function in functions(module):
+        matmuls = [op for op in walk(function) if op.name == "ash.gemm"]
+        if len(matmuls) < 2:
+            continue
+        aliases = Aliases(function)
+        chains = [chain for op in matmuls if (chain := chain_of(op, aliases)) and _pays(chain)]
+        members = Counter(op for chain in chains for op in (*chain.producers, chain.last))
+        for chain in chains:
+            # Chains that follow one another are a stack of layers, with nothing wide between them.
+            if all(members[op] == 1 for op in (*chain.producers, chain.last)):
+                host = Builder.before(chain.last)
+                always, loop = host.flag(True), tile_rows(chain, _extents(host, chain))
+                inside = Builder(ir.InsertionPoint.at_block_begin(body(loop)), loop.location)
+                inside.op("ash.share", [always], least=_LEAST_SHARED)
+                loop.attributes["whole"] = ir.UnitAttr.get()
+                changed = True
+    return changed
+
+
+def _pays(chain: Chain) -> bool:
+    kernels = [op for op in chain.producers if op.name == "ash.kernel"]
+    return len(kernels) < len(chain.producers) and any(map(inner_loops, kernels))
+
+
+def _extents(host: Builder, chain: Chain) -> list[Value]:
+    """Even parts of each axis. Where a matrix has too few rows, a tile takes several."""
+    first = next(op for op in chain.producers if op.name == "ash.gemm")
+    depth, one = shape_of(host, first.operands[1])[-1], host.size(1)
+    wanted = host.apply("maximum", host.size(host.multiply(depth, 2)), host.size(_LEAST_ROWS))
+    extents: list[Value] = []
+    for size in reversed(shape_of(host, chain.last.operands[0])[:-1]):
+        parts = host.apply("maximum", host.apply("floor_divide", size, wanted), one)
+        extent = host.apply("maximum", host.parts_of(size, parts), one)
+        wanted, unit = host.parts_of(wanted, extent), 1 if extents else _REGISTER_ROWS
+        extents.insert(0, host.size(host.multiply(host.parts_of(extent, unit), unit)))
+    return extents
