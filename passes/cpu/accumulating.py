@@ -1,14 +1,19 @@
-"""`order-scatters`: an `accumulate` becomes a load and a store, and its kernel runs in order."""
+"""`order-scatters`: an `accumulate` becomes a load and a store, in order wherever points meet."""
 
 from __future__ import annotations
 
 from mlir import ir
 
-from anyshape.dialect.access import attribute, constant_of
-from anyshape.dialect.builder import Builder, to_attribute
-from anyshape.passes.kernels.anatomy import host_kernels
+from anyshape.dialect.access import attribute, constant_of, replace
+from anyshape.dialect.builder import Builder
+from anyshape.passes.kernels.anatomy import host_kernels, inner_loops, sizes_of
 from anyshape.passes.kernels.building import load
-from anyshape.passes.loops.transforms.privatize import accumulates
+from anyshape.passes.loops.transforms.serialize import (
+    accumulates,
+    colliding_axes,
+    in_order,
+    serialize,
+)
 
 
 def order_scatters(module: ir.Module) -> bool:
@@ -16,7 +21,11 @@ def order_scatters(module: ir.Module) -> bool:
     if not accumulates(module.operation):
         return False
     for kernel in filter(accumulates, host_kernels(module)):
-        kernel.attributes["ordered"] = to_attribute(True)
+        axes = colliding_axes(kernel)
+        if len(axes) == len(sizes_of(kernel)) and not inner_loops(kernel):  # so, a plain loop
+            replace(kernel, in_order(Builder.before(kernel), kernel, axes, {}))
+        else:
+            serialize(kernel)
     for op in accumulates(module.operation):
         builder, (target, value, condition, *indices) = Builder.before(op), op.operands
         if constant_of(condition):

@@ -13,7 +13,16 @@ from anyshape.passes.cpu.runs import copy_in_runs
 
 _MOST_OPS = 64
 _ALLOWED = frozenset(ELEMENTWISE).union(
-    ("ash.constant", "ash.view", "ash.load", "ash.store", "ash.guard", "scf.if", "scf.yield")
+    (
+        "ash.constant",
+        "ash.view",
+        "ash.position",
+        "ash.load",
+        "ash.store",
+        "ash.guard",
+        "scf.if",
+        "scf.yield",
+    )
 )
 
 

@@ -19,13 +19,11 @@ from anyshape.dialect.types import is_ref, type_of
 from anyshape.passes.codegen.host import add_poll, check_as_branch
 from anyshape.passes.codegen.nests import address_of
 from anyshape.passes.gpu import scans, schedules
-from anyshape.passes.gpu.accumulating import is_atomic
 from anyshape.passes.gpu.matmul import matmul
 from anyshape.passes.gpu.residence import host_ops
 from anyshape.passes.gpu.walking import Walker
 from anyshape.passes.gpu.words import Word
-from anyshape.passes.kernels.anatomy import TIMED, inner_loops, mark
-from anyshape.passes.loops.transforms.privatize import accumulates
+from anyshape.passes.kernels.anatomy import TIMED, mark
 from anyshape.passes.structure import LOOPS
 
 
@@ -72,7 +70,7 @@ def _kernel(op: Op, builder: Builder) -> None:
         matmul(Walker(builder, op, arranged=False), own["ash.dot"])
     elif attribute(op, "ordered"):
         schedules.scatter(builder, op, own["ash.store"])
-    elif inner_loops(op) and all(map(is_atomic, accumulates(op))):
+    elif schedules.team_loops(op):
         schedules.by_rows(Walker(builder, op))
     else:
         schedules.pointwise(Walker(builder, op))

@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from functools import partial
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, body, ops_of
+from anyshape.dialect.access import Op, Value, body, ops_of, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import DType, type_of
-from anyshape.passes.analysis.accesses import indices_of
+from anyshape.passes.analysis.accesses import LOADS, STORES, indices_of
 from anyshape.passes.gpu.teams import BLOCK_BITS, EXCHANGE_BYTES, Team, Thread, grid
 from anyshape.passes.gpu.walking import Walker, domain_of
 from anyshape.passes.gpu.words import THREADS, WARP, Word, product
-from anyshape.passes.kernels.anatomy import inner_loops
+from anyshape.passes.kernels.anatomy import INNER_LOOPS, inner_loops
 from anyshape.passes.kernels.building import allocate, shape_of
 
 # More blocks than fit at once, so that the device can even out uneven work.
@@ -57,6 +57,23 @@ def add_up(
     return team.member.up_to(count, team.size, [identity], iteration)[0]
 
 
+def team_loops(kernel: Op) -> list[Op]:
+    """The inner loops that a team of threads can share.
+
+    All members run the rest of the point, and one stores. So there are none if anything could read
+    what the point has stored, or if members would come to a loop at different times.
+    """
+    loops, has_stored = inner_loops(kernel), False
+    for op in ops_of(body(kernel)):
+        names = {inner.name for inner in walk(op)}
+        stores = op not in loops and not names.isdisjoint(STORES)
+        has_stored |= stores and bool(len(op.regions))
+        if has_stored and not names.isdisjoint((*LOADS, *INNER_LOOPS)):
+            return []
+        has_stored |= stores
+    return loops if all(loop.parent == kernel for loop in loops) else []
+
+
 def pointwise(walker: Walker, unless: Word | None = None) -> None:
     builder, items = walker.builder, walker.items(walker.kernel)
     blocks = items.parts_of(THREADS).at_most(capacity(builder) * _WAVES)
@@ -69,7 +86,7 @@ def total(walker: Walker, target: Word) -> None:
     """A reduction to one value: each block's total, and then the total of those."""
     builder, reduction = walker.builder, walker.kernel
     identity, combine = reduction.operands[0], partial(walker.combine, reduction)
-    dtype, rows = type_of(identity).dtype, _Rows(walker) if inner_loops(reduction) else None
+    dtype, rows = type_of(identity).dtype, _Rows(walker) if team_loops(reduction) else None
     items = walker.items(reduction)
     wanted = items.parts_of(THREADS * _ITEMS_PER_THREAD) if rows is None else rows.groups
     blocks = wanted.at_most(capacity(builder)).at_least(1)
@@ -93,7 +110,7 @@ def total(walker: Walker, target: Word) -> None:
 def by_rows(walker: Walker) -> None:
     """A kernel with inner loops. If its one reduction is long and its points few, blocks split
     it."""
-    builder, rows, loops = walker.builder, _Rows(walker), inner_loops(walker.kernel)
+    builder, rows, loops = walker.builder, _Rows(walker), team_loops(walker.kernel)
     most = capacity(builder)
     blocks = rows.groups.at_most(most * _WAVES)
     if [loop.name for loop in loops] != ["ash.reduction"]:
@@ -138,7 +155,7 @@ class _Rows:
 
     def __init__(self, walker: Walker) -> None:
         self._walker, builder = walker, walker.builder
-        leaf = inner_loops(walker.kernel)[0]
+        leaf = team_loops(walker.kernel)[0]
         self.points = product(builder, walker.sizes)
         items = walker.items(leaf)
         # Enough members to fill the device, and no more than have work.
@@ -201,7 +218,7 @@ class _Rows:
                 share = (share_of or self.share_of)(team, point, valid, loop)
                 return [] if share is None else [self.total(team, loop, share)]
 
-            shared = dict.fromkeys(inner_loops(kernel), together)
+            shared = dict.fromkeys(team_loops(kernel), together)
             value = walker.run(kernel, {**walker.stores_only_if(leads), **shared})
             if value is None:
                 return []

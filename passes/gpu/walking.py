@@ -172,6 +172,8 @@ class Walker:
                 results = [] if total is None else [total]
             elif op.name in STRUCTURED:
                 results = self._structured(op, overrides)
+            elif op.name == "ash.undefined":
+                results = [builder.constant(0, type_of(op.result).dtype)]
             elif op.name != "ash.position" or self.nest.is_used_as_number(op.result):
                 builder.clone(op, self.mapping)
             if results is not None:

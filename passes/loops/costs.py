@@ -64,7 +64,9 @@ def width_of(loop: Op, vector_bits: int) -> Width:
     limit = min(_MOST_REGISTERS_PER_VALUE * register // max(sizes), register)
     # Each instruction waits on the last, so several chains side by side take little longer.
     work, size = sum(map(instructions, ops)) + len(terms), min(sizes)
-    if repeats := [op for op in ops if op.name in LOOPS]:  # whose state must stay in registers
+    if any("scan" in op.attributes for op in ops):  # which waits for memory at each step
+        chains = 4
+    elif repeats := [op for op in ops if op.name in LOOPS]:  # whose state must stay in registers
         chains, size = 2 if work < 8 * _SHORT_CHAIN else 1, max(map(busiest_size, repeats))
     elif any(len(reduction.results) > 2 for reduction in reductions):  # as must their accumulators
         chains = 2

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import anyshape
+from anyshape.dialect.ops import MAX_ACCUMULATORS
 from support import assert_matches, layouts
 from support.processes import run_python
 
@@ -57,7 +58,33 @@ def test_sums_of_halves_keep_their_order():
 
 def test_on_the_cpu_a_conditional_accumulate_touches_nothing_unless_it_holds():
     shown = after("order-scatters", ARGUMENTS, kernel(INTO))
-    assert shown == "kernel(load load_if add store_if)"
+    assert shown == "for(load load_if add store_if)"
+
+
+TABLE = """
+  %sum = "ash.reduction"(%w, %n, %n) ({ ^bb0(%i: i64, %j: i64):
+    %k = "ash.load"(%keys, %i) : (!ash.ref<tensor<?xi64>>, i64) -> i64
+    "ash.accumulate"(%h, %w, %c, INDICES) {kind = "add"} : (!rm, f64, i1, i64, i64) -> ()
+    "ash.yield"(%w) {operandSegmentSizes = array<i32: PORTS>} : (f64) -> ()
+    ub.unreachable
+  }) {kind = "add", operandSegmentSizes = array<i32: PORTS, 2>,
+      resultSegmentSizes = array<i32: PORTS>} : (f64, i64, i64) -> f64
+  "ash.output"(%sum) {word = 1} : (f64) -> ()
+""".replace("PORTS", "1" + ", 0" * (MAX_ACCUMULATORS - 1))
+
+
+@pytest.mark.parametrize(
+    ("indices", "on_cpu", "on_gpu"),
+    [
+        ("%i, %j", "reduction(store_if)", "reduction(accumulate)"),
+        ("%k, %j", "reduction(for(store_if))", "reduction(for(accumulate))"),
+        ("%k, %k", "for(for(store_if))", "reduction(for(for(accumulate)))"),
+    ],
+)
+def test_only_the_axes_along_which_points_meet_are_serialized(indices, on_cpu, on_gpu):
+    arguments, text = ARGUMENTS.replace("%h: !r", "%h: !rm"), TABLE.replace("INDICES", indices)
+    assert after("order-scatters", arguments, text, "store_if") == on_cpu
+    assert after("keep-on-device", arguments, text, "accumulate") == on_gpu
 
 
 def combining(x, keys, values):

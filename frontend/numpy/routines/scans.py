@@ -41,7 +41,7 @@ def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: An
         dtype = out.dtype
     wanted = result_dtype(ufunc, array.dtype, None if dtype is None else given_dtype(dtype))
     axis, kind = one_axis(axis, array.ndim), kind_of(ufunc, wanted)
-    if kind and array.ndim == 1:
+    if kind:
         return into(out, scanned(kind, array.astype(wanted, copy=False), axis))
     result = laid_out_like(np.array(array, wanted), np.logical_not(array))
     _scan(ufunc, result, axis)

@@ -8,7 +8,8 @@ from anyshape.dialect.access import Op, body
 from anyshape.dialect.builder import Builder, known
 from anyshape.passes.kernels.anatomy import host_kernels, sizes_of
 from anyshape.passes.kernels.building import volume
-from anyshape.passes.loops.transforms import privatize
+from anyshape.passes.loops.transforms.privatize import can_privatize, privatize, target_elements
+from anyshape.passes.loops.transforms.serialize import colliding_axes
 
 _LEAST_CHUNKS, _MOST_CHUNKS = 8, 64
 _LEAST_POINTS = 8192  # of a chunk
@@ -17,17 +18,17 @@ _POINTS_PER_ELEMENT = 16  # of its copy, which has to be filled and combined
 
 def privatize_scatters(module: ir.Module) -> bool:
     """Says whether it changed anything."""
-    kernels = [op for op in host_kernels(module) if privatize.can_privatize(op) and _may_pay(op)]
+    kernels = [op for op in host_kernels(module) if can_privatize(op) and _may_pay(op)]
     for kernel in kernels:
         host, sizes = Builder.before(kernel), sizes_of(kernel)
-        copy = host.multiply(privatize.target_elements(host, kernel), _POINTS_PER_ELEMENT)
+        copy = host.multiply(target_elements(host, kernel), _POINTS_PER_ELEMENT)
         least = host.size(host.add(copy, _LEAST_POINTS))
         chunks = host.apply("floor_divide", volume(host, sizes), least)
-        for limit in (sizes[privatize.colliding_axes(kernel)[0]], host.size(_MOST_CHUNKS)):
+        for limit in (sizes[colliding_axes(kernel)[0]], host.size(_MOST_CHUNKS)):
             chunks = host.apply("minimum", chunks, limit)
         is_few = host.apply("less", chunks, host.size(_LEAST_CHUNKS))
         always = host.flag(True)
-        loop = privatize.privatize(kernel, host.apply("select", is_few, host.size(1), chunks))
+        loop = privatize(kernel, host.apply("select", is_few, host.size(1), chunks))
         inside = Builder(ir.InsertionPoint.at_block_begin(body(loop)), loop.location)
         inside.op("ash.share", [always], least=_LEAST_CHUNKS)
         loop.attributes["whole"] = ir.UnitAttr.get()

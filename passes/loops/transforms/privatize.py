@@ -11,31 +11,17 @@ from functools import partial
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, attribute, body, walk
+from anyshape.dialect.access import Op, Value, attribute, body
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import can_regroup, neutral
 from anyshape.dialect.types import type_of
 from anyshape.dialect.views import Term, View
-from anyshape.passes.analysis.accesses import indices_of
 from anyshape.passes.kernels.anatomy import is_ordered, shift_index, sizes_of
 from anyshape.passes.kernels.building import allocate, load, new_kernel, shape_of, volume
 from anyshape.passes.kernels.reductions import Accumulator, new_reduction
+from anyshape.passes.loops.transforms.serialize import accumulates, colliding_axes
 
 _GAP_BYTES = 512  # smaller copies are spaced out, so that threads share no line of the cache
-
-
-def accumulates(kernel: Op) -> list[Op]:
-    return [op for op in walk(kernel) if op.name == "ash.accumulate"]
-
-
-def colliding_axes(kernel: Op) -> list[int]:
-    """The axes along which two points may accumulate into one element."""
-    subscripts: dict[Value, list[list[Value]]] = {}
-    for op in accumulates(kernel):
-        subscripts.setdefault(op.operands[0], []).append(indices_of(op))
-    columns = [list(map(set, zip(*rows, strict=True))) for rows in subscripts.values()]
-    indices = enumerate(body(kernel).arguments)
-    return [axis for axis, index in indices if any({index} not in own for own in columns)]
 
 
 def can_privatize(kernel: Op) -> bool:

@@ -1,0 +1,78 @@
+"""Serialisation: the axes along which points accumulate into one element become sequential loops.
+
+The other axes stay parallel, and no two of their points touch the same element.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from anyshape.dialect import types
+from anyshape.dialect.access import Op, Value, attributes, body, ops_of, replace, walk
+from anyshape.dialect.builder import Builder
+from anyshape.passes.analysis.accesses import element_of
+from anyshape.passes.analysis.indices import Index
+from anyshape.passes.kernels.anatomy import INNER_LOOPS, sizes_of
+from anyshape.passes.kernels.reductions import combine
+from anyshape.passes.structure import hoist_invariants
+
+
+def accumulates(root: Op) -> list[Op]:
+    return [op for op in walk(root) if op.name == "ash.accumulate"]
+
+
+def colliding_axes(loop: Op) -> list[int]:
+    """The axes along which two points may accumulate into one element."""
+    subscripts: dict[Value, list[tuple[Index, ...]]] = {}
+    for ref, own in map(element_of, accumulates(loop)):
+        subscripts.setdefault(ref, []).append(own)
+    columns = [list(map(set, zip(*rows, strict=True))) for rows in subscripts.values()]
+    indices = enumerate(map(Index.of, body(loop).arguments))
+    return [axis for axis, index in indices if any({index} not in own for own in columns)]
+
+
+def serialize(kernel: Op, chunks: Op | None = None) -> None:
+    """`chunks` is a loop that ends in the kernel. Its independent iterations become an axis too."""
+    for inner in [op for op in reversed(walk(kernel)[1:]) if op.name in INNER_LOOPS]:
+        if colliding_axes(inner):
+            every = range(len(sizes_of(inner)))
+            replace(inner, in_order(Builder.before(inner), inner, every, {}))
+    if not (axes := colliding_axes(kernel)):
+        return
+    pairs = enumerate(zip(body(kernel).arguments, sizes_of(kernel), strict=True))
+    parallel = dict(pair for axis, pair in pairs if axis not in axes)
+    if chunks is not None:
+        hoist_invariants(chunks)  # the steps of an address have to come from outside
+        parallel = {body(chunks).arguments[0]: chunks.operands[1]} | parallel
+    host, kinds = Builder.before(chunks or kernel), list(kernel.results.types)
+    sizes, held = list(parallel.values()) or [host.size(1)], attributes(kernel)
+    held.pop("widened", None)
+    new = host.op(kernel.name, [*list(kernel.operands)[: len(kinds)], *sizes], kinds, 1, **held)
+    with host.region(new, 0, [types.SIZE] * len(sizes)) as point:
+        mapping = dict(zip(parallel, point, strict=False))
+        for op in ops_of(body(chunks))[:-2] if chunks else ():
+            host.clone(op, mapping)
+        host.end(*in_order(host, kernel, axes, mapping))
+    replace(chunks or kernel, new.results)
+
+
+def in_order(
+    builder: Builder, loop: Op, axes: Sequence[int], mapping: dict[Value, Value]
+) -> list[Value]:
+    """Runs the body along these axes, and gives a reduction's totals. `mapping` has the others."""
+    indices = list(body(loop).arguments)
+
+    def nest(depth: int, totals: list[Value]) -> list[Value]:
+        if depth == len(axes):
+            point = [mapping[index] for index in indices]
+            return combine(builder, loop, totals, builder.inline(body(loop), point, mapping))
+
+        def iteration(index: Value, state: list[Value]) -> list[Value]:
+            mapping[indices[axes[depth]]] = index
+            return nest(depth + 1, state)
+
+        size = sizes_of(loop)[axes[depth]]
+        bounds = [builder.size(0), mapping.get(size, size), builder.size(1)]
+        return builder.count(bounds, totals, iteration)
+
+    return nest(0, list(loop.operands)[: len(loop.results)])
