@@ -64,8 +64,8 @@ def _kernel(op: Op, builder: Builder) -> None:
     own = {inner.name: inner for inner in ops_of(body(op))}
     if "ash.cursor" in own:
         scans.count_selected(Walker(builder, op), own["ash.cursor"])
-    elif "scf.for" in own and scans.can_share(own["scf.for"]):
-        scans.scan_rows(Walker(builder, op), own["scf.for"])
+    elif loop := scans.shared_scan(op):
+        scans.scan_rows(Walker(builder, op), loop)
     elif "ash.dot" in own:
         matmul(Walker(builder, op, arranged=False), own["ash.dot"])
     elif attribute(op, "ordered"):

@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anyshape.dialect.access import Op, Value, attribute, body, terminator, walk
+from anyshape.dialect.access import Op, Value, attribute, body, home, ops_of, terminator, walk
 from anyshape.dialect.elementwise import can_regroup, neutral
 from anyshape.dialect.types import DType, type_of
+from anyshape.passes.analysis.accesses import STORES
 from anyshape.passes.gpu.schedules import add_up, capacity, pointwise, ptr_store, scratch
 from anyshape.passes.gpu.teams import EXCHANGE_BYTES, Team, combined_before, grid
 from anyshape.passes.gpu.walking import Walker
@@ -37,10 +38,18 @@ def count_selected(walker: Walker, cursor: Op) -> None:
     _in_blocks(walker, scan, Word(walker.builder, 1), product(walker.builder, walker.sizes))
 
 
-def can_share(loop: Op) -> bool:
-    """Whether it is a scan whose steps may be regrouped."""
-    is_scan = "scan" in loop.attributes
-    return is_scan and can_regroup(attribute(loop, "scan"), type_of(loop.result).dtype)
+def shared_scan(kernel: Op) -> Op | None:
+    """The kernel's scan, if that is all its work, and its steps may be regrouped."""
+    *before, loop, _ = [kernel, *ops_of(body(kernel))]
+    if (
+        "scan" not in loop.attributes
+        or len(loop.results) != 1
+        or home(loop.operands[1]) == body(kernel)
+    ):
+        return None
+    is_alone = not any(op.name in STORES or len(op.regions) for op in before[1:])
+    regroups = can_regroup(attribute(loop, "scan"), type_of(loop.result).dtype)
+    return loop if is_alone and regroups else None
 
 
 def scan_rows(walker: Walker, loop: Op) -> None:
@@ -48,7 +57,7 @@ def scan_rows(walker: Walker, loop: Op) -> None:
     builder, index = walker.builder, body(loop).arguments[0]
     rows, length = product(builder, walker.sizes), Word(builder, loop.operands[1])
     store = next(op for op in walk(loop) if op.name == "ash.store")
-    step = Word(builder, walker.nest.addresses[store].steps[index])
+    step = Word(builder, walker.nest.addresses[store].steps.get(index, 0))
     is_dense = step.equals(type_of(store.operands[0]).dtype.itemsize)
     is_shared = (length > THREADS // 2) & (is_dense | (rows * _LONG_COLUMNS < length))
     pointwise(walker, unless=is_shared)

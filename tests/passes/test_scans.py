@@ -52,6 +52,12 @@ def test_scans_on_the_gpu(check, dtype):  # noqa: F811
     assert "ash.fetch" not in report.stages["map-grids"]
 
 
+@pytest.mark.parametrize(("dtype", "is_shared"), [("f32", True), ("f16", False)])
+def test_blocks_share_a_line_unless_its_order_shows(dtype, is_shared):
+    stages = anyshape.explain(lambda x: x.cumsum(), f"{dtype}[n]", target="cuda").stages
+    assert ("ash.shuffle" in stages["map-grids"]) == is_shared
+
+
 @pytest.mark.parametrize("target", ["cpu", "cuda:sim"])
 def test_the_first_element_is_kept_as_it_is(target):
     def firsts(x, z):
