@@ -23,16 +23,9 @@ class Index(NamedTuple):
     after: int = 0
 
 
-class Expressions:
-    def __init__(self, draw: random.Random, dtype):
-        self.random, self.is_float = draw, np.dtype(dtype).kind == "f"
-        self.arrays = {"nm": ["a", "b"], "n": ["x", "y"], "m": ["r"]}
-        self.scalars = []
-        self.indices = []
-        self.hidden = set()  # arrays that the loop being written does not read
-        self.steps = []  # for each step of Python's, the sizes whose product is its count
-        self.points = []  # likewise, for each operation on an element of an array
-        self._count = 0
+class Choices:
+    def __init__(self, draw: random.Random):
+        self.random, self._count = draw, 0
 
     def pick(self, *options):
         chosen = self.random.choice(options)
@@ -44,6 +37,21 @@ class Expressions:
     def fresh(self, stem):
         self._count += 1
         return f"{stem}{self._count}"
+
+    def number(self):
+        return str(self.random.randint(1, 5))
+
+
+class Expressions(Choices):
+    def __init__(self, draw: random.Random, dtype):
+        super().__init__(draw)
+        self.is_float = np.dtype(dtype).kind == "f"
+        self.arrays = {"nm": ["a", "b"], "n": ["x", "y"], "m": ["r"]}
+        self.scalars = []
+        self.indices = []
+        self.hidden = set()  # arrays that the loop being written does not read
+        self.steps = []  # for each step of Python's, the sizes whose product is its count
+        self.points = []  # likewise, for each operation on an element of an array
 
     @contextlib.contextmanager
     def scope(self, *indices):
@@ -64,9 +72,6 @@ class Expressions:
         names = [name for name in self.arrays[shape] if name not in self.hidden]
         names = names or self.arrays[shape]
         return self.random.choice([*names, names[-1]])  # people use what they have just made
-
-    def number(self):
-        return str(self.random.randint(1, 5))
 
     def small(self, text):
         """A term for a sum of arrays."""

@@ -61,7 +61,11 @@ def verdict(program, text=None):
     try:
         with changing_passes() as passes:
             compiled = anyshape.compile(function, *program.specs, **options_of(program.seed))
-        assert_behaves_like(compiled, function, program.calls, tolerance=1e-300, widens=True)
+        tolerance = getattr(program, "tolerance", 1e-300)  # which lets only zeros differ, in sign
+        assert_behaves_like(compiled, function, program.calls, tolerance=tolerance, widens=True)
+        if hasattr(program, "large_calls"):
+            plain = anyshape.compile(function, *program.specs, disable=pipeline.OPTIONAL)
+            assert_behaves_like(compiled, plain, program.large_calls, tolerance=tolerance)
     except Exception as error:
         if "`ufunc.at` cannot write" in str(error):  # NumPy does, and we refuse to
             return Verdict("writes to a read-only array")

@@ -7,6 +7,7 @@ import numpy as np
 from fuzz.idioms import Writer
 from fuzz.mixed_dtypes import MixedProgram
 from fuzz.mixed_numbers import NumberProgram
+from fuzz.nest_programs import NestProgram
 
 from support import layouts
 
@@ -19,7 +20,8 @@ _LARGE = [(100_003, 2), (20_011, 3), (3, 20_011), (2053, 19), (19, 2053), (263, 
 
 def random_program(seed):
     """Most have one dtype, and loops. The others mix dtypes, or the types of single numbers."""
-    return {4: NumberProgram, 9: MixedProgram}.get(seed % 10, LoopProgram)(seed)
+    kinds = {1: NestProgram, 3: NestProgram, 6: NestProgram, 4: NumberProgram, 9: MixedProgram}
+    return kinds.get(seed % 10, LoopProgram)(seed)
 
 
 class LoopProgram:
