@@ -69,6 +69,13 @@ class Writer(Statements):
         total = "max(initial=0)" if self.is_float else self.pick("sum(dtype=T)", "min(initial=9)")
         return [*lines, f"for {i} in range(n):", f"    {out}[{i}] = {terms}.{total}"]
 
+    def periodic(self):
+        shape = self.pick("n", "nm")
+        values = self.name(shape)
+        rolled = [f"np.roll({values}, {self.pick(1, -1, 'k')}, {self.pick(0, -1)})" for _ in "ab"]
+        self.points += [shape] * 4
+        return self.define(shape, f"{' + '.join(rolled)} - 2 * {self.name(shape)}")
+
     def statistics(self):
         """Siblings over one array, and the results of one feeding the next."""
         values = self.name("nm")
@@ -189,13 +196,14 @@ class Writer(Statements):
             self.growing_list: 1,
             self.sparse_rows: 2,
             self.masked_steps: 2,
-            self.escape_times: 4 if self.is_float else 1,
+            self.escape_times: 7 if self.is_float else 1,
+            self.periodic: 1.5,
             self.statistics: 2,
             self.weighted_rows: 1.5,
         }
         if not depth:
-            weights |= {self.pairs: 2, self.layers: 1.5, self.after_a_product: 1}
-            weights |= {self.attention: 4 if self.is_float else 0.2}
+            weights |= {self.pairs: 2, self.layers: 1.5, self.after_a_product: 3}
+            weights |= {self.attention: 7 if self.is_float else 0.2}
             weights |= {lambda: self.repeated(block): 6, lambda: self.branch(block): 3}
         weights |= primitives.weights(self, depth)
         [write] = self.random.choices(list(weights), list(weights.values()))

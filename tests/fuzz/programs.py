@@ -19,7 +19,7 @@ _LARGE = [(100_003, 2), (20_011, 3), (3, 20_011), (2053, 19), (19, 2053), (263, 
 
 
 def random_program(seed):
-    """Most have one dtype, and loops. The others mix dtypes, or the types of single numbers."""
+    """Most have one dtype: loops among arrays, or nests alone. Others mix dtypes, or numbers."""
     kinds = {1: NestProgram, 3: NestProgram, 6: NestProgram, 4: NumberProgram, 9: MixedProgram}
     return kinds.get(seed % 10, LoopProgram)(seed)
 
