@@ -194,7 +194,7 @@ class Writer(Statements):
             self.accumulator: 2,
             self.histogram: 1,
             self.growing_list: 1,
-            self.sparse_rows: 2,
+            self.sparse_rows: 2.5,
             self.masked_steps: 2,
             self.escape_times: 7 if self.is_float else 1,
             self.periodic: 1.5,

@@ -1,6 +1,7 @@
 """Compiles a random program, compares it with NumPy, and notes which passes changed it."""
 
 import collections
+import contextlib
 import linecache
 import multiprocessing
 import platform
@@ -13,6 +14,7 @@ import numpy as np
 from fuzz.shrinking import shrink
 
 import anyshape
+from anyshape import tracing
 from anyshape.passes import pipeline
 from support import assert_behaves_like, fresh_copy
 from support.passes import changing_passes
@@ -76,6 +78,17 @@ def verdict(program, text=None):
             return Verdict("wrong", str(error) or traceback.format_exc(-3))
         return Verdict(type(error).__name__, traceback.format_exc(-3))
     return Verdict("passed", "", frozenset(passes))
+
+
+def passes_that_change(program):
+    """Much quicker than a verdict, since no code is generated."""
+    steps = [step for step in pipeline.PIPELINE if step.only_for != "gpu"]
+    while not steps[-1].optional:
+        steps.pop()
+    with changing_passes() as passes, contextlib.suppress(anyshape.UnsupportedError):
+        text = tracing.trace(function_of(program.text), program.specs).text
+        pipeline.run_passes(text, *(step.name for step in steps))
+    return passes
 
 
 def isolated(judge, items):

@@ -1,14 +1,14 @@
 """A short, seeded run of the generator, the shrinker, and what longer runs have found."""
 
 import ast
-import functools
 import inspect
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
 from fuzz.campaign import LEAST_SHARE, SAMPLE
-from fuzz.judging import GOOD, described, verdict
+from fuzz.judging import GOOD, described, passes_that_change, verdict
 from fuzz.mutations import MUTATIONS, applied, mutated
 from fuzz.programs import random_program
 from fuzz.shrinking import shrink
@@ -18,21 +18,17 @@ from anyshape.passes.pipeline import OPTIONAL
 from support import assert_matches
 
 
-@functools.cache
-def judged(seed):
-    return verdict(random_program(seed))
-
-
-@pytest.mark.xdist_group("sample")
 @pytest.mark.parametrize("seed", SAMPLE)
 def test_random_programs(seed, empty_cache):
-    assert judged(seed).word in GOOD, described(random_program(seed), judged(seed))
+    program = random_program(seed)
+    found = verdict(program)
+    assert found.word in GOOD, described(program, found)
 
 
-@pytest.mark.xdist_group("sample")
-def test_every_optional_pass_gets_work(empty_cache):
-    counts = {name: sum(name in judged(seed).passes for seed in SAMPLE) for name in OPTIONAL}
-    assert min(counts.values()) >= LEAST_SHARE * len(SAMPLE), counts
+def test_every_optional_pass_gets_work():
+    seeds = range(600)  # with fewer, a share of 4% would often fall short by chance
+    counts = Counter(name for seed in seeds for name in passes_that_change(random_program(seed)))
+    assert not {name: counts[name] for name in OPTIONAL if counts[name] < LEAST_SHARE * len(seeds)}
 
 
 @pytest.mark.parametrize("mutation", MUTATIONS, ids=lambda mutation: mutation.fault)
@@ -47,6 +43,7 @@ def test_a_planted_bug_is_caught_and_shrunk(monkeypatch, empty_cache):
     programs = (
         each for each in map(random_program, SAMPLE) if re.search(r"\)\].*sum\(", each.text)
     )
+    programs = (each for each in programs if "def layer" not in each.text)  # calls are not inlined
     with applied(mutation):
         program, found = next((p, v) for p in programs if (v := verdict(p)).word == "wrong")
         report = described(program, found)
