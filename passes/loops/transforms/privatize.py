@@ -102,4 +102,6 @@ def _combine(host: Builder, target: Value, kind: str, table: Value, chunks: Valu
         total = host.apply(kind, load(host, target, point), reduction.result)
         host.op("ash.store", [target, total, *point])
 
-    new_kernel(host, shape_of(host, target), work).attributes["in_place"] = ir.UnitAttr.get()
+    kernel = new_kernel(host, shape_of(host, target), work)
+    for mark in ("in_place", "across"):  # the copies are dense, so one version will do
+        kernel.attributes[mark] = ir.UnitAttr.get()
