@@ -124,7 +124,7 @@ class Writer(Statements):
         return lines + self.define("nm", f"{scores} @ {values}")
 
     def layers(self):
-        """The same work twice, on other arrays."""
+        """The same work two or three times, on other arrays."""
         shape, name = self.pick("n", "nm"), self.fresh("layer")
         outer = dict(self.arrays)
         self.arrays = outer | {shape: ["u", "w"]}
@@ -133,7 +133,7 @@ class Writer(Statements):
             result = f"{self.array(shape, 2)} - {self.reduction('')}"
         self.arrays = outer
         lines = [f"def {name}(u, w):", *indented([*body, f"return {result}"])]
-        for _ in range(2):
+        for _ in range(self.pick(2, 3)):
             lines += self.define(shape, f"{name}({self.view(shape)}, {self.view(shape)})")
         return lines
 

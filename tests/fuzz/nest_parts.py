@@ -33,7 +33,8 @@ class Parts(Choices):
     def __init__(self, draw, dtype):
         super().__init__(draw)
         self.is_float = np.dtype(dtype).kind == "f"
-        self.may_alias = self.chance(0.4 if self.is_float else 0.8)
+        self.is_mixed = self.chance(0.15)  # some arguments have another width
+        self.may_alias = not self.is_mixed and self.chance(0.45 if self.is_float else 0.9)
         self.arguments, self.lookups = {}, {}  # the shape of each, and the sizes that each maps
         self.shapes, self.flat = {}, set()  # of the arrays in scope
         self.made = set()  # the shapes of all arrays
@@ -153,12 +154,28 @@ class Parts(Choices):
                 options += [(f"max({before}, {j} - 2), min({stop}, {j} + 3)", near)]
                 options += [(f"{before} + {outer.name} % 2, {stop}, 2", near)]
             bounds, near = self.pick(*options)
+        elif not near and self.chance(0.06):
+            return self.enumerated(Index(i, size), write_body)
         return self.counted(Index(i, size, tuple(near)), bounds, write_body)
 
     def counted(self, index, bounds, write_body):
         with self.scope(index):
             self.spend()
             return [f"for {index.name} in range({bounds}):", *indented(write_body())]
+
+    def enumerated(self, index, write_body):
+        """Over the items of a vector, or the rows of a matrix."""
+        rest = self.pick("", "", "m")
+        name, item = (
+            self.source(index.size + rest, may_be_flat=False),
+            self.fresh("row" if rest else "v"),
+        )
+        with self.scope(index):
+            if rest:
+                self.shapes[item], self.bases[item] = rest, name
+            else:
+                self.scalars.append(item)
+            return [f"for {index.name}, {item} in enumerate({name}):", *indented(write_body())]
 
     def nest(self, sizes, write_body, margins=None):
         if not sizes:
@@ -250,6 +267,7 @@ class Parts(Choices):
             lambda: f"({self.load()} {self.pick('+', '-', '*')} ({weak}))",
             lambda: f"({inner()} {'/ 3' if self.is_float else '// 3'})",
             lambda: f"abs({inner()})",
+            lambda: f"T(math.sqrt(abs(float({self.load()}))) % 99)",
             lambda: f"{self.pick('min', 'max')}({inner()}, {inner()})",
             lambda: f"({inner()} if {self.test()} else {inner()})",
         )

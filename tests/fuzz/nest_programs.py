@@ -34,6 +34,12 @@ class NestProgram:
         self.dtype = np.dtype(draw.choice(_DTYPES))
         self._writer = writer = NestWriter(draw, self.dtype)
         body = writer.body()
+        others = ("f4", "f8") if writer.is_float else ("i2", "i4", "i8")
+        self._dtypes = [
+            np.dtype(draw.choice(others)) if writer.is_mixed else self.dtype
+            for _ in writer.arguments
+        ]
+        self._index = np.dtype(draw.choice(["i8", "i8", "i4"]))
         self._fixed = {draw.choice("wwm"): draw.choice([2, 3, 5, 8])} if draw.random() < 0.2 else {}
         self._is_named = draw.random() < 0.5  # otherwise each size is free, as under `jit`
         sizes = {
@@ -54,12 +60,12 @@ class NestProgram:
             sizes = (str(self._fixed.get(size, size if self._is_named else "_")) for size in shape)
             return f"{dtype}[{', '.join(sizes)}]"
 
-        name, writer = self.dtype.name, self._writer
+        writer = self._writer
         arrays = [
-            f"{name}[_]" if each in writer.flat else spec(name, shape)
-            for each, shape in writer.arguments.items()
+            f"{dtype}[_]" if name in writer.flat else spec(dtype, shape)
+            for (name, shape), dtype in zip(writer.arguments.items(), self._dtypes, strict=True)
         ]
-        lookups = [spec("i64", sizes[0]) for sizes in writer.lookups.values()]
+        lookups = [spec(self._index, sizes[0]) for sizes in writer.lookups.values()]
         return [*arrays, *lookups, *[int] * (len(self._passed) + 2)]
 
     def calls(self):
@@ -70,7 +76,7 @@ class NestProgram:
     def large_calls(self):
         """Too long for Python. They reach the threads and the tiles."""
         draw = np.random.default_rng([self.seed, 1])
-        steps = _F32_STEPS if self.dtype == np.float32 else _COMPILED_STEPS
+        steps = _F32_STEPS if np.float32 in (self.dtype, *self._dtypes) else _COMPILED_STEPS
         return [self._call(draw, _LARGE[k], steps) for k in draw.choice(len(_LARGE), 3, False)]
 
     def _affordable(self, sizes, k, steps):
@@ -96,23 +102,25 @@ class NestProgram:
         if writer.may_alias and draw.random() < 0.35:
             arrays = self._overlapping(draw, shapes)
         else:
-            arrays = [self._values(draw, shape) for shape in shapes]
+            arrays = list(map(self._values, [draw] * len(shapes), shapes, self._dtypes))
             arrays = [
                 a if draw.random() < 0.75 else layouts(a)[draw.integers(1, 5)] for a in arrays
             ]
         lookups = [
-            draw.integers(-sizes[to] * (draw.random() < 0.2), sizes[to] or 1, sizes[along])
+            draw.integers(
+                -sizes[to] * (draw.random() < 0.2), sizes[to] or 1, sizes[along], self._index
+            )
             for along, to in writer.lookups.values()
         ]
         passed = [sizes[size] for size in self._passed]
         self._spoil(draw, arrays, lookups, passed)
         return *arrays, *lookups, *passed, k, o
 
-    def _values(self, draw, shape):
+    def _values(self, draw, shape, dtype):
         """Few different ones, so that there are ties."""
         low, high = [(-2, 7), (-2, 7), (0, 7), (0, 2)][draw.integers(4)]
-        values = draw.integers(low * (self.dtype.kind != "u"), high, shape).astype(self.dtype)
-        if self.dtype.kind == "f" and values.size:
+        values = draw.integers(low * (dtype.kind != "u"), high, shape).astype(dtype)
+        if dtype.kind == "f" and values.size:
             values[(values == 0) & (draw.random(shape) < 0.5)] = -0.0
             if draw.random() < 0.12:
                 place = draw.choice([0, draw.integers(values.size), draw.integers(values.size)])
@@ -122,7 +130,7 @@ class NestProgram:
     def _overlapping(self, draw, shapes):
         """Views of one buffer: equal, shifted, reversed, transposed, interleaved or folded."""
         room = 2 * max(map(math.prod, shapes), default=0) + 4 * max(map(max, shapes), default=0) + 9
-        pool, arrays = self._values(draw, [room]), []
+        pool, arrays = self._values(draw, [room], self.dtype), []
         may_fold = not self._writer.has_array_statements  # NumPy's result is then undefined
         for shape in shapes:
             gap, way = 1 + (draw.random() < 0.15), -1 if draw.random() < 0.15 else 1

@@ -190,6 +190,10 @@ class NestWriter(Parts):
             *[([zero], lambda: self.sometimes(adding))] * 8,
             ([zero], lambda: self.when(adding, adding)),
             ([zero], lambda: adding() + adding()),
+            (["0"], lambda: [f"{s} += int({self.load()} % 8)"]),
+            (["0.0"], lambda: [f"{s} += float({self.load()} // 1 % 8)"])
+            if self.is_float
+            else ([zero], adding),
             (["T(1)"], lambda: [f"{s} *= 1 - `{self.load()}` % 2 * 2"]),
             *[(["0"], lambda: self.when(lambda: [f"{s} += {self.pick(1, 1, 2, -1)}"]))] * 2,
             *[([far], lambda: self.sometimes(lambda: [f"{s} = {extreme}({either_way()})"]))] * 3,
