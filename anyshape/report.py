@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from anyshape.passes.build_result import BuildResult, Place
@@ -35,6 +36,20 @@ class Region:
     lines: list[SourceLine]
 
 
+@dataclass(frozen=True)
+class Loop:
+    """A loop of the source, whose line is `text`, and its `outcome` in the compiled code.
+
+    `reason` says why its iterations keep their order. It is empty if they need not.
+    """
+
+    text: str
+    outcome: str
+    reason: str
+    file: str
+    line: int
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     """`stages` maps the name of each stage, from "traced" to "llvm", to the IR after it."""
@@ -44,6 +59,7 @@ class Report:
     guards: list[Guard]
     regions: list[Region]
     kernels: list[Kernel]
+    loops: list[Loop]
     code_bytes: int
     stages: dict[str, str]
 
@@ -52,6 +68,10 @@ class Report:
         lines += ["", f"Kernels: {len(self.kernels)}"]
         for number, kernel in enumerate(self.kernels, start=1):
             lines += [f"  {number}. {kernel.text}", *listed(kernel.lines, 7)]
+        lines += ["", f"Loops: {len(self.loops)}"]
+        for loop in self.loops:
+            lines += listed([SourceLine(loop.file, loop.line, loop.text)], 2)
+            lines.append(f"       {loop.outcome}{f', because {loop.reason}' * bool(loop.reason)}")
         lines += ["", f"Guards: {len(self.guards)}"]
         for guard in self.guards:
             where = SourceLine(guard.file, guard.line, guard.text)
@@ -73,6 +93,26 @@ def make_report(program: Program, target: Target, built: BuildResult) -> Report:
         guards,
         [Region(each.name, each.uses, program.lines_of(each.origins)) for each in built.regions],
         [Kernel(each.text, program.lines_of(each.origins)) for each in built.kernels],
+        _loops(program, built),
         built.code_bytes,
         built.stages | {"traced": program.text_with_locations},
     )
+
+
+def _loops(program: Program, built: BuildResult) -> list[Loop]:
+    """The library's own loops have the line of their call, and are left out."""
+    loops: dict[Loop, None] = {}
+    for origin, *sentences in built.loops:
+        file, line, text = program.line_of(origin)
+        if re.search(r"\b(for|while)\b", text) or not text:
+            outcome, reason = (_with_lines(each, program, file) for each in sentences)
+            loops[Loop(text, outcome, reason, file, line)] = None
+    return list(loops)
+
+
+def _with_lines(sentence: str, program: Program, home: str) -> str:
+    def spelled(found: re.Match[str]) -> str:
+        file, line, _ = program.line_of(int(found[1]))
+        return f"line {line}" if file == home else f"{file}:{line}"
+
+    return re.sub(r"@(\d+)", spelled, sentence)

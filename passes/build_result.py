@@ -36,6 +36,14 @@ class Region(NamedTuple):
     origins: list[int]
 
 
+class LoopNote(NamedTuple):
+    """In its texts, `@` and an origin stand for a source line."""
+
+    origin: int
+    outcome: str
+    reason: str  # why its iterations keep their order, if they do
+
+
 @dataclass
 class BuildResult:
     library: bytes = b""
@@ -45,3 +53,7 @@ class BuildResult:
     kernels: list[Kernel] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list)
     stages: dict[str, str] = field(default_factory=dict)  # only if they were asked for
+    loops: list[LoopNote] = field(default_factory=list)  # and these with them
+    # What the scheduler did, which no cache keeps. The notes are by the origin of a loop.
+    transformations: set[str] = field(default_factory=set, compare=False)
+    notes: dict[int, list[str]] = field(default_factory=dict, compare=False)

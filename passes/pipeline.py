@@ -14,24 +14,15 @@ from anyshape.dialect.canonical import parse_numbered
 from anyshape.dialect.context import using_mlir
 from anyshape.dialect.ops import Level
 from anyshape.dialect.verify import InvalidIR, parse, verify
-from anyshape.passes import report, toolchain
+from anyshape.passes import loop_report, report, toolchain
 from anyshape.passes.build_result import BuildResult
 from anyshape.passes.codegen.lower import lower_to_llvm
 from anyshape.passes.codegen.vectorize import vectorize
+from anyshape.passes.cpu import machine as cpu_machine
 from anyshape.passes.cpu.accumulating import order_scatters
-from anyshape.passes.cpu.schedules.carry_stores import carry_stores
-from anyshape.passes.cpu.schedules.free_lanes import free_lanes
-from anyshape.passes.cpu.schedules.inline_producers import inline_producers
-from anyshape.passes.cpu.schedules.inline_small import inline_small
-from anyshape.passes.cpu.schedules.merge_checks import merge_checks
-from anyshape.passes.cpu.schedules.merge_siblings import merge_siblings
-from anyshape.passes.cpu.schedules.pack_operands import pack_operands
-from anyshape.passes.cpu.schedules.reuse_buffers import reuse_buffers
-from anyshape.passes.cpu.schedules.share_loops import share_loops
-from anyshape.passes.cpu.schedules.split_columns import split_columns
-from anyshape.passes.cpu.schedules.split_wraps import split_wraps
-from anyshape.passes.cpu.schedules.widen_loops import widen_loops
+from anyshape.passes.cpu.free_lanes import free_lanes
 from anyshape.passes.cpu.threads import thread_kernels
+from anyshape.passes.gpu import machine as gpu_machine
 from anyshape.passes.graph.count_loops import count_loops
 from anyshape.passes.graph.fold_buffers import fold_buffers
 from anyshape.passes.graph.loops_to_scf import MAX_DEPTH, loops_to_scf
@@ -42,9 +33,9 @@ from anyshape.passes.guards.hoist import hoist_guards
 from anyshape.passes.kernels.exit_early import exit_early
 from anyshape.passes.kernels.fuse import fuse
 from anyshape.passes.kernels.place_buffers import place_buffers
+from anyshape.passes.kernels.reuse_buffers import reuse_buffers
 from anyshape.passes.kernels.widen_factors import widen_factors
-from anyshape.passes.loops.scheduler.block_rows import block_rows
-from anyshape.passes.loops.scheduler.privatize_scatters import privatize_scatters
+from anyshape.passes.loops.scheduler.choices import ACROSS_KERNELS, WITHIN_KERNELS, Choice
 from anyshape.passes.math.expand import expand_math
 from anyshape.passes.regions.dedup import dedup_regions
 from anyshape.runtime.errors import Error
@@ -88,6 +79,14 @@ def _for_gpu(name: str, leaves: Level | None = None) -> Pass:
     return Pass(name, run, only_for="gpu", leaves=leaves)
 
 
+def _scheduling(choice: Choice) -> Pass:
+    def run(module: ir.Module, target: Target, built: BuildResult) -> bool:
+        machine = (gpu_machine if target.gpu else cpu_machine).describe(target)
+        return choice.run(module, machine, built)
+
+    return Pass(choice.name, run, optional=True, only_for="cpu" * choice.needs_host)
+
+
 def _fuse(module: ir.Module, target: Target, built: BuildResult) -> None:
     fuse(module, for_cpu=not target.gpu)
     simplify(module)
@@ -120,23 +119,13 @@ PIPELINE = (
     _for_gpu("prepare-gpu"),
     Pass("fuse", _fuse, leaves=Level.LOOPS),
     Pass("exit-early", _plain(exit_early, simplify)),
-    Pass("privatize-scatters", _plain(privatize_scatters, simplify), optional=True, only_for="cpu"),
-    Pass("order-scatters", _plain(order_scatters, simplify), only_for="cpu"),
     Pass("free-lanes", _plain(free_lanes), optional=True, only_for="cpu"),
-    Pass("block-rows", _plain(block_rows, simplify), optional=True, only_for="cpu"),
-    Pass("merge-siblings", _plain(merge_siblings, simplify), optional=True, only_for="cpu"),
-    Pass("inline-producers", _plain(inline_producers, simplify), optional=True, only_for="cpu"),
-    Pass("widen-loops", _plain(widen_loops, simplify), optional=True, only_for="cpu"),
-    Pass("share-loops", _plain(share_loops), optional=True, only_for="cpu"),
-    Pass("carry-stores", _plain(carry_stores, simplify), optional=True, only_for="cpu"),
+    *map(_scheduling, ACROSS_KERNELS),
     Pass("dedup-regions", _plain(dedup_regions), optional=True),
     _for_gpu("keep-on-device"),
     Pass("reuse-buffers", _plain(reuse_buffers), optional=True, only_for="cpu"),
-    Pass("merge-checks", _plain(merge_checks, simplify), optional=True, only_for="cpu"),
-    Pass("inline-small", _plain(inline_small, simplify), optional=True, only_for="cpu"),
-    Pass("split-wraps", _plain(split_wraps, simplify), optional=True, only_for="cpu"),
-    Pass("split-columns", _plain(split_columns, simplify), optional=True, only_for="cpu"),
-    Pass("pack-operands", _plain(pack_operands), optional=True, only_for="cpu"),
+    *map(_scheduling, WITHIN_KERNELS),
+    Pass("order-scatters", _plain(order_scatters, simplify), only_for="cpu"),
     Pass("place-buffers", _plain(place_buffers)),
     Pass("thread-kernels", _thread_kernels, only_for="cpu", leaves=Level.CPU),
     _for_gpu("map-grids", leaves=Level.GPU),
@@ -172,8 +161,10 @@ def _lowered(
 ) -> tuple[BuildResult, str]:
     """Runs the passes, and gives their findings and the LLVM IR."""
     built, texts, module = BuildResult(), {"traced": text}, parse_numbered(text)
-    level = Level.TRACED
+    level, loops, surveyed = Level.TRACED, loop_report.source_loops(module) if stages else [], {}
     for step in PIPELINE:
+        if step.name == ACROSS_KERNELS[0].name and loops:
+            surveyed = loop_report.survey(module)
         if step.name not in disable and step.only_for in ("", "gpu" if target.gpu else "cpu"):
             with _blaming(step.name):
                 changed = step.run(module, target, built) is not False
@@ -184,6 +175,7 @@ def _lowered(
                 texts[step.name] = str(module)
         if step.name == _REPORTED_AFTER:
             report.describe(module, built)
+            loop_report.describe(loops, surveyed, built)
     with _blaming("lower-to-llvm"):
         llvm = toolchain.to_llvm_ir(module)
     built.stages = texts | {"llvm": llvm} | built.stages if stages else {}

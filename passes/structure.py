@@ -21,6 +21,7 @@ from anyshape.dialect.access import (
     ops_of,
     own_effect,
     producer,
+    replace,
     terminator,
 )
 from anyshape.dialect.builder import Builder
@@ -64,6 +65,20 @@ def recreate(op: Op, operands: Sequence[Value], results: Sequence[ir.Type]) -> O
     for index, region in enumerate(op.regions):
         for block in list(region.blocks):
             block.append_to(new.regions[index])
+    return new
+
+
+def add_slots(op: Op, initial: Sequence[Value]) -> Op:
+    """The op with more carried values, or a branch with more results of their types. The caller
+    extends its terminators."""
+    kinds = [value.type for value in initial]
+    new = recreate(
+        op, [*op.operands, *(initial if op.name in LOOPS else ())], [*op.results.types, *kinds]
+    )
+    for block in blocks_of(new) if op.name in LOOPS else ():
+        for kind in kinds:
+            block.add_argument(kind, op.location)
+    replace(op, list(new.results)[: -len(kinds)])
     return new
 
 

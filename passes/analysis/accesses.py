@@ -53,6 +53,16 @@ def element_of(access: Op, within: Container[Value] | None = None) -> Element:
     return through_views(access.operands[0], subscripts, within)
 
 
+def axes_moved(access: Op, inside: Container[Value]) -> dict[Value, int] | None:
+    """The axis along which each value `inside` moves an access. None if one has several."""
+    axes: dict[Value, int] = {}
+    for axis, index in enumerate(indices_of(access)):
+        for atom in (atom for atom in index_of(index, inside).atoms if atom in inside):
+            if axes.setdefault(atom, axis) != axis:
+                return None
+    return axes
+
+
 def may_coincide(a: Element, b: Element) -> bool:
     """False if they are elements of one array, a fixed distance apart."""
     gaps = map(Index.__sub__, a.subscripts, b.subscripts)

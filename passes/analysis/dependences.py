@@ -58,9 +58,13 @@ class Verdict:
 
 
 class Dependences:
-    """Of the accesses in some ops. Values from outside those are the same for all instances."""
+    """Of the accesses in some ops. Values from outside those are the same for all instances.
 
-    def __init__(self, aliases: Aliases, *roots: Op) -> None:
+    With `commuting`, two `accumulate` ops of one kind may change places.
+    """
+
+    def __init__(self, aliases: Aliases, *roots: Op, commuting: bool = False) -> None:
+        self._commuting = commuting
         self._aliases, self._roots, self._questions = aliases, roots, 0
         self.inside = defined_in(*roots)
         self.accesses = accesses_in((op for root in roots for op in walk(root)), self.inside)
@@ -72,6 +76,10 @@ class Dependences:
     def carried(self, counter: Value) -> Verdict:
         """Between iterations of the one root. An array that an iteration makes is its own."""
         shared = [each for each in self.accesses if not self._is_private(each.element.ref)]
+        for access in (each for each in shared if each.writes):
+            is_fixed = not any(counter in each.atoms for each in access.element.subscripts)
+            if is_fixed and not self._commute(access.op, access.op):
+                return Verdict((access, access))
         return self.between(shared, shared, [(counter, "<", counter)])
 
     def _is_private(self, ref: Value) -> bool:
@@ -90,6 +98,10 @@ class Dependences:
                     return Verdict((first, second))
         return verdict
 
+    def _commute(self, a: Op, b: Op) -> bool:
+        are_combining = self._commuting and a.name == b.name == "ash.accumulate"
+        return bool(are_combining and attribute(a, "kind") == attribute(b, "kind"))
+
     def _may_meet(self, first: Access, second: Access) -> bool:
         refs = first.element.ref, second.element.ref
         return (first.writes or second.writes) and self._aliases.may_overlap(*refs)
@@ -104,7 +116,7 @@ class Dependences:
                 return True
             if Disjoint(other, ref) not in verdict.tests:
                 verdict.tests[Disjoint(ref, other)] = None
-        if ref != other or _commute(first.op, second.op):
+        if ref != other or self._commute(first.op, second.op):
             return False
         pairs = list(zip(first.element.subscripts, second.element.subscripts, strict=True))
         if not self._may_be_equal(first, second, pairs, relations):
@@ -183,11 +195,6 @@ class Dependences:
     def _is_below(self, access: Access, index: Index, length: Index) -> bool:
         system = self._reaching(access)
         return system is not None and _is_within(system, index, length)
-
-
-def _commute(a: Op, b: Op) -> bool:
-    are_combining = a.name == b.name == "ash.accumulate"
-    return bool(are_combining and attribute(a, "kind") == attribute(b, "kind"))
 
 
 def _index(item: Index | Value) -> Index:

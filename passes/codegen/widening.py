@@ -28,7 +28,9 @@ from anyshape.passes.structure import LEADING_OPERANDS, LOOPS, STRUCTURED, slots
 
 
 def _guards_rare_path(flag: Op) -> bool:
-    return all(user.name == "scf.if" for user, _ in uses(flag.result))
+    return all(
+        user.name == "scf.if" and "usual" not in user.attributes for user, _ in uses(flag.result)
+    )
 
 
 def _mask_of(access: Op) -> Value | None:
@@ -173,7 +175,11 @@ class Widener:
             return leading + [part for pair in pairs for part in self._like(*pair)]
 
         given = operands(op)
-        if op.name == "scf.if" and made_by(op.operands[0], "ash.any"):
+        if (
+            op.name == "scf.if"
+            and made_by(op.operands[0], "ash.any")
+            and "usual" not in op.attributes
+        ):
             given = [builder.expect(given[0], False)]  # the rare path of a math function
         copy = builder.op(op.name, given, self._types(results), len(op.regions))
         for index, block in enumerate(blocks_of(op)):

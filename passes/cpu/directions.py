@@ -9,9 +9,7 @@ from anyshape.dialect.builder import Builder, known
 from anyshape.dialect.types import type_of
 from anyshape.passes.codegen.nests import Nest
 from anyshape.passes.kernels.anatomy import instructions
-
-LONG_LOOP = 256  # from here on, adding up its lanes is a small part of an inner loop
-WIDE_ROW = 16  # points that are enough for the lanes to go across
+from anyshape.passes.loops.costs import LONG_LOOP, WIDE_ROW
 
 _TINY_LOOP = 4
 _WORTH_GATHERING = 10  # instructions for each access

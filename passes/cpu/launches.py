@@ -11,6 +11,7 @@ from anyshape.dialect import types
 from anyshape.dialect.access import (
     Op,
     Value,
+    attributes,
     blocks_of,
     body,
     made_by,
@@ -20,7 +21,7 @@ from anyshape.dialect.access import (
 )
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
-from anyshape.passes.analysis.accesses import ACCESSES
+from anyshape.passes.analysis.accesses import ACCESSES, ELEMENT_STORES
 from anyshape.passes.analysis.uniformity import has_uniform_loops
 from anyshape.passes.codegen.nests import IN_STRIPS, MAY_OVERLAP, ORDERED, READS, Nest
 from anyshape.passes.cpu.directions import goes_across
@@ -218,7 +219,9 @@ class Launch:
 
     def _structured(self, op: Op) -> list[Value]:
         builder, operands = self._builder, list(map(self._mapped, op.operands))
-        copy = builder.op(op.name, operands, list(op.results.types), len(op.regions))
+        copy = builder.op(
+            op.name, operands, list(op.results.types), len(op.regions), **attributes(op)
+        )
         for number, block in enumerate(blocks_of(op)):
             with builder.region(copy, number, list(block.arguments.types)) as arguments:
                 self._mapping.update(zip(block.arguments, arguments, strict=True))
@@ -336,6 +339,6 @@ class Launch:
             add_combiner(builder, loop, simd, [term.type for term in terms])
         elif "in_place" not in self._op.attributes and _is_repeatable(loop):
             simd.attributes["repeatable"] = ir.UnitAttr.get()
-        if is_search(loop) and not any(op.name == "ash.store" for op in walk(loop)):
+        if is_search(loop) and not any(op.name in ELEMENT_STORES for op in walk(loop)):
             simd.attributes["searches"] = ir.UnitAttr.get()
         return list(simd.results)

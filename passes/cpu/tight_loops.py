@@ -11,7 +11,7 @@ from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.passes.cpu.runs import copy_in_runs
 
-_MOST_OPS = 64
+_MOST_OPS = 128
 _ALLOWED = frozenset(ELEMENTWISE).union(
     (
         "ash.constant",

@@ -49,8 +49,12 @@ _DISTINCT = frozenset({*TERMINATORS, "ash.yield", "ash.spare", "ash.any"})
 
 def simplify(module: ir.Module) -> None:
     for function in functions(module):
-        _Simplifier().block(body(function))
-        remove_dead_code(function)
+        simplify_regions(function)
+
+
+def simplify_regions(op: Op) -> None:
+    _Simplifier().block(body(op))
+    remove_dead_code(op)
 
 
 @cache
@@ -65,7 +69,7 @@ def _treatment(name: str) -> str:
 
 class _Simplifier:
     def __init__(self) -> None:
-        self._seen: ScopedDict[Any, Op] = ScopedDict()
+        self._seen: ScopedDict[Any, list[Value]] = ScopedDict()
         self._epoch = 0  # two reads agree if nothing may have been written between them
 
     def block(self, block: ir.Block) -> None:
@@ -83,6 +87,9 @@ class _Simplifier:
             return []
         if name == "ash.read" and (part := made_by(operands[0], "ash.part")):
             return _read_whole_numbers(op, part)
+        is_element = name in ("ash.load", "ash.store") and not type_of(operands[0]).rank
+        if is_element and (view := made_by(operands[0], "ash.view")):
+            return _with_subscripts(op, view)
         if name in RULES and (simpler := RULES[name](op, operands)) is not None:
             replace(op, [simpler])
             made = made_by(simpler, "ash.constant") or made_by(simpler, "ash.writable")
@@ -90,13 +97,16 @@ class _Simplifier:
         treatment = _treatment(name)
         if treatment == "writes":
             self._epoch += 1
+            if name == "ash.store":  # a load of the same element gives what was stored
+                ref, value, *indices = operands
+                self._seen["ash.load", value.type, ref, *indices, self._epoch] = [value]
         elif treatment != "distinct":
             key = (*self._key(op, operands), self._epoch) if treatment == "reads" else self._key(op)
             earlier = self._seen.get(key)
             if earlier is None:
-                self._seen[key] = op
-            elif earlier != op:
-                replace(op, earlier.results)
+                self._seen[key] = list(op.results)
+            elif earlier != list(op.results):
+                replace(op, earlier)
         return []
 
     def _key(self, op: Op, operands: list[Value] | None = None) -> tuple[Any, ...]:
@@ -158,6 +168,15 @@ def _read_whole_numbers(read: Op, part: Op) -> list[Op]:
     taken = builder.op(name, [numbers.result], [read.result.type])
     replace(read, [taken.result])
     return [numbers, taken]
+
+
+def _with_subscripts(access: Op, view: Op) -> list[Op]:
+    """An access to a view of one element is an access to its source."""
+    source, *starts = view.operands
+    operands, kinds = [source, *list(access.operands)[1:], *starts], list(access.results.types)
+    new = Builder.before(access).op(access.name, operands, kinds)
+    replace(access, new.results)
+    return [new]
 
 
 def _bypass_invariant_slots(op: Op) -> None:

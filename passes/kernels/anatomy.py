@@ -10,14 +10,12 @@ from anyshape.dialect.access import (
     attribute,
     blocks_of,
     body,
-    made_by,
     ops_of,
-    uses,
     walk,
 )
-from anyshape.dialect.builder import Builder, is_number
+from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
-from anyshape.dialect.types import SIZE, DType, type_of
+from anyshape.dialect.types import DType, type_of
 from anyshape.passes.analysis.accesses import ACCESSES
 from anyshape.passes.structure import LOOPS
 
@@ -63,7 +61,7 @@ def sizes_of(loop: Op) -> list[Value]:
     return list(loop.operands)[len(loop.results) :]
 
 
-def host_kernels(module: ir.Module) -> list[Op]:
+def host_kernels(root: Op | ir.Module) -> list[Op]:
     """The kernels and reductions that are inside no other."""
     found: list[Op] = []
 
@@ -73,7 +71,7 @@ def host_kernels(module: ir.Module) -> list[Op]:
         found.append(op)
         return ir.WalkResult.SKIP
 
-    module.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    root.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
     return found
 
 
@@ -85,39 +83,6 @@ def host_loops(block: ir.Block, nested: bool = False) -> list[Op]:
         if op.name == "scf.if" or (nested and op.name in LOOPS):
             found += [loop for inner in blocks_of(op) for loop in host_loops(inner, nested)]
     return found
-
-
-def axis_and_step(index: Value) -> tuple[Value, Value | None]:
-    """The factors of an index that is just their product. Any other is itself, with no step."""
-    position = made_by(index, "ash.position")
-    if position and len(position.operands) == 3 and is_number(position.operands[0], 0):
-        return position.operands[2], position.operands[1]
-    return index, None
-
-
-def axes_by_index(load: Op) -> dict[Value, int] | None:
-    """The axis along which each index moves a load, unless one moves it along several."""
-    axes: dict[Value, int] = {}
-    for axis, index in enumerate(list(load.operands)[1:]):
-        position = made_by(index, "ash.position")
-        for each in list(position.operands)[2::2] if position else [index]:
-            if axes.setdefault(each, axis) != axis:
-                return None
-    return axes
-
-
-def shift_index(index: Value, step: Value, count: Value, host: Builder) -> None:
-    """Makes each use of a loop's index see `step * count` more. `host` is outside the kernel."""
-    users, block = uses(index), index.owner
-    inside = Builder(ir.InsertionPoint.at_block_begin(block), host.location)
-    whole = inside.value("ash.position", [host.size(0), host.size(1), index, step, count], SIZE)
-    for user, port in users:
-        if user.name == "ash.position":
-            scaled = host.size(host.multiply(user.operands[port - 1], step))
-            moved = Builder.before(user).value(user.name, [*user.operands, scaled, count], SIZE)
-            user.result.replace_all_uses_with(moved)
-        else:
-            user.operands[port] = whole
 
 
 def is_ordered(kernel: Op) -> bool:

@@ -14,10 +14,13 @@ from anyshape.dialect.access import (
     body,
     constant_of,
     made_by,
+    ops_of,
     producer,
+    replace,
     yields,
 )
 from anyshape.dialect.builder import Builder, to_attribute
+from anyshape.passes.kernels.anatomy import sizes_of
 
 
 class Accumulator(NamedTuple):
@@ -41,6 +44,29 @@ def new_reduction(
     ]:
         reduction.attributes["widened"] = to_attribute(widened)
     return reduction
+
+
+def with_accumulator(loop: Op, accumulator: Accumulator, term: Value) -> Op:
+    """A reduction in place of a parallel loop, with one more accumulator."""
+    new = new_reduction(Builder.before(loop), [*accumulators_of(loop), accumulator], sizes_of(loop))
+    _move_body(loop, new, [*yields(body(loop)), term])
+    replace(loop, list(new.results)[:-1])
+    return new
+
+
+def without_accumulators(kernel: Op) -> Op:
+    """A kernel in place of a reduction whose results are not used."""
+    new = Builder.before(kernel).op("ash.kernel", sizes_of(kernel), regions=1, ordered=False)
+    _move_body(kernel, new, [])
+    kernel.erase()
+    return new
+
+
+def _move_body(old: Op, new: Op, terms: Sequence[Value]) -> None:
+    for end in ops_of(body(old))[-2 if len(old.results) else -1 :]:
+        end.erase()
+    body(old).append_to(new.regions[0])
+    Builder(ir.InsertionPoint(body(new)), new.location).end(*terms)
 
 
 def accumulators_of(loop: Op) -> list[Accumulator]:

@@ -1,4 +1,4 @@
-"""How many lanes a kernel takes at a time, and roughly how long each of its points takes."""
+"""The cost model: a loop's work and traffic, its lanes, and what a launch or a copy must save."""
 
 from __future__ import annotations
 
@@ -8,14 +8,23 @@ from typing import NamedTuple
 from anyshape.dialect.access import Op, Value, blocks_of, body, made_by, ops_of, walk, yields
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
-from anyshape.dialect.types import BOOL, DType, type_of
-from anyshape.passes.analysis.accesses import ACCESSES, defined_in, enclosing
+from anyshape.dialect.types import BOOL, F64, DType, type_of
+from anyshape.passes.analysis.accesses import ACCESSES, defined_in, enclosing, indices_of
 from anyshape.passes.analysis.indices import extreme, index_of, ranges_of
+from anyshape.passes.graph.folding import base_of
 from anyshape.passes.kernels.anatomy import INNER_LOOPS, counting_test, instructions
+from anyshape.passes.kernels.building import shape_of, volume
 from anyshape.passes.kernels.reductions import accumulators_of
+from anyshape.passes.loops.machine import Machine
 from anyshape.passes.loops.subscripts import emit
 from anyshape.passes.structure import LOOPS
 
+LONG_LOOP = 256  # from here on, adding up its lanes is a small part of an inner loop
+WIDE_ROW = 16  # points that are enough to fill the lanes
+WORTH_A_LOOP = 12  # instructions, which repay going over their operands once more
+
+_LEAST_READS = 4  # of each element that is copied
+_LEAST_COPIED = 2048  # reads
 _CYCLE = 16  # the runtime counts in sixteenths
 _MOST = 2**30
 _MOST_REGISTERS_PER_VALUE = 4
@@ -23,6 +32,61 @@ _SHORT_CHAIN = 12
 _LONG_CHAIN = 20  # as an elementary function is
 _LONG_BODY = 400
 _UNKNOWN_COUNT = 128  # iterations, of a loop whose end depends on data
+
+
+def work_of(root: Op) -> int:
+    """Instructions for one point, with each inner loop counted as a few iterations."""
+    own = instructions(root) + (root.name in ACCESSES)
+    inner = [op for block in blocks_of(root) for op in ops_of(block)] if len(root.regions) else []
+    is_loop = [op.name in (*LOOPS, *INNER_LOOPS) for op in inner]
+    return own + sum(
+        work_of(op) * (8 if flag else 1) for op, flag in zip(inner, is_loop, strict=True)
+    )
+
+
+def streams(kernel: Op) -> set[Value]:
+    """The arrays of which each point takes another element."""
+    ops, inside = walk(kernel), defined_in(kernel)
+    axes = {counter for op in ops for counter, _, _ in ranges_of(op)}
+    accesses = (op for op in ops if op.name in ACCESSES)
+    return {base_of(op.operands[0]) for op in accesses if axes <= _moving(op, inside)}
+
+
+def gathers(kernel: Op) -> bool:
+    """Whether it looks up elements by values that it loads or computes."""
+    inside = defined_in(kernel)
+    loads = (op for op in walk(kernel) if op.name == "ash.load")
+    return any(_moving(op, inside) - set(body(kernel).arguments) for op in loads)
+
+
+def _moving(access: Op, inside: set[Value]) -> set[Value]:
+    return {atom for index in indices_of(access) for atom in index_of(index, inside).atoms} & inside
+
+
+def repays_launch(host: Builder, loop: Op, count: Value, machine: Machine) -> Value:
+    """Whether that many iterations take several times as long as starting a kernel."""
+    total = host.apply(
+        "multiply", _capped(host, count), _capped(host, cost_of_point(host, loop, 1))
+    )
+    has_loops = any(op.name in LOOPS for op in walk(loop)[1:])
+    limits = (
+        (4 * _CYCLE * machine.launch_instructions, total),
+        (2 if has_loops else WIDE_ROW, count),
+    )
+    return host.all_of(*(host.apply("less_equal", host.size(least), own) for least, own in limits))
+
+
+def repays_copy(host: Builder, ref: Value, reads: Value, machine: Machine) -> Value:
+    """Whether an array fits in the cache, and is read often enough. `reads` is an `f64`."""
+    count, most = (
+        volume(host, shape_of(host, ref)),
+        machine.last_cache_bytes // type_of(ref).dtype.itemsize,
+    )
+    enough = host.apply(
+        "maximum", host.size(host.multiply(count, _LEAST_READS)), host.size(_LEAST_COPIED)
+    )
+    is_small = host.apply("less_equal", count, host.size(most))
+    return host.all_of(is_small, host.apply("less_equal", host.cast(enough, F64), reads))
 
 
 def _lane_size(dtype: DType) -> int:

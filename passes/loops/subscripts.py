@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Container
 from functools import reduce
 
+from mlir import ir
+
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, replace, walk
+from anyshape.dialect.access import Op, Value, replace, uses, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.ops import OPS
 from anyshape.passes.analysis.accesses import ACCESSES, defined_in, element_of
@@ -46,3 +48,21 @@ def make_explicit(kernel: Op) -> None:
         inside.difference_update(op.results)
         inside.update(new.results)
         replace(op, new.results)
+
+
+def shift_index(index: Value, step: Value, count: Value, host: Builder) -> None:
+    """Makes each use of a loop's index see `step * count` more. `host` is outside the kernel."""
+    users, block = uses(index), index.owner
+    inside = Builder(ir.InsertionPoint.at_block_begin(block), host.location)
+    whole = inside.value(
+        "ash.position", [host.size(0), host.size(1), index, step, count], types.SIZE
+    )
+    for user, port in users:
+        if user.name == "ash.position":
+            scaled = host.size(host.multiply(user.operands[port - 1], step))
+            moved = Builder.before(user).value(
+                user.name, [*user.operands, scaled, count], types.SIZE
+            )
+            user.result.replace_all_uses_with(moved)
+        else:
+            user.operands[port] = whole

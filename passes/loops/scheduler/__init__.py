@@ -1,1 +1,1 @@
-"""Chooses among the transformations."""
+"""The choices: where each transformation pays, by the cost model and the machine."""

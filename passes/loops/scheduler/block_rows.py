@@ -9,37 +9,30 @@ from collections import Counter
 
 from mlir import ir
 
-from anyshape.dialect.access import Value, body, functions, walk
+from anyshape.dialect.access import Value, walk
 from anyshape.dialect.builder import Builder
-from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.kernels.anatomy import inner_loops
 from anyshape.passes.kernels.building import shape_of
+from anyshape.passes.loops.scheduler.context import Context
+from anyshape.passes.loops.scheduler.serial import mark_shared
 from anyshape.passes.loops.transforms.tile_rows import Chain, chain_of, tile_rows
 
 _LEAST_ROWS = 96  # of a tile. Each packs the right factors again.
 _REGISTER_ROWS = 12  # that the runtime's matmul takes at a time
-_LEAST_SHARED = 8  # tiles. With fewer, the threads share the work within each.
 
 
-def block_rows(module: ir.Module) -> bool:
-    """Says whether it changed anything."""
-    changed = False
-    for function in functions(module):
-        matmuls = [op for op in walk(function) if op.name == "ash.gemm"]
-        if len(matmuls) < 2:
-            continue
-        aliases = Aliases(function)
-        chains = [chain for op in matmuls if (chain := chain_of(op, aliases)) and _pays(chain)]
-        members = Counter(op for chain in chains for op in (*chain.producers, chain.last))
-        for chain in chains:
-            # Chains that follow one another are a stack of layers, with nothing wide between them.
-            if all(members[op] == 1 for op in (*chain.producers, chain.last)):
-                host = Builder.before(chain.last)
-                always, loop = host.flag(True), tile_rows(chain, _extents(host, chain))
-                inside = Builder(ir.InsertionPoint.at_block_begin(body(loop)), loop.location)
-                inside.op("ash.share", [always], least=_LEAST_SHARED)
-                loop.attributes["whole"] = ir.UnitAttr.get()
-                changed = True
+def block_rows(context: Context) -> bool:
+    matmuls, changed = [op for op in walk(context.function) if op.name == "ash.gemm"], False
+    found = (chain_of(op, context.aliases) for op in matmuls[1:])
+    chains = [chain for chain in found if chain and _pays(chain)]
+    members = Counter(op for chain in chains for op in (*chain.producers, chain.last))
+    for chain in chains:
+        # Chains that follow one another are a stack of layers, with nothing wide between them.
+        if all(members[op] == 1 for op in (*chain.producers, chain.last)):
+            loop = tile_rows(chain, _extents(Builder.before(chain.last), chain))
+            mark_shared(loop, Builder.before(loop).flag(True))
+            loop.attributes["whole"] = ir.UnitAttr.get()
+            changed = context.applied("tile", "fuse")
     return changed
 
 

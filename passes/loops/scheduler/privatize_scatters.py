@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, body
+from anyshape.dialect.access import Op
 from anyshape.dialect.builder import Builder, known
 from anyshape.passes.kernels.anatomy import host_kernels, sizes_of
 from anyshape.passes.kernels.building import volume
+from anyshape.passes.loops.scheduler.context import Context
+from anyshape.passes.loops.scheduler.serial import mark_shared
 from anyshape.passes.loops.transforms.privatize import can_privatize, privatize, target_elements
 from anyshape.passes.loops.transforms.serialize import colliding_axes
 
@@ -16,9 +18,9 @@ _LEAST_POINTS = 8192  # of a chunk
 _POINTS_PER_ELEMENT = 16  # of its copy, which has to be filled and combined
 
 
-def privatize_scatters(module: ir.Module) -> bool:
+def privatize_scatters(context: Context) -> bool:
     """Says whether it changed anything."""
-    kernels = [op for op in host_kernels(module) if can_privatize(op) and _may_pay(op)]
+    kernels = [op for op in host_kernels(context.function) if can_privatize(op) and _may_pay(op)]
     for kernel in kernels:
         host, sizes = Builder.before(kernel), sizes_of(kernel)
         copy = host.multiply(target_elements(host, kernel), _POINTS_PER_ELEMENT)
@@ -27,12 +29,10 @@ def privatize_scatters(module: ir.Module) -> bool:
         for limit in (sizes[colliding_axes(kernel)[0]], host.size(_MOST_CHUNKS)):
             chunks = host.apply("minimum", chunks, limit)
         is_few = host.apply("less", chunks, host.size(_LEAST_CHUNKS))
-        always = host.flag(True)
         loop = privatize(kernel, host.apply("select", is_few, host.size(1), chunks))
-        inside = Builder(ir.InsertionPoint.at_block_begin(body(loop)), loop.location)
-        inside.op("ash.share", [always], least=_LEAST_CHUNKS)
+        mark_shared(loop, Builder.before(loop).flag(True))
         loop.attributes["whole"] = ir.UnitAttr.get()
-    return bool(kernels)
+    return bool(kernels) and context.applied("privatize", "tile")
 
 
 def _may_pay(kernel: Op) -> bool:

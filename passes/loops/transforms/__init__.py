@@ -1,1 +1,1 @@
-"""Transformations of loop nests. They are mechanics only: the scheduler chooses among them."""
+"""Each changes a nest in one way, if the analysis allows it. None asks whether that pays."""

@@ -16,9 +16,10 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import can_regroup, neutral
 from anyshape.dialect.types import type_of
 from anyshape.dialect.views import Term, View
-from anyshape.passes.kernels.anatomy import is_ordered, shift_index, sizes_of
+from anyshape.passes.kernels.anatomy import is_ordered, sizes_of
 from anyshape.passes.kernels.building import allocate, load, new_kernel, shape_of, volume
 from anyshape.passes.kernels.reductions import Accumulator, new_reduction
+from anyshape.passes.loops.subscripts import shift_index
 from anyshape.passes.loops.transforms.serialize import accumulates, colliding_axes
 
 _GAP_BYTES = 512  # smaller copies are spaced out, so that threads share no line of the cache

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, attributes, body, ops_of, replace, walk
-from anyshape.dialect.builder import Builder
+from anyshape.dialect.builder import Builder, to_attribute
 from anyshape.passes.analysis.accesses import element_of
 from anyshape.passes.analysis.indices import Index
 from anyshape.passes.kernels.anatomy import INNER_LOOPS, sizes_of
@@ -35,8 +35,7 @@ def serialize(kernel: Op, chunks: Op | None = None) -> None:
     """`chunks` is a loop that ends in the kernel. Its independent iterations become an axis too."""
     for inner in [op for op in reversed(walk(kernel)[1:]) if op.name in INNER_LOOPS]:
         if colliding_axes(inner):
-            every = range(len(sizes_of(inner)))
-            replace(inner, in_order(Builder.before(inner), inner, every, {}))
+            replace(inner, as_loops(Builder.before(inner), inner))
     if not (axes := colliding_axes(kernel)):
         return
     pairs = enumerate(zip(body(kernel).arguments, sizes_of(kernel), strict=True))
@@ -56,8 +55,13 @@ def serialize(kernel: Op, chunks: Op | None = None) -> None:
     replace(chunks or kernel, new.results)
 
 
+def as_loops(builder: Builder, loop: Op, *marks: str) -> list[Value]:
+    """A copy of a parallel loop as a nest of `scf.for` loops, each with these attributes."""
+    return in_order(builder, loop, range(len(sizes_of(loop))), {}, *marks)
+
+
 def in_order(
-    builder: Builder, loop: Op, axes: Sequence[int], mapping: dict[Value, Value]
+    builder: Builder, loop: Op, axes: Sequence[int], mapping: dict[Value, Value], *marks: str
 ) -> list[Value]:
     """Runs the body along these axes, and gives a reduction's totals. `mapping` has the others."""
     indices = list(body(loop).arguments)
@@ -73,6 +77,9 @@ def in_order(
 
         size = sizes_of(loop)[axes[depth]]
         bounds = [builder.size(0), mapping.get(size, size), builder.size(1)]
-        return builder.count(bounds, totals, iteration)
+        sequential = builder.loop(bounds, totals, iteration)
+        for name in marks:
+            sequential.attributes[name] = to_attribute(True)
+        return list(sequential.results)
 
     return nest(0, list(loop.operands)[: len(loop.results)])

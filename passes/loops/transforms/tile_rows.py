@@ -26,9 +26,9 @@ from anyshape.dialect.views import Term, View
 from anyshape.passes.analysis.accesses import ACCESSES, Footprint, element_of, through_views
 from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.analysis.indices import Index, Span
-from anyshape.passes.kernels.anatomy import is_ordered, shift_index, sizes_of
+from anyshape.passes.kernels.anatomy import is_ordered, sizes_of
 from anyshape.passes.kernels.building import allocate, shape_of, volume
-from anyshape.passes.loops.subscripts import emit
+from anyshape.passes.loops.subscripts import emit, shift_index
 
 
 class Chain(NamedTuple):

@@ -1,21 +1,18 @@
-"""`split-wraps`: a kernel that reads a rolled array runs once for each box in which no index wraps.
-
-Within a box those loads are plain, so a periodic stencil is as fast as one with edges.
-"""
+"""Split an index range: a kernel runs once for each box in which no `wrap` changes sides."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from functools import partial, reduce
 from typing import NamedTuple
 
-from mlir import ir
-
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, body, captures, made_by, redirect, uses, walk
+from anyshape.dialect.access import Op, Value, body, redirect, uses, walk
 from anyshape.dialect.builder import Builder
-from anyshape.passes.kernels.anatomy import host_kernels, is_ordered, shift_index, sizes_of
+from anyshape.passes.analysis.accesses import defined_in
+from anyshape.passes.analysis.indices import index_of
+from anyshape.passes.kernels.anatomy import sizes_of
 from anyshape.passes.kernels.reductions import combine
+from anyshape.passes.loops.subscripts import emit, shift_index
 
 
 class _Wrap(NamedTuple):
@@ -28,37 +25,26 @@ class _Wrap(NamedTuple):
     cut: Value
 
 
-def split_wraps(module: ir.Module) -> bool:
-    """Says whether it changed anything."""
-    changed = False
-    for kernel in host_kernels(module):
-        if not is_ordered(kernel) and (wraps := _wraps_by_axis(kernel)):
-            _split(kernel, wraps)
-            changed = True
-    return changed
-
-
-def _wraps_by_axis(kernel: Op) -> dict[int, list[_Wrap]]:
+def split_at_wraps(kernel: Op) -> bool:
+    """Says whether it found any that moves with one axis alone."""
     found, ops = defaultdict(list), [op for op in walk(kernel) if op.name == "ash.wrap"]
-    axes, outside = list(body(kernel).arguments), set(captures(kernel)) if ops else set()
-    host = Builder.before(kernel)
-    for op in ops:
-        index, period = op.operands
-        addends = []
-        if (add := made_by(index, "ash.add")) and add.operands[1] in outside:
-            index, addends = add.operands[0], [add.operands[1]]
-        position = made_by(index, "ash.position")
-        *numbers, index = position.operands if position else (host.size(0), host.size(1), index)
-        is_invariant = position is None or outside.issuperset(numbers)
-        if len(numbers) == 2 and index in axes and is_invariant and period in outside:
-            start, step = reduce(partial(host.apply, "add"), addends, numbers[0]), numbers[1]
-            # Going up, it is the first index at or above the period. Going down, the first below.
-            gap = host.apply("subtract", period, start)
-            rises = host.cast(host.apply("less", host.size(0), step), types.I64)
-            last = host.apply("floor_divide", host.apply("subtract", gap, rises), step)
-            cut = host.apply("add", last, host.size(1))
-            found[axes.index(index)].append(_Wrap(op, start, step, period, cut))
-    return found
+    host, inside = Builder.before(kernel), defined_in(kernel) if ops else set()
+    for op in (op for op in ops if op.operands[1] not in inside):
+        period, index = op.operands[1], index_of(op.operands[0], inside)
+        for axis, counter in enumerate(body(kernel).arguments):
+            parts = index.split(counter)
+            if parts[0].terms and not any(part.uses_any(inside) for part in parts):
+                step, start = (emit(host, part) for part in parts)
+                # Going up, the first index at or above the period. Going down, the first below.
+                gap = host.apply("subtract", period, start)
+                rises = host.cast(host.apply("less", host.size(0), step), types.I64)
+                last = host.apply("floor_divide", host.apply("subtract", gap, rises), step)
+                found[axis].append(
+                    _Wrap(op, start, step, period, host.apply("add", last, host.size(1)))
+                )
+    if found:
+        _split(kernel, found)
+    return bool(found)
 
 
 def _split(kernel: Op, wraps: dict[int, list[_Wrap]]) -> None:

@@ -1,4 +1,4 @@
-"""`merge-checks`: a short reduction in a loop checks its indices as it goes, as for a sparse row.
+"""Fuses a short reduction with the check of the indices that it looks up, as one scalar loop.
 
 An array of indices is checked by a guard on a maximum, which is one of them. If the guard accepts
 an interval, and both ends of a table, it accepts all between. The merged loop gives up at any other
@@ -18,7 +18,6 @@ from anyshape.dialect import types
 from anyshape.dialect.access import (
     Op,
     Value,
-    ancestors,
     block_of,
     body,
     constant_of,
@@ -33,10 +32,10 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import type_of
-from anyshape.passes.analysis.accesses import indices_of
-from anyshape.passes.kernels.anatomy import axis_and_step, host_kernels, instructions, sizes_of
+from anyshape.passes.analysis.accesses import defined_in, indices_of
+from anyshape.passes.analysis.indices import Index, index_of
+from anyshape.passes.kernels.anatomy import instructions, sizes_of
 from anyshape.passes.kernels.reductions import accumulators_of, combine
-from anyshape.passes.structure import LOOPS
 
 _MOST_POINTS = 512
 _MOST_WORK = 16  # instructions
@@ -54,15 +53,11 @@ class _Check(NamedTuple):
     others: list[Op]  # the rest that lies between the maximum and the reduction
 
 
-def merge_checks(module: ir.Module) -> bool:
-    """Says whether it changed anything."""
-    changed = False
-    for reduction in host_kernels(module):
-        is_repeated = _is_light(reduction) and any(op.name in LOOPS for op in ancestors(reduction))
-        if is_repeated and _looked_up(reduction) and (check := _check_before(reduction)):
-            _Merger(check, reduction).emit()
-            changed = True
-    return changed
+def fuse_with_check(reduction: Op) -> bool:
+    check = _check_before(reduction) if _is_light(reduction) and _looked_up(reduction) else None
+    if check is not None:
+        _Merger(check, reduction).emit()
+    return check is not None
 
 
 def _is_light(reduction: Op) -> bool:
@@ -75,22 +70,20 @@ def _is_light(reduction: Op) -> bool:
 
 def _looked_up(reduction: Op) -> list[tuple[Op, int]]:
     """Each load and axis whose index is not a plain walk, for which earlier guards answer."""
-    block, places = body(reduction), []
-    for load in (op for op in ops_of(block) if op.name == "ash.load"):
+    inside, places = defined_in(reduction), []
+    others = inside - set(body(reduction).arguments)
+    for load in (op for op in ops_of(body(reduction)) if op.name == "ash.load"):
         for axis, index in enumerate(indices_of(load)):
-            position = made_by(index, "ash.position")
-            given = [v for v in position.operands if home(v) == block] if position else [index]
-            if set(given) - set(block.arguments):
-                places.append((load, axis))
+            places += [(load, axis)] * index_of(index, inside).uses_any(others)
     return places
 
 
 def _is_broadcast(op: Op, reduction: Op) -> bool:
     """Whether it is the reduction's index times a step that is 0 for an array of one element."""
-    axis, step = axis_and_step(op.result)
-    if step is None or axis not in body(reduction).arguments:
+    if op.name != "ash.position" or not made_by(step := op.operands[1], "ash.select"):
         return False
-    return home(step) != body(reduction) and made_by(step, "ash.select") is not None
+    walk = Index.of(step) * Index.of(body(reduction).arguments[0])
+    return home(step) != body(reduction) and index_of(op.result) == walk
 
 
 def _check_before(reduction: Op) -> _Check | None:

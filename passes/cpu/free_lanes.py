@@ -28,7 +28,7 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
 from anyshape.passes.kernels.anatomy import host_kernels
 from anyshape.passes.loops.costs import busiest_size
-from anyshape.passes.structure import extend_terminator, recreate
+from anyshape.passes.structure import add_slots, extend_terminator
 
 # These take no longer for the infinities and NaNs that finished lanes run into.
 _STEADY = frozenset(
@@ -105,12 +105,11 @@ def _carry_mask(loop: Op, selects: list[Op]) -> Op:
     mask, host = selects[0].operands[0], Builder.before(loop)
     for select in selects:
         replace(select, [select.operands[1]])
-    longer = recreate(loop, [*loop.operands, host.flag(True)], [*loop.results.types, mask.type])
-    replace(loop, list(longer.results)[:-1])
+    longer = add_slots(loop, [host.flag(True)])
     test, iteration = blocks_of(longer)
-    extend_terminator(test, [test.add_argument(mask.type, host.location)])
+    extend_terminator(test, [test.arguments[-1]])
     users, inside = uses(mask), Builder.after(mask.owner.operation)
-    alive = inside.apply("bitwise_and", mask, iteration.add_argument(mask.type, host.location))
+    alive = inside.apply("bitwise_and", mask, iteration.arguments[-1])
     redirect([users], [alive])
     extend_terminator(iteration, [alive])
     return longer

@@ -1,0 +1,50 @@
+"""The scheduler: its choices in order, and the machines that each is for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from mlir import ir
+
+from anyshape.dialect.access import functions
+from anyshape.passes.build_result import BuildResult
+from anyshape.passes.graph.simplify import simplify
+from anyshape.passes.loops.machine import Machine
+from anyshape.passes.loops.scheduler import fusion, locality, nests, serial
+from anyshape.passes.loops.scheduler.block_rows import block_rows
+from anyshape.passes.loops.scheduler.context import Context
+from anyshape.passes.loops.scheduler.privatize_scatters import privatize_scatters
+
+
+class Choice(NamedTuple):
+    name: str
+    make: Callable[[Context], bool]  # says whether it changed anything
+    needs_host: bool = True  # it is about a core's caches and registers, or its scalar code
+
+    def run(self, module: ir.Module, machine: Machine, built: BuildResult) -> bool:
+        changed = [self.make(Context(function, machine, built)) for function in functions(module)]
+        if any(changed):
+            simplify(module)
+        return any(changed)
+
+
+# These decide which kernels there are.
+ACROSS_KERNELS = (
+    Choice("widen-loops", nests.widen_loops, needs_host=False),
+    Choice("privatize-scatters", privatize_scatters),
+    Choice("block-rows", block_rows),
+    Choice("merge-siblings", fusion.merge_siblings),
+    Choice("inline-producers", fusion.inline_producers),
+    Choice("share-loops", serial.share_loops),
+    Choice("skew-loops", serial.skew_loops),
+    Choice("carry-stores", serial.carry_stores),
+)
+# These come after equal regions are shared, so each is made once for all uses.
+WITHIN_KERNELS = (
+    Choice("merge-checks", locality.merge_checks),
+    Choice("inline-small", locality.inline_small),
+    Choice("split-wraps", locality.split_wraps),
+    Choice("split-columns", locality.split_columns),
+    Choice("pack-operands", locality.pack_operands),
+)

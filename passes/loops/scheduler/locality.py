@@ -1,0 +1,182 @@
+"""Choices for one kernel: bands of rows, packed operands, boxes without wraps, and no launch."""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+
+from anyshape.dialect import types
+from anyshape.dialect.access import Op, Value, ancestors, body, ops_of, redirect, uses, walk
+from anyshape.dialect.builder import Builder, known
+from anyshape.dialect.types import type_of
+from anyshape.passes.analysis.accesses import ELEMENT_STORES, Footprint, axes_moved, defined_in
+from anyshape.passes.kernels.anatomy import (
+    INNER_LOOPS,
+    host_kernels,
+    is_across,
+    is_ordered,
+    leaf_loops,
+    may_overlap,
+    sizes_of,
+)
+from anyshape.passes.kernels.building import volume
+from anyshape.passes.loops import costs
+from anyshape.passes.loops.scheduler.context import Context
+from anyshape.passes.loops.transforms import fuse_checks, split_range, tile
+from anyshape.passes.loops.transforms.if_convert import has_checks
+from anyshape.passes.loops.transforms.pack import packed
+from anyshape.passes.loops.transforms.serialize import as_loops
+from anyshape.passes.structure import LOOPS
+
+_BAND_ROWS = 32  # at least: about as many as the processor can prefetch side by side
+_BAND_POINTS = 8192
+_LEAST_BANDS = 4
+_LIGHT = 24  # instructions
+_MAX_SCALAR_POINTS = 64
+
+
+def split_columns(context: Context) -> bool:
+    """`split-columns`: a long reduction down the columns goes a band of rows at a time. Threads
+    then share the bands, however few the columns are, and memory is read nearly in order."""
+    changed = False
+    for kernel in host_kernels(context.function):
+        if (reduction := tile.sole_reduction(kernel)) is None:
+            continue
+        host, (length, *others) = Builder.before(kernel), sizes_of(reduction)
+        rows = known(volume(host, sizes_of(reduction)))
+        is_short = isinstance(rows, int) and rows < _LEAST_BANDS * _BAND_ROWS
+        if is_short or (down := _step_down(host, kernel, reduction)) is None:
+            continue
+        columns, each = (
+            host.apply("maximum", volume(host, s), host.size(1)) for s in (sizes_of(kernel), others)
+        )
+        rows = host.apply("maximum", host.parts_of(_BAND_POINTS, columns), host.size(_BAND_ROWS))
+        band = host.parts_of(rows, each)
+        tests = [(1, down), (1, columns), (_LEAST_BANDS - 1, host.parts_of(length, band))]
+        pays = host.all_of(*(host.apply("less", host.size(low), value) for low, value in tests))
+        host.branch(
+            pays, [], partial(tile.tile_reduction, host, kernel, band), partial(host.move, kernel)
+        )
+        changed = context.applied("tile", "version")
+    return changed
+
+
+def _step_down(host: Builder, kernel: Op, reduction: Op) -> Value | None:
+    """The least stride in items that the reduction's last index takes, if it seems to go down
+    columns. One over several axes may do so in either of the usual layouts of images."""
+    *others, index = body(reduction).arguments
+    steps, inside = [], defined_in(kernel)
+    for load in (op for op in ops_of(body(reduction)) if op.name == "ash.load"):
+        axes, ref = axes_moved(load, inside) or {}, load.operands[0]
+        across = [axes[each] for each in body(kernel).arguments if each in axes]
+        if index in axes and across:
+            if max(across) <= axes[index] and not others:
+                return None
+            stride = host.apply(
+                "absolute", host.value("ash.stride", [ref], types.SIZE, axis=axes[index])
+            )
+            shift = type_of(ref).dtype.itemsize.bit_length() - 1
+            steps.append(host.apply("right_shift", stride, host.size(shift)))
+    return reduce(partial(host.apply, "minimum"), steps) if steps else None
+
+
+def pack_operands(context: Context) -> bool:
+    """`pack-operands`: copies a small array that a kernel reads again and again, so that it is
+    dense along the lanes, as `b` in `((a[:, None] - b) ** 2).sum(-1)`."""
+    kernels = [op for op in host_kernels(context.function) if not is_across(op)]
+    return sum(_pack_loads(op, leaf, context) for op in kernels for leaf in leaf_loops(op)[:1]) > 0
+
+
+def _pack_loads(kernel: Op, leaf: Op, context: Context) -> bool:
+    loops, inside = (
+        [leaf, *(op for op in ancestors(leaf) if op.name in ("ash.kernel", *INNER_LOOPS))],
+        defined_in(kernel),
+    )
+    indices = {index for loop in loops for index in body(loop).arguments}
+    sizes = [size for loop in loops for size in sizes_of(loop)]
+    across, along = body(kernel).arguments[-1], body(leaf).arguments[-1]
+    written = {op.operands[0] for op in walk(kernel) if op.name in ELEMENT_STORES}
+    reused, may_cross = {}, True
+    for load in (op for op in ops_of(body(leaf)) if op.name == "ash.load"):
+        axes = axes_moved(load, inside)
+        if axes is None or not set(axes) <= indices or load.operands[0] in written:
+            return False
+        if indices == set(axes):
+            may_cross &= axes[across] == axes[along]  # a sliding window is dense both ways
+        elif len(set(axes.values())) > 1:  # along one axis, it is as dense as the user made it
+            reused[load] = axes
+    if not reused or not inside.isdisjoint(sizes):
+        return False
+    for load, axes in reused.items():
+        host, counts, around = Builder.before(kernel), list(sizes), kernel.parent.operation
+        if _is_invariant(kernel, load.operands[0], sizes, context):
+            host = Builder.before(around)
+            counts.append(host.apply("subtract", around.operands[1], around.operands[0]))
+        reads = reduce(partial(host.apply, "multiply"), (host.cast(n, types.F64) for n in counts))
+        crosses = host.all_of(
+            host.flag(may_cross),
+            host.apply("less", sizes_of(leaf)[-1], host.size(costs.LONG_LOOP)),
+            host.apply("less_equal", host.size(costs.WIDE_ROW), sizes_of(kernel)[-1]),
+        )
+        axis = host.apply("select", crosses, *(host.size(axes.get(i, -1)) for i in (across, along)))
+        pays = costs.repays_copy(host, load.operands[0], reads, context.machine)
+        load.operands[0] = packed(host, load.operands[0], axis, pays)
+    return context.applied("pack")
+
+
+def _is_invariant(kernel: Op, ref: Value, sizes: list[Value], context: Context) -> bool:
+    """Whether one copy can serve all iterations of a loop around the kernel. A guard above it in
+    that loop may be what makes the view safe to read."""
+    loop = kernel.parent.operation
+    if loop.name != "scf.for" or not defined_in(loop).isdisjoint([ref, *sizes]):
+        return False
+    ops, aliases = ops_of(body(loop)), context.aliases
+    is_guarded = any(op.name == "func.call" or has_checks(op) for op in ops[: ops.index(kernel)])
+    return not is_guarded and aliases.group(ref) not in Footprint.of([loop], aliases).written
+
+
+def split_wraps(context: Context) -> bool:
+    """`split-wraps`: a kernel that reads a rolled array runs once for each box in which no index
+    wraps, so a periodic stencil is as fast as one with edges."""
+    kernels = [op for op in host_kernels(context.function) if not is_ordered(op)]
+    return sum(map(split_range.split_at_wraps, kernels)) > 0 and context.applied("split-range")
+
+
+def inline_small(context: Context) -> bool:
+    """`inline-small`: a light kernel over a few points runs as a scalar loop. That pays where the
+    size is a small constant, or where a loop comes to the kernel again and again."""
+    changed = False
+    for kernel in host_kernels(context.function):
+        if is_ordered(kernel) or may_overlap(kernel) or "long" in kernel.attributes:
+            continue
+        work = costs.work_of(kernel) + len(kernel.results) + 1
+        if work > _LIGHT or any(len(op.regions) for op in ops_of(body(kernel))):
+            continue
+        host, sizes = Builder.after(kernel), sizes_of(kernel)
+        limit = min(context.machine.launch_instructions // work, _MAX_SCALAR_POINTS)
+        limit = _MAX_SCALAR_POINTS if costs.gathers(kernel) else limit  # lanes hardly speed it up
+        if all(isinstance(known(size), int) for size in sizes):
+            if reduce(lambda a, b: a * b, map(known, sizes)) > limit:
+                continue
+        elif not any(op.name in LOOPS for op in ancestors(kernel)):
+            continue
+        users, counts = [uses(result) for result in kernel.results], (*sizes, volume(host, sizes))
+        # The product alone might wrap around.
+        fits = host.all_of(*(host.apply("less_equal", each, host.size(limit)) for each in counts))
+
+        def launch(host: Builder = host, kernel: Op = kernel) -> list[Value]:
+            host.move(kernel)
+            return list(kernel.results)
+
+        scalar = partial(as_loops, host, kernel, "short")
+        redirect(users, host.branch(fits, list(kernel.results.types), scalar, launch))
+        changed = context.applied("serialize", "version")
+    return changed
+
+
+def merge_checks(context: Context) -> bool:
+    """`merge-checks`: a short reduction in a loop checks its indices as it goes, as for a row of
+    a sparse matrix."""
+    kernels = [
+        op for op in host_kernels(context.function) if any(a.name in LOOPS for a in ancestors(op))
+    ]
+    return sum(map(fuse_checks.fuse_with_check, kernels)) > 0 and context.applied("fuse", "version")

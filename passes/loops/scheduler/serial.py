@@ -1,0 +1,142 @@
+"""For the loops that have no kernel: threads, wavefronts and registers."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from anyshape.dialect.access import Op, Value, blocks_of, body, constant_of, ops_of, walk
+from anyshape.dialect.builder import Builder, is_number
+from anyshape.passes.analysis.dependences import Dependences
+from anyshape.passes.graph.variables import promote_variables
+from anyshape.passes.kernels.anatomy import TIMED, host_loops
+from anyshape.passes.loops import costs
+from anyshape.passes.loops.scheduler.context import Context, place_of
+from anyshape.passes.loops.scheduler.nests import is_scalar_nest
+from anyshape.passes.loops.transforms import registers
+from anyshape.passes.loops.transforms.if_convert import has_checks
+from anyshape.passes.loops.transforms.interchange import (
+    make_perfect,
+    reversal,
+    skew,
+    sole_inner_loop,
+)
+from anyshape.passes.loops.transforms.parallelize import iteration_count
+from anyshape.passes.loops.transforms.unroll import unroll_and_jam
+from anyshape.passes.loops.transforms.version import Version, emit_tests
+from anyshape.passes.structure import LOOPS, hoist_invariants
+
+_LEAST_ITERATIONS = 8  # With fewer, the threads share the work within each.
+_LEAST_SHARED_WORK = 40_000  # instructions
+_LIGHT_RECURRENCE = 40  # instructions. A core overlaps the work of a heavier one by itself.
+
+
+def share_loops(context: Context) -> bool:
+    """`share-loops`: marks the outermost loops that carry no dependence, for the threads."""
+    pending, marked = [(loop, False) for loop in host_loops(body(context.function))], False
+    while pending:
+        loop, is_nested = pending.pop()
+        if _share(loop, is_nested, context):
+            marked = True
+        else:
+            pending += [(op, True) for block in blocks_of(loop) for op in host_loops(block)]
+    return marked
+
+
+def _share(loop: Op, is_nested: bool, context: Context) -> bool:
+    if loop.name != "scf.for" or len(loop.results) or not is_number(loop.operands[2], 1):
+        return False
+    if ops_of(body(loop))[0].name == "ash.share":
+        return True
+    first, stop = map(constant_of, list(loop.operands)[:2])
+    if isinstance(first, int) and isinstance(stop, int) and stop - first < _LEAST_ITERATIONS:
+        return False
+    names = {op.name for op in walk(loop)[1:]}
+    is_plain = names.isdisjoint((*LOOPS, *TIMED, "ash.copy"))
+    if "ash.output" in names or (is_plain and is_nested):
+        return False
+    if "fallback" in loop.attributes and "scf.while" not in names:  # it is short, or soon fails
+        return False
+    hoist_invariants(loop)
+    found = Dependences(context.aliases, loop)
+    written = [each.element.ref for each in found.accesses if each.writes]
+    # Iterations after one that fails must leave no trace.
+    if not written or (has_checks(loop) and any(map(context.aliases.may_be_given, written))):
+        return False
+    verdict = found.carried(body(loop).arguments[0])
+    if verdict.is_legal:
+        least = _LEAST_SHARED_WORK // (1 + costs.work_of(loop)) if is_plain else 0
+        mark_shared(loop, emit_tests(Builder.before(loop), verdict.tests), least)
+        context.note(loop, "is shared among threads, if its first iterations take long enough")
+    return verdict.is_legal
+
+
+def mark_shared(loop: Op, allowed: Value, least: int = 0) -> None:
+    """`allowed` comes from before the loop."""
+    inside = Builder(ir.InsertionPoint.at_block_begin(body(loop)), loop.location)
+    inside.op("ash.share", [allowed], least=max(least, _LEAST_ITERATIONS))
+
+
+def skew_loops(context: Context) -> bool:
+    """`skew-loops`: where each element waits for its neighbor, several rows advance together as
+    a wavefront, so that their chains of arithmetic overlap."""
+    loops = host_loops(body(context.function), nested=True)
+    for loop in filter(is_scalar_nest, loops):
+        hoist_invariants(loop)
+    return sum(_as_wavefront(loop, context) for loop in list(filter(_is_light_table, loops))) > 0
+
+
+def _is_light_table(outer: Op) -> bool:
+    inner = sole_inner_loop(outer) if is_scalar_nest(outer) else None
+    if inner is None or len(outer.results) or len(inner.results) or has_checks(outer):
+        return False
+    is_innermost = not any(op.name in LOOPS for op in walk(inner)[1:])
+    return is_innermost and costs.work_of(inner) <= _LIGHT_RECURRENCE
+
+
+def _as_wavefront(loop: Op, context: Context) -> bool:
+    version, rows = Version(loop, context.aliases), context.machine.chains
+    version.assume_no_negative_indices()
+    [outer], jammed = version.find("scf.for"), None
+    inner = make_perfect(outer, version)
+    if (
+        inner is not None
+        and not version.dependences(inner).carried(body(inner).arguments[0]).is_legal
+    ):
+        factor = next((k for k in (1, 2) if reversal(outer, inner, version, k).is_legal), None)
+        if factor is not None:
+            skew(outer, inner, factor)
+            jammed = unroll_and_jam(outer, rows, version)
+    if inner is None or jammed is None:
+        version.abandon()
+        return False
+    registers.carry_stores(jammed, version.dependences(jammed), version.allows)
+    promote_variables(version.holder)
+    host, columns = Builder.before(version.holder), ops_of(body(loop))[-2]
+    context.note(
+        loop,
+        f"runs {rows} iterations at a time as a wavefront, with the loop of {place_of(columns)}",
+    )
+    sizes = ((rows, loop), (4 * rows, columns))
+    tests = (
+        host.apply("less_equal", host.size(least), iteration_count(host, op)) for least, op in sizes
+    )
+    version.commit(host.all_of(*tests))
+    return context.applied("skew", "unroll-and-jam", "version")
+
+
+def carry_stores(context: Context) -> bool:
+    """`carry-stores`: an innermost loop keeps in a register what its next iteration would load."""
+    changed = False
+    for loop in host_loops(body(context.function), nested=True):
+        names = {op.name for op in walk(loop)[1:]} if loop.name == "scf.for" else set()
+        is_scalar = names.isdisjoint((*LOOPS, *TIMED, "ash.share", "ash.check", "ash.copy"))
+        if names >= {"ash.load", "ash.store"} and is_scalar and "fallback" not in loop.attributes:
+            found = Dependences(context.aliases, loop)
+            if is_number(loop.operands[2], 1) and registers.carry_stores(
+                loop, found, lambda v: v.is_proven
+            ):
+                context.note(loop, "hands what it stores to its next iteration in a register")
+                changed = context.applied("keep-in-registers")
+    if changed:
+        promote_variables(context.function)
+    return changed

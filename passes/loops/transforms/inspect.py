@@ -1,0 +1,58 @@
+"""Checks in a parallel loop. Either it runs on past a failure and is done again in order, or an
+inspector makes all the checks before anything is stored."""
+
+from __future__ import annotations
+
+from anyshape.dialect.access import Op, walk
+from anyshape.dialect.builder import Builder
+from anyshape.passes.analysis.accesses import ELEMENT_STORES, enclosing
+from anyshape.passes.graph.dead_code import remove_dead_code
+from anyshape.passes.guards.order import CHECKS
+from anyshape.passes.kernels.anatomy import INNER_LOOPS
+from anyshape.passes.kernels.reductions import without_accumulators
+from anyshape.passes.loops.transforms.recurrences import without_effects
+from anyshape.passes.loops.transforms.version import Version
+from anyshape.passes.structure import LOOPS
+
+
+def may_repeat(loop: Op, version: Version) -> bool:
+    """Whether it reads nothing that it writes."""
+    found = version.dependences(loop)
+    loads = [each for each in found.accesses if not each.writes]
+    is_updating = any(each.op.name == "ash.accumulate" for each in found.accesses)
+    return not is_updating and version.allows(found.between(found.accesses, loads, []))
+
+
+def may_speculate(loop: Op, version: Version) -> bool:
+    """Whether a failed run leaves nothing that the caller, or a second run, could see."""
+    written = (each.element.ref for each in version.dependences(loop).accesses if each.writes)
+    return not any(map(version.aliases.may_be_given, written)) and may_repeat(loop, version)
+
+
+def split_checks(kernel: Op, version: Version) -> bool:
+    """Moves its checks to a kernel before it, if they depend on nothing that it stores."""
+    inspector = without_accumulators(Builder.before(kernel).clone(kernel, {}))
+    remove_dead_code(without_effects(inspector, ELEMENT_STORES))
+    found = version.dependences(inspector, kernel)
+    needed = found.between(found.accesses_of(kernel), found.accesses_of(inspector), [])
+    if not version.allows(needed) and not _loads_first(kernel, version):
+        return False
+    without_effects(kernel, CHECKS)
+    return True
+
+
+def _loads_first(kernel: Op, version: Version) -> bool:
+    """Whether no point loads what it has itself stored."""
+    found, order = version.dependences(kernel), {op: k for k, op in enumerate(walk(kernel))}
+    for load in (each for each in found.accesses if not each.writes):
+        loops = {
+            op for op in enclosing(load.op, [kernel])[:-1] if op.name in (*LOOPS, *INNER_LOOPS)
+        }
+        earlier = [
+            each
+            for each in found.accesses
+            if order[each.op] < order[load.op] or not loops.isdisjoint(enclosing(each.op, [kernel]))
+        ]
+        if not version.allows(found.between(earlier, [load], [])):
+            return False
+    return True

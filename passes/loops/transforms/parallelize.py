@@ -1,0 +1,109 @@
+"""Parallelize: a sequential loop becomes a parallel one, and two of those collapse into one."""
+
+from __future__ import annotations
+
+from anyshape.dialect import types
+from anyshape.dialect.access import (
+    Op,
+    Value,
+    body,
+    constant_of,
+    made_by,
+    ops_of,
+    producer,
+    replace,
+    uses,
+    yields,
+)
+from anyshape.dialect.builder import Builder, is_number
+from anyshape.dialect.elementwise import neutral
+from anyshape.dialect.types import type_of
+from anyshape.passes.analysis.recurrences import carried_by
+from anyshape.passes.kernels.anatomy import INNER_LOOPS, sizes_of
+from anyshape.passes.kernels.reductions import (
+    Accumulator,
+    accumulators_of,
+    new_reduction,
+)
+from anyshape.passes.loops.transforms.interchange import make_perfect
+from anyshape.passes.loops.transforms.version import Version
+
+
+def iteration_count(builder: Builder, loop: Op) -> Value:
+    first, stop = loop.operands[0], loop.operands[1]
+    if is_number(first, 0) and _is_nonnegative(stop):
+        return stop
+    return builder.apply("subtract", builder.apply("maximum", first, stop), first)
+
+
+def _is_nonnegative(size: Value) -> bool:
+    op, number = producer(size), constant_of(size)
+    if op is not None and op.name == "ash.maximum":
+        return any(map(_is_nonnegative, op.operands))
+    return made_by(size, "ash.dim") is not None or (isinstance(number, int) and number >= 0)
+
+
+def parallelize(loop: Op, kinds: list[str], is_kernel: bool) -> Op:
+    """Of an `scf.for` that carries no dependence, and no value but reductions of these kinds."""
+    builder, (first, _, _, *initial) = Builder.before(loop), loop.operands
+    sizes, block = [iteration_count(builder, loop)], body(loop)
+    accumulators = []
+    for kind, (old, _) in zip(kinds, carried_by(loop), strict=True):
+        dtype = type_of(old).dtype
+        accumulators.append(Accumulator(kind, builder.constant(neutral(kind, dtype), dtype)))
+        for user, port in uses(old):
+            if user.name == f"ash.{kind}":
+                replace(user, [user.operands[1 - port]])
+        old.replace_all_uses_with(accumulators[-1].identity)
+    new = new_parallel(builder, accumulators, sizes, is_kernel)
+    *ops, end = ops_of(block)
+    with builder.region(new, 0, [types.SIZE]) as (index,):
+        block.arguments[0].replace_all_uses_with(builder.size(builder.add(index, first)))
+        for op in ops:
+            builder.move(op)
+        builder.end(*end.operands)
+    results = [
+        result
+        if _signature(each) == _signature(each._replace(identity=start))
+        else builder.apply(each.kind, start, result)
+        for each, start, result in zip(accumulators, initial, new.results, strict=True)
+    ]
+    replace(loop, results)
+    return new
+
+
+def new_parallel(
+    builder: Builder, accumulators: list[Accumulator], sizes: list[Value], is_kernel: bool
+) -> Op:
+    """The caller gives it a body."""
+    if accumulators:
+        return new_reduction(builder, accumulators, sizes)
+    if is_kernel:
+        return builder.op("ash.kernel", sizes, regions=1, ordered=False)
+    return builder.op("ash.forall", sizes, regions=1)
+
+
+def collapse(outer: Op, version: Version) -> Op | None:
+    """One parallel loop over the axes of two, if the outer does nothing but run the inner."""
+    inners = [op for op in ops_of(body(outer)) if op.name in INNER_LOOPS]
+    if len(inners) != 1 or list(inners[0].results) != yields(body(outer)):
+        return None
+    own, other = (accumulators_of(loop) for loop in (outer, inners[0]))
+    if list(map(_signature, own)) != list(map(_signature, other)):
+        return None
+    if (inner := make_perfect(outer, version)) is None:
+        return None
+    builder, sizes = Builder.before(outer), sizes_of(outer) + sizes_of(inner)
+    accumulators = [b._replace(identity=a.identity) for a, b in zip(own, other, strict=True)]
+    new = new_parallel(builder, accumulators, sizes, outer.name == "ash.kernel")
+    with builder.region(new, 0, [types.SIZE] * len(sizes)) as axes:
+        for old, axis in zip([*body(outer).arguments, *body(inner).arguments], axes, strict=True):
+            old.replace_all_uses_with(axis)
+        for op in ops_of(body(inner)):
+            builder.move(op)
+    replace(outer, new.results)
+    return new
+
+
+def _signature(accumulator: Accumulator) -> tuple[str, str]:
+    return accumulator.kind, repr(constant_of(accumulator.identity))  # the sign of a zero counts

@@ -1,0 +1,171 @@
+"""Keep in registers: a loop carries an element as a value, in place of loading it again."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from mlir import ir
+
+from anyshape.dialect import types
+from anyshape.dialect.access import (
+    Op,
+    Value,
+    blocks_of,
+    body,
+    made_by,
+    ops_of,
+    redirect,
+    replace,
+    uses,
+    walk,
+)
+from anyshape.dialect.builder import Builder
+from anyshape.passes.analysis.accesses import Access, Element, element_of, enclosing
+from anyshape.passes.analysis.dependences import Dependences, Verdict, is_in_range
+from anyshape.passes.analysis.indices import Index
+from anyshape.passes.kernels.anatomy import KERNELS
+from anyshape.passes.loops.subscripts import emit
+from anyshape.passes.loops.transforms.version import Version
+
+
+def promote_invariants(loop: Op, version: Version) -> bool:
+    """An element that all iterations update is loaded before the loop and stored after it. That
+    leaves variables, for `promote_variables`."""
+    found, groups = version.dependences(loop), defaultdict[Element, list[Access]](list)
+    for access in found.accesses:
+        if not any(each.uses_any(found.inside) for each in access.element.subscripts):
+            groups[access.element].append(access)
+    chosen = []
+    for element, group in groups.items():
+        others = [each for each in found.accesses if each.element != element]
+        around = [outer for each in group for outer in enclosing(each.op, [loop])]
+        is_plain = all(each.op.name in ("ash.load", "ash.store") for each in group)
+        if (
+            is_plain
+            and any(each.writes for each in group)
+            and not any(op.name in KERNELS for op in around)
+        ):
+            chosen += [element] * version.allows(found.between(group, others, []))
+    for element in chosen:
+        _promote(loop, element, [access.op for access in groups[element]])
+    return bool(chosen)
+
+
+def _promote(loop: Op, element: Element, accesses: list[Op]) -> None:
+    """The loop may never have touched it, so it need not be in range, nor writable."""
+    before, after, ref = Builder.before(loop), Builder.after(loop), element.ref
+    indices, dtype = [emit(before, each) for each in element.subscripts], types.type_of(ref).dtype
+    kind, tests = types.scalar(dtype).mlir, []
+    for axis, index in enumerate(() if is_in_range(accesses[0], loop) else indices):
+        size = before.value("ash.dim", [ref], types.SIZE, axis=axis)
+        tests += [
+            before.apply("less_equal", before.size(0), index),
+            before.apply("less", index, size),
+        ]
+    variable = before.value("ash.declare", [], types.variable_of(kind))
+    if tests:
+        given = [ref, before.constant(0, dtype), before.all_of(*tests), *indices]
+    start = (
+        before.value("ash.load_if", given, kind)
+        if tests
+        else before.value("ash.load", [ref, *indices], kind)
+    )
+    before.op("ash.set", [variable, start])
+    for op in accesses:
+        builder = Builder.before(op)
+        if op.name == "ash.load":
+            replace(op, [builder.value("ash.get", [variable], kind)])
+        else:
+            builder.op("ash.set", [variable, op.operands[1]])
+            op.erase()
+    tests += [] if made_by(ref, "ash.alloc") else [after.value("ash.writable", [ref], types.FLAG)]
+    masks = [after.all_of(*tests)] if tests else []
+    final = after.value("ash.get", [variable], kind)
+    after.op("ash.store_if" if masks else "ash.store", [ref, final, *masks, *indices])
+
+
+def carry_stores(loop: Op, found: Dependences, allows: Callable[[Verdict], bool]) -> bool:
+    """In `d[j] = f(d[j - 1])`, what one iteration stores is handed to the next. That leaves
+    variables, for `promote_variables`."""
+    counter, order = body(loop).arguments[0], {op: k for k, op in enumerate(walk(loop))}
+    index, stores = Index.of(counter), [each for each in found.accesses if each.writes]
+    recurrences = []
+    for element in _always_stored(body(loop)):
+        atoms = {element.ref, *(atom for each in element.subscripts for atom in each.atoms)}
+        if not found.inside.isdisjoint(atoms - {counter}):
+            continue
+        earlier = [each.substitute({counter: index - 1}) for each in element.subscripts]
+        own = [
+            each.op for each in stores if each.element == element and each.op.name == "ash.store"
+        ]
+        others, loads = [each for each in stores if each.op not in own], []
+        for load in found.accesses:
+            if load.op.name != "ash.load" or load.element != (element.ref, tuple(earlier)):
+                continue
+            above = [
+                each
+                for each in stores
+                if order[each.op] < order[load.op] and not _are_apart(each.op, load.op, loop)
+            ]
+            since = found.between(others, [load], [(index + 1, "=", index)])
+            if allows(since) and allows(found.between(above, [load], [(index, "=", index)])):
+                loads.append(load.op)
+        recurrences += [(own, loads)] * bool(loads)
+    if recurrences:
+        _carry(loop, recurrences)
+    return bool(recurrences)
+
+
+def _always_stored(block: ir.Block) -> list[Element]:
+    found = []
+    for op in ops_of(block):
+        if op.name == "ash.store":
+            found.append(element_of(op))
+        elif op.name == "scf.if" and len(arms := blocks_of(op)) == 2:
+            first, second = map(_always_stored, arms)
+            found += [element for element in first if element in second]
+    return list(dict.fromkeys(found))
+
+
+def _are_apart(a: Op, b: Op, root: Op) -> bool:
+    """Whether they stand in different arms of one branch."""
+    arms = [
+        {
+            op.parent.operation: ir.InsertionPoint(op).block
+            for op in (each, *enclosing(each, [root])[:-1])
+        }
+        for each in (a, b)
+    ]
+    return any(arms[1].get(holder, arm) != arm for holder, arm in arms[0].items())
+
+
+def _carry(loop: Op, recurrences: list[tuple[list[Op], list[Op]]]) -> None:
+    """The first iteration goes ahead of the loop, as it was: a branch may be what makes a load
+    safe."""
+    builder, users = Builder.after(loop), [uses(result) for result in loop.results]
+    (first, stop, _, *initial), variables = loop.operands, []
+    for stores, loads in recurrences:
+        kind = types.variable_of(loads[0].result.type)
+        variables.append(Builder.before(loop).value("ash.declare", [], kind))
+        for store in stores:
+            Builder.before(store).op("ash.set", [variables[-1], store.operands[1]])
+
+    def all_iterations() -> list[Value]:
+        *ops, end = ops_of(body(loop))
+        mapping = dict(zip(body(loop).arguments, [first, *initial], strict=True))
+        for op in ops:
+            builder.clone(op, mapping)
+        loop.operands[0] = builder.apply("add", first, builder.size(1))
+        for port, value in enumerate(end.operands, start=3):
+            loop.operands[port] = mapping.get(value, value)
+        builder.move(loop)
+        return list(loop.results)
+
+    kinds, runs = list(loop.results.types), builder.apply("less", first, stop)
+    redirect(users, builder.branch(runs, kinds, all_iterations, lambda: initial))
+    top = Builder.before(ops_of(body(loop))[0])
+    for variable, (_, loads) in zip(variables, recurrences, strict=True):
+        stored = top.value("ash.get", [variable], loads[0].result.type)
+        for load in loads:
+            replace(load, [stored])

@@ -1,0 +1,174 @@
+"""Version: a fast copy of a loop that may assume things, with the loop itself to fall back on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import partial, reduce
+
+from anyshape.dialect import types
+from anyshape.dialect.access import (
+    Op,
+    Value,
+    ancestors,
+    body,
+    made_by,
+    ops_of,
+    redirect,
+    replace,
+    uses,
+    walk,
+)
+from anyshape.dialect.builder import Builder, is_number, to_attribute
+from anyshape.passes.analysis.accesses import defined_in, enclosing
+from anyshape.passes.analysis.aliases import Aliases
+from anyshape.passes.analysis.dependences import Dependences, Disjoint, NonZero, Verdict
+from anyshape.passes.analysis.indices import INDEXED_LOOPS, Index, extreme, index_of
+from anyshape.passes.graph.simplify import simplify_regions
+from anyshape.passes.loops.subscripts import emit
+from anyshape.passes.structure import LOOPS, hoist_invariants
+
+
+class Version:
+    """The copy stands in a scratch op until `commit` or `abandon`. A guard in that op's own block
+    raises nothing: if it fails, the original loop runs from its start."""
+
+    def __init__(self, original: Op, aliases: Aliases) -> None:
+        self.aliases = aliases
+        builder = Builder.before(original)
+        self.original, self.holder = original, builder.op("ash.block", regions=1, label=0)
+        with builder.region(self.holder):
+            builder.op("func.return", list(builder.clone(original, {}).results))
+        self.tests: dict[Disjoint | NonZero, None] = {}
+        self._nonnegative: dict[Index, None] = {}
+
+    def find(self, *names: str) -> list[Op]:
+        """The outermost ops of these names. Clean-ups may replace any, so none should be kept."""
+        return [op for op in ops_of(body(self.holder)) if op.name in names]
+
+    def dependences(self, *roots: Op) -> Dependences:
+        return Dependences(self.aliases, *roots, commuting=True)
+
+    def allows(self, verdict: Verdict) -> bool:
+        """Whether there is no dependence. The version then takes on the verdict's tests."""
+        self.tests.update(verdict.tests)
+        return verdict.is_legal
+
+    def simplify(self) -> None:
+        for op in reversed([op for op in walk(self.holder) if op.name in (*LOOPS, *INDEXED_LOOPS)]):
+            hoist_invariants(op)
+        simplify_regions(self.holder)
+
+    def assume_no_negative_indices(self) -> None:
+        """Leaves out the counting from the end of an axis, where a subscript is affine."""
+        inside = defined_in(self.holder)
+        for select in (op for op in walk(self.holder) if op.name == "ash.select"):
+            test, index = made_by(select.operands[0], "ash.less"), select.operands[2]
+            if test is None or test.operands[0] != index or not is_number(test.operands[1], 0):
+                continue
+            around = enclosing(select, [self.holder])
+            if types.type_of(index) != types.SIZE or any(op.name == "scf.if" for op in around):
+                continue  # a branch may be what keeps it from being negative
+            low = extreme(index_of(index), around, highest=False)
+            if low is not None and (low.number or 0) >= 0 and not low.uses_any(inside):
+                self._nonnegative[low] = None
+                select.result.replace_all_uses_with(index)
+
+    def abandon(self) -> None:
+        self.holder.erase()
+
+    def commit(self, pays: Value | None = None) -> None:
+        """`pays` stands before the holder. The original goes, if nothing could call for it."""
+        original, (*ops, end) = self.original, ops_of(body(self.holder))
+        host, kinds = Builder.before(self.holder), list(original.results.types)
+        users, around = [uses(result) for result in original.results], _loops_around(original)
+        may_fail = any(op.name == "ash.guard" for op in ops)
+
+        def fast(ops: Sequence[Op]) -> list[Value]:
+            for number, op in enumerate(ops):
+                if op.name == "ash.guard":
+                    rest = partial(fast, ops[number + 1 :])
+                    return host.branch(op.operands[0], [types.FLAG, *kinds], rest, failed)
+                host.move(op)
+            return [host.flag(True)] * may_fail + list(end.operands)
+
+        def failed() -> list[Value]:
+            return [host.flag(False), *(host.value("ash.undefined", [], kind) for kind in kinds)]
+
+        def slow() -> list[Value]:
+            host.move(original)
+            mark_fallback(original)
+            return list(original.results)
+
+        if pays is None and not (may_fail or self.tests or self._nonnegative):
+            replace(original, fast(ops))
+        elif may_fail:
+            allowed = self._condition(host, pays, around)
+            is_done, *values = host.branch(
+                allowed, [types.FLAG, *kinds], partial(fast, ops), failed
+            )
+            redirect(users, host.branch(is_done, kinds, lambda: values, slow))
+        else:
+            allowed = self._condition(host, pays, around)
+            redirect(users, host.branch(allowed, kinds, partial(fast, ops), slow))
+        self.holder.erase()
+        for loop in around:
+            hoist_invariants(loop)
+
+    def _condition(self, host: Builder, pays: Value | None, around: list[Op]) -> Value:
+        signs = [
+            host.apply("less_equal", host.size(0), emit(host, low)) for low in self._nonnegative
+        ]
+        cheap = host.all_of(pays or host.flag(True), *signs)
+        refs = [ref for test in self.tests if isinstance(test, Disjoint) for ref in test]
+        if not around or defined_in(around[0]).isdisjoint(refs):  # then they leave that loop
+            return host.all_of(cheap, emit_tests(host, self.tests))
+        return host.branch(
+            cheap, [types.FLAG], lambda: [emit_tests(host, self.tests)], lambda: [cheap]
+        )[0]
+
+
+def mark_fallback(loop: Op) -> None:
+    for op in (op for op in walk(loop) if op.name == "scf.for"):
+        op.attributes["fallback"] = to_attribute(True)
+
+
+def _loops_around(op: Op) -> list[Op]:
+    return [outer for outer in ancestors(op) if outer.name in LOOPS]
+
+
+def emit_tests(host: Builder, tests: Iterable[Disjoint | NonZero]) -> Value:
+    flags = []
+    for test in tests:
+        if isinstance(test, NonZero):
+            flags.append(host.apply("not_equal", emit(host, test.step), host.size(0)))
+        elif test.ref == test.other:
+            flags += _are_axes_apart(host, test.ref)
+        else:
+            flags.append(host.apply("invert", host.value("ash.overlaps", test, types.FLAG)))
+    return host.all_of(host.flag(True), *flags)
+
+
+def _are_axes_apart(host: Builder, ref: Value) -> list[Value]:
+    """For each axis, whether one step along it passes all that the axes of smaller steps span."""
+    kind, apply = types.type_of(ref), host.apply
+    axes, zero = range(kind.rank), host.size(0)
+    lasts = [
+        apply("add", host.value("ash.dim", [ref], types.SIZE, axis=a), host.size(-1)) for a in axes
+    ]
+    steps = [apply("absolute", host.value("ash.stride", [ref], types.SIZE, axis=a)) for a in axes]
+    flags = []
+    for axis, step in enumerate(steps):
+        spans = [
+            apply(
+                "select",
+                apply("less_equal", steps[a], step),
+                apply("multiply", steps[a], lasts[a]),
+                zero,
+            )
+            for a in axes
+            if a != axis
+        ]
+        covered = reduce(partial(apply, "add"), spans, host.size(kind.dtype.itemsize))
+        either = apply("less_equal", lasts[axis], zero), apply("less_equal", covered, step)
+        flags.append(apply("bitwise_or", *either))
+    return flags
