@@ -66,6 +66,8 @@ DISCARDABLE = tuple(Discardable(*row) for row in (
      "Its one target may overlap what it loads, all of which counts as loaded first."),
     ("long", "ash.kernel ash.reduction", Level.LOOPS,
      "It has many points, since a loop runs if there are few."),
+    ("scalar", "ash.kernel ash.reduction ash.forall", Level.LOOPS,
+     "Its iterations cannot be the lanes of a vector, or would gain nothing by that."),
     ("banded", "ash.kernel", Level.LOOPS, "It reduces bands of rows, with lanes across them."),
     ("across", "ash.kernel", Level.LOOPS, "Its lanes go across its points, not along its loops."),
     ("widened", "ash.reduction", Level.LOOPS,

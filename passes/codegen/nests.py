@@ -75,7 +75,7 @@ class Row:
 class Nest:
     def __init__(self, host: Builder, kernel: Op) -> None:
         ops, self._axes = walk(kernel), list(body(kernel).arguments)
-        inside = defined_in(kernel)
+        self.inside = inside = defined_in(kernel)
         self.rank = len(self._axes)
         self.addresses: dict[Op, Address] = {}
         self.counters: dict[Value, int] = {}  # the operand for each index that is used as a number
@@ -188,6 +188,8 @@ class Nest:
         indices = list(body(leaf).arguments)
         rank, zero = len(indices), host.size(0)
         if rank < 2 or self.is_banded or any(map(self.is_used_as_number, indices)):
+            return
+        if not self.inside.isdisjoint(sizes_of(leaf)):
             return
         addresses = [self.addresses[op] for op in walk(leaf) if op in self.addresses]
         words = sizes_of(leaf)

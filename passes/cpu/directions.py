@@ -21,6 +21,8 @@ _ONE_REDUCTION_BYTES, _REDUCTIONS_BYTES, _STAGED_BYTES = 112, 288, 768
 def goes_across(host: Builder, nest: Nest, leaves: list[Op], sequential: list[Op]) -> Value | bool:
     """Only if that suits innermost loops of every length. True if it is known now."""
     longest = _longest_staged(nest, leaves)
+    if not all(nest.inside.isdisjoint(nest.sizes_of(leaf)) for leaf in leaves):
+        leaves, sequential = [], leaves + sequential  # whose lengths the host does not know
     kinds = {tuple(nest.sizes_of(leaf)): leaf for leaf in reversed(leaves)}.values()
     votes = [vote for leaf in kinds if (vote := _suits(host, nest, leaf, longest)) is not None]
     votes += [_beats_scalars(host, nest, loop) for loop in sequential]

@@ -66,6 +66,10 @@ def at_address(
     return [value]
 
 
+def _may_have_lanes(loop: Op) -> bool:
+    return "scalar" not in loop.attributes and has_uniform_loops(loop)
+
+
 def _is_repeatable(loop: Op) -> bool:
     """Whether doing a point twice does no harm."""
     accesses = [op for op in walk(loop) if op.name in ACCESSES]
@@ -81,7 +85,7 @@ class Launch:
         self._has_cursor = "ash.cursor" in own
         self._packed = own.get("ash.store_if") if self._has_cursor else None
         self._ordered = is_ordered(op) and self._packed is None
-        self._may_cross = is_across(op) or has_uniform_loops(op)
+        self._may_cross = is_across(op) or _may_have_lanes(op)
         is_nested = inner_loops(op) or walking_loops(op)
         self._is_flat = not self._ordered and not is_nested and self._may_cross
         self._nest = Nest(self._builder, op)
@@ -259,8 +263,12 @@ class Launch:
                 self._prefetch_next_rows(index)
             return self._body(loop) if last else self._inner(loop, axis + 1)
 
-        if innermost and along and has_uniform_loops(loop):
-            return self._simd(loop, size, work)
+        if innermost and along and _may_have_lanes(loop):
+            ways = (partial(way, loop, size, work) for way in (self._sequential, self._simd))
+            if self._nest.sizes_of(loop)[axis] not in self._nest.inside or not costs.gathers(loop):
+                return self._simd(loop, size, work)
+            is_short = self._builder.apply("less", size, self._builder.size(2 * costs.WIDE_ROW))
+            return self._builder.branch(is_short, list(loop.results.types), *ways)
         if innermost and self._across and "widened" in loop.attributes:
             return self._sum_of_subtotals(loop, size, work)
         return self._sequential(loop, size, work)

@@ -63,6 +63,8 @@ def without_accumulators(kernel: Op) -> Op:
 
 
 def _move_body(old: Op, new: Op, terms: Sequence[Value]) -> None:
+    if "scalar" in old.attributes:
+        new.attributes["scalar"] = old.attributes["scalar"]
     for end in ops_of(body(old))[-2 if len(old.results) else -1 :]:
         end.erase()
     body(old).append_to(new.regions[0])

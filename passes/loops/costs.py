@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from anyshape.dialect.access import Op, Value, blocks_of, body, made_by, ops_of, walk, yields
+from anyshape.dialect.access import (
+    Op,
+    Value,
+    blocks_of,
+    body,
+    constant_of,
+    made_by,
+    ops_of,
+    walk,
+    yields,
+)
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import BOOL, F64, DType, type_of
 from anyshape.passes.analysis.accesses import ACCESSES, defined_in, enclosing, indices_of
 from anyshape.passes.analysis.indices import extreme, index_of, ranges_of
+from anyshape.passes.analysis.uniformity import has_uniform_loops, is_uniform
 from anyshape.passes.graph.folding import base_of
 from anyshape.passes.kernels.anatomy import INNER_LOOPS, counting_test, instructions
 from anyshape.passes.kernels.building import shape_of, volume
@@ -25,6 +37,8 @@ WORTH_A_LOOP = 12  # instructions, which repay going over their operands once mo
 
 _LEAST_READS = 4  # of each element that is copied
 _LEAST_COPIED = 2048  # reads
+_GATHER = 8  # instructions for each lane
+_DIVISIONS = ("ash.floor_divide", "ash.remainder", "ash.fmod")
 _CYCLE = 16  # the runtime counts in sixteenths
 _MOST = 2**30
 _MOST_REGISTERS_PER_VALUE = 4
@@ -34,14 +48,33 @@ _LONG_BODY = 400
 _UNKNOWN_COUNT = 128  # iterations, of a loop whose end depends on data
 
 
+def _weighted(root: Op, weight: int = 1) -> Iterator[tuple[Op, int]]:
+    """Each op, and how often it runs for one point, if every inner loop has a few iterations."""
+    yield root, weight
+    for op in (op for block in blocks_of(root) for op in ops_of(block)):
+        yield from _weighted(op, weight * (8 if op.name in (*LOOPS, *INNER_LOOPS) else 1))
+
+
 def work_of(root: Op) -> int:
-    """Instructions for one point, with each inner loop counted as a few iterations."""
-    own = instructions(root) + (root.name in ACCESSES)
-    inner = [op for block in blocks_of(root) for op in ops_of(block)] if len(root.regions) else []
-    is_loop = [op.name in (*LOOPS, *INNER_LOOPS) for op in inner]
-    return own + sum(
-        work_of(op) * (8 if flag else 1) for op, flag in zip(inner, is_loop, strict=True)
-    )
+    """Instructions for one point."""
+    return sum((instructions(op) + (op.name in ACCESSES)) * n for op, n in _weighted(root))
+
+
+def gains_from_lanes(loop: Op, machine: Machine) -> bool:
+    """Lookups and integer divisions go lane by lane, and in a `while` loop lanes wait idle."""
+    inside, lanes = defined_in(loop), machine.vector_bytes // busiest_size(loop)
+    counters = {counter for op in walk(loop) for counter, _, _ in ranges_of(op)}
+    scalar, vector = 1.0, 0.0
+    for op, count in _weighted(loop):
+        own = instructions(op) + (op.name in ACCESSES)
+        looked_up = _moving(op, inside) - counters if op.name in ACCESSES else ()
+        is_gather = not all(is_uniform(atom, inside, ()) for atom in looked_up)
+        divides = op.name in _DIVISIONS and type_of(op.result).dtype.kind != "f"
+        is_slow = divides and constant_of(op.operands[1]) is None
+        scalar += count * own
+        vector += count * (_GATHER if is_gather else 1.5 * own if is_slow else own / min(lanes, 8))
+    idling = 1.5 if any(op.name == "scf.while" for op in walk(loop)) else 1
+    return has_uniform_loops(loop) and vector * idling < scalar
 
 
 def streams(kernel: Op) -> set[Value]:

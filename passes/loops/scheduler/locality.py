@@ -39,7 +39,7 @@ def split_columns(context: Context) -> bool:
     then share the bands, however few the columns are, and memory is read nearly in order."""
     changed = False
     for kernel in host_kernels(context.function):
-        if (reduction := tile.sole_reduction(kernel)) is None:
+        if is_across(kernel) or (reduction := tile.sole_reduction(kernel)) is None:
             continue
         host, (length, *others) = Builder.before(kernel), sizes_of(reduction)
         rows = known(volume(host, sizes_of(reduction)))

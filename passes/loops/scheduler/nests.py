@@ -22,7 +22,6 @@ from anyshape.dialect.types import is_ref, type_of
 from anyshape.passes.analysis.accesses import ELEMENT_STORES, LOADS
 from anyshape.passes.analysis.indices import Index
 from anyshape.passes.analysis.recurrences import are_subtracted, reduction_of
-from anyshape.passes.analysis.uniformity import has_uniform_loops
 from anyshape.passes.graph.variables import promote_variables
 from anyshape.passes.guards.order import CHECKS
 from anyshape.passes.kernels.anatomy import (
@@ -120,6 +119,11 @@ def _is_query(op: Op, loop: Op) -> bool:
     return loop not in ancestors(owner.operation) if hasattr(owner, "operation") else True
 
 
+def _is_shared_only_so(kernel: Op) -> bool:
+    """`share-loops` takes no reduction. Other loops it serves better, since it times them."""
+    return bool(len(kernel.results)) or any(op.name == "ash.accumulate" for op in walk(kernel))
+
+
 def _loops_in(root: Op) -> list[Op]:
     """The outermost `scf.for` loops inside an op."""
     found = []
@@ -152,7 +156,7 @@ class _Attempt:
             self._note(
                 self._loop, "runs as written if it is short, if arrays overlap or if a check fails"
             )
-        version.commit(pays)
+        version.commit(pays, is_rare=not self._cancels)
         for note in self._notes:
             self._context.note(*note)
         return self._context.applied(*self._applied)
@@ -178,7 +182,7 @@ class _Attempt:
             if self._should_interchange(loop) and interchange(loop, version):
                 self._applied.add("interchange")
                 self._note(loop, f"is moved outside the loop of {place_of(_loops_in(loop)[0])}")
-            if promote_invariants(loop, version):
+            if promote_invariants(loop, version, with_loads=loop.parent != version.holder):
                 self._applied.add("keep-in-registers")
             recurrences.substitute_inductions(loop)
             pending += _loops_in(loop)
@@ -223,9 +227,15 @@ class _Attempt:
                 return False
         version.simplify()
         for kernel in map(self._collapsed, version.find(*KERNELS)):
-            lanes_fit = has_uniform_loops(kernel) or any(map(has_uniform_loops, leaf_loops(kernel)))
-            if self._machine.is_host and not (lanes_fit or len(kernel.results)):
-                return False  # `share-loops` times the iterations, which serves these better
+            loops = [kernel, *leaf_loops(kernel)] if self._machine.is_host else []
+            for loop in (op for op in loops if not costs.gains_from_lanes(op, self._machine)):
+                loop.attributes["scalar"] = to_attribute(True)
+            if (
+                loops
+                and all("scalar" in op.attributes for op in loops)
+                and not _is_shared_only_so(kernel)
+            ):
+                return False
             if is_few and len(sizes_of(kernel)) == 1:
                 return False
         return bool(version.find(*KERNELS))
@@ -302,10 +312,14 @@ class _Attempt:
         )
         if loaded & stored:
             kernel.attributes["in_place"] = to_attribute(True)
-        crosses = has_uniform_loops(kernel)
+        crosses = "scalar" not in kernel.attributes
         self._note(kernel, "is shared among threads" + ", and vectorized" * crosses)
         for op in ops[1:]:
-            if op.name in INNER_LOOPS and op in leaf_loops(kernel) and has_uniform_loops(op):
+            if (
+                op.name in INNER_LOOPS
+                and op in leaf_loops(kernel)
+                and "scalar" not in op.attributes
+            ):
                 unless = ", unless the sizes and strides favor the outer loop" * crosses
                 self._note(op, f"is vectorized inside the loop of {place_of(kernel)}{unless}")
             elif op.name in (*LOOPS, *INNER_LOOPS):
@@ -315,8 +329,9 @@ class _Attempt:
         """None if the original loop is worth no code of its own."""
         loop, host = self._loop, Builder.before(self._version.holder)
         is_repeated = any(op.name in LOOPS for op in ancestors(loop))
+        self._cancels = self._machine.is_host and self._has_sums and are_subtracted(loop)
         count, tests = iteration_count(host, loop), []
-        if self._machine.is_host and self._has_sums and are_subtracted(loop):
+        if self._cancels:
             tests.append(host.apply("less_equal", count, host.size(_MAX_REORDERED)))
             self._note(
                 loop, f"keeps its order beyond {_MAX_REORDERED:,} iterations, since its sums cancel"

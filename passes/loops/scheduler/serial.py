@@ -6,6 +6,7 @@ from mlir import ir
 
 from anyshape.dialect.access import Op, Value, blocks_of, body, constant_of, ops_of, walk
 from anyshape.dialect.builder import Builder, is_number
+from anyshape.dialect.types import type_of
 from anyshape.passes.analysis.dependences import Dependences
 from anyshape.passes.graph.variables import promote_variables
 from anyshape.passes.kernels.anatomy import TIMED, host_loops
@@ -13,7 +14,7 @@ from anyshape.passes.loops import costs
 from anyshape.passes.loops.scheduler.context import Context, place_of
 from anyshape.passes.loops.scheduler.nests import is_scalar_nest
 from anyshape.passes.loops.transforms import registers
-from anyshape.passes.loops.transforms.if_convert import has_checks
+from anyshape.passes.loops.transforms.if_convert import branches_to_selects, has_checks
 from anyshape.passes.loops.transforms.interchange import (
     make_perfect,
     reversal,
@@ -90,14 +91,19 @@ def _is_light_table(outer: Op) -> bool:
     if inner is None or len(outer.results) or len(inner.results) or has_checks(outer):
         return False
     is_innermost = not any(op.name in LOOPS for op in walk(inner)[1:])
-    return is_innermost and costs.work_of(inner) <= _LIGHT_RECURRENCE
+    stored = (type_of(op.operands[0]).dtype for op in walk(inner) if op.name == "ash.store")
+    waits = any(dtype.kind in "fc" for dtype in stored)  # integers have no latency to hide
+    return is_innermost and waits and costs.work_of(inner) <= _LIGHT_RECURRENCE
 
 
 def _as_wavefront(loop: Op, context: Context) -> bool:
     version, rows = Version(loop, context.aliases), context.machine.chains
     version.assume_no_negative_indices()
-    [outer], jammed = version.find("scf.for"), None
-    inner = make_perfect(outer, version)
+    branches_to_selects(version.holder)
+    version.simplify()
+    outer, jammed = next(iter(version.find("scf.for")), loop), None
+    is_straight = outer != loop and not any(op.name == "scf.if" for op in walk(outer))
+    inner = make_perfect(outer, version) if is_straight else None
     if (
         inner is not None
         and not version.dependences(inner).carried(body(inner).arguments[0]).is_legal

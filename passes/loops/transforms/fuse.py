@@ -42,6 +42,7 @@ def domain_of(kernel: Op) -> tuple[tuple[Value, ...], ...] | None:
     is_plain = [op.name for op in loops] in ([], ["ash.reduction"] * (kernel.name == "ash.kernel"))
     if (
         not is_plain
+        or any("scalar" in op.attributes for op in (kernel, *loops))
         or is_ordered(kernel)
         or may_overlap(kernel)
         or any(map(is_search, (kernel, *loops)))

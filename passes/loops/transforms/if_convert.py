@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
+
 from mlir import ir
 
 from anyshape.dialect import types
@@ -30,7 +32,13 @@ from anyshape.passes.guards.order import CHECKS
 from anyshape.passes.kernels.anatomy import INNER_LOOPS, instructions
 from anyshape.passes.kernels.building import load
 from anyshape.passes.kernels.reductions import Accumulator, with_accumulator
-from anyshape.passes.structure import LOOPS, add_slots, extend_terminator, hoist_invariants
+from anyshape.passes.structure import (
+    LOOPS,
+    add_slots,
+    extend_terminator,
+    hoist_invariants,
+    is_speculable,
+)
 
 _WORTH_SKIPPING = 40  # instructions
 # A point that comes after a failed one may never end, and Python would not have started it.
@@ -43,13 +51,31 @@ def branches_to_selects(root: Op) -> None:
     """For the results of branches that are light arithmetic."""
     for op in reversed([op for op in walk(root) if op.name == "scf.if"]):
         if sum(map(instructions, walk(op))) < _WORTH_SKIPPING:
-            hoist_invariants(op)
+            _move_out_of(op)
         arms, builder = blocks_of(op), Builder.before(op)
         for result, *pair in zip(
             op.results, *(terminator(arm).operands for arm in arms), strict=False
         ):
             if not any(home(value) in arms for value in pair):
                 result.replace_all_uses_with(select(builder, op.operands[0], *pair))
+
+
+def _move_out_of(branch: Op) -> None:
+    """Its arithmetic, the loads that are safe, and a store to one element that ends both arms."""
+    arms = blocks_of(branch)
+    for arm in arms:
+        for op in takewhile(lambda op: is_speculable(op) or op.name == "ash.load", ops_of(arm)):
+            is_free = not any(home(value) == arm for value in op.operands)
+            if is_free and (op.name != "ash.load" or is_in_range(op, branch)):
+                op.move_before(branch)
+    hoist_invariants(branch)
+    last = [op for arm in arms for op in ops_of(arm)[-2:-1] if op.name == "ash.store"]
+    is_free = not any(home(value) in arms for op in last for value in op.operands)
+    if len(last) == 2 and is_free and element_of(last[0]) == element_of(last[1]):
+        after, values = Builder.after(branch), (op.operands[1] for op in last)
+        last[0].operands[1] = select(after, branch.operands[0], *values)
+        after.move(last[0])
+        last[1].erase()
 
 
 def select(builder: Builder, flag: Value, if_true: Value, if_false: Value) -> Value:

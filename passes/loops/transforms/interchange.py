@@ -11,7 +11,7 @@ from anyshape.dialect.access import (
     uses,
 )
 from anyshape.dialect.builder import Builder
-from anyshape.passes.analysis.accesses import defined_in
+from anyshape.passes.analysis.accesses import LOADS, defined_in
 from anyshape.passes.analysis.dependences import Verdict
 from anyshape.passes.analysis.indices import INDEXED_LOOPS, Index
 from anyshape.passes.loops.subscripts import emit
@@ -29,7 +29,7 @@ def sole_inner_loop(outer: Op) -> Op | None:
     is_rectangular = defined_in(outer).isdisjoint(inner.operands)
     return (
         inner
-        if is_rectangular and all(is_speculable(op) or op.name == "ash.load" for op in before)
+        if is_rectangular and all(is_speculable(op) or op.name in LOADS for op in before)
         else None
     )
 

@@ -29,9 +29,9 @@ from anyshape.passes.loops.subscripts import emit
 from anyshape.passes.loops.transforms.version import Version
 
 
-def promote_invariants(loop: Op, version: Version) -> bool:
-    """An element that all iterations update is loaded before the loop and stored after it. That
-    leaves variables, for `promote_variables`."""
+def promote_invariants(loop: Op, version: Version, with_loads: bool) -> bool:
+    """An element that all iterations update is loaded before the loop and stored after it.
+    `with_loads` also takes those that are only read. That leaves variables to promote."""
     found, groups = version.dependences(loop), defaultdict[Element, list[Access]](list)
     for access in found.accesses:
         if not any(each.uses_any(found.inside) for each in access.element.subscripts):
@@ -43,13 +43,13 @@ def promote_invariants(loop: Op, version: Version) -> bool:
         is_plain = all(each.op.name in ("ash.load", "ash.store") for each in group)
         if (
             is_plain
-            and any(each.writes for each in group)
+            and (with_loads or any(each.writes for each in group))
             and not any(op.name in KERNELS for op in around)
         ):
             chosen += [element] * version.allows(found.between(group, others, []))
     for element in chosen:
         _promote(loop, element, [access.op for access in groups[element]])
-    return bool(chosen)
+    return any(each.writes for element in chosen for each in groups[element])
 
 
 def _promote(loop: Op, element: Element, accesses: list[Op]) -> None:
@@ -72,6 +72,7 @@ def _promote(loop: Op, element: Element, accesses: list[Op]) -> None:
         else before.value("ash.load", [ref, *indices], kind)
     )
     before.op("ash.set", [variable, start])
+    is_written = any(op.name == "ash.store" for op in accesses)
     for op in accesses:
         builder = Builder.before(op)
         if op.name == "ash.load":
@@ -79,6 +80,8 @@ def _promote(loop: Op, element: Element, accesses: list[Op]) -> None:
         else:
             builder.op("ash.set", [variable, op.operands[1]])
             op.erase()
+    if not is_written:
+        return
     tests += [] if made_by(ref, "ash.alloc") else [after.value("ash.writable", [ref], types.FLAG)]
     masks = [after.all_of(*tests)] if tests else []
     final = after.value("ash.get", [variable], kind)

@@ -76,7 +76,7 @@ class Version:
     def abandon(self) -> None:
         self.holder.erase()
 
-    def commit(self, pays: Value | None = None) -> None:
+    def commit(self, pays: Value | None = None, is_rare: bool = True) -> None:
         """`pays` stands before the holder. The original goes, if nothing could call for it."""
         original, (*ops, end) = self.original, ops_of(body(self.holder))
         host, kinds = Builder.before(self.holder), list(original.results.types)
@@ -96,7 +96,8 @@ class Version:
 
         def slow() -> list[Value]:
             host.move(original)
-            mark_fallback(original)
+            if is_rare:
+                mark_fallback(original)
             return list(original.results)
 
         if pays is None and not (may_fail or self.tests or self._nonnegative):
