@@ -57,6 +57,8 @@ DISCARDABLE = tuple(Discardable(*row) for row in (
      "1 if the program may write to an argument, which then has to come back from the GPU."),
     ("stated", "ash.guard", Level.ASH & _STRUCTURED,
      "It comes from a `raise`, so no other guard may pass it."),
+    ("speculative", "ash.guard", Level.LOOPS,
+     "Only while a version is built: it may fail where the program has no error."),
     ("replay", "ash.check", Level.ARRAYS | Level.LOOPS,
      "Its body is the next op as it was written, and does the work that comes before the error."),
 

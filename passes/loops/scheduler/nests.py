@@ -40,7 +40,7 @@ from anyshape.passes.loops.subscripts import make_explicit
 from anyshape.passes.loops.transforms import recurrences
 from anyshape.passes.loops.transforms.distribute import distribute, slice_of, writers_in
 from anyshape.passes.loops.transforms.if_convert import branches_to_selects, has_checks, if_convert
-from anyshape.passes.loops.transforms.inspect import may_repeat, may_speculate, split_checks
+from anyshape.passes.loops.transforms.inspect import may_repeat, may_speculate, place_checks
 from anyshape.passes.loops.transforms.interchange import interchange, sole_inner_loop
 from anyshape.passes.loops.transforms.parallelize import (
     collapse,
@@ -287,12 +287,9 @@ class _Attempt:
             for inner in () if machine.is_host else reversed(walk(kernel)[1:]):
                 if inner.name in INNER_LOOPS:
                     replace(inner, as_loops(Builder.before(inner), inner))
-            if has_checks(kernel) and not (
-                may_speculate(kernel, version) and (machine.is_host or kernel.name == "ash.kernel")
-            ):
-                if not split_checks(kernel, version):
-                    return False
-                self._applied.add("distribute")
+            may_stay = machine.is_host or kernel.name == "ash.kernel"  # they need an accumulator
+            if has_checks(kernel) and not place_checks(kernel, version, may_stay):
+                return False
         for kernel in version.find(*KERNELS):
             is_branching = any(op.name in ("scf.if", "scf.while", *CHECKS) for op in walk(kernel))
             kernel = if_convert(kernel) if is_branching else kernel

@@ -109,7 +109,7 @@ def if_convert(kernel: Op) -> Op:
 
 def speculate(builder: Builder, flag: Value) -> None:
     """A guard for a fast version, whose failure only sends the work back to the original."""
-    builder.op("ash.guard", [flag], error="AssertionError", message="")
+    builder.op("ash.guard", [flag], error="AssertionError", message="", speculative=True)
 
 
 def has_checks(op: Op) -> bool:

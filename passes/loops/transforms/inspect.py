@@ -25,20 +25,37 @@ def may_repeat(loop: Op, version: Version) -> bool:
 
 def may_speculate(loop: Op, version: Version) -> bool:
     """Whether a failed run leaves nothing that the caller, or a second run, could see."""
-    written = (each.element.ref for each in version.dependences(loop).accesses if each.writes)
-    return not any(map(version.aliases.may_be_given, written)) and may_repeat(loop, version)
+    return not _writes_arguments(loop, version) and may_repeat(loop, version)
 
 
-def split_checks(kernel: Op, version: Version) -> bool:
-    """Moves its checks to a kernel before it, if they depend on nothing that it stores."""
+def place_checks(kernel: Op, version: Version, may_stay: bool) -> bool:
+    """Leaves its checks in it if that is safe and they `may_stay`, or moves them to a kernel before
+    it. False if they depend on what it stores."""
+    if may_stay and may_speculate(kernel, version):
+        return True
     inspector = without_accumulators(Builder.before(kernel).clone(kernel, {}))
     remove_dead_code(without_effects(inspector, ELEMENT_STORES))
     found = version.dependences(inspector, kernel)
-    needed = found.between(found.accesses_of(kernel), found.accesses_of(inspector), [])
-    if not version.allows(needed) and not _loads_first(kernel, version):
+    is_apart = version.allows(
+        found.between(found.accesses_of(kernel), found.accesses_of(inspector), [])
+    )
+    # If a failure is sure to come again as an error, what was stored by then does not matter.
+    is_sure = not any(
+        op.name in ("scf.while", "ash.accumulate") or "speculative" in op.attributes
+        for op in walk(kernel)
+    )
+    if may_stay and is_apart and is_sure and not _writes_arguments(kernel, version):
+        inspector.erase()
+    elif is_apart or _loads_first(kernel, version):
+        without_effects(kernel, CHECKS)
+    else:
         return False
-    without_effects(kernel, CHECKS)
     return True
+
+
+def _writes_arguments(loop: Op, version: Version) -> bool:
+    written = (each.element.ref for each in version.dependences(loop).accesses if each.writes)
+    return any(map(version.aliases.may_be_given, written))
 
 
 def _loads_first(kernel: Op, version: Version) -> bool:
