@@ -11,9 +11,10 @@ from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.analysis.dependences import Dependences
 from anyshape.passes.analysis.recurrences import carried_by, induction_step, reduction_of
 from anyshape.passes.build_result import BuildResult, LoopNote
+from anyshape.passes.guards.order import has_checks
 from anyshape.passes.kernels.anatomy import KERNELS
 from anyshape.passes.loops.scheduler.context import place_of
-from anyshape.passes.loops.transforms.if_convert import branches_to_selects, has_checks
+from anyshape.passes.loops.transforms.if_convert import branches_to_selects
 from anyshape.passes.loops.transforms.version import Version
 from anyshape.passes.structure import LOOPS
 

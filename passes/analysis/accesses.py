@@ -10,7 +10,7 @@ from anyshape.dialect.ops import OPS
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.dialect.views import View
 from anyshape.passes.analysis.aliases import Aliases
-from anyshape.passes.analysis.indices import Index, Span, index_of
+from anyshape.passes.analysis.indices import Index, Span, index_of, through
 from anyshape.passes.structure import LOOPS, STRUCTURED, slots
 
 LOADS = ("ash.load", "ash.load_if")
@@ -73,11 +73,7 @@ def through_views(
     ref: Value, subscripts: Sequence[Index], within: Container[Value] | None = None
 ) -> Element:
     while (op := made_by(ref, "ash.view")) is not None and (within is None or ref in within):
-        view = View.of(op)
-        outer = [index_of(start, within) for start in view.starts]
-        for source, result, step in view.terms:
-            outer[source] += subscripts[result] * index_of(step, within)
-        ref, subscripts = op.operands[0], outer
+        ref, subscripts = op.operands[0], through(View.of(op), subscripts, within)
     return Element(ref, tuple(subscripts))
 
 

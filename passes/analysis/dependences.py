@@ -12,13 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from anyshape.dialect.access import Op, Value, ancestors, attribute, made_by, uses, walk
-from anyshape.passes.analysis.accesses import (
-    Access,
-    accesses_in,
-    defined_in,
-    element_of,
-    enclosing,
-)
+from anyshape.passes.analysis.accesses import Access, accesses_in, defined_in, element_of, enclosing
 from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.analysis.constraints import Constraints
 from anyshape.passes.analysis.indices import Index, index_of, ranges_of

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import reduce
 from operator import add, mul
 from typing import Any, TypeAlias
 
 from anyshape.dialect.access import Op, Value, body, constant_of, producer
+from anyshape.dialect.views import View
 
 Atom: TypeAlias = Any  # a value that is not looked into, or a `Span`
 
@@ -35,7 +36,7 @@ class Monomial(tuple[Atom, ...]):
         return sum(map(hash, self))
 
     def __eq__(self, other: Any) -> bool:
-        return sorted(map(hash, self)) == sorted(map(hash, other))
+        return self is other or sorted(map(hash, self)) == sorted(map(hash, other))
 
 
 _ONE = Monomial()
@@ -49,6 +50,7 @@ class Index:
         for monomial, number in terms:
             sums[monomial] = sums.get(monomial, 0) + number
         self.terms = {monomial: number for monomial, number in sums.items() if number}
+        self._hash = hash(frozenset(self.terms.items()))
 
     @classmethod
     def of(cls, item: Atom) -> Index:
@@ -69,7 +71,7 @@ class Index:
         return isinstance(other, Index) and self.terms == other.terms
 
     def __hash__(self) -> int:
-        return hash(frozenset(self.terms.items()))
+        return self._hash
 
     @property
     def number(self) -> int | None:
@@ -145,6 +147,14 @@ def _is_small(index: Index) -> bool:
         len(monomial) <= 3 and abs(number) <= (_MAX_COEFFICIENT if monomial else _MAX_CONSTANT)
         for monomial, number in index.terms.items()
     )
+
+
+def through(view: View, point: Sequence[Index], within: Container[Value] | None) -> list[Index]:
+    """The subscripts in a view's source that stand for a point of its result."""
+    outer = [index_of(start, within) for start in view.starts]
+    for source, result, step in view.terms:
+        outer[source] += point[result] * index_of(step, within)
+    return outer
 
 
 def ranges_of(loop: Op) -> list[tuple[Value, Value | int, Value]]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from anyshape.dialect.access import Op, Value, body, made_by, producer, terminator, uses, walk
 from anyshape.dialect.elementwise import ELEMENTWISE, REDUCTIONS, can_regroup
-from anyshape.dialect.types import SIZE, is_ref, type_of
+from anyshape.dialect.types import SIZE, DType, is_ref, type_of
 from anyshape.passes.analysis.accesses import defined_in
 from anyshape.passes.analysis.indices import Index, index_of
 from anyshape.passes.structure import LEADING_OPERANDS, STRUCTURED, slots
@@ -40,6 +40,12 @@ class Reduction:
     @property
     def kind(self) -> str:
         return next(iter(self.kinds))
+
+    @property
+    def needs_guards(self) -> bool:
+        """Whether another order gives the same result only for usual values."""
+        compares_floats = any(type_of(each.term).dtype.kind == "f" for each in self.extremes)
+        return compares_floats or bool(self.overflow_guards)
 
 
 def carried_by(loop: Op) -> list[tuple[Value, Value]]:
@@ -126,8 +132,13 @@ def reduction_of(loop: Op, slot: int) -> Reduction | None:
         return None
     if not all(map(_is_only_selecting, found.extremes)):
         return None
-    is_fit = can_regroup(found.kind, dtype) and (found.kind == "add" or not found.overflow_guards)
+    is_fit = may_reorder(found.kind, dtype) and (found.kind == "add" or not found.overflow_guards)
     return found if is_fit else None
+
+
+def may_reorder(kind: str, dtype: DType) -> bool:
+    """Part of a float product may overflow where the whole, in its own order, does not."""
+    return can_regroup(kind, dtype) and (kind != "multiply" or dtype.kind != "f")
 
 
 def _guards_against(overflows: Op) -> list[Op] | None:

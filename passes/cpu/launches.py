@@ -264,11 +264,7 @@ class Launch:
             return self._body(loop) if last else self._inner(loop, axis + 1)
 
         if innermost and along and _may_have_lanes(loop):
-            ways = (partial(way, loop, size, work) for way in (self._sequential, self._simd))
-            if self._nest.sizes_of(loop)[axis] not in self._nest.inside or not costs.gathers(loop):
-                return self._simd(loop, size, work)
-            is_short = self._builder.apply("less", size, self._builder.size(2 * costs.WIDE_ROW))
-            return self._builder.branch(is_short, list(loop.results.types), *ways)
+            return self._simd(loop, size, work)
         if innermost and self._across and "widened" in loop.attributes:
             return self._sum_of_subtotals(loop, size, work)
         return self._sequential(loop, size, work)

@@ -94,8 +94,7 @@ def _load_if(builder: Builder, op: Op) -> None:
     ref, other, condition, *indices = op.operands
     kinds = [other.type]
     replace(
-        op,
-        builder.branch(condition, kinds, lambda: [load(builder, ref, indices)], lambda: [other]),
+        op, builder.branch(condition, kinds, lambda: [load(builder, ref, indices)], lambda: [other])
     )
 
 

@@ -21,6 +21,7 @@ from anyshape.passes.structure import STRUCTURED
 
 _VECTOR_BYTES = 16
 _MOST_LANES = 8
+_MASKED = ("ash.load_if", "ash.store_if", "ash.accumulate")
 
 # By op or by name: what builds something in place of an op, and gives its results.
 Overrides: TypeAlias = Mapping[str | Op, Callable[[Op], Sequence[Value]]]
@@ -50,7 +51,7 @@ class Walker:
         affine = all(indices.issuperset(self.nest.addresses[op].steps) for op in accesses)
         if not affine or not is_worth_two_bodies(loop) or not accesses:
             return 1
-        if any(op.name in (*STRUCTURED, *INNER_LOOPS, "ash.accumulate") for op in ops):
+        if any(op.name in (*STRUCTURED, *INNER_LOOPS, *_MASKED) for op in ops):
             return 1
         widest = max(type_of(op.operands[0]).dtype.itemsize for op in accesses)
         return int(min(_VECTOR_BYTES // widest, _MOST_LANES))

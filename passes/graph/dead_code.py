@@ -6,13 +6,7 @@ from mlir import ir
 
 from anyshape.dialect.access import TERMINATORS, Op, Value, blocks_of, ops_of, own_effect
 from anyshape.dialect.ops import Effect
-from anyshape.passes.structure import (
-    LEADING_OPERANDS,
-    STRUCTURED,
-    drop_slots,
-    slots,
-    stop_passing,
-)
+from anyshape.passes.structure import LEADING_OPERANDS, STRUCTURED, drop_slots, slots, stop_passing
 
 _KEPT = Effect.WRITE | Effect.CONTROL
 

@@ -34,6 +34,10 @@ def obstacles(op: Op, aliases: Aliases) -> set[str]:
     return classes
 
 
+def has_checks(op: Op) -> bool:
+    return any(inner.name in CHECKS for inner in _with_contents(op))
+
+
 def may_pass(check: Op, classes: set[str]) -> bool:
     return not is_replay(check) and (not classes or len(classes | raises(check)) == 1)
 

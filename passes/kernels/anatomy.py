@@ -4,15 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    attribute,
-    blocks_of,
-    body,
-    ops_of,
-    walk,
-)
+from anyshape.dialect.access import Op, Value, attribute, blocks_of, body, ops_of, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import DType, type_of

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +10,12 @@ from mlir import ir
 
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, attribute, body, ops_of
-from anyshape.dialect.builder import Builder, is_number
+from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import can_regroup, identity, neutral
 from anyshape.dialect.types import DType, is_tensor, type_of
-from anyshape.passes.kernels.building import load
-from anyshape.passes.kernels.indices import Axis, Index, Loop, Point, axes_in, innermost
+from anyshape.passes.analysis.indices import Index
+from anyshape.passes.kernels.building import load, position
+from anyshape.passes.kernels.indices import Axis, Loop, Point, axes_in, innermost
 from anyshape.passes.kernels.planning import WRAPPERS, Instance, Root
 from anyshape.passes.kernels.reductions import Accumulator, new_reduction
 
@@ -144,18 +143,9 @@ class Body:
         self._builder(loop.parent, self._root.node.op).move(self._loops[loop])
 
     def _index(self, builder: Builder, index: Index) -> Value:
-        steps: dict[Axis | None, Value | int] = defaultdict(int)
-        for axis, factors, number in index:
-            term: Value | int = number
-            steps[axis] = self.host.add(steps[axis], reduce(self.host.multiply, factors, term))
-        start = steps.pop(None, 0)
-        pairs = [(step, self._number(axis)) for axis, step in steps.items() if axis is not None]
-        if not pairs:
-            return self.host.size(start)
-        if is_number(start, 0) and len(pairs) == 1 and is_number(pairs[0][0], 1):
-            return pairs[0][1]
-        numbers = [start, *(number for pair in pairs for number in pair)]
-        return builder.value("ash.position", list(map(self.host.size, numbers)), types.SIZE)
+        numbers = {axis: self._number(axis) for axis in index.atoms if isinstance(axis, Axis)}
+        index = index.substitute({axis: Index.of(value) for axis, value in numbers.items()})
+        return position(self.host, builder, index, set(numbers.values()))
 
     def _number(self, axis: Axis) -> Value:
         self._open(axis.loop)

@@ -1,14 +1,15 @@
-"""New arrays and kernels, for the passes that write their own."""
+"""New arrays, kernels and indices, for the passes that write their own."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import reduce
 
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import DType, type_of
+from anyshape.passes.analysis.indices import Index, Monomial
 
 
 def shape_of(builder: Builder, ref: Value) -> list[Value]:
@@ -40,3 +41,24 @@ def new_kernel(
         work(indices[: len(sizes)])
         builder.end()
     return kernel
+
+
+def emit(builder: Builder, index: Index) -> Value:
+    zero: Value | int = 0
+    terms = (reduce(builder.multiply, monomial, n) for monomial, n in index.terms.items())
+    return builder.size(reduce(builder.add, terms, zero))
+
+
+def position(host: Builder, builder: Builder, index: Index, inside: Container[Value]) -> Value:
+    """An index as a start and steps, which `host` computes, and the values `inside` a kernel."""
+    steps: dict[Monomial, Index] = {}
+    for monomial, number in index.terms.items():
+        moving = Monomial(atom for atom in monomial if atom in inside)
+        fixed = Monomial(atom for atom in monomial if atom not in inside)
+        steps[moving] = steps.get(moving, Index()) + Index([(fixed, number)])
+    start = steps.pop(Monomial(), Index())
+    if not steps or (not start.terms and list(steps.values()) == [Index.of(1)]):
+        return emit(builder if steps else host, index)
+    pairs = [(emit(host, step), emit(builder, Index([(each, 1)]))) for each, step in steps.items()]
+    numbers = [emit(host, start), *(number for pair in pairs for number in pair)]
+    return builder.value("ash.position", numbers, types.SIZE)

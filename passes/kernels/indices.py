@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from anyshape.dialect.access import Value
-from anyshape.dialect.builder import is_number, known
-from anyshape.dialect.views import View
+from anyshape.dialect.builder import is_number
+from anyshape.passes.analysis.indices import Index
 
 
 @dataclass(eq=False)
@@ -27,14 +26,9 @@ class Loop:
 
     def cover(self, sizes: Sequence[Value]) -> list[Index]:
         """Adds an axis for each size, and gives their indices. A size of 1 needs no axis."""
-        indices = []
-        for size in sizes:
-            if is_number(size, 1):
-                indices.append(ZERO)
-            else:
-                self.axes.append(Axis(size, self))
-                indices.append(index_of(self.axes[-1]))
-        return indices
+        axes = [None if is_number(size, 1) else Axis(size, self) for size in sizes]
+        self.axes += filter(None, axes)
+        return [Index.of(axis or 0) for axis in axes]
 
     @property
     def parent(self) -> Loop | None:
@@ -45,30 +39,19 @@ class Loop:
         return [self] if parent is None else [*parent.chain(), self]
 
 
-# A sum of terms. Each is a number times some run-time values, and times an axis unless None.
-Term: TypeAlias = tuple[Axis | None, tuple[Value, ...], int]
-Index: TypeAlias = tuple[Term, ...]
-Point: TypeAlias = tuple[Index, ...]
-
-ZERO: Index = ()
-
-
-def index_of(axis: Axis) -> Index:
-    return ((axis, (), 1),)
+Point: TypeAlias = tuple[Index, ...]  # whose atoms are axes and run-time values
 
 
 def axes_in(point: Point) -> frozenset[Axis]:
-    return frozenset(axis for index in point for axis, _, _ in index if axis is not None)
+    return frozenset(atom for index in point for atom in index.atoms if isinstance(atom, Axis))
 
 
 def innermost(axes: Iterable[Axis]) -> Loop | None:
     """The loop in which a value that depends on these axes is computed, if any."""
     loops = {axis.loop for axis in axes}
-    return (
-        max(loops, key=lambda loop: len(loop.chain()))
-        if len(loops) > 1
-        else next(iter(loops), None)
-    )
+    if len(loops) < 2:
+        return next(iter(loops), None)
+    return max(loops, key=lambda loop: len(loop.chain()))
 
 
 def is_repeated(point: Point) -> bool:
@@ -79,26 +62,5 @@ def is_repeated(point: Point) -> bool:
 
 
 def has_run_time_step(point: Point) -> bool:
-    return any(axis is not None and factors for index in point for axis, factors, _ in index)
-
-
-def through(view: View, point: Point) -> Point:
-    """The point of the view's source that `point` of its result stands for."""
-    sums: list[dict[tuple[Axis | None, tuple[Value, ...]], int]] = []
-    for start in view.starts:
-        sums.append(defaultdict(int))
-        _add(sums[-1], ((None, (), 1),), start)
-    for term in view.terms:
-        _add(sums[term.source], point[term.result], term.step)
-    return tuple(tuple((*key, k) for key, k in terms.items() if k) for terms in sums)
-
-
-def _add(
-    accumulator: dict[tuple[Axis | None, tuple[Value, ...]], int], index: Index, times: Value | int
-) -> None:
-    times = known(times)
-    for axis, factors, number in index:
-        if isinstance(times, int):
-            accumulator[axis, factors] += number * times
-        else:
-            accumulator[axis, (*factors, times)] += number
+    products = (monomial for index in point for monomial in index.terms if len(monomial) > 1)
+    return any(isinstance(atom, Axis) for monomial in products for atom in monomial)

@@ -17,6 +17,7 @@ from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import is_tensor, type_of
 from anyshape.dialect.views import Shapes, View
 from anyshape.passes.analysis.aliases import WRITERS, Aliases
+from anyshape.passes.analysis.indices import Index, through
 from anyshape.passes.kernels import indices
 from anyshape.passes.kernels.anatomy import instructions
 from anyshape.passes.kernels.indices import Axis, Loop, Point
@@ -228,7 +229,7 @@ class Plan:
             return False
         pairs = zip(point, self.shapes(node.op.result), strict=True)
         walked = [pair for pair in pairs if not is_number(pair[1], 1)]
-        own = [(indices.index_of(axis), axis.size) for axis in root.outer.axes]
+        own = [(Index.of(axis), axis.size) for axis in root.outer.axes]
         is_once_each = bool(own) and Counter(walked) == Counter(own)
         return is_once_each and root.bulk <= (_AFTER_A_SCAN if is_scan else _FULL_KERNEL)
 
@@ -250,10 +251,8 @@ class Plan:
         reduction, kept = indices.innermost(indices.axes_in(point)), root.node.op.result
         if reduction is None or reduction.context != root.inner.context or reduction is root.inner:
             return None
-        renamed = dict(zip(map(indices.index_of, root.inner.axes), reduction.axes, strict=False))
-        alike = point == tuple(
-            indices.index_of(renamed[k]) if k in renamed else k for k in root.point
-        )
+        renamed = dict(zip(map(Index.of, root.inner.axes), reduction.axes, strict=False))
+        alike = point == tuple(Index.of(renamed[k]) if k in renamed else k for k in root.point)
         sizes = [[axis.size for axis in loop.axes] for loop in (reduction, root.inner)]
         fits = sizes[0] == sizes[1] and type_of(result).dtype == type_of(kept).dtype
         return (root, point) if alike and fits else None
@@ -318,7 +317,7 @@ class Plan:
             return
         op, inputs, loop, sources = node.op, point, None, node.inputs
         if node.name == "ash.view":
-            inputs = indices.through(View.of(op), point)
+            inputs = tuple(through(View.of(op), point, within=()))
         elif node.name == "ash.gather":
             self._demand([self.makers[op.operands[0]]], root, None)
             sources = [self.makers[value] for value in list(op.operands)[1:]]

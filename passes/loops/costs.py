@@ -25,10 +25,9 @@ from anyshape.passes.analysis.indices import extreme, index_of, ranges_of
 from anyshape.passes.analysis.uniformity import has_uniform_loops, is_uniform
 from anyshape.passes.graph.folding import base_of
 from anyshape.passes.kernels.anatomy import INNER_LOOPS, counting_test, instructions
-from anyshape.passes.kernels.building import shape_of, volume
+from anyshape.passes.kernels.building import emit, shape_of, volume
 from anyshape.passes.kernels.reductions import accumulators_of
 from anyshape.passes.loops.machine import Machine
-from anyshape.passes.loops.subscripts import emit
 from anyshape.passes.structure import LOOPS
 
 LONG_LOOP = 256  # from here on, adding up its lanes is a small part of an inner loop
@@ -37,7 +36,7 @@ WORTH_A_LOOP = 12  # instructions, which repay going over their operands once mo
 
 _LEAST_READS = 4  # of each element that is copied
 _LEAST_COPIED = 2048  # reads
-_GATHER = 8  # instructions for each lane
+_GATHER = 12  # instructions for each lane
 _DIVISIONS = ("ash.floor_divide", "ash.remainder", "ash.fmod")
 _CYCLE = 16  # the runtime counts in sixteenths
 _MOST = 2**30

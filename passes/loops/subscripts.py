@@ -1,9 +1,6 @@
-"""Writes the polynomials of `analysis.indices` back as IR."""
+"""Rewrites the subscripts of a kernel's accesses."""
 
 from __future__ import annotations
-
-from collections.abc import Container
-from functools import reduce
 
 from mlir import ir
 
@@ -12,28 +9,7 @@ from anyshape.dialect.access import Op, Value, replace, uses, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.ops import OPS
 from anyshape.passes.analysis.accesses import ACCESSES, defined_in, element_of
-from anyshape.passes.analysis.indices import Index, Monomial
-
-
-def emit(builder: Builder, index: Index) -> Value:
-    zero: Value | int = 0
-    terms = (reduce(builder.multiply, monomial, n) for monomial, n in index.terms.items())
-    return builder.size(reduce(builder.add, terms, zero))
-
-
-def position(host: Builder, builder: Builder, index: Index, inside: Container[Value]) -> Value:
-    """An index as a start and steps, which `host` computes, and the values `inside` a kernel."""
-    steps: dict[Monomial, Index] = {}
-    for monomial, number in index.terms.items():
-        moving = Monomial(atom for atom in monomial if atom in inside)
-        fixed = Monomial(atom for atom in monomial if atom not in inside)
-        steps[moving] = steps.get(moving, Index()) + Index([(fixed, number)])
-    start = steps.pop(Monomial(), Index())
-    if not steps or (not start.terms and list(steps.values()) == [Index.of(1)]):
-        return emit(builder if steps else host, index)
-    pairs = [(emit(host, step), emit(builder, Index([(each, 1)]))) for each, step in steps.items()]
-    numbers = [emit(host, start), *(number for pair in pairs for number in pair)]
-    return builder.value("ash.position", numbers, types.SIZE)
+from anyshape.passes.kernels.building import position
 
 
 def make_explicit(kernel: Op) -> None:

@@ -37,3 +37,9 @@ class Context:
     def applied(self, *transformations: str) -> bool:
         self.built.transformations.update(transformations)
         return True
+
+    def adopt(self, draft: Context) -> bool:
+        """Takes over what was recorded for a version, once that is certain to stay."""
+        for origin, texts in draft.built.notes.items():
+            self.built.notes.setdefault(origin, []).extend(texts)
+        return self.applied(*draft.built.transformations)

@@ -9,6 +9,7 @@ from anyshape.dialect.access import Op, Value, ancestors, body, ops_of, redirect
 from anyshape.dialect.builder import Builder, known
 from anyshape.dialect.types import type_of
 from anyshape.passes.analysis.accesses import ELEMENT_STORES, Footprint, axes_moved, defined_in
+from anyshape.passes.guards.order import has_checks
 from anyshape.passes.kernels.anatomy import (
     INNER_LOOPS,
     host_kernels,
@@ -22,7 +23,6 @@ from anyshape.passes.kernels.building import volume
 from anyshape.passes.loops import costs
 from anyshape.passes.loops.scheduler.context import Context
 from anyshape.passes.loops.transforms import fuse_checks, split_range, tile
-from anyshape.passes.loops.transforms.if_convert import has_checks
 from anyshape.passes.loops.transforms.pack import packed
 from anyshape.passes.loops.transforms.serialize import as_loops
 from anyshape.passes.structure import LOOPS

@@ -9,12 +9,13 @@ from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.types import type_of
 from anyshape.passes.analysis.dependences import Dependences
 from anyshape.passes.graph.variables import promote_variables
+from anyshape.passes.guards.order import has_checks
 from anyshape.passes.kernels.anatomy import TIMED, host_loops
 from anyshape.passes.loops import costs
 from anyshape.passes.loops.scheduler.context import Context, place_of
-from anyshape.passes.loops.scheduler.nests import is_scalar_nest
+from anyshape.passes.loops.scheduler.nests import is_plain_nest
 from anyshape.passes.loops.transforms import registers
-from anyshape.passes.loops.transforms.if_convert import branches_to_selects, has_checks
+from anyshape.passes.loops.transforms.if_convert import branches_to_selects
 from anyshape.passes.loops.transforms.interchange import (
     make_perfect,
     reversal,
@@ -81,16 +82,22 @@ def skew_loops(context: Context) -> bool:
     """`skew-loops`: where each element waits for its neighbor, several rows advance together as
     a wavefront, so that their chains of arithmetic overlap."""
     loops = host_loops(body(context.function), nested=True)
-    for loop in filter(is_scalar_nest, loops):
+    for loop in filter(is_plain_nest, loops):
         hoist_invariants(loop)
     return sum(_as_wavefront(loop, context) for loop in list(filter(_is_light_table, loops))) > 0
 
 
 def _is_light_table(outer: Op) -> bool:
-    inner = sole_inner_loop(outer) if is_scalar_nest(outer) else None
-    if inner is None or len(outer.results) or len(inner.results) or has_checks(outer):
+    inner = sole_inner_loop(outer) if is_plain_nest(outer) else None
+    if (
+        inner is None
+        or inner.name != "scf.for"
+        or len(outer.results)
+        or len(inner.results)
+        or has_checks(outer)
+    ):
         return False
-    is_innermost = not any(op.name in LOOPS for op in walk(inner)[1:])
+    is_innermost = not any(len(op.regions) and op.name != "scf.if" for op in walk(inner)[1:])
     stored = (type_of(op.operands[0]).dtype for op in walk(inner) if op.name == "ash.store")
     waits = any(dtype.kind in "fc" for dtype in stored)  # integers have no latency to hide
     return is_innermost and waits and costs.work_of(inner) <= _LIGHT_RECURRENCE
@@ -118,10 +125,7 @@ def _as_wavefront(loop: Op, context: Context) -> bool:
     registers.carry_stores(jammed, version.dependences(jammed), version.allows)
     promote_variables(version.holder)
     host, columns = Builder.before(version.holder), ops_of(body(loop))[-2]
-    context.note(
-        loop,
-        f"runs {rows} iterations at a time as a wavefront, with the loop of {place_of(columns)}",
-    )
+    context.note(loop, f"runs {rows} iterations at a time as a wavefront, with {place_of(columns)}")
     sizes = ((rows, loop), (4 * rows, columns))
     tests = (
         host.apply("less_equal", host.size(least), iteration_count(host, op)) for least, op in sizes

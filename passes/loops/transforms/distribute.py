@@ -9,7 +9,7 @@ from anyshape.dialect.access import Op, Value, body, captures, ops_of, replace, 
 from anyshape.dialect.builder import Builder
 from anyshape.passes.analysis.accesses import STORES
 from anyshape.passes.analysis.recurrences import carried_by
-from anyshape.passes.loops.transforms.if_convert import has_checks
+from anyshape.passes.guards.order import has_checks
 from anyshape.passes.loops.transforms.version import Version
 
 

@@ -28,7 +28,7 @@ from anyshape.dialect.scoped import ScopedDict
 from anyshape.passes.analysis.accesses import ACCESSES, Element, defined_in, element_of
 from anyshape.passes.analysis.dependences import is_in_range
 from anyshape.passes.analysis.uniformity import is_uniform
-from anyshape.passes.guards.order import CHECKS
+from anyshape.passes.guards.order import CHECKS, has_checks
 from anyshape.passes.kernels.anatomy import INNER_LOOPS, instructions
 from anyshape.passes.kernels.building import load
 from anyshape.passes.kernels.reductions import Accumulator, with_accumulator
@@ -42,7 +42,7 @@ from anyshape.passes.structure import (
 
 _WORTH_SKIPPING = 40  # instructions
 # A point that comes after a failed one may never end, and Python would not have started it.
-_MAX_SPECULATED = 1 << 24  # iterations of a `while` loop
+MAX_SPECULATED = 1 << 24  # iterations of an inner loop
 
 Mask = Value | None  # None is true
 
@@ -110,10 +110,6 @@ def if_convert(kernel: Op) -> Op:
 def speculate(builder: Builder, flag: Value) -> None:
     """A guard for a fast version, whose failure only sends the work back to the original."""
     builder.op("ash.guard", [flag], error="AssertionError", message="", speculative=True)
-
-
-def has_checks(op: Op) -> bool:
-    return any(inner.name in CHECKS for inner in walk(op))
 
 
 def _both(builder: Builder, a: Mask, b: Mask) -> Mask:
@@ -277,7 +273,7 @@ class _Converter:
 def _limited(loop: Op, given_up: Value) -> Op:
     """Ends a `while` loop after very many iterations, or at once if another has ended so."""
     builder = Builder.before(loop)
-    limits = builder.size(0), builder.size(_MAX_SPECULATED)
+    limits = builder.size(0), builder.size(MAX_SPECULATED)
     loop = add_slots(loop, [builder.apply("select", load(builder, given_up), *limits)])
     test, iteration = blocks_of(loop)
     inside, left = Builder.before(end := terminator(test)), test.arguments[-1]

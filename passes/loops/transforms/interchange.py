@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-from anyshape.dialect.access import (
-    TERMINATORS,
-    Op,
-    body,
-    ops_of,
-    redirect,
-    uses,
-)
+from anyshape.dialect.access import TERMINATORS, Op, body, ops_of, redirect, uses
 from anyshape.dialect.builder import Builder
 from anyshape.passes.analysis.accesses import LOADS, defined_in
 from anyshape.passes.analysis.dependences import Verdict
 from anyshape.passes.analysis.indices import INDEXED_LOOPS, Index
-from anyshape.passes.loops.subscripts import emit
+from anyshape.passes.kernels.building import emit
 from anyshape.passes.loops.transforms.version import Version
 from anyshape.passes.structure import is_speculable
 

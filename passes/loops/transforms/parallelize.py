@@ -20,11 +20,7 @@ from anyshape.dialect.elementwise import neutral
 from anyshape.dialect.types import type_of
 from anyshape.passes.analysis.recurrences import carried_by
 from anyshape.passes.kernels.anatomy import INNER_LOOPS, sizes_of
-from anyshape.passes.kernels.reductions import (
-    Accumulator,
-    accumulators_of,
-    new_reduction,
-)
+from anyshape.passes.kernels.reductions import Accumulator, accumulators_of, new_reduction
 from anyshape.passes.loops.transforms.interchange import make_perfect
 from anyshape.passes.loops.transforms.version import Version
 

@@ -23,7 +23,7 @@ from anyshape.dialect.access import (
 )
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.dims import INT_MAX
-from anyshape.dialect.elementwise import REDUCTIONS, can_regroup, identity
+from anyshape.dialect.elementwise import REDUCTIONS, identity
 from anyshape.dialect.types import F64, type_of
 from anyshape.passes.analysis.accesses import ACCESSES, ELEMENT_STORES, element_of, indices_of
 from anyshape.passes.analysis.indices import Index
@@ -33,11 +33,12 @@ from anyshape.passes.analysis.recurrences import (
     depending_on_state,
     extreme_of,
     induction_step,
+    may_reorder,
     reduction_of,
 )
 from anyshape.passes.graph.variables import promote_variables
 from anyshape.passes.guards.order import CHECKS
-from anyshape.passes.loops.subscripts import emit
+from anyshape.passes.kernels.building import emit
 from anyshape.passes.loops.transforms.distribute import slice_of
 from anyshape.passes.loops.transforms.if_convert import speculate
 from anyshape.passes.loops.transforms.parallelize import iteration_count
@@ -256,7 +257,7 @@ def _update(store: Op) -> tuple[Op, Op, Value] | None:
     name = "" if combiner is None else combiner.name.removeprefix("ash.")
     if combiner is None or name not in (*REDUCTIONS, "subtract"):
         return None
-    if not can_regroup(name.replace("subtract", "add"), dtype):
+    if not may_reorder(name.replace("subtract", "add"), dtype):
         return None
     for port, value in enumerate(list(combiner.operands)[: 1 if name == "subtract" else 2]):
         load = made_by(value, "ash.load")

@@ -25,7 +25,7 @@ from anyshape.passes.analysis.accesses import Access, Element, element_of, enclo
 from anyshape.passes.analysis.dependences import Dependences, Verdict, is_in_range
 from anyshape.passes.analysis.indices import Index
 from anyshape.passes.kernels.anatomy import KERNELS
-from anyshape.passes.loops.subscripts import emit
+from anyshape.passes.kernels.building import emit
 from anyshape.passes.loops.transforms.version import Version
 
 

@@ -11,8 +11,9 @@ from anyshape.dialect.builder import Builder
 from anyshape.passes.analysis.accesses import defined_in
 from anyshape.passes.analysis.indices import index_of
 from anyshape.passes.kernels.anatomy import sizes_of
+from anyshape.passes.kernels.building import emit
 from anyshape.passes.kernels.reductions import combine
-from anyshape.passes.loops.subscripts import emit, shift_index
+from anyshape.passes.loops.subscripts import shift_index
 
 
 class _Wrap(NamedTuple):

@@ -27,8 +27,8 @@ from anyshape.passes.analysis.accesses import ACCESSES, Footprint, element_of, t
 from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.analysis.indices import Index, Span
 from anyshape.passes.kernels.anatomy import is_ordered, sizes_of
-from anyshape.passes.kernels.building import allocate, shape_of, volume
-from anyshape.passes.loops.subscripts import emit, shift_index
+from anyshape.passes.kernels.building import allocate, emit, shape_of, volume
+from anyshape.passes.loops.subscripts import shift_index
 
 
 class Chain(NamedTuple):

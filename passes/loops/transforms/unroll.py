@@ -7,10 +7,10 @@ from anyshape.dialect.access import Op, Value, body, ops_of, replace
 from anyshape.dialect.builder import Builder
 from anyshape.passes.analysis.accesses import defined_in
 from anyshape.passes.analysis.indices import Index, index_of
+from anyshape.passes.guards.order import has_checks
 from anyshape.passes.kernels.anatomy import sizes_of
-from anyshape.passes.loops.subscripts import emit
+from anyshape.passes.kernels.building import emit
 from anyshape.passes.loops.transforms.fuse import fuse
-from anyshape.passes.loops.transforms.if_convert import has_checks
 from anyshape.passes.loops.transforms.interchange import reversal
 from anyshape.passes.loops.transforms.parallelize import iteration_count, new_parallel
 from anyshape.passes.loops.transforms.version import Version, mark_fallback

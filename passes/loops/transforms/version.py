@@ -24,8 +24,8 @@ from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.analysis.dependences import Dependences, Disjoint, NonZero, Verdict
 from anyshape.passes.analysis.indices import INDEXED_LOOPS, Index, extreme, index_of
 from anyshape.passes.graph.simplify import simplify_regions
-from anyshape.passes.loops.subscripts import emit
-from anyshape.passes.structure import LOOPS, hoist_invariants
+from anyshape.passes.kernels.building import emit
+from anyshape.passes.structure import LOOPS, hoist_invariants, is_speculable
 
 
 class Version:
@@ -41,6 +41,10 @@ class Version:
         self.tests: dict[Disjoint | NonZero, None] = {}
         self._nonnegative: dict[Index, None] = {}
 
+    @property
+    def may_fall_back(self) -> bool:
+        return bool(self.tests or self._nonnegative or self.find("ash.guard"))
+
     def find(self, *names: str) -> list[Op]:
         """The outermost ops of these names. Clean-ups may replace any, so none should be kept."""
         return [op for op in ops_of(body(self.holder)) if op.name in names]
@@ -54,8 +58,14 @@ class Version:
         return verdict.is_legal
 
     def simplify(self) -> None:
-        for op in reversed([op for op in walk(self.holder) if op.name in (*LOOPS, *INDEXED_LOOPS)]):
-            hoist_invariants(op)
+        for root in self.find(*INDEXED_LOOPS):
+            inside = defined_in(root)
+            for op in filter(is_speculable, walk(root)):  # also those under a branch
+                if inside.isdisjoint(op.operands):
+                    op.move_before(root)
+                    inside.difference_update(op.results)
+            for op in reversed([op for op in walk(root) if op.name in (*LOOPS, *INDEXED_LOOPS)]):
+                hoist_invariants(op)
         simplify_regions(self.holder)
 
     def assume_no_negative_indices(self) -> None:
@@ -100,7 +110,7 @@ class Version:
                 mark_fallback(original)
             return list(original.results)
 
-        if pays is None and not (may_fail or self.tests or self._nonnegative):
+        if pays is None and not self.may_fall_back:
             replace(original, fast(ops))
         elif may_fail:
             allowed = self._condition(host, pays, around)

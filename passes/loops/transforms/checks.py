@@ -5,11 +5,14 @@ from __future__ import annotations
 
 from anyshape.dialect.access import Op, walk
 from anyshape.dialect.builder import Builder
-from anyshape.passes.analysis.accesses import ELEMENT_STORES, enclosing
+from anyshape.passes.analysis.accesses import ELEMENT_STORES, defined_in, enclosing
+from anyshape.passes.analysis.indices import ranges_of
+from anyshape.passes.analysis.uniformity import is_uniform
 from anyshape.passes.graph.dead_code import remove_dead_code
 from anyshape.passes.guards.order import CHECKS
 from anyshape.passes.kernels.anatomy import INNER_LOOPS
 from anyshape.passes.kernels.reductions import without_accumulators
+from anyshape.passes.loops.transforms.if_convert import MAX_SPECULATED, speculate
 from anyshape.passes.loops.transforms.recurrences import without_effects
 from anyshape.passes.loops.transforms.version import Version
 from anyshape.passes.structure import LOOPS
@@ -31,6 +34,7 @@ def may_speculate(loop: Op, version: Version) -> bool:
 def place_checks(kernel: Op, version: Version, may_stay: bool) -> bool:
     """Leaves its checks in it if that is safe and they `may_stay`, or moves them to a kernel before
     it. False if they depend on what it stores."""
+    _limit_counts(kernel)
     if may_stay and may_speculate(kernel, version):
         return True
     inspector = without_accumulators(Builder.before(kernel).clone(kernel, {}))
@@ -51,6 +55,17 @@ def place_checks(kernel: Op, version: Version, may_stay: bool) -> bool:
     else:
         return False
     return True
+
+
+def _limit_counts(kernel: Op) -> None:
+    """Of the inner loops whose counts come from data."""
+    ranges = [(op, *each) for op in walk(kernel) for each in ranges_of(op)]
+    inside, counters = defined_in(kernel), {counter for _, counter, _, _ in ranges}
+    for loop, _, first, stop in ranges:
+        if not is_uniform(stop, inside, counters):
+            builder = Builder.before(loop)
+            count = builder.apply("subtract", stop, builder.size(first))
+            speculate(builder, builder.apply("less", count, builder.size(MAX_SPECULATED)))
 
 
 def _writes_arguments(loop: Op, version: Version) -> bool:
