@@ -19,7 +19,20 @@ import anyshape
 from anyshape.passes.pipeline import OPTIONAL
 
 SAMPLE = range(200)  # the seeds that the tests run
-LEAST_SHARE = 0.02  # of the programs, that each optional pass has to change
+LEAST_SHARE = 0.02  # of the programs, that each of these has to change:
+TRANSFORMATIONS = {
+    *("parallelize", "if-convert", "version", "interchange", "distribute", "tile", "skew"),
+    *(
+        "unroll-and-jam",
+        "privatize",
+        "keep-in-registers",
+        "pack",
+        "fuse",
+        "split-range",
+        "serialize",
+    ),
+}
+COUNTED = OPTIONAL | TRANSFORMATIONS
 _BATCH = 50  # programs for each process
 
 
@@ -57,8 +70,9 @@ def campaign(first, count, minutes, jobs):
         passes.update(found.passes)
         if words.total() % 500 == 0:
             print(dict(words), flush=True)
-    for name in sorted(OPTIONAL, key=passes.__getitem__):
-        print(f"{name:17} changed {passes[name] / max(words.total(), 1):.1%}")
+    for kind, names in (("pass", OPTIONAL), ("transformation", TRANSFORMATIONS)):
+        for name in sorted(names, key=passes.__getitem__):
+            print(f"{kind:14} {name:18} changed {passes[name] / max(words.total(), 1):.1%}")
     print(f"{words.total()} programs:", dict(words))
     return words.keys() <= set(GOOD)
 

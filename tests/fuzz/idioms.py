@@ -194,16 +194,16 @@ class Writer(Statements):
             self.accumulator: 2,
             self.histogram: 1,
             self.growing_list: 1,
-            self.sparse_rows: 2.5,
+            self.sparse_rows: 3,
             self.masked_steps: 2,
-            self.escape_times: 7 if self.is_float else 1,
-            self.periodic: 1.5,
+            self.escape_times: 11 if self.is_float else 1,
+            self.periodic: 2,
             self.statistics: 2,
-            self.weighted_rows: 1.5,
+            self.weighted_rows: 3,
         }
         if not depth:
-            weights |= {self.pairs: 2, self.layers: 1.5, self.after_a_product: 3}
-            weights |= {self.attention: 7 if self.is_float else 0.2}
+            weights |= {self.pairs: 3, self.layers: 1.5, self.after_a_product: 3}
+            weights |= {self.attention: 9 if self.is_float else 0.2}
             weights |= {lambda: self.repeated(block): 6, lambda: self.branch(block): 3}
         weights |= primitives.weights(self, depth)
         [write] = self.random.choices(list(weights), list(weights.values()))

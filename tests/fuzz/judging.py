@@ -26,7 +26,7 @@ GOOD = ("passed", "always raises", "writes to a read-only array")
 class Verdict(NamedTuple):
     word: str
     details: str = ""
-    passes: frozenset = frozenset()  # those that changed the program
+    passes: frozenset = frozenset()  # those that changed the program, and their transformations
 
 
 def function_of(text):
@@ -61,7 +61,7 @@ def verdict(program, text=None):
     """Of the program, or of another text with its specs and calls. The cache has to miss."""
     function = function_of(text or program.text)
     try:
-        with changing_passes() as passes:
+        with changing_passes(with_transformations=True) as passes:
             compiled = anyshape.compile(function, *program.specs, **options_of(program.seed))
         tolerance = getattr(program, "tolerance", 1e-300)  # which lets only zeros differ, in sign
         assert_behaves_like(compiled, function, program.calls, tolerance=tolerance, widens=True)
@@ -85,7 +85,10 @@ def passes_that_change(program):
     steps = [step for step in pipeline.PIPELINE if step.only_for != "gpu"]
     while not steps[-1].optional:
         steps.pop()
-    with changing_passes() as passes, contextlib.suppress(anyshape.UnsupportedError):
+    with (
+        changing_passes(with_transformations=True) as passes,
+        contextlib.suppress(anyshape.UnsupportedError),
+    ):
         text = tracing.trace(function_of(program.text), program.specs).text
         pipeline.run_passes(text, *(step.name for step in steps))
     return passes

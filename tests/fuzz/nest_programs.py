@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from support import layouts
 
-_DTYPES = ("f8",) * 5 + ("f4",) * 2 + ("i8",) * 5 + ("i4", "i4", "i2", "u1")
+_DTYPES = ("f8",) * 7 + ("f4",) * 3 + ("i8",) * 4 + ("i4", "i4", "i2", "u1")
 # The steps of a call, at most. A sum of more terms than the last could be inexact in `f32`.
 _STEPS, _COMPILED_STEPS, _F32_STEPS = 40_000, 6_000_000, 1_500_000
 _ELEMENTS = 150_000  # in one array of each shape

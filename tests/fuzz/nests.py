@@ -119,6 +119,61 @@ class NestWriter(Parts):
 
         return lines + self.nest(shape, body, margins)
 
+    def table(self):
+        """A light recurrence in two directions, whose rows may advance together if skewed."""
+        lines, self.oddness, self.variety, self.danger = [], 0, 0, 0
+        table, reach = self.target(lines, "nm", may_be_flat=False), self.pick(0, 0, 1, 1, 2, 3)
+        self.assigned.add(table)
+
+        def cell():
+            i, j = (index.name for index in self.axes)
+            rows = [f"{i} - 1"] * 4 + [f"{i} + 1"] * bool(reach)
+            columns = [j, f"{j} - 1", *[f"{j} + {reach}"] * 3 * bool(reach)]
+            near = [
+                self.at(table, self.pick(*rows), self.pick(*columns))
+                for _ in range(self.pick(1, 2))
+            ]
+            near.append(self.at(table, i, f"{j} - 1"))
+            value = self.pick(f"min({', '.join(near)})", f"0.5 * ({' - '.join(near)})")
+            return [f"{self.at(table, i, j)} = {value} + {self.load()}"]
+
+        def row():
+            return self.loop("m", cell, (1, reach))
+
+        return lines + self.loop("n", row, (1, min(reach, 1)))
+
+    def sweep(self):
+        """The outer loop carries a dependence, and the inner one only if that is slanted."""
+        lines, self.variety = [], 0
+        shape = self.pick("m", "m", "mn")
+        state = self.target(lines, shape, may_be_flat=False)
+
+        def update():
+            i, j = (index.name for index in self.axes)
+            other = self.pick(j, j, j, j, f"{j} - 1", f"{j} + 1")
+            places = [other, f"{i} - 1"][: len(shape)]
+            return self.store(state, f"{self.at(state, *places)} * 3 - {self.value()}", 0)
+
+        return lines + self.nest("nm", update, (1, 1))
+
+    def records(self):
+        """Each iteration works on a few columns of its own row, which may be the same ones."""
+        lines, self.feedback = [], 0
+        table = self.target(lines, "nm")
+
+        def body():
+            def field():
+                return self.at(table, self.indices[-1].name, self.pick("0", "1", "-1", "k", "o"))
+
+            def update():
+                return [f"{field()} := {field()} + {self.value(self.pick(0, 1))}"]
+
+            whole = [self.loop("m", self.statements)] * self.chance(0.3)
+            parts = [self.sometimes(update) for _ in range(self.pick(1, 2, 3))] + whole
+            return [line for part in self.random.sample(parts, len(parts)) for line in part]
+
+        return lines + self.loop("n", body)
+
     def recurrence_among_others(self):
         """Statements of which only some depend on earlier iterations."""
         lines, shape = [], self.pick("n", "n", "nm")
@@ -483,7 +538,10 @@ class NestWriter(Parts):
             self.elementwise: 5,
             self.imperfect: 5,
             self.stencil: 5,
-            self.wavefront: 5,
+            self.wavefront: 4,
+            self.table: 17 if self.is_float else 0,
+            self.sweep: 5,
+            self.records: 2,
             self.recurrence_among_others: 3,
             self.pipeline: 3,
             self.totals: 5,

@@ -7,14 +7,13 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from fuzz.campaign import LEAST_SHARE, SAMPLE
+from fuzz.campaign import COUNTED, LEAST_SHARE, SAMPLE
 from fuzz.judging import GOOD, described, passes_that_change, verdict
 from fuzz.mutations import MUTATIONS, applied, mutated
 from fuzz.programs import random_program
 from fuzz.shrinking import shrink
 
 import anyshape
-from anyshape.passes.pipeline import OPTIONAL
 from support import assert_matches
 
 
@@ -25,10 +24,10 @@ def test_random_programs(seed, empty_cache):
     assert found.word in GOOD, described(program, found)
 
 
-def test_every_optional_pass_gets_work():
+def test_every_optional_pass_and_transformation_gets_work():
     seeds = range(600)  # with fewer, a share of 4% would often fall short by chance
     counts = Counter(name for seed in seeds for name in passes_that_change(random_program(seed)))
-    assert not {name: counts[name] for name in OPTIONAL if counts[name] < LEAST_SHARE * len(seeds)}
+    assert not {name: counts[name] for name in COUNTED if counts[name] < LEAST_SHARE * len(seeds)}
 
 
 @pytest.mark.parametrize("mutation", MUTATIONS, ids=lambda mutation: mutation.fault)

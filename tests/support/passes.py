@@ -7,15 +7,16 @@ import anyshape
 
 
 @contextlib.contextmanager
-def changing_passes():
+def changing_passes(with_transformations=False):
     """Gives a set, which collects the names of the passes that change a build."""
     from anyshape.passes import pipeline
 
     names = set()
 
     def noting(step):
-        def run(*arguments):
-            changed = step.run(*arguments)
+        def run(module, target, built):
+            changed = step.run(module, target, built)
+            names.update(built.transformations if with_transformations else ())
             if changed:
                 names.add(step.name)
             return changed
