@@ -202,7 +202,7 @@ class Writer(Statements):
             self.weighted_rows: 3,
         }
         if not depth:
-            weights |= {self.pairs: 3, self.layers: 1.5, self.after_a_product: 3}
+            weights |= {self.pairs: 3, self.layers: 1.5, self.after_a_product: 4.5}
             weights |= {self.attention: 9 if self.is_float else 0.2}
             weights |= {lambda: self.repeated(block): 6, lambda: self.branch(block): 3}
         weights |= primitives.weights(self, depth)
