@@ -69,6 +69,7 @@ class KernelFromNest:
         version.assume_no_negative_indices()
         branches_to_selects(version.holder)
         version.simplify()
+        version.assume_invariant_guards()
         pending = version.find("scf.for")
         while pending:
             loop = pending.pop()

@@ -13,7 +13,12 @@ from anyshape.passes.kernels.anatomy import INNER_LOOPS, KERNELS, host_loops, is
 from anyshape.passes.loops import costs
 from anyshape.passes.loops.scheduler.context import Context
 from anyshape.passes.loops.scheduler.kernels import KernelFromNest
-from anyshape.passes.loops.transforms.distribute import distribute, slice_of, writers_in
+from anyshape.passes.loops.transforms.distribute import (
+    distribute,
+    reload_stored,
+    slice_of,
+    writers_in,
+)
 from anyshape.passes.loops.transforms.version import Version
 from anyshape.passes.structure import LEADING_OPERANDS
 
@@ -68,6 +73,7 @@ def _distributed(loop: Op, context: Context) -> list[Op]:
         return []
     version = Version(loop, context.aliases)
     [copy], chosen = version.find("scf.for"), list[Op]()
+    reload_stored(copy)
     found, index = version.dependences(copy), body(copy).arguments[0]
     for writer in writers_in(copy):
         part = slice_of(copy, [*chosen, writer])

@@ -5,11 +5,23 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-from anyshape.dialect.access import Op, Value, body, captures, ops_of, replace, walk
+from anyshape.dialect.access import (
+    Op,
+    Value,
+    body,
+    captures,
+    home,
+    ops_of,
+    redirect,
+    replace,
+    uses,
+    walk,
+)
 from anyshape.dialect.builder import Builder
-from anyshape.passes.analysis.accesses import STORES
+from anyshape.passes.analysis.accesses import STORES, indices_of
 from anyshape.passes.analysis.recurrences import carried_by
 from anyshape.passes.guards.order import has_checks
+from anyshape.passes.kernels.building import load
 from anyshape.passes.loops.transforms.version import Version
 
 
@@ -46,6 +58,18 @@ def slice_of(
 
 def writers_in(loop: Op) -> list[Op]:
     return list(filter(_writes, ops_of(body(loop))))
+
+
+def reload_stored(loop: Op) -> None:
+    """Makes the later users of a stored value load it, so that they need not compute it."""
+    ops = ops_of(body(loop))
+    for place, store in enumerate(ops):
+        if store.name == "ash.store" and home(value := store.operands[1]) == body(loop):
+            later = {inner for op in ops[place + 1 :] for inner in walk(op)}
+            if users := [use for use in uses(value) if use[0] in later]:
+                redirect(
+                    [users], [load(Builder.after(store), store.operands[0], indices_of(store))]
+                )
 
 
 def distribute(loop: Op, chosen: Collection[Op], version: Version) -> bool:

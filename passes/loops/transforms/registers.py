@@ -168,7 +168,7 @@ def _carry(loop: Op, recurrences: list[tuple[list[Op], list[Op]]]) -> None:
     kinds, runs = list(loop.results.types), builder.apply("less", first, stop)
     redirect(users, builder.branch(runs, kinds, all_iterations, lambda: initial))
     top = Builder.before(ops_of(body(loop))[0])
-    for variable, (_, loads) in zip(variables, recurrences, strict=True):
-        stored = top.value("ash.get", [variable], loads[0].result.type)
+    stored = [top.value("ash.get", [each], types.content_of(each.type)) for each in variables]
+    for value, (_, loads) in zip(stored, recurrences, strict=True):
         for load in loads:
-            replace(load, [stored])
+            replace(load, [value])

@@ -10,7 +10,9 @@ from anyshape.dialect.access import (
     Op,
     Value,
     ancestors,
+    attributes,
     body,
+    constant_of,
     made_by,
     ops_of,
     redirect,
@@ -82,6 +84,16 @@ class Version:
             if low is not None and (low.number or 0) >= 0 and not low.uses_any(inside):
                 self._nonnegative[low] = None
                 select.result.replace_all_uses_with(index)
+
+    def assume_invariant_guards(self) -> None:
+        """Those that a branch has kept in a loop are tested before it, taken or not."""
+        for root in self.find("scf.for"):
+            inside, checks = defined_in(root), [op for op in walk(root) if op.name == "ash.check"]
+            replayed = {op for check in checks for op in walk(check)}
+            for op in (op for op in walk(root) if op.name == "ash.guard" and op not in replayed):
+                if op.operands[0] not in inside and constant_of(op.operands[0]) is None:
+                    Builder.before(root).op(op.name, [op.operands[0]], **attributes(op))
+                    op.erase()
 
     def abandon(self) -> None:
         self.holder.erase()
