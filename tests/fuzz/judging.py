@@ -11,6 +11,7 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+from fuzz.nest_programs import is_for_gpu
 from fuzz.shrinking import shrink
 
 import anyshape
@@ -42,7 +43,8 @@ def options_of(seed):
     draw = random.Random(f"options {seed}")
     is_narrow = platform.machine() == "x86_64" and draw.random() < 0.3
     disable = draw.sample(sorted(pipeline.OPTIONAL), draw.choice([0] * 10 + [1, 4]))
-    return {"target": "cpu:x86-64-v3" if is_narrow else "cpu", "disable": disable}
+    target = "cuda:sim" if is_for_gpu(seed) else "cpu:x86-64-v3" if is_narrow else "cpu"
+    return {"target": target, "disable": disable}
 
 
 def _always_raises(function, calls):
@@ -65,7 +67,7 @@ def verdict(program, text=None):
             compiled = anyshape.compile(function, *program.specs, **options_of(program.seed))
         tolerance = getattr(program, "tolerance", 1e-300)  # which lets only zeros differ, in sign
         assert_behaves_like(compiled, function, program.calls, tolerance=tolerance, widens=True)
-        if hasattr(program, "large_calls"):
+        if hasattr(program, "large_calls") and not is_for_gpu(program.seed):
             plain = anyshape.compile(function, *program.specs, disable=pipeline.OPTIONAL)
             assert_behaves_like(compiled, plain, program.large_calls, tolerance=tolerance)
     except Exception as error:

@@ -1,6 +1,8 @@
 """A program of loop nests, with its specs and its calls."""
 
+import ctypes
 import math
+import mmap
 import random
 
 import numpy as np
@@ -15,6 +17,7 @@ _DTYPES = ("f8",) * 7 + ("f4",) * 3 + ("i8",) * 4 + ("i4", "i4", "i2", "u1")
 # The steps of a call, at most. A sum of more terms than the last could be inexact in `f32`.
 _STEPS, _COMPILED_STEPS, _F32_STEPS = 40_000, 6_000_000, 1_500_000
 _ELEMENTS = 150_000  # in one array of each shape
+_LIBC = ctypes.CDLL(None)
 _SMALL = [(5, 7, 3), (1, 1, 1), (0, 3, 2), (2, 0, 1), (3, 2, 0), (4, 4, 4), (2, 3, 2), (9, 17, 2)]
 _LARGE = [
     (100_003, 3, 2),
@@ -24,6 +27,23 @@ _LARGE = [
     (263, 389, 3),
     (67, 71, 69),
 ]
+
+
+def is_for_gpu(seed):
+    return seed % 50 == 1
+
+
+def fenced(array, at_end):
+    """A copy next to a page that cannot be touched, so that a stray load is a crash."""
+    page, pages = mmap.PAGESIZE, array.nbytes // mmap.PAGESIZE + 1
+    memory = np.frombuffer(mmap.mmap(-1, (pages + 2) * page), np.uint8)
+    for fence in (0, pages + 1):
+        address = ctypes.c_void_p(memory.ctypes.data + fence * page)
+        assert _LIBC.mprotect(address, ctypes.c_size_t(page), 0) == 0
+    start = (pages + 1) * page - array.nbytes if at_end else page
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 class NestProgram:
@@ -71,7 +91,8 @@ class NestProgram:
     def calls(self):
         draw = np.random.default_rng(self.seed)
         sizes = [*_SMALL, *draw.integers(3, 20, (4, 3)), *draw.integers(17, 150, (2, 3))]
-        return [self._call(draw, each, _STEPS) for each in sizes]
+        steps = _STEPS // 10 if is_for_gpu(self.seed) else _STEPS  # the simulator is slow
+        return [self._call(draw, each, steps) for each in sizes]
 
     def large_calls(self):
         """Too long for Python. They reach the threads and the tiles."""
@@ -104,7 +125,10 @@ class NestProgram:
         else:
             arrays = list(map(self._values, [draw] * len(shapes), shapes, self._dtypes))
             arrays = [
-                a if draw.random() < 0.75 else layouts(a)[draw.integers(1, 5)] for a in arrays
+                fenced(a, draw.random() < 0.7)
+                if draw.random() < 0.75
+                else layouts(a)[draw.integers(1, 5)]
+                for a in arrays
             ]
         lookups = [
             draw.integers(

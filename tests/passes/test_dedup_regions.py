@@ -148,6 +148,7 @@ def scaled_rows(x):
 ARRANGEMENTS = {
     "last": lambda h: lambda a, b, c, d: (h(a), h(b), h(c), h(d)),
     "between": lambda h: lambda a, b, c, d: (h(a), h(b), h(d), h(c)),
+    "on one array": lambda h: lambda a, b, c, d: (h(a), h(b), h(c), h(a.astype(np.float32))),
 }
 
 
