@@ -194,18 +194,20 @@ def test_two_recurrences_on_fixed_elements():
 
 def test_an_array_statement_and_its_loop_get_the_same_code():
     def statement(a, b):
-        a = a.cumsum()
+        a = a.copy()
         a[1:] += b[:-1]
         return a
 
     def loop(a, b):
-        a = a.cumsum()
+        a = a.copy()
         for i in range(1, len(a)):
             a[i] += b[i - 1]
         return a
 
     def task(function):
-        llvm = anyshape.explain(function, "f64[n]", "f64[n]").stages["llvm"]
+        # With `fold-buffers`, the statement would read the argument in place of its copy.
+        report = anyshape.explain(function, "f64[n]", "f64[n]", disable=["fold-buffers"])
+        llvm = report.stages["llvm"]
         [text] = re.findall(r"^define [^\n]*@task\d+\(.*?^}", llvm, re.DOTALL | re.MULTILINE)
         return text
 
