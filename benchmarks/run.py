@@ -16,6 +16,7 @@ from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
+import element_loops
 import generality
 import machine
 import networks
@@ -26,7 +27,7 @@ from programs import BENCHMARKS
 
 import anyshape
 
-PARTS = ("programs", "products", "models", "sizes", "first", "calls", "scaling")
+PARTS = ("programs", "loops", "products", "models", "sizes", "first", "calls", "scaling")
 _PACKAGES = ("numpy", "numba", "jax", "torch", "onnxruntime")
 
 
@@ -52,6 +53,7 @@ def main() -> None:
     models = [name for name in networks.MODELS if name in options.only]
     parts: dict[str, Callable[[], object]] = {
         "programs": lambda: suite.run(programs, options.peers, options.chart),
+        "loops": element_loops.run,
         "products": products.run,
         "models": lambda: networks.run(models),
         "sizes": lambda: generality.sizes(programs),

@@ -7,12 +7,20 @@ unless a test at run time can rule it out.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from anyshape.dialect.access import Op, Value, ancestors, attribute, made_by, uses, walk
-from anyshape.passes.analysis.accesses import Access, accesses_in, defined_in, element_of, enclosing
+from anyshape.passes.analysis.accesses import (
+    Access,
+    Element,
+    accesses_in,
+    defined_in,
+    element_of,
+    enclosing,
+)
 from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.analysis.constraints import Constraints
 from anyshape.passes.analysis.indices import Index, index_of, ranges_of
@@ -70,10 +78,17 @@ class Dependences:
     def carried(self, counter: Value) -> Verdict:
         """Between iterations of the one root. An array that an iteration makes is its own."""
         shared = [each for each in self.accesses if not self._is_private(each.element.ref)]
-        for access in (each for each in shared if each.writes):
-            is_fixed = not any(counter in each.atoms for each in access.element.subscripts)
-            if is_fixed and not self._commute(access.op, access.op):
-                return Verdict((access, access))
+        stores = [each for each in shared if each.writes and not self._commute(each.op, each.op)]
+        shifted = {}  # by the element that each touches one iteration later, or earlier
+        for access, shift in itertools.product(shared if stores else (), (1, -1)):
+            ref, subscripts = access.element
+            moved = (each.substitute({counter: Index.of(counter) + shift}) for each in subscripts)
+            shifted[Element(ref, tuple(moved))] = access
+        for store in stores:  # the usual dependences need no solver
+            if not any(counter in each.atoms for each in store.element.subscripts):
+                return Verdict((store, store))
+            if store.element in shifted:
+                return Verdict((store, shifted[store.element]))
         return self.between(shared, shared, [(counter, "<", counter)])
 
     def _is_private(self, ref: Value) -> bool:

@@ -99,7 +99,8 @@ def _count(loop: Op) -> bool:
         return [mapping.get(value, value) for value in going]
 
     first = loop.operands[counter]
+    stop = builder.apply("maximum", first, stop)
     results = builder.count([first, stop, builder.size(1)], list(loop.operands), once)
-    results[counter], results[flag] = builder.apply("maximum", first, stop), builder.flag(True)
+    results[counter], results[flag] = stop, builder.flag(True)
     replace(loop, results)
     return True

@@ -14,7 +14,7 @@ from anyshape.passes.loops.transforms.privatize import can_privatize, privatize,
 from anyshape.passes.loops.transforms.serialize import colliding_axes
 
 _LEAST_CHUNKS, _MOST_CHUNKS = 8, 64
-_LEAST_POINTS = 8192  # of a chunk
+_LEAST_POINTS = 4096  # of a chunk
 _POINTS_PER_ELEMENT = 16  # of its copy, which has to be filled and combined
 
 

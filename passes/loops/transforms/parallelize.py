@@ -8,9 +8,7 @@ from anyshape.dialect.access import (
     Value,
     body,
     constant_of,
-    made_by,
     ops_of,
-    producer,
     replace,
     uses,
     yields,
@@ -26,17 +24,11 @@ from anyshape.passes.loops.transforms.version import Version
 
 
 def iteration_count(builder: Builder, loop: Op) -> Value:
+    """A loop from 0 has its count as its stop, which is never negative."""
     first, stop = loop.operands[0], loop.operands[1]
-    if is_number(first, 0) and _is_nonnegative(stop):
+    if is_number(first, 0):
         return stop
     return builder.apply("subtract", builder.apply("maximum", first, stop), first)
-
-
-def _is_nonnegative(size: Value) -> bool:
-    op, number = producer(size), constant_of(size)
-    if op is not None and op.name == "ash.maximum":
-        return any(map(_is_nonnegative, op.operands))
-    return made_by(size, "ash.dim") is not None or (isinstance(number, int) and number >= 0)
 
 
 def parallelize(loop: Op, kinds: list[str], is_kernel: bool) -> Op:

@@ -13,8 +13,8 @@ def test_a_matmul_in_any_order_reaches_one_form(order):
     with program(f"{loops}   {PRODUCT}") as p:
         assert ("interchange" in p.schedule("widen-loops")) == (order != "ijk")
         p.check("""
-            for i, j in kernel(maximum(0, n), maximum(0, n)):
-                r0 = for k in reduction(maximum(0, n)) with add:
+            for i, j in kernel(n, n):
+                r0 = for k in reduction(n) with add:
                     yield a[i, k] * b[k, j]
                 c[i, j] = c[i, j] + r0
         """)
@@ -33,7 +33,7 @@ def test_branches_become_selects_and_masks():
     with program(text) as p:
         assert p.schedule("widen-loops") == {"parallelize", "if-convert"}
         p.check("""
-            for i in kernel(maximum(0, n)):
+            for i in kernel(n):
                 b[i] = select(a[i] < 0.0, 0.0, a[i])
                 c[i] = a[i + 1]? if i < m
         """)
@@ -43,7 +43,7 @@ def test_a_check_is_speculated_where_a_failure_leaves_no_trace():
     with program("for i in range(n):\n guard(0.0 < a[i])\n b[i] = log(a[i])") as p:
         p.schedule("widen-loops")
         p.check("""
-            r0 = for i in reduction(maximum(0, n)) with bitwise_and:
+            r0 = for i in reduction(n) with bitwise_and:
                 b[i] = log(a[i])
                 yield 0.0 < a[i]
             r1 = if r0:
@@ -64,10 +64,10 @@ def test_checks_go_first_where_an_argument_is_written():
         p.schedule("widen-loops")
         p.check("""
             r2 = if ...:
-                r0 = for i in reduction(maximum(0, n)) with bitwise_and:
+                r0 = for i in reduction(n) with bitwise_and:
                     yield 0.0 < A[i]
                 r1 = if r0:
-                    for i in kernel(maximum(0, n)):
+                    for i in kernel(n):
                         A[i] = log(A[i])
                     yield True
                 else:
@@ -97,9 +97,9 @@ def test_the_place_of_a_minimum_is_found_by_a_second_loop():
     with program(text) as p:
         p.schedule("widen-loops")
         p.check("""
-            r0 = for i in reduction(maximum(0, n)) with minimum:
+            r0 = for i in reduction(n) with minimum:
                 yield ...
-            r1 = for i in reduction(maximum(0, n)) with minimum:
+            r1 = for i in reduction(n) with minimum:
                 yield ...
             r2 = if 0 <= select(minimum(9.0, r0) < 9.0, r1, -1):
                 yield b[select(minimum(9.0, r0) < 9.0, r1, -1)]
@@ -112,7 +112,7 @@ def test_an_update_through_an_index_accumulates():
     with program("for i in range(n): h[Z[i]] -= a[i]") as p:
         p.schedule("widen-loops")
         p.check("""
-            for i in kernel(maximum(0, n)):
+            for i in kernel(n):
                 h[Z[i]] += negative(a[i])
         """)
 
@@ -121,7 +121,7 @@ def test_a_gpu_gets_one_thread_for_each_point():
     with program(f"for i in range(n):\n for j in range(n):\n  for k in range(n): {PRODUCT}") as p:
         p.schedule("widen-loops", target="cuda:sim")
         p.check("""
-            for i, j in kernel(maximum(0, n), maximum(0, n)):
+            for i, j in kernel(n, n):
                 r1 = for k in range(n) with s0 = c[i, j]:
                     yield s0 + (a[i, k] * b[k, j])
                 c[i, j] = r1

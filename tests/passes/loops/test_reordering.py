@@ -106,7 +106,7 @@ def test_rows_that_cannot_be_jammed_can_be_after_a_skew():
     with program(text) as p:
         assert p.in_version(wavefront)
         p.check("""
-            for i in range(floor_divide(maximum(0, m), 2)):
+            for i in range(floor_divide(m, 2)):
                 for j in range(2 * i, 2 * i + 2):
                     for k in range(j, minimum(j + p, 2 * i + 1)):
                         a[j + 1, k - j] = a[j, k - j + 1]
@@ -116,7 +116,7 @@ def test_rows_that_cannot_be_jammed_can_be_after_a_skew():
                 for j in range(2 * i, 2 * i + 2):
                     for k in range(maximum(j, maximum(2 * i + 1, 2 * i + p)), j + p):
                         a[j + 1, k - j] = a[j, k - j + 1]
-            for i in range(2 * floor_divide(maximum(0, m), 2), m):
+            for i in range(2 * floor_divide(m, 2), m):
                 for j in range(i, i + p):
                     a[i + 1, j - i] = a[i, j - i + 1]
         """)
