@@ -128,9 +128,9 @@ class Builder:
     def size(self, value: Value | int) -> Value:
         return self.constant(value) if isinstance(value, int) else value
 
-    def apply(self, function: str, *operands: Value) -> Value:
-        """An elementwise op."""
-        name = f"ash.{function}"
+    def apply(self, function: str, *given: Value | int) -> Value:
+        """An elementwise op. An `int` is an `i64`."""
+        name, operands = f"ash.{function}", list(map(self.size, given))
         kinds = [type_of(operand) for operand in operands]
         dtype = ELEMENTWISE[name].result_dtype(kinds[-1].dtype)
         return self.value(name, operands, types.value_type(dtype, max(k.rank for k in kinds)))
@@ -183,6 +183,16 @@ class Builder:
             make(kind.dtype, len(view.sizes)),
             terms=[axis for term in view.terms for axis in (term.source, term.result)],
         )
+
+    def dim(self, ref: Value, axis: int) -> Value:
+        return self.value("ash.dim", [ref], SIZE, axis=axis)
+
+    def stride(self, ref: Value, axis: int) -> Value:
+        return self.value("ash.stride", [ref], SIZE, axis=axis)
+
+    def position(self, *numbers: Value | int) -> Value:
+        """A start, and then a step and an index for each term."""
+        return self.value("ash.position", list(map(self.size, numbers)), SIZE)
 
     def fill(self, value: Value, sizes: Sequence[Value]) -> Value:
         if not sizes:

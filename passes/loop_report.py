@@ -75,9 +75,7 @@ def _reason(version: Version) -> str:
 
 
 def _dependence(counter: Value, store: Access, other: Access) -> str:
-    first, second = (
-        f"the {_kind(each.op, each.writes)} at {place_of(each.op)}" for each in (store, other)
-    )
+    first, second = (f"the {_kind(a.op, a.writes)} at {place_of(a.op)}" for a in (store, other))
     if store.op == other.op:
         return f"{first} may write one element in several iterations"
     distances = set[int]()

@@ -105,9 +105,8 @@ def _origins(element: Element, inside: Container[Value]) -> Iterator[Element]:
                 continue
             seen.add(ref)
             element = Element(ref, tuple(_anywhere(ref)))
-        is_chosen = owner.name in STRUCTURED and all(
-            value in inside for slot in slots(owner) for value in slot.targets
-        )
+        is_structured = owner.name in STRUCTURED
+        is_chosen = is_structured and all(v in inside for s in slots(owner) for v in s.targets)
         if is_chosen:
             [sources] = (slot.sources for slot in slots(owner) if ref in slot.targets)
             is_carried |= owner.name in LOOPS

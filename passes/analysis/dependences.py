@@ -101,9 +101,8 @@ class Dependences:
         verdict, others = Verdict(), list(seconds)
         for first in firsts:
             for second in others:
-                if self._may_meet(first, second) and self._depend(
-                    first, second, relations, verdict
-                ):
+                may_meet = self._may_meet(first, second)
+                if may_meet and self._depend(first, second, relations, verdict):
                     return Verdict((first, second))
         return verdict
 

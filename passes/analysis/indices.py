@@ -164,9 +164,8 @@ def ranges_of(loop: Op) -> list[tuple[Value, Value | int, Value]]:
     indices, operands = list(body(loop).arguments), list(loop.operands)
     if loop.name == "scf.for":
         return [(indices[0], operands[0], operands[1])]
-    return [
-        (*pair[:1], 0, pair[1]) for pair in zip(indices, operands[-len(indices) :], strict=True)
-    ]
+    sizes = operands[-len(indices) :]
+    return [(index, 0, size) for index, size in zip(indices, sizes, strict=True)]
 
 
 def extreme(index: Index, loops: Iterable[Op], highest: bool) -> Index | None:

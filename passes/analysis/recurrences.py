@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -67,9 +68,7 @@ def induction_step(loop: Op, slot: int) -> Index | None:
 def extreme_of(select: Op, best: Value) -> Extreme | None:
     flag, *options = select.operands
     both = made_by(flag, "ash.bitwise_and")
-    candidates = (
-        [(flag, None)] if both is None else [tuple(both.operands), tuple(both.operands)[::-1]]
-    )
+    candidates = [(flag, None)] if both is None else itertools.permutations(both.operands)
     for test, mask in candidates:
         comparison = producer(test)
         if comparison is None or comparison.name not in _ORDERS or best not in options:
@@ -114,10 +113,8 @@ def reduction_of(loop: Op, slot: int) -> Reduction | None:
                 terms.append(user.operands[1 - port])
                 following = []
             elif name in LEADING_OPERANDS and port >= LEADING_OPERANDS[name]:
-                holder, number = (
-                    user if name in STRUCTURED else user.parent,
-                    port - LEADING_OPERANDS[name],
-                )
+                holder = user if name in STRUCTURED else user.parent
+                number = port - LEADING_OPERANDS[name]
                 if holder == loop and number != slot:
                     return None
                 sources, targets = ((), ()) if holder == loop else slots(holder)[number]
@@ -151,9 +148,8 @@ def _guards_against(overflows: Op) -> list[Op] | None:
 
 
 def _is_only_selecting(extreme: Extreme) -> bool:
-    return all(
-        len(uses(flag)) == 1 for flag in (extreme.comparison.result, extreme.select.operands[0])
-    )
+    flags = extreme.comparison.result, extreme.select.operands[0]
+    return all(len(uses(flag)) == 1 for flag in flags)
 
 
 def depending_on_state(loop: Op) -> set[Value]:

@@ -42,7 +42,7 @@ def address_of(host: Builder, access: Op, inside: set[Value]) -> tuple[Value, di
     start: Value | int = host.value("ash.address", [ref], types.SIZE)
     steps: dict[Value, Value | int] = defaultdict(int)
     for axis, index in enumerate(indices_of(access)):
-        stride = host.value("ash.stride", [ref], types.SIZE, axis=axis)
+        stride = host.stride(ref, axis)
         terms: list[tuple[Value | int, Value]] = [(1, index)]
         position = made_by(index, "ash.position")
         if position is not None and inside.isdisjoint(position.operands[1::2]):
@@ -134,9 +134,8 @@ class Nest:
         for store in (op for op in accesses if op.name not in LOADS and not may_overlap(kernel)):
             own = self.addresses[store].operand
             for other in (op for op in accesses if op.operands[0] == store.operands[0]):
-                if self.addresses[other].operand != own and may_coincide(
-                    element_of(store), element_of(other)
-                ):
+                is_other = self.addresses[other].operand != own
+                if is_other and may_coincide(element_of(store), element_of(other)):
                     pinned += [store, other]
         return {operand for op in pinned if (operand := self.addresses[op].operand) is not None}
 
@@ -160,8 +159,8 @@ class Nest:
                 continue
             length, use = self._lengths[index], _USES[access.name]
             # If a loop around it is empty, the row need not be in range.
-            runs = [host.apply("less", host.size(first), stop) for first, stop in bounds]
-            length = host.apply("select", host.all_of(*runs), length, host.size(0))
+            runs = [host.apply("less", first, stop) for first, stop in bounds]
+            length = host.apply("select", host.all_of(*runs), length, 0)
             row = Row(ref, address.operand, length, address.steps[index], use)
             if (known := rows.setdefault(row.operand, row)) is not row:
                 known.use |= use & _WRITES

@@ -225,7 +225,7 @@ def _ptr_store(routine: Routine, op: Op) -> None:
 
 @_lowering
 def _position(routine: Routine, op: Op) -> list[Value]:
-    return [routine.position(*op.operands)]
+    return [routine.offset(*op.operands)]
 
 
 @_lowering

@@ -76,7 +76,7 @@ class Lanes:
         builder, first = self.builder, address.first
         for times, indices in address.terms if isinstance(address, Scattered) else ():
             index = builder.value("llvm.extractelement", [indices, builder.word(0)], types.SIZE)
-            first = builder.position(first, index, times)
+            first = builder.offset(first, index, times)
         return Linear(first, builder.word(step))
 
     def cut(self, vector: Value, piece: int) -> list[Value]:
@@ -145,10 +145,8 @@ class Lanes:
 
     def load_if(self, address: Address, dtype: DType, mask: Value) -> list[Value]:
         builder, count = self.builder, len(part_types(dtype))
-        kinds, whole = (
-            [self.wide(_element(dtype))] * count,
-            self.wide(_element(dtype), count * self.count),
-        )
+        element = _element(dtype)
+        kinds, whole = [self.wide(element)] * count, self.wide(element, count * self.count)
 
         def dense(flags: Value) -> list[Value]:
             operands = [builder.pointer(address.first), flags, self.zeros(whole)]
@@ -156,12 +154,9 @@ class Lanes:
             return self._deinterleaved(loaded, count)
 
         def repeated() -> list[Value]:
-            place = builder.choose(
-                self.reduce("or", self._within(mask)), address.first, self.spare()
-            )
-            return [
-                self.splat(builder.load(at, _element(dtype))) for at in self._parts(place, dtype)
-            ]
+            is_wanted = self.reduce("or", self._within(mask))
+            place = builder.choose(is_wanted, address.first, self.spare())
+            return [self.splat(builder.load(at, element)) for at in self._parts(place, dtype)]
 
         def other(places: Address) -> list[Value]:
             if not isinstance(address, Linear):
@@ -308,7 +303,7 @@ class Lanes:
 
         def iteration(lane: Value, _: list[Value]) -> list[Value]:
             for slot, place in zip(slots, places(lane), strict=True):
-                self._move(place, builder.position(slot, lane, builder.word(_size(dtype))), dtype)
+                self._move(place, builder.offset(slot, lane, builder.word(_size(dtype))), dtype)
             return []
 
         builder.count(self._lane_bounds(), [], iteration)
@@ -325,7 +320,7 @@ class Lanes:
             else:
                 for step, indices in address.terms:
                     index = builder.value("llvm.extractelement", [indices, lane], types.SIZE)
-                    offset = builder.position(offset, index, step)
+                    offset = builder.offset(offset, index, step)
             if first is None:
                 first = offset
             elif self.active is not None:
@@ -348,7 +343,7 @@ class Lanes:
 
         def iteration(lane: Value, _: list[Value]) -> list[Value]:
             for slot, place in zip(slots, places(lane), strict=True):
-                self._move(builder.position(slot, lane, builder.word(_size(dtype))), place, dtype)
+                self._move(builder.offset(slot, lane, builder.word(_size(dtype))), place, dtype)
             return []
 
         builder.count(self._lane_bounds(), [], iteration)
@@ -371,10 +366,10 @@ class Lanes:
         """Gives the addresses of a lane's parts."""
         builder = self.builder
         if isinstance(address, Linear):
-            return lambda lane: self._parts(builder.position(*address, lane), dtype)
+            return lambda lane: self._parts(builder.offset(*address, lane), dtype)
         table, step = self._on_stack(self.spread(address), self.count * WORD), builder.word(WORD)
         return lambda lane: self._parts(
-            builder.load(builder.position(table, lane, step), types.SIZE.mlir), dtype
+            builder.load(builder.offset(table, lane, step), types.SIZE.mlir), dtype
         )
 
 

@@ -247,7 +247,7 @@ class Widener:
             if index in self._kinds.varying:
                 varying.append((step, *self.vectors(index)))
             else:
-                first = self._builder.position(first, step, *self.scalars(index))
+                first = self._builder.offset(first, step, *self.scalars(index))
         return Scattered(first, varying)
 
     def _ptr_load(self, op: Op) -> None:

@@ -100,7 +100,7 @@ class WordBuilder(Builder):
             self.store(self.plus(address, WORD * index), word)
         return address
 
-    def position(self, start: Value, *pairs: Value) -> Value:
+    def offset(self, start: Value, *pairs: Value) -> Value:
         return reduce(self.plus, map(self.times, pairs[::2], pairs[1::2]), start)
 
     def invoke(

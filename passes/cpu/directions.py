@@ -33,7 +33,7 @@ def _beats_scalars(host: Builder, nest: Nest, loop: Op) -> Value:
     """Lanes cannot go along a sequential loop. Across, they must not be mostly gathered."""
     ops = walk(loop)
     moving = [op for op in ops if op in nest.addresses and nest.addresses[op].operand is not None]
-    has_room = host.apply("less_equal", host.size(_TINY_LOOP), nest.row_length)
+    has_room = host.apply("less_equal", _TINY_LOOP, nest.row_length)
     if sum(map(instructions, ops)) >= _WORTH_GATHERING * len(moving):
         return has_room
     gaps = [
@@ -55,7 +55,7 @@ def _suits(host: Builder, nest: Nest, leaf: Op, longest: int) -> Value | None:
     both, either = (partial(host.apply, name) for name in ("bitwise_and", "bitwise_or"))
 
     def below(a: Value | int, b: Value | int) -> Value:
-        return host.apply("less", host.size(a), host.size(b))
+        return host.apply("less", a, b)
 
     is_gapped = partial(_is_gapped, host)
     gaps_along = gaps_across = host.flag(False)

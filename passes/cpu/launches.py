@@ -129,7 +129,7 @@ class Launch:
         if self._packed is not None:
             target = self._packed.operands[0]
             place = builder.value("ash.address", [target], types.SIZE)
-            room = builder.value("ash.dim", [target], types.SIZE, axis=0)
+            room = builder.dim(target, 0)
             words, itemsize = [cost, place, room, *nest.words], type_of(target).dtype.itemsize
             launch = builder.op("ash.compact", words, [], 1, rank=nest.rank, itemsize=itemsize)
             operands += 2
@@ -154,7 +154,8 @@ class Launch:
 
         def point(firsts: Sequence[Value], index: Value) -> list[Value]:
             self._operands = [
-                self._position(f, s, index) for f, s in zip(firsts, self._steps, strict=True)
+                self._builder.position(f, s, index)
+                for f, s in zip(firsts, self._steps, strict=True)
             ]
             for axis, operand in self._nest.counters.items():
                 is_band = self._nest.is_banded and axis == body(op).arguments[0]
@@ -169,7 +170,10 @@ class Launch:
 
         def row(number: Value) -> list[Value]:
             return line(
-                [self._position(*pair, number) for pair in zip(starts, row_steps, strict=True)]
+                [
+                    self._builder.position(*pair, number)
+                    for pair in zip(starts, row_steps, strict=True)
+                ]
             )
 
         self._cursor = None if cell is None else builder.value("ash.ptr_load", [cell], types.SIZE)
@@ -177,9 +181,6 @@ class Launch:
         if cell is not None and self._cursor is not None:
             builder.op("ash.ptr_store", [cell, self._cursor])
         return accumulators
-
-    def _position(self, *numbers: Value) -> Value:
-        return self._builder.value("ash.position", numbers, types.SIZE)
 
     def _mapped(self, value: Value) -> Value:
         return self._mapping.get(value, value)
@@ -223,9 +224,8 @@ class Launch:
 
     def _structured(self, op: Op) -> list[Value]:
         builder, operands = self._builder, list(map(self._mapped, op.operands))
-        copy = builder.op(
-            op.name, operands, list(op.results.types), len(op.regions), **attributes(op)
-        )
+        kinds = list(op.results.types)
+        copy = builder.op(op.name, operands, kinds, len(op.regions), **attributes(op))
         for number, block in enumerate(blocks_of(op)):
             with builder.region(copy, number, list(block.arguments.types)) as arguments:
                 self._mapping.update(zip(block.arguments, arguments, strict=True))
@@ -248,7 +248,7 @@ class Launch:
         pairs = []
         for index, step in address.steps.items():
             pairs += [self._row_steps.get(address.operand, step), self._mapped(index)]
-        return self._position(start, *pairs) if pairs else start
+        return self._builder.position(start, *pairs) if pairs else start
 
     def _inner(self, loop: Op, axis: int) -> list[Value]:
         indices = list(body(loop).arguments)
@@ -274,7 +274,7 @@ class Launch:
         builder = self._builder
         for row in {row.ref: row for row in self._nest.rows if row.use & READS}.values():
             pairs = (self._steps[row.operand], builder.size(1), row.step, index)
-            address = self._position(self._operands[row.operand], *pairs)
+            address = self._builder.position(self._operands[row.operand], *pairs)
             builder.op("ash.prefetch", [address], itemsize=row.itemsize)
 
     def _sequential(self, loop: Op, count: Value, work: Work) -> list[Value]:
@@ -309,7 +309,7 @@ class Launch:
             )
 
         def run(first: Value, state: list[Value]) -> list[Value]:
-            is_later = builder.apply("less", builder.size(0), first)
+            is_later = builder.apply("less", 0, first)
             kinds = list(loop.results.types)
             accumulators = builder.branch(
                 is_later, kinds, partial(added, state), lambda: state[: len(terms)]
@@ -331,10 +331,8 @@ class Launch:
         builder, kinds = self._builder, list(loop.results.types)
         least, most = costs.width_of(loop, self._bits)
         settings = {"lanes": least, "dense": most * costs.is_worth_two_bodies(loop)}
-        name, operands = (
-            "ash.simd_reduction" if kinds else "ash.simd",
-            [*self._identities(loop), count],
-        )
+        name = "ash.simd_reduction" if kinds else "ash.simd"
+        operands = [*self._identities(loop), count]
         simd = builder.op(name, operands, kinds, 2 if kinds else 1, **settings)
         with builder.region(simd, 0, [types.SIZE]) as (index,):
             terms = narrowed(loop, work(index))

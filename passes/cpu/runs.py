@@ -51,8 +51,8 @@ def copy_in_runs(builder: Builder, loop: Op, mapping: dict[Value, Value]) -> lis
     operands = [mapping.get(value, value) for value in loop.operands]
 
     def end_of(start: Value) -> Value:
-        safe = builder.apply("minimum", start, builder.size(INT_MAX - _RUN))
-        return builder.apply("minimum", stop, builder.apply("add", safe, builder.size(_RUN)))
+        safe = builder.apply("minimum", start, INT_MAX - _RUN)
+        return builder.apply("minimum", stop, builder.apply("add", safe, _RUN))
 
     def run(start: Value, state: list[Value]) -> list[Value]:
         builder.op("ash.poll")
@@ -77,9 +77,7 @@ def copy_in_runs(builder: Builder, loop: Op, mapping: dict[Value, Value]) -> lis
         """A full run may have more to do. Asking its flag would cost each iteration a second
         test."""
         number, _, *rest = run(state[0], state)
-        is_full = builder.apply(
-            "equal", builder.apply("subtract", number, state[0]), builder.size(_RUN)
-        )
+        is_full = builder.apply("equal", builder.apply("subtract", number, state[0]), _RUN)
         goes_on = builder.apply("bitwise_and", builder.apply("less", number, stop), is_full)
         return goes_on, [number, state[1], *rest]
 
@@ -137,7 +135,7 @@ def _narrowed(builder: Builder, loop: Op, slot: int) -> Value:
     elif adds:
         end.operands[slot] = inside.apply("add", old, inside.cast(mask, _NARROW))
     else:
-        taken = inside.apply("add", inside.apply("subtract", index, start), inside.size(1))
+        taken = inside.apply("add", inside.apply("subtract", index, start), 1)
         end.operands[slot] = inside.apply("select", mask, inside.cast(taken, _NARROW), old)
     for op in filter(None, (select, stale)):
         op.erase()
@@ -146,8 +144,8 @@ def _narrowed(builder: Builder, loop: Op, slot: int) -> Value:
     count = builder.cast(result, types.I64)
     if addend is not None and adds:
         return plus(initial, builder.apply("multiply", count, addend))
-    last = plus(count, builder.apply("subtract", start, builder.size(1)))
-    untouched = builder.apply("equal", count, builder.size(0))
+    last = plus(count, builder.apply("subtract", start, 1))
+    untouched = builder.apply("equal", count, 0)
     return builder.apply(
         "select", untouched, initial, last if addend is None else plus(last, addend)
     )

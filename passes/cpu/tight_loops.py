@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import partial
 
-from anyshape.dialect import types
 from anyshape.dialect.access import Op, captures, replace, walk
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.elementwise import ELEMENTWISE
@@ -39,8 +38,8 @@ def tighten(loop: Op) -> None:
     """It gets a second copy for dense rows. LLVM puts the strides into that, as constants."""
     host, tests = Builder.before(loop), []
     for ref in (value for value in captures(loop) if is_ref(value) and type_of(value).rank):
-        stride = host.value("ash.stride", [ref], types.SIZE, axis=type_of(ref).rank - 1)
-        tests.append(host.apply("equal", stride, host.size(type_of(ref).dtype.itemsize)))
+        stride = host.stride(ref, type_of(ref).rank - 1)
+        tests.append(host.apply("equal", stride, type_of(ref).dtype.itemsize))
     copy = partial(copy_in_runs, host, loop, {})
     kinds = list(loop.results.types)
     replace(loop, host.branch(host.all_of(*tests), kinds, copy, copy) if tests else copy())

@@ -33,7 +33,7 @@ def avoid_collisions(kernel: Op) -> None:
         serialize(kernel)
         return
     host, size = Builder.before(kernel), sizes_of(kernel)[colliding_axes(kernel)[0]]
-    room = host.apply("floor_divide", host.size(_MOST_ELEMENTS), target_elements(host, kernel))
-    wanted = host.apply("floor_divide", size, host.size(_LEAST_POINTS))
-    chunks = host.apply("minimum", host.apply("minimum", wanted, room), host.size(_MOST_CHUNKS))
-    serialize(kernel, privatize(kernel, host.apply("maximum", chunks, host.size(1))))
+    room = host.apply("floor_divide", _MOST_ELEMENTS, target_elements(host, kernel))
+    wanted = host.apply("floor_divide", size, _LEAST_POINTS)
+    chunks = host.apply("minimum", host.apply("minimum", wanted, room), _MOST_CHUNKS)
+    serialize(kernel, privatize(kernel, host.apply("maximum", chunks, 1)))

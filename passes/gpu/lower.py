@@ -214,7 +214,7 @@ class _Kernel(WordBuilder):
         self.op("llvm.atomicrmw", operands, [bits.type], bin_op=number, ordering=_MONOTONIC)
 
     def _position(self, op: Op, *numbers: Value) -> list[Value]:
-        return [self.position(*numbers)]
+        return [self.offset(*numbers)]
 
     def _any(self, op: Op, flag: Value) -> list[Value]:
         return [flag]

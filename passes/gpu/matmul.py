@@ -126,9 +126,7 @@ def _shared(offset: Word, dtype: DType) -> Value:
 def _matrices(builder: Builder, ref: Value, turned: bool) -> Callable[[list[Word]], _Matrix]:
     """Gives the matrix at some leading indices."""
     axes = range(type_of(ref).rank)
-    *leading, down, right = (
-        Word(builder, builder.value("ash.stride", [ref], types.SIZE, axis=axis)) for axis in axes
-    )
+    *leading, down, right = (Word(builder, builder.stride(ref, axis)) for axis in axes)
     rows, columns = (Word(builder, size) for size in shape_of(builder, ref)[-2:])
     start = Word(builder, builder.value("ash.address", [ref], types.SIZE))
     shape = ((columns, rows), (right, down)) if turned else ((rows, columns), (down, right))

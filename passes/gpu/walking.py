@@ -123,7 +123,7 @@ class Walker:
             counters = self.nest.counters.items() if is_own else ()
             steps = {axis: self.nest.step_in_row(operand) for axis, operand in counters}
             for axis, step in (steps if is_own else {last: builder.size(1)}).items():
-                self.mapping[axis] = self._position(self.mapping[axis], step, lane)
+                self.mapping[axis] = self.builder.position(self.mapping[axis], step, lane)
             self._lane = lane, lines
             term = self.run(loop)
             builder.end(*([] if term is None else [term]))
@@ -139,17 +139,14 @@ class Walker:
             return self.builder.size(0)
         return self.nest.step_in_row(address.operand)
 
-    def _position(self, *numbers: Value) -> Value:
-        return self.builder.value("ash.position", numbers, types.SIZE)
-
     def address(self, access: Op) -> Value:
         if self._lane is not None:
             lane, lines = self._lane
-            return self._position(*lines[access], lane)
+            return self.builder.position(*lines[access], lane)
         address = self.nest.addresses[access]
         start = address.start if address.operand is None else self._operands[address.operand].ir
         pairs = [n for index, step in address.steps.items() for n in (step, self.mapped(index))]
-        return self._position(start, *pairs) if pairs else start
+        return self.builder.position(start, *pairs) if pairs else start
 
     def run(
         self, loop: Op, overrides: Overrides | None = None, until: Op | None = None

@@ -121,7 +121,7 @@ class _Hoister:
             condition, builder = reached(), Builder(ir.InsertionPoint(outer), op.location)
             if op.name == "ash.reserve":
                 for axis, size in enumerate(op.operands):
-                    op.operands[axis] = builder.apply("select", condition, size, builder.size(0))
+                    op.operands[axis] = builder.apply("select", condition, size, 0)
             else:
                 if op.name == "ash.guard" and constant_of(op.operands[0]) is False:
                     op.attributes["stated"] = ir.UnitAttr.get()

@@ -96,16 +96,14 @@ class RangeChecks:
         builder, (first, stop) = self._builder, list(self._loop.operands)[:2]
         builder.location = checks[0].location
         is_good = partial(self._is_good, [check.operands[0] for check in checks])
-        last = builder.apply("subtract", stop, builder.size(1))
+        last = builder.apply("subtract", stop, 1)
         starts_well = is_good(first)
         throughout = builder.apply("bitwise_and", starts_well, is_good(last))
         fine = builder.apply("bitwise_or", builder.apply("less_equal", stop, first), throughout)
 
         def halve(_: Value, bounds: list[Value]) -> list[Value]:
             good, bad = bounds
-            half = builder.apply(
-                "right_shift", builder.apply("subtract", bad, good), builder.size(1)
-            )
+            half = builder.apply("right_shift", builder.apply("subtract", bad, good), 1)
             middle = builder.apply("add", good, half)
             passes = is_good(middle)
             return [

@@ -208,9 +208,7 @@ class Body:
         total = builder.apply(kind, so_far, element)
         if can_regroup(kind, type_of(element).dtype):
             return total
-        return builder.apply(
-            "select", builder.apply("equal", index, builder.size(0)), element, total
-        )
+        return builder.apply("select", builder.apply("equal", index, 0), element, total)
 
     def _repeat(self, op: Op, point: Point) -> list[Value]:
         *ops, end = ops_of(body(op))

@@ -13,7 +13,7 @@ from anyshape.passes.analysis.indices import Index, Monomial
 
 
 def shape_of(builder: Builder, ref: Value) -> list[Value]:
-    return [builder.value("ash.dim", [ref], types.SIZE, axis=k) for k in range(type_of(ref).rank)]
+    return [builder.dim(ref, k) for k in range(type_of(ref).rank)]
 
 
 def volume(builder: Builder, sizes: Sequence[Value | int]) -> Value:
@@ -61,4 +61,4 @@ def position(host: Builder, builder: Builder, index: Index, inside: Container[Va
         return emit(builder if steps else host, index)
     pairs = [(emit(host, step), emit(builder, Index([(each, 1)]))) for each, step in steps.items()]
     numbers = [emit(host, start), *(number for pair in pairs for number in pair)]
-    return builder.value("ash.position", numbers, types.SIZE)
+    return builder.position(*numbers)

@@ -157,7 +157,7 @@ class _Fuser:
         def spare() -> list[Value]:
             sizes = self._plan.shapes(value)
             axes = range(len(sizes))
-            model = [host.value("ash.stride", [target], types.SIZE, axis=axis) for axis in axes]
+            model = [host.stride(target, axis) for axis in axes]
             strides = host.op("ash.layout", sizes + model, [types.SIZE] * len(sizes), rule="like")
             return [host.value("ash.alloc", [*sizes, *strides.results], target.type, zeroed=False)]
 

@@ -121,7 +121,7 @@ class Layouts:
         given = [stride for source in layout.sources for stride in source.strides or ()]
         axes = range(len(sizes))
         if layout.rule == "ref":
-            return [builder.value("ash.stride", [op.operands[0]], types.SIZE, axis=a) for a in axes]
+            return [builder.stride(op.operands[0], a) for a in axes]
         if layout.rule == "kept":
             return [stride for a, stride in enumerate(given) if a not in attribute(op, "axes")]
         if layout.rule == "view":

@@ -33,15 +33,11 @@ def new_reduction(
     builder: Builder, accumulators: Sequence[Accumulator], sizes: Sequence[Value]
 ) -> Op:
     """The caller gives it a body."""
-    identities, kinds = (
-        [accumulator.identity for accumulator in accumulators],
-        [accumulator.kind for accumulator in accumulators],
-    )
+    identities = [each.identity for each in accumulators]
+    kinds = [each.kind for each in accumulators]
     results = [identity.type for identity in identities]
     reduction = builder.op("ash.reduction", [*identities, *sizes], results, 1, kind=" ".join(kinds))
-    if widened := [
-        number for number, accumulator in enumerate(accumulators) if accumulator.is_widened
-    ]:
+    if widened := [number for number, each in enumerate(accumulators) if each.is_widened]:
         reduction.attributes["widened"] = to_attribute(widened)
     return reduction
 
@@ -83,16 +79,12 @@ def accumulators_of(loop: Op) -> list[Accumulator]:
 def narrowed(loop: Op, values: Sequence[Value]) -> list[Value]:
     """What a reduction or a copy of it yields, without the casts that widen it."""
     pairs = zip(accumulators_of(loop), values, strict=True)
-    return [
-        value.owner.operands[0] if accumulator.is_widened else value for accumulator, value in pairs
-    ]
+    return [value.owner.operands[0] if each.is_widened else value for each, value in pairs]
 
 
 def combine(builder: Builder, loop: Op, a: Sequence[Value], b: Sequence[Value]) -> list[Value]:
-    return [
-        builder.apply(accumulator.kind, *pair)
-        for accumulator, *pair in zip(accumulators_of(loop), a, b, strict=True)
-    ]
+    triples = zip(accumulators_of(loop), a, b, strict=True)
+    return [builder.apply(each.kind, *pair) for each, *pair in triples]
 
 
 def add_combiner(builder: Builder, loop: Op, target: Op, kinds: Sequence[ir.Type]) -> None:
@@ -108,9 +100,8 @@ def is_search(loop: Op) -> bool:
     if select is None or accumulators[0].kind != "minimum":
         return False
     _, place, missing = select.operands
-    return constant_of(missing) == constant_of(accumulators[0].identity) and _never_falls(
-        place, loop
-    )
+    is_neutral = constant_of(missing) == constant_of(accumulators[0].identity)
+    return is_neutral and _never_falls(place, loop)
 
 
 def _never_falls(place: Value, loop: Op) -> bool:

@@ -45,11 +45,9 @@ def _of_bytes(builder: Builder, matmul: Op) -> Value:
     (left, right), sizes = map(shapes, matmul.operands), shapes(matmul.result)
     limits = [np.iinfo(type_of(factor).dtype) for factor in matmul.operands]
     exact = _EXACT_IN_F32 // math.prod(max(-each.min, each.max) for each in limits)
-    is_short = builder.apply(
-        "less_equal", volume(builder, left[kind.rank - 1 :]), builder.size(exact)
-    )
+    is_short = builder.apply("less_equal", volume(builder, left[kind.rank - 1 :]), exact)
     shorter = builder.apply("minimum", volume(builder, sizes[:-1]), sizes[-1])
-    is_thin = builder.apply("less", shorter, builder.size(_THIN))
+    is_thin = builder.apply("less", shorter, _THIN)
 
     def stored(sums: Value) -> list[Value]:
         return [builder.to_buffer(builder.value("ash.in_order", [sums], sums.type, order="C"))]

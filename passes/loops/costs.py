@@ -21,7 +21,7 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import BOOL, F64, DType, type_of
 from anyshape.passes.analysis.accesses import ACCESSES, defined_in, enclosing, indices_of
-from anyshape.passes.analysis.indices import extreme, index_of, ranges_of
+from anyshape.passes.analysis.indices import Index, extreme, index_of, ranges_of
 from anyshape.passes.analysis.uniformity import has_uniform_loops, is_uniform
 from anyshape.passes.graph.folding import base_of
 from anyshape.passes.kernels.anatomy import INNER_LOOPS, counting_test, instructions
@@ -97,27 +97,20 @@ def _moving(access: Op, inside: set[Value]) -> set[Value]:
 
 def repays_launch(host: Builder, loop: Op, count: Value, machine: Machine) -> Value:
     """Whether that many iterations take several times as long as starting a kernel."""
-    total = host.apply(
-        "multiply", _capped(host, count), _capped(host, cost_of_point(host, loop, 1))
-    )
+    each = _capped(host, cost_of_point(host, loop, 1))
+    total = host.apply("multiply", _capped(host, count), each)
     has_loops = any(op.name in LOOPS for op in walk(loop)[1:])
-    limits = (
-        (4 * _CYCLE * machine.launch_instructions, total),
-        (2 if has_loops else WIDE_ROW, count),
-    )
-    return host.all_of(*(host.apply("less_equal", host.size(least), own) for least, own in limits))
+    launch = 4 * _CYCLE * machine.launch_instructions
+    limits = (launch, total), (2 if has_loops else WIDE_ROW, count)
+    return host.all_of(*(host.apply("less_equal", least, own) for least, own in limits))
 
 
 def repays_copy(host: Builder, ref: Value, reads: Value, machine: Machine) -> Value:
     """Whether an array fits in the cache, and is read often enough. `reads` is an `f64`."""
-    count, most = (
-        volume(host, shape_of(host, ref)),
-        machine.last_cache_bytes // type_of(ref).dtype.itemsize,
-    )
-    enough = host.apply(
-        "maximum", host.size(host.multiply(count, _LEAST_READS)), host.size(_LEAST_COPIED)
-    )
-    is_small = host.apply("less_equal", count, host.size(most))
+    count = volume(host, shape_of(host, ref))
+    most = machine.last_cache_bytes // type_of(ref).dtype.itemsize
+    enough = host.apply("maximum", host.multiply(count, _LEAST_READS), _LEAST_COPIED)
+    is_small = host.apply("less_equal", count, most)
     return host.all_of(is_small, host.apply("less_equal", host.cast(enough, F64), reads))
 
 
@@ -149,9 +142,7 @@ def width_of(loop: Op, vector_bits: int) -> Width:
     ops, register = walk(loop), vector_bits // 8
     reductions = [op for op in ops if op.name == "ash.reduction"]
     terms = [
-        pair
-        for op in reductions
-        for pair in zip(accumulators_of(op), yields(body(op)), strict=True)
+        p for op in reductions for p in zip(accumulators_of(op), yields(body(op)), strict=True)
     ]
     widenings = {term for total, term in terms if total.is_widened}
     values = [op.operands[0] for op in ops if op.name in ACCESSES]
@@ -188,9 +179,7 @@ def cost_of_point(host: Builder, root: Op, lanes: int) -> Value:
             stop = next((each for each in least.operands if each not in inside), stop)
         span = index_of(stop, inside) - index_of(first, inside)
         most = extreme(span, enclosing(loop, [root]), True) if span.uses_any(inside) else span
-        return (
-            host.size(_UNKNOWN_COUNT) if most is None or most.uses_any(inside) else emit(host, most)
-        )
+        return emit(host, most if most and not most.uses_any(inside) else Index.of(_UNKNOWN_COUNT))
 
     def cost(holder: Op) -> Value:
         work, moved, total = 0, 0, host.size(0)
@@ -206,10 +195,10 @@ def cost_of_point(host: Builder, root: Op, lanes: int) -> Value:
                 for size in counts or [host.size(_UNKNOWN_COUNT)] * (op.name == "scf.while"):
                     inner = _capped(host, host.apply("multiply", inner, _capped(host, size)))
                 total = host.apply("add", total, inner)
-        return host.apply("add", total, host.size(1 + work * _CYCLE // lanes + moved))
+        return host.apply("add", total, 1 + work * _CYCLE // lanes + moved)
 
     return cost(root)
 
 
 def _capped(host: Builder, value: Value) -> Value:
-    return host.apply("minimum", host.apply("maximum", value, host.size(0)), host.size(_MOST))
+    return host.apply("minimum", host.apply("maximum", value, 0), _MOST)

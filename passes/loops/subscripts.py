@@ -30,9 +30,7 @@ def shift_index(index: Value, step: Value, count: Value, host: Builder) -> None:
     """Makes each use of a loop's index see `step * count` more. `host` is outside the kernel."""
     users, block = uses(index), index.owner
     inside = Builder(ir.InsertionPoint.at_block_begin(block), host.location)
-    whole = inside.value(
-        "ash.position", [host.size(0), host.size(1), index, step, count], types.SIZE
-    )
+    whole = inside.position(host.size(0), host.size(1), index, step, count)
     for user, port in users:
         if user.name == "ash.position":
             scaled = host.size(host.multiply(user.operands[port - 1], step))

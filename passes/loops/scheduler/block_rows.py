@@ -45,7 +45,7 @@ def _extents(host: Builder, chain: Chain) -> list[Value]:
     """Even parts of each axis. Where a matrix has too few rows, a tile takes several."""
     first = next(op for op in chain.producers if op.name == "ash.gemm")
     depth, one = shape_of(host, first.operands[1])[-1], host.size(1)
-    wanted = host.apply("maximum", host.size(host.multiply(depth, 2)), host.size(_LEAST_ROWS))
+    wanted = host.apply("maximum", host.multiply(depth, 2), _LEAST_ROWS)
     extents: list[Value] = []
     for size in reversed(shape_of(host, chain.last.operands[0])[:-1]):
         parts = host.apply("maximum", host.apply("floor_divide", size, wanted), one)

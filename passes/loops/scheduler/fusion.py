@@ -124,9 +124,8 @@ def _extended(
 ) -> list[_Link]:
     """The kernels to inline, from the nearest on, starting with `chain`. Empty if none will do."""
     for link in links[chain[-1].producer if chain else consumer]:
-        may_follow = not (chain and link.skips_last_axis) and _fits(
-            consumer, [*chain, link], context
-        )
+        is_next = not (chain and link.skips_last_axis)
+        may_follow = is_next and _fits(consumer, [*chain, link], context)
         if may_follow and (longer := _extended(consumer, [*chain, link], links, context)):
             return longer
     is_legal = all(can_sink(link.producer, consumer, context.aliases) for link in chain)
@@ -144,11 +143,8 @@ def _only_reader(kernel: Op) -> Op | None:
     if [index for index in indices if constant_of(index) is None] != list(body(kernel).arguments):
         return None
     alloc, others = made_by(target, "ash.alloc"), [op for op, _ in uses(target) if op != store]
-    if (
-        alloc is None
-        or home(target) != block_of(kernel)
-        or [op.name for op in others] != ["ash.load"]
-    ):
+    is_new = alloc is not None and home(target) == block_of(kernel)
+    if not alloc or not is_new or [op.name for op in others] != ["ash.load"]:
         return None
     sizes = [size for size in list(alloc.operands)[: len(indices)] if constant_of(size) != 1]
     is_inside = any(op.name in KERNELS for op in ancestors(others[0]))
@@ -209,11 +205,11 @@ def _repays_version(chain: list[_Link]) -> bool:
 def _make_versions(consumer: Op, chain: list[_Link], context: Context) -> None:
     host, readers = Builder.after(consumer), [uses(result) for result in consumer.results]
     copies = _copies_for(consumer, context) if chain[0].skips_last_axis else 0
-    tests = [host.apply("equal", step, host.size(1)) for step in _steps(chain)]
+    tests = [host.apply("equal", step, 1) for step in _steps(chain)]
     if copies:  # they must cover the last axis, and the one before it must fill the lanes
         *_, row, length = sizes_of(consumer)
         pairs = ((1, length), (length, copies), (costs.WIDE_ROW, row))
-        tests += [host.apply("less_equal", *map(host.size, pair)) for pair in pairs]
+        tests += [host.apply("less_equal", *pair) for pair in pairs]
     context.applied(*["version"] * bool(tests), *["unroll-and-jam"] * bool(copies))
 
     def joined() -> list[Value]:

@@ -46,9 +46,8 @@ class KernelFromNest:
         if self._is_short and self._inner.isdisjoint((*LOOPS, *KERNELS)):
             return False
         self._version = version = Version(self._loop, self._context.aliases)
-        if not (
-            self._normalize() and self._parallelize() and self._choose_lanes() and self._mask()
-        ):
+        steps = self._normalize, self._parallelize, self._choose_lanes, self._mask
+        if not all(step() for step in steps):
             version.abandon()
             return False
         pays = self._pays()
@@ -207,13 +206,13 @@ class KernelFromNest:
         loop, host = self._loop, Builder.before(self._version.holder)
         count, tests = iteration_count(host, loop), []
         if not self._inner.isdisjoint(KERNELS):  # in a short loop, each has the threads to itself
-            tests.append(host.apply("less_equal", host.size(2 * costs.WIDE_ROW), count))
+            tests.append(host.apply("less_equal", 2 * costs.WIDE_ROW, count))
         elif self._is_repeated:
             tests.append(costs.repays_launch(host, loop, count, self._machine))
         for kernel in self._version.find(*KERNELS) if tests else ():
             kernel.attributes["long"] = to_attribute(True)
         if self._cancels:
-            tests.append(host.apply("less_equal", count, host.size(_MAX_REORDERED)))
+            tests.append(host.apply("less_equal", count, _MAX_REORDERED))
             self._draft.note(loop, "keeps its order if it is long, since its sums are subtracted")
         return host.all_of(*tests) if tests and self._machine.is_host else None
 

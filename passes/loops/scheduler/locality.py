@@ -47,15 +47,14 @@ def split_columns(context: Context) -> bool:
         if is_short or (down := _step_down(host, kernel, reduction)) is None:
             continue
         columns, each = (
-            host.apply("maximum", volume(host, s), host.size(1)) for s in (sizes_of(kernel), others)
+            host.apply("maximum", volume(host, s), 1) for s in (sizes_of(kernel), others)
         )
-        rows = host.apply("maximum", host.parts_of(_BAND_POINTS, columns), host.size(_BAND_ROWS))
+        rows = host.apply("maximum", host.parts_of(_BAND_POINTS, columns), _BAND_ROWS)
         band = host.parts_of(rows, each)
         tests = [(1, down), (1, columns), (_LEAST_BANDS - 1, host.parts_of(length, band))]
-        pays = host.all_of(*(host.apply("less", host.size(low), value) for low, value in tests))
-        host.branch(
-            pays, [], partial(tile.tile_reduction, host, kernel, band), partial(host.move, kernel)
-        )
+        pays = host.all_of(*(host.apply("less", low, value) for low, value in tests))
+        in_bands = partial(tile.tile_reduction, host, kernel, band)
+        host.branch(pays, [], in_bands, partial(host.move, kernel))
         changed = context.applied("tile", "version")
     return changed
 
@@ -71,11 +70,9 @@ def _step_down(host: Builder, kernel: Op, reduction: Op) -> Value | None:
         if index in axes and across:
             if max(across) <= axes[index] and not others:
                 return None
-            stride = host.apply(
-                "absolute", host.value("ash.stride", [ref], types.SIZE, axis=axes[index])
-            )
+            stride = host.apply("absolute", host.stride(ref, axes[index]))
             shift = type_of(ref).dtype.itemsize.bit_length() - 1
-            steps.append(host.apply("right_shift", stride, host.size(shift)))
+            steps.append(host.apply("right_shift", stride, shift))
     return reduce(partial(host.apply, "minimum"), steps) if steps else None
 
 
@@ -87,10 +84,8 @@ def pack_operands(context: Context) -> bool:
 
 
 def _pack_loads(kernel: Op, leaf: Op, context: Context) -> bool:
-    loops, inside = (
-        [leaf, *(op for op in ancestors(leaf) if op.name in ("ash.kernel", *INNER_LOOPS))],
-        defined_in(kernel),
-    )
+    loops = [leaf, *(op for op in ancestors(leaf) if op.name in ("ash.kernel", *INNER_LOOPS))]
+    inside = defined_in(kernel)
     indices = {index for loop in loops for index in body(loop).arguments}
     sizes = [size for loop in loops for size in sizes_of(loop)]
     across, along = body(kernel).arguments[-1], body(leaf).arguments[-1]
@@ -114,8 +109,8 @@ def _pack_loads(kernel: Op, leaf: Op, context: Context) -> bool:
         reads = reduce(partial(host.apply, "multiply"), (host.cast(n, types.F64) for n in counts))
         crosses = host.all_of(
             host.flag(may_cross),
-            host.apply("less", sizes_of(leaf)[-1], host.size(costs.LONG_LOOP)),
-            host.apply("less_equal", host.size(costs.WIDE_ROW), sizes_of(kernel)[-1]),
+            host.apply("less", sizes_of(leaf)[-1], costs.LONG_LOOP),
+            host.apply("less_equal", costs.WIDE_ROW, sizes_of(kernel)[-1]),
         )
         axis = host.apply("select", crosses, *(host.size(axes.get(i, -1)) for i in (across, along)))
         pays = costs.repays_copy(host, load.operands[0], reads, context.machine)
@@ -161,7 +156,7 @@ def inline_small(context: Context) -> bool:
             continue
         users, counts = [uses(result) for result in kernel.results], (*sizes, volume(host, sizes))
         # The product alone might wrap around.
-        fits = host.all_of(*(host.apply("less_equal", each, host.size(limit)) for each in counts))
+        fits = host.all_of(*(host.apply("less_equal", each, limit) for each in counts))
 
         def launch(host: Builder = host, kernel: Op = kernel) -> list[Value]:
             host.move(kernel)
@@ -176,7 +171,6 @@ def inline_small(context: Context) -> bool:
 def merge_checks(context: Context) -> bool:
     """`merge-checks`: a short reduction in a loop checks its indices as it goes, as for a row of
     a sparse matrix."""
-    kernels = [
-        op for op in host_kernels(context.function) if any(a.name in LOOPS for a in ancestors(op))
-    ]
+    everywhere = host_kernels(context.function)
+    kernels = [op for op in everywhere if any(outer.name in LOOPS for outer in ancestors(op))]
     return sum(map(fuse_checks.fuse_with_check, kernels)) > 0 and context.applied("fuse", "version")

@@ -28,8 +28,8 @@ def privatize_scatters(context: Context) -> bool:
         chunks = host.apply("floor_divide", volume(host, sizes), least)
         for limit in (sizes[colliding_axes(kernel)[0]], host.size(_MOST_CHUNKS)):
             chunks = host.apply("minimum", chunks, limit)
-        is_few = host.apply("less", chunks, host.size(_LEAST_CHUNKS))
-        loop = privatize(kernel, host.apply("select", is_few, host.size(1), chunks))
+        is_few = host.apply("less", chunks, _LEAST_CHUNKS)
+        loop = privatize(kernel, host.apply("select", is_few, 1, chunks))
         mark_shared(loop, Builder.before(loop).flag(True))
         loop.attributes["whole"] = ir.UnitAttr.get()
     return bool(kernels) and context.applied("privatize", "tile")

@@ -88,14 +88,8 @@ def skew_loops(context: Context) -> bool:
 
 
 def _is_light_table(outer: Op) -> bool:
-    inner = sole_inner_loop(outer) if is_plain_nest(outer) else None
-    if (
-        inner is None
-        or inner.name != "scf.for"
-        or len(outer.results)
-        or len(inner.results)
-        or has_checks(outer)
-    ):
+    inner = sole_inner_loop(outer) if is_plain_nest(outer) and not len(outer.results) else None
+    if inner is None or inner.name != "scf.for" or len(inner.results) or has_checks(outer):
         return False
     is_innermost = not any(len(op.regions) and op.name != "scf.if" for op in walk(inner)[1:])
     stored = (type_of(op.operands[0]).dtype for op in walk(inner) if op.name == "ash.store")
@@ -111,10 +105,7 @@ def _as_wavefront(loop: Op, context: Context) -> bool:
     outer, jammed = next(iter(version.find("scf.for")), loop), None
     is_straight = outer != loop and not any(op.name == "scf.if" for op in walk(outer))
     inner = make_perfect(outer, version) if is_straight else None
-    if (
-        inner is not None
-        and not version.dependences(inner).carried(body(inner).arguments[0]).is_legal
-    ):
+    if inner and not version.dependences(inner).carried(body(inner).arguments[0]).is_legal:
         factor = next((k for k in (1, 2) if reversal(outer, inner, version, k).is_legal), None)
         if factor is not None:
             skew(outer, inner, factor)
@@ -127,9 +118,7 @@ def _as_wavefront(loop: Op, context: Context) -> bool:
     host, columns = Builder.before(version.holder), ops_of(body(loop))[-2]
     context.note(loop, f"runs {rows} iterations at a time as a wavefront, with {place_of(columns)}")
     sizes = ((rows, loop), (4 * rows, columns))
-    tests = (
-        host.apply("less_equal", host.size(least), iteration_count(host, op)) for least, op in sizes
-    )
+    tests = (host.apply("less_equal", least, iteration_count(host, op)) for least, op in sizes)
     version.commit(host.all_of(*tests))
     return context.applied("skew", "unroll-and-jam", "version")
 
@@ -142,9 +131,8 @@ def carry_stores(context: Context) -> bool:
         is_scalar = names.isdisjoint((*LOOPS, *TIMED, "ash.share", "ash.check", "ash.copy"))
         if names >= {"ash.load", "ash.store"} and is_scalar and "fallback" not in loop.attributes:
             found = Dependences(context.aliases, loop)
-            if is_number(loop.operands[2], 1) and registers.carry_stores(
-                loop, found, lambda v: v.is_proven
-            ):
+            is_counted = is_number(loop.operands[2], 1)
+            if is_counted and registers.carry_stores(loop, found, lambda each: each.is_proven):
                 context.note(loop, "hands what it stores to its next iteration in a register")
                 changed = context.applied("keep-in-registers")
     if changed:

@@ -10,12 +10,10 @@ from anyshape.passes.analysis.indices import ranges_of
 from anyshape.passes.analysis.uniformity import is_uniform
 from anyshape.passes.graph.dead_code import remove_dead_code
 from anyshape.passes.guards.order import CHECKS
-from anyshape.passes.kernels.anatomy import INNER_LOOPS
 from anyshape.passes.kernels.reductions import without_accumulators
 from anyshape.passes.loops.transforms.if_convert import MAX_SPECULATED, speculate
 from anyshape.passes.loops.transforms.recurrences import without_effects
 from anyshape.passes.loops.transforms.version import Version
-from anyshape.passes.structure import LOOPS
 
 
 def may_repeat(loop: Op, version: Version) -> bool:
@@ -40,14 +38,11 @@ def place_checks(kernel: Op, version: Version, may_stay: bool) -> bool:
     inspector = without_accumulators(Builder.before(kernel).clone(kernel, {}))
     remove_dead_code(without_effects(inspector, ELEMENT_STORES))
     found = version.dependences(inspector, kernel)
-    is_apart = version.allows(
-        found.between(found.accesses_of(kernel), found.accesses_of(inspector), [])
-    )
+    own, inspected = found.accesses_of(kernel), found.accesses_of(inspector)
+    is_apart = version.allows(found.between(own, inspected, []))
     # If a failure is sure to come again as an error, what was stored by then does not matter.
-    is_sure = not any(
-        op.name in ("scf.while", "ash.accumulate") or "speculative" in op.attributes
-        for op in walk(kernel)
-    )
+    unsure = ("scf.while", "ash.accumulate")
+    is_sure = not any(op.name in unsure or "speculative" in op.attributes for op in walk(kernel))
     if may_stay and is_apart and is_sure and not _writes_arguments(kernel, version):
         inspector.erase()
     elif is_apart or _loads_first(kernel, version):
@@ -64,8 +59,8 @@ def _limit_counts(kernel: Op) -> None:
     for loop, _, first, stop in ranges:
         if not is_uniform(stop, inside, counters):
             builder = Builder.before(loop)
-            count = builder.apply("subtract", stop, builder.size(first))
-            speculate(builder, builder.apply("less", count, builder.size(MAX_SPECULATED)))
+            count = builder.apply("subtract", stop, first)
+            speculate(builder, builder.apply("less", count, MAX_SPECULATED))
 
 
 def _writes_arguments(loop: Op, version: Version) -> bool:
@@ -77,9 +72,7 @@ def _loads_first(kernel: Op, version: Version) -> bool:
     """Whether no point loads what it has itself stored."""
     found, order = version.dependences(kernel), {op: k for k, op in enumerate(walk(kernel))}
     for load in (each for each in found.accesses if not each.writes):
-        loops = {
-            op for op in enclosing(load.op, [kernel])[:-1] if op.name in (*LOOPS, *INNER_LOOPS)
-        }
+        loops = {op for op in enclosing(load.op, [kernel])[:-1] if op.name != "scf.if"}
         earlier = [
             each
             for each in found.accesses

@@ -67,9 +67,8 @@ def reload_stored(loop: Op) -> None:
         if store.name == "ash.store" and home(value := store.operands[1]) == body(loop):
             later = {inner for op in ops[place + 1 :] for inner in walk(op)}
             if users := [use for use in uses(value) if use[0] in later]:
-                redirect(
-                    [users], [load(Builder.after(store), store.operands[0], indices_of(store))]
-                )
+                loaded = load(Builder.after(store), store.operands[0], indices_of(store))
+                redirect([users], [loaded])
 
 
 def distribute(loop: Op, chosen: Collection[Op], version: Version) -> bool:
@@ -80,9 +79,8 @@ def distribute(loop: Op, chosen: Collection[Op], version: Version) -> bool:
     has_whiles = any(op.name == "scf.while" for op in walk(loop))  # which need not end
     if has_checks(loop) or has_whiles or parts[0].slots or any(map(_writes, shared)):
         return False
-    order = next(
-        (each for each in (parts, parts[::-1]) if _may_precede(loop, version, *each)), None
-    )
+    orders = (each for each in (parts, parts[::-1]) if _may_precede(loop, version, *each))
+    order = next(orders, None)
     if order is None:
         return False
     builder, (first, stop, step, *initial) = Builder.before(loop), loop.operands
@@ -95,9 +93,8 @@ def distribute(loop: Op, chosen: Collection[Op], version: Version) -> bool:
                 builder.clone(op, mapping)
             return [mapping.get(new, new) for _, new in carried_by(loop)[: len(state)]]
 
-        results += builder.count(
-            [first, stop, step], initial if part is parts[1] else [], iteration
-        )
+        state = initial if part is parts[1] else []
+        results += builder.count([first, stop, step], state, iteration)
     replace(loop, results)
     return True
 
@@ -107,10 +104,8 @@ def _may_precede(loop: Op, version: Version, first: Statement, second: Statement
     found, index = version.dependences(loop), body(loop).arguments[0]
     places = {op: place for place, op in enumerate(ops_of(body(loop)))}
     for op in second.ops:
-        own, later = (
-            found.accesses_of(op),
-            [each for each in first.ops if places[each] > places[op]],
-        )
+        own = found.accesses_of(op)
+        later = [each for each in first.ops if places[each] > places[op]]
         if own and not (
             version.allows(found.between(own, found.accesses_of(*first.ops), [(index, "<", index)]))
             and version.allows(found.between(own, found.accesses_of(*later), [(index, "=", index)]))

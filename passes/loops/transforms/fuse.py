@@ -40,13 +40,8 @@ def domain_of(kernel: Op) -> tuple[tuple[Value, ...], ...] | None:
     loops = [op for op in ops if len(op.regions)]
     names = [op.name for op in ops if op.name in (*ACCESSES, "ash.reduction")]
     is_plain = [op.name for op in loops] in ([], ["ash.reduction"] * (kernel.name == "ash.kernel"))
-    if (
-        not is_plain
-        or any("scalar" in op.attributes for op in (kernel, *loops))
-        or is_ordered(kernel)
-        or may_overlap(kernel)
-        or any(map(is_search, (kernel, *loops)))
-    ):
+    is_special = any("scalar" in op.attributes or is_search(op) for op in (kernel, *loops))
+    if not is_plain or is_special or is_ordered(kernel) or may_overlap(kernel):
         return None
     stores = [op for op in ops_of(body(kernel)) if op.name == "ash.store"]
     if not {"ash.load", "ash.reduction"}.issuperset(names[: len(names) - len(stores)]):
@@ -63,9 +58,7 @@ def bring_together(first: Op, second: Op, aliases: Aliases) -> bool:
     made, moving, dependents = set(first.results), Footprint.of([first], aliases), list[Op]()
     for op in between:
         inner, own = walk(op), Footprint.of([op], aliases)
-        depends = own.conflicts(moving) or any(
-            value in made for each in inner for value in each.operands
-        )
+        depends = own.conflicts(moving) or any(not made.isdisjoint(x.operands) for x in inner)
         may_raise = any(Effect.CONTROL in own_effect(each.name) for each in inner)
         if may_raise and (depends or moving.written & aliases.groups_of_arguments):
             return False
@@ -103,9 +96,8 @@ def _agree_on_points(first: Op, second: Op, aliases: Aliases) -> bool:
     for own in found.accesses_of(first):
         for other in others:
             renamed = tuple(each.substitute(renaming) for each in other.element.subscripts)
-            is_alike = own.element == (other.element.ref, renamed) and all(
-                ops.index(other.op) > end for end in ends
-            )
+            is_after = all(ops.index(other.op) > end for end in ends)
+            is_alike = is_after and own.element == (other.element.ref, renamed)
             relations = [[(a, "!=", b)] for a, b in axes] if is_alike else [[]]
             if not found.between([own], [other], *relations).is_proven:
                 return False
@@ -133,12 +125,8 @@ def fuse(first: Op, second: Op) -> Op:
                     builder.move(op)
         for store in list(filter(_is_needed, stores.values())):
             builder.move(store)
-        builder.end(
-            *(value for kernel in pair if len(kernel.results) for value in yields(body(kernel)))
-        )
-    if any("in_place" in op.attributes for op in pair) or any(
-        each.ref in loaded for each in stores
-    ):
+        builder.end(*yields(body(first)), *yields(body(second)))
+    if any("in_place" in op.attributes for op in pair) or any(e.ref in loaded for e in stores):
         fused.attributes["in_place"] = to_attribute(True)
     results = iter(fused.results)
     for kernel in pair:
@@ -173,10 +161,8 @@ def can_sink(producer: Op, consumer: Op, aliases: Aliases) -> bool:
         return False
     ops = ops_of(block_of(producer))
     later = ops[ops.index(producer) + 1 : ops.index(consumer) + 1]
-    return (
-        bool(later)
-        and not Footprint.of([producer], aliases).touched & Footprint.of(later, aliases).written
-    )
+    read, written = Footprint.of([producer], aliases).touched, Footprint.of(later, aliases).written
+    return bool(later) and read.isdisjoint(written)
 
 
 def compute_at(load: Op, producer: Op, point: list[Value]) -> dict[Value, Value]:

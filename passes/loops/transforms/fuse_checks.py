@@ -96,19 +96,11 @@ def _check_before(reduction: Op) -> _Check | None:
 
 
 def _as_check(maximum: Op, between: list[Op]) -> _Check | None:
-    [accumulator, *more], term = (
-        accumulators_of(maximum),
-        made_by(yields(body(maximum))[0], "ash.add"),
-    )
-    if (
-        more
-        or term is None
-        or accumulator.kind != "maximum"
-        or type_of(term.result).dtype != types.I64
-    ):
+    [own, *more], term = accumulators_of(maximum), made_by(yields(body(maximum))[0], "ash.add")
+    if more or term is None or own.kind != "maximum" or type_of(term.result).dtype != types.I64:
         return None
     index, shift = sorted(term.operands, key=lambda value: home(value) != body(maximum))
-    if constant_of(accumulator.identity) != -INT_MAX - 1 or home(shift) == body(maximum):
+    if constant_of(own.identity) != -INT_MAX - 1 or home(shift) == body(maximum):
         return None
     guards = [op for op in between if op.name == "ash.guard"]
     made, condition, others = {maximum.result}, list[Op](), list[Op]()
@@ -117,10 +109,14 @@ def _as_check(maximum: Op, between: list[Op]) -> _Check | None:
         (condition if depends else others).append(op)
         made.update(op.results if depends else ())
     users = {user for value in made for user, _ in uses(value)}
-    own = [guard for guard in guards if guard in users]
-    if len(own) != 1 or not users <= {*condition, *own} or not _is_interval(condition, made):
+    guarding = [guard for guard in guards if guard in users]
+    if (
+        len(guarding) != 1
+        or not users <= {*condition, *guarding}
+        or not _is_interval(condition, made)
+    ):
         return None
-    return _Check(maximum, index, shift, condition, own[0], guards, others)
+    return _Check(maximum, index, shift, condition, guarding[0], guards, others)
 
 
 def _is_interval(condition: list[Op], made: set[Value]) -> bool:
@@ -151,19 +147,13 @@ class _Merger:
 
     def _size_of(self, load: Op, axis: int) -> Value:
         """The mask tells LLVM that an index below it is never counted from the end."""
-        size = self._builder.value("ash.dim", [load.operands[0]], types.SIZE, axis=axis)
-        return self._builder.apply("bitwise_and", size, self._builder.size(INT_MAX))
+        size = self._builder.dim(load.operands[0], axis)
+        return self._builder.apply("bitwise_and", size, INT_MAX)
 
     def emit(self) -> None:
         builder, check, reduction = self._builder, self._check, self._reduction
-        readers, kinds = (
-            [uses(result) for result in reduction.results],
-            list(reduction.results.types),
-        )
-        start = [
-            builder.size(0),
-            *(accumulator.identity for accumulator in accumulators_of(reduction)),
-        ]
+        readers, kinds = list(map(uses, reduction.results)), list(reduction.results.types)
+        start = [builder.size(0), *(each.identity for each in accumulators_of(reduction))]
 
         def merged() -> list[Value]:
             point, *accumulators = builder.repeat(start, self._iteration)
@@ -176,7 +166,7 @@ class _Merger:
             return list(reduction.results)
 
         pairs = ((1, self._length), (self._length, _MOST_POINTS))
-        tests = [builder.apply("less_equal", *map(builder.size, pair)) for pair in pairs]
+        tests = [builder.apply("less_equal", *pair) for pair in pairs]
         tests.append(builder.apply("equal", self._length, *sizes_of(check.maximum)))
         tests += [guard.operands[0] for guard in check.guards if guard != check.guard]
         tests += map(self._is_plain, self._walks)
@@ -191,7 +181,7 @@ class _Merger:
 
     def _is_plain(self, walk: Op) -> Value:
         builder, sizes = self._builder, (walk.operands[1], self._length)
-        ones = (builder.apply("equal", size, builder.size(1)) for size in sizes)
+        ones = (builder.apply("equal", size, 1) for size in sizes)
         return builder.apply("bitwise_or", *ones)
 
     def _is_accepted(self, end: Value | int) -> Value:
@@ -223,7 +213,7 @@ class _Merger:
                     return if_below(index, size, partial(go_on, ops[number:], untested[1:]))
                 builder.clone(op, mapping)
             terms = [mapping.get(term, term) for term in yields(body(self._reduction))]
-            following = builder.apply("add", point, builder.size(1))
+            following = builder.apply("add", point, 1)
             again = builder.apply("less", following, self._length)
             return [again, following, *combine(builder, self._reduction, accumulators, terms)]
 

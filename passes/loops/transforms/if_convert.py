@@ -53,9 +53,8 @@ def branches_to_selects(root: Op) -> None:
         if sum(map(instructions, walk(op))) < _WORTH_SKIPPING:
             _move_out_of(op)
         arms, builder = blocks_of(op), Builder.before(op)
-        for result, *pair in zip(
-            op.results, *(terminator(arm).operands for arm in arms), strict=False
-        ):
+        yielded = (terminator(arm).operands for arm in arms)
+        for result, *pair in zip(op.results, *yielded, strict=False):
             if not any(home(value) in arms for value in pair):
                 result.replace_all_uses_with(select(builder, op.operands[0], *pair))
 
@@ -167,9 +166,8 @@ class _Converter:
     def _access(self, op: Op, mask: Mask, good: Mask) -> None:
         builder, (ref, *rest), element = Builder.before(op), op.operands, element_of(op)
         is_optional = op.name == "ash.load" or (mask is None and op.name == "ash.store")
-        if mask is good is None or (
-            is_optional and (element in self._touched or is_in_range(op, op))
-        ):
+        is_certain = mask is None and good is None
+        if is_certain or (is_optional and (element in self._touched or is_in_range(op, op))):
             if op.name in ("ash.load", "ash.store"):
                 self._touched[element] = None
             return
@@ -277,10 +275,10 @@ def _limited(loop: Op, given_up: Value) -> Op:
     loop = add_slots(loop, [builder.apply("select", load(builder, given_up), *limits)])
     test, iteration = blocks_of(loop)
     inside, left = Builder.before(end := terminator(test)), test.arguments[-1]
-    end.operands[0] = inside.all_of(end.operands[0], inside.apply("less", inside.size(0), left))
+    end.operands[0] = inside.all_of(end.operands[0], inside.apply("less", 0, left))
     extend_terminator(test, [left])
     inside = Builder.before(terminator(iteration))
-    extend_terminator(iteration, [inside.apply("add", iteration.arguments[-1], inside.size(-1))])
+    extend_terminator(iteration, [inside.apply("add", iteration.arguments[-1], -1)])
     return loop
 
 
@@ -306,7 +304,5 @@ def _if_any(builder: Builder, mask: Mask, ops: list[Op], values: list[Value]) ->
             builder.move(op)
         builder.op("scf.yield", values)
     with builder.region(branch, 1):
-        builder.op(
-            "scf.yield", [builder.value("ash.undefined", [], value.type) for value in values]
-        )
+        builder.op("scf.yield", [builder.value("ash.undefined", [], v.type) for v in values])
     return branch

@@ -20,11 +20,8 @@ def sole_inner_loop(outer: Op) -> Op | None:
         return None
     *before, inner = ops
     is_rectangular = defined_in(outer).isdisjoint(inner.operands)
-    return (
-        inner
-        if is_rectangular and all(is_speculable(op) or op.name in LOADS for op in before)
-        else None
-    )
+    can_sink = all(is_speculable(op) or op.name in LOADS for op in before)
+    return inner if is_rectangular and can_sink else None
 
 
 def make_perfect(outer: Op, version: Version) -> Op | None:
@@ -34,9 +31,8 @@ def make_perfect(outer: Op, version: Version) -> Op | None:
     ops, found = ops_of(body(outer)), version.dependences(outer)
     before = ops[: ops.index(inner)]
     same_point = [(index, "=", index) for index in body(outer).arguments]
-    if not version.allows(
-        found.between(found.accesses_of(*before), found.accesses_of(inner), same_point)
-    ):
+    loads, others = found.accesses_of(*before), found.accesses_of(inner)
+    if not version.allows(found.between(loads, others, same_point)):
         return None
     first = ops_of(body(inner))[0]
     for op in before:

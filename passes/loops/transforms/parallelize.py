@@ -3,16 +3,7 @@
 from __future__ import annotations
 
 from anyshape.dialect import types
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    body,
-    constant_of,
-    ops_of,
-    replace,
-    uses,
-    yields,
-)
+from anyshape.dialect.access import Op, Value, body, constant_of, ops_of, replace, uses, yields
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.elementwise import neutral
 from anyshape.dialect.types import type_of
@@ -50,12 +41,10 @@ def parallelize(loop: Op, kinds: list[str], is_kernel: bool) -> Op:
         for op in ops:
             builder.move(op)
         builder.end(*end.operands)
-    results = [
-        result
-        if _signature(each) == _signature(each._replace(identity=start))
-        else builder.apply(each.kind, start, result)
-        for each, start, result in zip(accumulators, initial, new.results, strict=True)
-    ]
+    results = list(new.results)
+    for number, (each, start) in enumerate(zip(accumulators, initial, strict=True)):
+        if _signature(each) != _signature(each._replace(identity=start)):
+            results[number] = builder.apply(each.kind, start, results[number])
     replace(loop, results)
     return new
 

@@ -38,7 +38,7 @@ def target_elements(host: Builder, kernel: Op) -> Value:
     total: Value | int = 0
     for target in dict.fromkeys(op.operands[0] for op in accumulates(kernel)):
         total = host.add(total, volume(host, shape_of(host, target)))
-    return host.apply("maximum", host.size(total), host.size(1))
+    return host.apply("maximum", total, 1)
 
 
 def privatize(kernel: Op, chunks: Value) -> Op:
@@ -47,16 +47,14 @@ def privatize(kernel: Op, chunks: Value) -> Op:
     If `chunks` is 1, the targets serve as their own copies.
     """
     host, axis, ops = Builder.after(kernel), colliding_axes(kernel)[0], accumulates(kernel)
-    size, is_cut = sizes_of(kernel)[axis], host.apply("less", host.size(1), chunks)
+    size, is_cut = sizes_of(kernel)[axis], host.apply("less", 1, chunks)
     kinds = {op.operands[0]: attribute(op, "kind") for op in ops}
     tables = {ref: _copies(host, ref, kind, chunks, is_cut) for ref, kind in kinds.items()}
     each = host.parts_of(size, chunks)
 
     def iteration(chunk: Value, _: list[Value]) -> list[Value]:
         left = host.apply("subtract", size, host.apply("multiply", chunk, each))
-        kernel.operands[axis] = host.apply(
-            "maximum", host.apply("minimum", left, each), host.size(0)
-        )
+        kernel.operands[axis] = host.apply("maximum", host.apply("minimum", left, each), 0)
         shift_index(body(kernel).arguments[axis], each, chunk, host)
         host.move(kernel)
         for op in ops:

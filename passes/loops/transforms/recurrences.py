@@ -26,7 +26,7 @@ from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.elementwise import REDUCTIONS, identity
 from anyshape.dialect.types import F64, type_of
 from anyshape.passes.analysis.accesses import ACCESSES, ELEMENT_STORES, element_of, indices_of
-from anyshape.passes.analysis.indices import Index
+from anyshape.passes.analysis.indices import Index, index_of
 from anyshape.passes.analysis.recurrences import (
     Reduction,
     carried_by,
@@ -55,12 +55,9 @@ def substitute_inductions(loop: Op) -> bool:
     passed = Index.of(body(loop).arguments[0]) - Index.of(loop.operands[0])
     for slot, step in enumerate(steps):
         if step is not None:
-            start, count = (
-                Index.of(v) for v in (loop.operands[3 + slot], iteration_count(host, loop))
-            )
-            body(loop).arguments[1 + slot].replace_all_uses_with(
-                emit(inside, start + step * passed)
-            )
+            start, count = Index.of(loop.operands[3 + slot]), Index.of(iteration_count(host, loop))
+            current = emit(inside, start + step * passed)
+            body(loop).arguments[1 + slot].replace_all_uses_with(current)
             loop.results[slot].replace_all_uses_with(emit(host, start + step * count))
     return any(step is not None for step in steps)
 
@@ -93,17 +90,14 @@ def make_associative(loop: Op, slot: int) -> None:
 def _refuse_unordered(builder: Builder, value: Value, with_nan: bool) -> None:
     """Which of two zeros wins depends on their order, and so may what a NaN does."""
     number = constant_of(value)
-    if type_of(value).dtype.kind != "f" or (
-        number is not None and repr(number) not in ("-0.0", "nan")
-    ):
+    if type_of(value).dtype.kind != "f" or repr(number) not in ("None", "-0.0", "nan"):
         return
     if with_nan:
         speculate(builder, builder.apply("equal", value, value))
     if not made_by(value, "ash.absolute"):
         zero = builder.constant(0, type_of(value).dtype)
-        is_odd = builder.all_of(
-            builder.apply("signbit", value), builder.apply("equal", value, zero)
-        )
+        is_zero = builder.apply("equal", value, zero)
+        is_odd = builder.all_of(builder.apply("signbit", value), is_zero)
         speculate(builder, builder.apply("invert", is_odd))
 
 
@@ -118,13 +112,10 @@ def _bound_terms(loop: Op, reduction: Reduction) -> None:
         for op, term in reduction.updates:
             builder = Builder.before(op)
             size = builder.apply("absolute", builder.cast(term, F64))
-            builder.op(
-                "ash.set",
-                [added, builder.apply("add", builder.value("ash.get", [added], kind), size)],
-            )
-        share = host.apply(
-            "divide", host.constant(_ROOM, F64), host.cast(iteration_count(host, loop), F64)
-        )
+            so_far = builder.value("ash.get", [added], kind)
+            builder.op("ash.set", [added, builder.apply("add", so_far, size)])
+        count = host.cast(iteration_count(host, loop), F64)
+        share = host.apply("divide", host.constant(_ROOM, F64), count)
         end = Builder.before(terminator(body(loop)))
         speculate(end, end.apply("less", end.value("ash.get", [added], kind), share))
     for guard in reduction.overflow_guards:
@@ -150,7 +141,7 @@ def split_selections(loop: Op, may_replay: bool) -> None:
     for flag, members in groups.items():
         builder = Builder.after(loop)
         if flag is None:
-            place = builder.apply("subtract", iteration_count(builder, loop), builder.size(1))
+            place = builder.apply("subtract", iteration_count(builder, loop), 1)
         elif flag not in stateful:
             loop = _with_place(loop, flag, is_last=True)
             place = loop.results[-1]
@@ -166,11 +157,7 @@ def _with_place(loop: Op, flag: Value, is_last: bool) -> Op:
     missing = Builder.before(loop).size(-1 if is_last else INT_MAX)
     loop = add_slots(loop, [missing])
     builder, (index, *_, old) = Builder.before(terminator(body(loop))), body(loop).arguments
-    number = (
-        index
-        if constant_of(loop.operands[0]) == 0
-        else builder.apply("subtract", index, loop.operands[0])
-    )
+    number = emit(builder, Index.of(index) - index_of(loop.operands[0], within=()))
     hit = builder.apply("select", flag, number, missing)
     extend_terminator(body(loop), [builder.apply("maximum" if is_last else "minimum", old, hit)])
     return loop
@@ -183,18 +170,12 @@ def _place_of_extreme(
     for slot, (old, new) in enumerate(carried_by(loop)):
         select = made_by(new, "ash.select")
         extreme = extreme_of(select, old) if select and select.operands[0] == flag else None
-        if (
-            extreme is None
-            or not extreme.skips_nan
-            or stateful & {extreme.term, extreme.mask or extreme.term}
-        ):
+        if not extreme or not extreme.skips_nan or stateful & {extreme.term, extreme.mask}:
             continue
         best, mapping = loop.results[slot], dict[Value, Value]()
         search = without_effects(builder.clone(loop, mapping))
-        inside, is_strict = (
-            Builder.before(terminator(body(search))),
-            extreme.comparison.name == "ash.less",
-        )
+        inside = Builder.before(terminator(body(search)))
+        is_strict = extreme.comparison.name == "ash.less"
         hit = inside.apply("equal", mapping.get(extreme.term, extreme.term), best)
         if extreme.mask is not None:
             hit = inside.all_of(hit, mapping.get(extreme.mask, extreme.mask))
@@ -202,7 +183,7 @@ def _place_of_extreme(
         if not is_strict:
             return place
         pair = [best, loop.operands[3 + slot]][:: 1 if extreme.kind == "minimum" else -1]
-        return builder.apply("select", builder.apply("less", *pair), place, builder.size(-1))
+        return builder.apply("select", builder.apply("less", *pair), place, -1)
     return None
 
 
@@ -221,7 +202,7 @@ def _replay(
         return [mapping.get(value, value) for value in kept]
 
     starts = [initial[slot] for slot in members]
-    is_found = builder.apply("less_equal", builder.size(0), place)
+    is_found = builder.apply("less_equal", 0, place)
     values = builder.branch(is_found, [start.type for start in starts], iteration, lambda: starts)
     for slot, value in zip(members, values, strict=True):
         loop.results[slot].replace_all_uses_with(value)
@@ -261,11 +242,7 @@ def _update(store: Op) -> tuple[Op, Op, Value] | None:
         return None
     for port, value in enumerate(list(combiner.operands)[: 1 if name == "subtract" else 2]):
         load = made_by(value, "ash.load")
-        if (
-            load is None
-            or block_of(load) != block_of(store)
-            or element_of(load) != element_of(store)
-        ):
+        if not load or block_of(load) != block_of(store) or element_of(load) != element_of(store):
             continue
         ops = ops_of(block_of(store))
         between = [inner for op in ops[ops.index(load) : ops.index(store)] for inner in walk(op)]

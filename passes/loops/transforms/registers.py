@@ -11,6 +11,7 @@ from anyshape.dialect import types
 from anyshape.dialect.access import (
     Op,
     Value,
+    block_of,
     blocks_of,
     body,
     made_by,
@@ -41,11 +42,8 @@ def promote_invariants(loop: Op, version: Version, with_loads: bool) -> bool:
         others = [each for each in found.accesses if each.element != element]
         around = [outer for each in group for outer in enclosing(each.op, [loop])]
         is_plain = all(each.op.name in ("ash.load", "ash.store") for each in group)
-        if (
-            is_plain
-            and (with_loads or any(each.writes for each in group))
-            and not any(op.name in KERNELS for op in around)
-        ):
+        is_wanted = with_loads or any(each.writes for each in group)
+        if is_plain and is_wanted and not any(op.name in KERNELS for op in around):
             chosen += [element] * version.allows(found.between(group, others, []))
     for element in chosen:
         _promote(loop, element, [access.op for access in groups[element]])
@@ -58,19 +56,11 @@ def _promote(loop: Op, element: Element, accesses: list[Op]) -> None:
     indices, dtype = [emit(before, each) for each in element.subscripts], types.type_of(ref).dtype
     kind, tests = types.scalar(dtype).mlir, []
     for axis, index in enumerate(() if is_in_range(accesses[0], loop) else indices):
-        size = before.value("ash.dim", [ref], types.SIZE, axis=axis)
-        tests += [
-            before.apply("less_equal", before.size(0), index),
-            before.apply("less", index, size),
-        ]
+        size = before.dim(ref, axis)
+        tests += [before.apply("less_equal", 0, index), before.apply("less", index, size)]
     variable = before.value("ash.declare", [], types.variable_of(kind))
-    if tests:
-        given = [ref, before.constant(0, dtype), before.all_of(*tests), *indices]
-    start = (
-        before.value("ash.load_if", given, kind)
-        if tests
-        else before.value("ash.load", [ref, *indices], kind)
-    )
+    masked = [before.constant(0, dtype), before.all_of(*tests)] if tests else []
+    start = before.value("ash.load_if" if tests else "ash.load", [ref, *masked, *indices], kind)
     before.op("ash.set", [variable, start])
     is_written = any(op.name == "ash.store" for op in accesses)
     for op in accesses:
@@ -99,18 +89,13 @@ def carry_stores(loop: Op, found: Dependences, allows: Callable[[Verdict], bool]
         if not found.inside.isdisjoint(atoms - {counter}):
             continue
         earlier = [each.substitute({counter: index - 1}) for each in element.subscripts]
-        own = [
-            each.op for each in stores if each.element == element and each.op.name == "ash.store"
-        ]
+        own = [s.op for s in stores if s.element == element and s.op.name == "ash.store"]
         others, loads = [each for each in stores if each.op not in own], []
         for load in found.accesses:
             if load.op.name != "ash.load" or load.element != (element.ref, tuple(earlier)):
                 continue
-            above = [
-                each
-                for each in stores
-                if order[each.op] < order[load.op] and not _are_apart(each.op, load.op, loop)
-            ]
+            above = [each for each in stores if order[each.op] < order[load.op]]
+            above = [each for each in above if not _are_apart(each.op, load.op, loop)]
             since = found.between(others, [load], [(index + 1, "=", index)])
             if allows(since) and allows(found.between(above, [load], [(index, "=", index)])):
                 loads.append(load.op)
@@ -133,13 +118,8 @@ def _always_stored(block: ir.Block) -> list[Element]:
 
 def _are_apart(a: Op, b: Op, root: Op) -> bool:
     """Whether they stand in different arms of one branch."""
-    arms = [
-        {
-            op.parent.operation: ir.InsertionPoint(op).block
-            for op in (each, *enclosing(each, [root])[:-1])
-        }
-        for each in (a, b)
-    ]
+    paths = ((op, *enclosing(op, [root])[:-1]) for op in (a, b))
+    arms = [{op.parent.operation: block_of(op) for op in path} for path in paths]
     return any(arms[1].get(holder, arm) != arm for holder, arm in arms[0].items())
 
 
@@ -159,7 +139,7 @@ def _carry(loop: Op, recurrences: list[tuple[list[Op], list[Op]]]) -> None:
         mapping = dict(zip(body(loop).arguments, [first, *initial], strict=True))
         for op in ops:
             builder.clone(op, mapping)
-        loop.operands[0] = builder.apply("add", first, builder.size(1))
+        loop.operands[0] = builder.apply("add", first, 1)
         for port, value in enumerate(end.operands, start=3):
             loop.operands[port] = mapping.get(value, value)
         builder.move(loop)

@@ -38,11 +38,9 @@ def split_at_wraps(kernel: Op) -> bool:
                 step, start = (emit(host, part) for part in parts)
                 # Going up, the first index at or above the period. Going down, the first below.
                 gap = host.apply("subtract", period, start)
-                rises = host.cast(host.apply("less", host.size(0), step), types.I64)
+                rises = host.cast(host.apply("less", 0, step), types.I64)
                 last = host.apply("floor_divide", host.apply("subtract", gap, rises), step)
-                found[axis].append(
-                    _Wrap(op, start, step, period, host.apply("add", last, host.size(1)))
-                )
+                found[axis].append(_Wrap(op, start, step, period, host.apply("add", last, 1)))
     if found:
         _split(kernel, found)
     return bool(found)
@@ -79,6 +77,6 @@ def _confine(
     kernel.operands[len(kernel.results) + axis] = host.apply("subtract", stop, first)
     shift_index(index, host.size(1), first, host)
     for op, start, step, period, _ in wraps:
-        begin = host.apply("wrap", host.size(host.add(start, host.multiply(step, first))), period)
-        plain = Builder.before(op).value("ash.position", [begin, step, index], types.SIZE)
+        begin = host.apply("wrap", host.add(start, host.multiply(step, first)), period)
+        plain = Builder.before(op).position(begin, step, index)
         op.result.replace_all_uses_with(plain)

@@ -17,11 +17,8 @@ def sole_reduction(kernel: Op) -> Op | None:
     """The one loop in a kernel, if it is a reduction of fixed sizes before all stores."""
     ops = walk(kernel)[1:]
     loops = [op for op in ops if len(op.regions)]
-    if (
-        kernel.name != "ash.kernel"
-        or is_ordered(kernel)
-        or [op.name for op in loops] != ["ash.reduction"]
-    ):
+    is_unordered = kernel.name == "ash.kernel" and not is_ordered(kernel)
+    if not is_unordered or [op.name for op in loops] != ["ash.reduction"]:
         return None
     is_read_only = not any(op.name in ELEMENT_STORES for op in ops[: ops.index(walk(loops[0])[-1])])
     return loops[0] if is_read_only and defined_in(kernel).isdisjoint(sizes_of(loops[0])) else None
@@ -52,9 +49,8 @@ def tile_reduction(host: Builder, kernel: Op, band: Value) -> None:
     second.attributes["across"] = to_attribute(True)
     [old] = inner_loops(second)
     builder = Builder.before(old)
-    new = new_reduction(
-        builder, [a._replace(is_widened=False) for a in accumulators_of(old)], [bands]
-    )
+    plain = [each._replace(is_widened=False) for each in accumulators_of(old)]
+    new = new_reduction(builder, plain, [bands])
     with builder.region(new, 0, [types.SIZE]) as (number,):
         builder.end(*(load(builder, table, [number, *body(second).arguments]) for table in tables))
     replace(old, new.results)

@@ -31,7 +31,7 @@ def unroll_and_jam(outer: Op, copies: int, version: Version) -> Op | None:
     if not all(map(is_speculable, before)) or not version.allows(reversal(outer, inner, version)):
         return None
     builder, first, jammed = Builder.before(outer), Index.of(outer.operands[0]), []
-    groups = builder.apply("floor_divide", iteration_count(builder, outer), builder.size(copies))
+    groups = builder.apply("floor_divide", iteration_count(builder, outer), copies)
 
     def group(number: Value, _: list[Value]) -> list[Value]:
         top = first + Index.of(number) * copies
@@ -43,9 +43,8 @@ def unroll_and_jam(outer: Op, copies: int, version: Version) -> Op | None:
             copy = builder.clone(outer, {})
             copy.operands[0], copy.operands[1] = rows
             columns = ops_of(body(copy))[-2]
-            columns.operands[port] = Builder.before(columns).apply(
-                kind, columns.operands[port], limit
-            )
+            bound = Builder.before(columns).apply(kind, columns.operands[port], limit)
+            columns.operands[port] = bound
             mark_fallback(copy)
 
         def together(column: Value, _: list[Value]) -> list[Value]:
@@ -72,9 +71,7 @@ def unroll_last_axis(host: Builder, kernel: Op, copies: int, shared: Op) -> tupl
     Where the axis is shorter than the copies are many, the spare ones repeat its last point.
     """
     *sizes, length = sizes_of(kernel)
-    places = [
-        host.apply("minimum", host.size(k), host.size(host.add(length, -1))) for k in range(copies)
-    ]
+    places = [host.apply("minimum", k, host.add(length, -1)) for k in range(copies)]
     jammed, loaded = None, []
     for place in places:
         copy, mapping = new_parallel(host, [], sizes, is_kernel=True), dict[Value, Value]()

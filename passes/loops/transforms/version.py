@@ -26,7 +26,7 @@ from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.analysis.dependences import Dependences, Disjoint, NonZero, Verdict
 from anyshape.passes.analysis.indices import INDEXED_LOOPS, Index, extreme, index_of
 from anyshape.passes.graph.simplify import simplify_regions
-from anyshape.passes.kernels.building import emit
+from anyshape.passes.kernels.building import emit, shape_of
 from anyshape.passes.structure import LOOPS, hoist_invariants, is_speculable
 
 
@@ -126,9 +126,8 @@ class Version:
             replace(original, fast(ops))
         elif may_fail:
             allowed = self._condition(host, pays, around)
-            is_done, *values = host.branch(
-                allowed, [types.FLAG, *kinds], partial(fast, ops), failed
-            )
+            attempt = partial(fast, ops)
+            is_done, *values = host.branch(allowed, [types.FLAG, *kinds], attempt, failed)
             redirect(users, host.branch(is_done, kinds, lambda: values, slow))
         else:
             allowed = self._condition(host, pays, around)
@@ -138,16 +137,15 @@ class Version:
             hoist_invariants(loop)
 
     def _condition(self, host: Builder, pays: Value | None, around: list[Op]) -> Value:
-        signs = [
-            host.apply("less_equal", host.size(0), emit(host, low)) for low in self._nonnegative
-        ]
+        signs = [host.apply("less_equal", 0, emit(host, low)) for low in self._nonnegative]
         cheap = host.all_of(pays or host.flag(True), *signs)
         refs = [ref for test in self.tests if isinstance(test, Disjoint) for ref in test]
         if not around or defined_in(around[0]).isdisjoint(refs):  # then they leave that loop
             return host.all_of(cheap, emit_tests(host, self.tests))
-        return host.branch(
+        tested = host.branch(
             cheap, [types.FLAG], lambda: [emit_tests(host, self.tests)], lambda: [cheap]
-        )[0]
+        )
+        return tested[0]
 
 
 def mark_fallback(loop: Op) -> None:
@@ -163,7 +161,7 @@ def emit_tests(host: Builder, tests: Iterable[Disjoint | NonZero]) -> Value:
     flags = []
     for test in tests:
         if isinstance(test, NonZero):
-            flags.append(host.apply("not_equal", emit(host, test.step), host.size(0)))
+            flags.append(host.apply("not_equal", emit(host, test.step), 0))
         elif test.ref == test.other:
             flags += _are_axes_apart(host, test.ref)
         else:
@@ -175,22 +173,12 @@ def _are_axes_apart(host: Builder, ref: Value) -> list[Value]:
     """For each axis, whether one step along it passes all that the axes of smaller steps span."""
     kind, apply = types.type_of(ref), host.apply
     axes, zero = range(kind.rank), host.size(0)
-    lasts = [
-        apply("add", host.value("ash.dim", [ref], types.SIZE, axis=a), host.size(-1)) for a in axes
-    ]
-    steps = [apply("absolute", host.value("ash.stride", [ref], types.SIZE, axis=a)) for a in axes]
+    lasts = [apply("add", size, -1) for size in shape_of(host, ref)]
+    steps = [apply("absolute", host.stride(ref, a)) for a in axes]
     flags = []
     for axis, step in enumerate(steps):
-        spans = [
-            apply(
-                "select",
-                apply("less_equal", steps[a], step),
-                apply("multiply", steps[a], lasts[a]),
-                zero,
-            )
-            for a in axes
-            if a != axis
-        ]
+        others = [(steps[a], apply("multiply", steps[a], lasts[a])) for a in axes if a != axis]
+        spans = [apply("select", apply("less_equal", own, step), span, 0) for own, span in others]
         covered = reduce(partial(apply, "add"), spans, host.size(kind.dtype.itemsize))
         either = apply("less_equal", lasts[axis], zero), apply("less_equal", covered, step)
         flags.append(apply("bitwise_or", *either))
