@@ -17,7 +17,7 @@ LOADS = ("ash.load", "ash.load_if")
 ELEMENT_STORES = ("ash.store", "ash.store_if", "ash.accumulate")
 ACCESSES = (*LOADS, *ELEMENT_STORES)
 STORES = (*ELEMENT_STORES, "ash.copy", "ash.gemm", "ash.sort_rows")  # to operand 0
-_TOUCHERS = frozenset({*ACCESSES, *STORES, "ash.reshape", "func.call"})
+_TOUCHERS = frozenset({*ACCESSES, *STORES, "ash.dot", "ash.reshape", "func.call"})
 
 
 class Element(NamedTuple):

@@ -23,8 +23,9 @@ def test_each_kernel_has_its_time_runs_and_lines_after_loading(target):
     profile = anyshape.load(built.artifact.to_bytes()).profile(X, steps=3)
     assert_same(profile.result, power_steps(X, 3))
     kernels = {kernel.text: kernel for kernel in profile.kernels}
-    assert (kernels["matmul"].runs, kernels["tanh"].runs) == (3, 3)
-    assert "a = np.tanh(a)" in [line.text for line in kernels["tanh"].lines]
+    names = ["matmul", "tanh"] if target == "cpu" else ["matmul, tanh"]  # a GPU has epilogues
+    assert [kernels[name].runs for name in names] == [3] * len(names)
+    assert "a = np.tanh(a)" in [line.text for line in kernels[names[-1]].lines]
     assert kernels["add.reduce"].seconds > 0
     assert sum(kernel.seconds for kernel in profile.kernels) < profile.seconds
     assert "tanh (3 runs)" in repr(profile)

@@ -3,8 +3,11 @@ inspector makes all the checks before anything is stored."""
 
 from __future__ import annotations
 
+from functools import partial, reduce
+
 from anyshape.dialect.access import Op, walk
 from anyshape.dialect.builder import Builder
+from anyshape.dialect.types import F64
 from anyshape.passes.analysis.accesses import ELEMENT_STORES, defined_in, enclosing
 from anyshape.passes.analysis.indices import ranges_of
 from anyshape.passes.analysis.uniformity import is_uniform
@@ -14,6 +17,8 @@ from anyshape.passes.kernels.reductions import without_accumulators
 from anyshape.passes.loops.transforms.if_convert import MAX_SPECULATED, speculate
 from anyshape.passes.loops.transforms.recurrences import without_effects
 from anyshape.passes.loops.transforms.version import Version
+
+_MAX_POINTS = 1 << 32  # of a loop whose count the host knows
 
 
 def may_repeat(loop: Op, version: Version) -> bool:
@@ -53,14 +58,20 @@ def place_checks(kernel: Op, version: Version, may_stay: bool) -> bool:
 
 
 def _limit_counts(kernel: Op) -> None:
-    """Of the inner loops whose counts come from data."""
-    ranges = [(op, *each) for op in walk(kernel) for each in ranges_of(op)]
-    inside, counters = defined_in(kernel), {counter for _, counter, _, _ in ranges}
-    for loop, _, first, stop in ranges:
-        if not is_uniform(stop, inside, counters):
-            builder = Builder.before(loop)
-            count = builder.apply("subtract", stop, first)
-            speculate(builder, builder.apply("less", count, MAX_SPECULATED))
+    """A kernel runs to its end after a failure, where Python would have stopped at once."""
+    host, inside, ops = Builder.before(kernel), defined_in(kernel), walk(kernel)
+    counters = {counter for op in ops for counter, _, _ in ranges_of(op)}
+    for loop in filter(ranges_of, ops):
+        bounds = [bound for _, *pair in ranges_of(loop) for bound in pair]
+        is_known = inside.isdisjoint(bounds)
+        if is_known or not all(is_uniform(bound, inside, counters) for bound in bounds):
+            builder = host if is_known else Builder.before(loop)
+            counts = [builder.apply("subtract", stop, first) for _, first, stop in ranges_of(loop)]
+            total = reduce(
+                partial(builder.apply, "multiply"), (builder.cast(n, F64) for n in counts)
+            )
+            limit = builder.constant(_MAX_POINTS if is_known else MAX_SPECULATED, F64)
+            speculate(builder, builder.apply("less", total, limit))
 
 
 def _writes_arguments(loop: Op, version: Version) -> bool:

@@ -38,7 +38,7 @@ def domain_of(kernel: Op) -> tuple[tuple[Value, ...], ...] | None:
     and loads all that it needs before it stores."""
     ops = walk(kernel)[1:]
     loops = [op for op in ops if len(op.regions)]
-    names = [op.name for op in ops if op.name in (*ACCESSES, "ash.reduction")]
+    names = [op.name for op in ops if op.name in (*ACCESSES, "ash.reduction", "ash.dot")]
     is_plain = [op.name for op in loops] in ([], ["ash.reduction"] * (kernel.name == "ash.kernel"))
     is_special = any("scalar" in op.attributes or is_search(op) for op in (kernel, *loops))
     if not is_plain or is_special or is_ordered(kernel) or may_overlap(kernel):
@@ -158,6 +158,8 @@ def _fuse_reductions(kernel: Op) -> None:
 def can_sink(producer: Op, consumer: Op, aliases: Aliases) -> bool:
     """Whether the consumer comes later, and what the producer reads stays until it is done."""
     if block_of(producer) != block_of(consumer) or is_ordered(consumer) or may_overlap(consumer):
+        return False
+    if any(op.name == "ash.dot" for op in walk(producer) + walk(consumer)):  # which is tiled
         return False
     ops = ops_of(block_of(producer))
     later = ops[ops.index(producer) + 1 : ops.index(consumer) + 1]

@@ -43,14 +43,18 @@ def test_a_check_is_speculated_where_a_failure_leaves_no_trace():
     with program("for i in range(n):\n guard(0.0 < a[i])\n b[i] = log(a[i])") as p:
         p.schedule("widen-loops")
         p.check("""
-            r0 = for i in reduction(n) with bitwise_and:
-                b[i] = log(a[i])
-                yield 0.0 < a[i]
-            r1 = if r0:
-                yield True
+            r2 = if cast(n) < 4294967296.0:
+                r0 = for i in reduction(n) with bitwise_and:
+                    b[i] = log(a[i])
+                    yield 0.0 < a[i]
+                r1 = if r0:
+                    yield True
+                else:
+                    yield False
+                yield r1
             else:
                 yield False
-            if r1:
+            if r2:
                 pass
             else:
                 for i in range(n):
@@ -63,19 +67,23 @@ def test_checks_go_first_where_an_argument_is_written():
     with program("for i in range(n):\n guard(0.0 < A[i])\n A[i] = log(A[i])") as p:
         p.schedule("widen-loops")
         p.check("""
-            r2 = if ...:
-                r0 = for i in reduction(n) with bitwise_and:
-                    yield 0.0 < A[i]
-                r1 = if r0:
-                    for i in kernel(n):
-                        A[i] = log(A[i])
-                    yield True
+            r3 = if ...:
+                r2 = if cast(n) < 4294967296.0:
+                    r0 = for i in reduction(n) with bitwise_and:
+                        yield 0.0 < A[i]
+                    r1 = if r0:
+                        for i in kernel(n):
+                            A[i] = log(A[i])
+                        yield True
+                    else:
+                        yield False
+                    yield r1
                 else:
                     yield False
-                yield r1
+                yield r2
             else:
                 yield False
-            if r2:
+            if r3:
                 pass
             else:
                 for i in range(n):
