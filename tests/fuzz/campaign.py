@@ -13,12 +13,13 @@ from multiprocessing import get_context
 
 from fuzz import mutations
 from fuzz.judging import GOOD, described, isolated, isolated_verdict, verdict
-from fuzz.programs import random_program
+from fuzz.programs import NEST_DIGITS, random_program
 
 import anyshape
 from anyshape.passes.pipeline import OPTIONAL
 
-SAMPLE = range(200)  # the seeds that the tests run
+# The seeds that the tests run. Nests come in many kinds, so there are more of those.
+SAMPLE = [*range(200), *(seed for seed in range(200, 500) if seed % 10 in NEST_DIGITS)]
 LEAST_SHARE = 0.02  # of the programs, that each of these has to change:
 TRANSFORMATIONS = {
     *("parallelize", "if-convert", "version", "interchange", "distribute", "tile", "skew"),

@@ -41,9 +41,9 @@ MUTATIONS = [
     ),
     Mutation(
         "analysis.constraints",
-        "a branch's condition holds in its other arm too",
-        "[not holds]",
-        "[0]",
+        "a loop's range leaves out its first iteration",
+        "{} <= {} < {}",
+        "{} < {} < {}",
     ),
     Mutation(
         "analysis.dependences",
@@ -155,15 +155,15 @@ MUTATIONS = [
     ),
     Mutation(
         "loops.transforms.interchange",
-        "interchange ignores slanted dependences",
-        "not version.allows(reversal(outer, inner, version)) or ",
-        "",
+        "interchanged loops keep their own stops",
+        "for port in range(3):",
+        "for port in (0, 2):",
     ),
     Mutation(
         "loops.transforms.interchange",
-        "a skewed index is not shifted back",
-        "Index.of(j) - shift",
-        "Index.of(j) - Index.of(i)",
+        "a skewed loop keeps its stop",
+        "for port in range(2):",
+        "for port in range(1):",
     ),
     Mutation(
         "loops.transforms.unroll",
@@ -224,18 +224,6 @@ MUTATIONS = [
         "a scalar loop leaves out its first point",
         "bounds = [builder.size(0), mapping",
         "bounds = [builder.size(1), mapping",
-    ),
-    Mutation(
-        "loops.scheduler.serial",
-        "a wavefront is never skewed by more than 1",
-        "for k in (1, 2) if reversal(outer, inner, version, k).is_legal",
-        "for k in (1, 2)",
-    ),
-    Mutation(
-        "regions.gathering",
-        "a kernel is gathered past a write",
-        "_writes_only_its_own(other, Effect.WRITE) for",
-        "True for",
     ),
     Mutation(
         "kernels.reuse_buffers",

@@ -33,6 +33,7 @@ class Parts(Choices):
     def __init__(self, draw, dtype):
         super().__init__(draw)
         self.is_float = np.dtype(dtype).kind == "f"
+        self.is_narrow = np.dtype(dtype).itemsize < 4  # an index may be too large for it
         self.is_mixed = self.chance(0.15)  # some arguments have another width
         self.may_alias = not self.is_mixed and self.chance(0.45 if self.is_float else 0.9)
         self.arguments, self.lookups = {}, {}  # the shape of each, and the sizes that each maps
@@ -141,6 +142,8 @@ class Parts(Choices):
                     (f"k, {size}", [f"{i} - k"]),
                     (f"max(0, -o), {size} - max(0, o)", [f"{i} + o"]),
                     (f"{size} // 2", [f"2 * {i}", f"2 * {i} + 1", f"{i} + {size} // 2"]),
+                    *[(size, [f"-{i}", f"k - {i}", f"{size} - 2 - {i}"])]
+                    * 2,  # which turn negative
                     (f"-{size}, 0", [f"{i} + {size}"]),
                     (f"-min({size}, 2), {size}", []),  # two elements come twice
                 ]

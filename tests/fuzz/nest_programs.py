@@ -16,7 +16,7 @@ from support import layouts
 _DTYPES = ("f8",) * 7 + ("f4",) * 3 + ("i8",) * 4 + ("i4", "i4", "i2", "u1")
 # The steps of a call, at most. A sum of more terms than the last could be inexact in `f32`.
 _STEPS, _COMPILED_STEPS, _F32_STEPS = 40_000, 6_000_000, 1_500_000
-_ELEMENTS = 150_000  # in one array of each shape
+_ELEMENTS = 300_000  # in one array of each shape
 _LIBC = ctypes.CDLL(None)
 _SMALL = [(5, 7, 3), (1, 1, 1), (0, 3, 2), (2, 0, 1), (3, 2, 0), (4, 4, 4), (2, 3, 2), (9, 17, 2)]
 _LARGE = [
@@ -98,7 +98,8 @@ class NestProgram:
         """Too long for Python. They reach the threads and the tiles."""
         draw = np.random.default_rng([self.seed, 1])
         steps = _F32_STEPS if np.float32 in (self.dtype, *self._dtypes) else _COMPILED_STEPS
-        return [self._call(draw, _LARGE[k], steps) for k in draw.choice(len(_LARGE), 3, False)]
+        chosen = [0, *1 + draw.choice(len(_LARGE) - 1, 3, False)]  # a long first axis is usual
+        return [self._call(draw, _LARGE[k], steps) for k in chosen]
 
     def _affordable(self, sizes, k, steps):
         sizes = dict(zip("nmw", map(int, sizes), strict=True)) | self._fixed | {"k": 3 if k else 1}
@@ -120,7 +121,7 @@ class NestProgram:
             [math.prod(map(sizes.get, shape))] if name in writer.flat else [*map(sizes.get, shape)]
             for name, shape in writer.arguments.items()
         ]
-        if writer.may_alias and draw.random() < 0.35:
+        if writer.may_alias and draw.random() < 0.4:
             arrays = self._overlapping(draw, shapes)
         else:
             arrays = list(map(self._values, [draw] * len(shapes), shapes, self._dtypes))
@@ -155,15 +156,17 @@ class NestProgram:
         """Views of one buffer: equal, shifted, reversed, transposed, interleaved or folded."""
         room = 2 * max(map(math.prod, shapes), default=0) + 4 * max(map(max, shapes), default=0) + 9
         pool, arrays = self._values(draw, [room], self.dtype), []
+        is_shared = draw.random() < 0.7  # otherwise each may overlap only itself
         may_fold = not self._writer.has_array_statements  # NumPy's result is then undefined
         for shape in shapes:
             gap, way = 1 + (draw.random() < 0.15), -1 if draw.random() < 0.15 else 1
             steps = [gap * math.prod(shape[::way][k + 1 :]) for k in range(len(shape))][::way]
-            if may_fold and draw.random() < 0.15:
+            if may_fold and draw.random() < 0.3:
                 axis = draw.integers(len(shape))
                 steps[axis] = draw.choice([0, 1, steps[axis] // 2])
             start = draw.choice([0, 0, 0, 1, 1, 2, 8, shape[-1], 2 * shape[-1] + 1])
-            view = as_strided(pool[start:], shape, [step * pool.itemsize for step in steps])
+            own = pool if is_shared else self._values(draw, [room], self.dtype)
+            view = as_strided(own[start:], shape, [step * pool.itemsize for step in steps])
             view = view[::-1] if draw.random() < 0.15 else view
             arrays.append(view if draw.random() < 0.85 else view.copy())
         return arrays

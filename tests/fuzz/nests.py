@@ -122,7 +122,7 @@ class NestWriter(Parts):
     def table(self):
         """A light recurrence in two directions, whose rows may advance together if skewed."""
         lines, self.oddness, self.variety, self.danger = [], 0, 0, 0
-        table, reach = self.target(lines, "nm", may_be_flat=False), self.pick(0, 0, 1, 1, 2, 3)
+        table, reach = self.target(lines, "nm", may_be_flat=False), self.pick(0, 1, 2, 2, 2, 3)
         self.assigned.add(table)
 
         def cell():
@@ -207,7 +207,7 @@ class NestWriter(Parts):
             previous = name
         return lines
 
-    def reducer(self):
+    def reducer(self, is_extreme=False):
         """The lines that start some variables, and a function that writes their update."""
         s, t = self.fresh("s"), self.fresh("s")
         zero = self.pick("0", "0.0" if self.is_float else "0", "T(0)", "T(2)")
@@ -233,7 +233,7 @@ class NestWriter(Parts):
             return [*first, f"{t} = ({total} - {s}) - {y}", f"{s} = {total}"]
 
         def place():
-            return f"{self.pick(*self.axes).name} % 97"
+            return self.pick(*self.axes).name + " % 97" * self.is_narrow
 
         def either_way():
             return ", ".join(self.random.sample([s, self.value(self.pick(0, 1))], 2))
@@ -241,7 +241,7 @@ class NestWriter(Parts):
         def stored():
             return self.store(value=s) if self.targets else self.define(s)
 
-        starts, update = self.pick(
+        sums = [
             *[([zero], lambda: self.sometimes(adding))] * 8,
             ([zero], lambda: self.when(adding, adding)),
             ([zero], lambda: adding() + adding()),
@@ -251,20 +251,23 @@ class NestWriter(Parts):
             else ([zero], adding),
             (["T(1)"], lambda: [f"{s} *= 1 - `{self.load()}` % 2 * 2"]),
             *[(["0"], lambda: self.when(lambda: [f"{s} += {self.pick(1, 1, 2, -1)}"]))] * 2,
+            (["False"], lambda: self.when(lambda: [f"{s} = True", "break"][: self.pick(1, 2)])),
+            (["True"], lambda: [f"{s} = {s} and bool({self.test()})"]),
+            (["False"], lambda: [f"{s} |= bool({self.test()})"]),
+            (["-1"], lambda: self.when(lambda: [f"{s} = {place()}", "break"][: self.pick(1, 2)])),
+        ]
+        extremes = [
             *[([far], lambda: self.sometimes(lambda: [f"{s} = {extreme}({either_way()})"]))] * 3,
             ([far], lambda: [f"{s} = np.{extreme}imum({s}, abs({self.load()}) + 1)"]),
             ([far], best),
             *[([far, "-1"], lambda: best(f"{t} = {place()}"))] * 3,
             ([far, zero], lambda: best(f"{t} = {self.load()}")),
-            (["False"], lambda: self.when(lambda: [f"{s} = True", "break"][: self.pick(1, 2)])),
-            (["True"], lambda: [f"{s} = {s} and bool({self.test()})"]),
-            (["False"], lambda: [f"{s} |= bool({self.test()})"]),
-            (["-1"], lambda: self.when(lambda: [f"{s} = {place()}", "break"][: self.pick(1, 2)])),
-            # No reductions, though they look like some.
+        ]
+        near_misses = [
             ([zero], lambda: self.sometimes(lambda: [f"{s} = {self.value()}"], 0.5)),
             ([zero], lambda: self.pick(lambda: adding() + stored(), lambda: stored() + adding())),
             ([zero], lambda: [f"if {s} < 40:", *indented(adding())]),
-            ([zero], lambda: self.when(adding, lambda: [f"{s} = {zero}"])),
+            *[(["T(0)"], lambda: self.when(adding, lambda: [f"{s} = T(0)"]))] * 4,
             ([zero], lambda: [f"{s} = {self.term()} - {s}"]),
             ([zero], lambda: [f"{s} = {s} % 3 * 2 + {self.load()}"]),
             ([zero], lambda: [*adding(), f"{s} = max({s}, T(1))"]),
@@ -274,7 +277,13 @@ class NestWriter(Parts):
             ([far, far], lambda: best(f"{t} = {s}")),
             ([far], lambda: [f"if {self.load()} {sign} {s}:", f"    {s} = {self.load()}"]),
             *[([zero, zero], kahan)] * 2,
+        ]
+        family = (
+            extremes
+            if is_extreme
+            else self.pick(sums, sums, sums, extremes, near_misses, near_misses)
         )
+        starts, update = self.pick(*family)
         return dict(zip((s, t), starts, strict=False)), update
 
     def reduced(self, sizes):
@@ -296,6 +305,34 @@ class NestWriter(Parts):
         loops, names = self.reduced(self.in_any_order(shape))
         self.results += names
         return lines + loops
+
+    def search(self):
+        """For the best element, and often its place."""
+        starts, update = self.reducer(is_extreme=True)
+        self.results += starts
+        return [*(f"{s} = {text}" for s, text in starts.items()), *self.loop("n", update)]
+
+    def edges(self):
+        """A branch on an index keeps a load in range, or sets one iteration apart."""
+        lines = []
+        out, source = self.target(lines, "n"), self.source("n")
+
+        def body():
+            index = self.indices[-1]
+            i, at = index.name, self.fresh("at")
+            place = self.pick(
+                f"{i} + 1", f"{i} + 5 * o", f"2 * {i}", lambda: self.lookup(index, "n")
+            )
+            inside = self.store(out, f"{self.at(source, at)} + {self.load()}", 0)
+            own, first = self.at(out, i), self.at(out, self.pick("0", "k", "k"))
+            arms = [[f"{own} := {self.load()}"], [f"{first} := {first} * 3 - {self.load()}"]]
+            test = self.pick(f"{i} == 0", f"{i} == 0", f"{i} != 0", f"{i} < 1")
+            return self.pick(
+                [f"{at} = {place}", f"if 0 <= {at} < n:", *indented(inside)],
+                [f"if {test}:", *indented(arms[0]), "else:", *indented(arms[1])],
+            )
+
+        return lines + self.loop("n", body, (0, 0))
 
     def totals_of_rows(self):
         """Stored, used in a second pass over the row, or reduced in their turn."""
@@ -439,8 +476,8 @@ class NestWriter(Parts):
         return lines + self.nest(shape, body)
 
     def histogram(self):
-        lines, shape = [], self.pick("n", "n", "nm")
-        size = self.pick("w", "w", "m", "n")
+        lines, shape = [], self.pick("n", "nm", "nm")
+        size = self.pick("w", "w", "w", "m", "n")
         bins = self.target(lines, self.pick(size, size, size, size + "m"))
 
         def body():
@@ -453,7 +490,7 @@ class NestWriter(Parts):
             name, rest = self.fresh("at"), [self.subscript("m")][: len(self.shapes[bins]) - 1]
             own = self.at(bins, name, *rest)
             update = self.pick(
-                *[lambda: [f"{own} :+ {self.pick('1', self.term)}"]] * 5,
+                *[lambda: [f"{own} :{self.pick(*'++-')} {self.pick('1', self.term)}"]] * 5,
                 lambda: [f"{own} = {self.pick('min', 'max')}({own}, `{self.load()}`)"],
                 lambda: [f"{own} := {self.value()}"],
                 lambda: [f"if {own} < 5:", f"    {own} :+ 1"],
@@ -539,18 +576,20 @@ class NestWriter(Parts):
             self.imperfect: 5,
             self.stencil: 5,
             self.wavefront: 4,
-            self.table: 17 if self.is_float else 0,
+            self.table: 22 if self.is_float else 0,
             self.sweep: 5,
             self.records: 2,
             self.recurrence_among_others: 3,
             self.pipeline: 3,
-            self.totals: 5,
+            self.totals: 7,
+            self.search: 7,
+            self.edges: 6,
             self.totals_of_rows: 5,
             self.contraction: 6,
             self.convolution: 2,
             self.scratch_row: 4,
             self.iterate: 3,
-            self.histogram: 3,
+            self.histogram: 6,
             self.cursor: 1,
             self.square: 3,
         }
@@ -559,5 +598,5 @@ class NestWriter(Parts):
         return self.resolved(write())
 
     def body(self):
-        lines = [line for _ in range(self.pick(1, 2, 2)) for line in self.piece()]
+        lines = [line for _ in range(self.pick(1, 2, 2, 3)) for line in self.piece()]
         return [*lines, f"return {', '.join(self.results) or None}"]
