@@ -176,18 +176,27 @@ class NestWriter(Parts):
 
     def recurrence_among_others(self):
         """Statements of which only some depend on earlier iterations."""
-        lines, shape = [], self.pick("n", "n", "nm")
+        lines, shape = [], self.pick("n", "n", "n", "n", "nm")
+        if self.chance(0.85):  # a loop that can fail is not distributed
+            self.oddness, self.variety, self.danger, self.feedback = 0, 0, 0, 0
         chain, *others = (self.target(lines, shape) for _ in range(self.pick(2, 2, 3)))
 
+        def earlier():
+            before = [f"{index.name} - 1" for index in self.axes]
+            return self.at(chain, *before) if self.chance(0.8) else self.element(chain, 0.9)
+
+        def work():
+            return " + ".join(f"{self.load()} * {self.load()}" for _ in range(self.pick(1, 3, 4)))
+
         def body():
-            parts = [self.store(chain, f"{self.element(chain, 0.9)} + {self.value()}", 0)]
+            parts = [self.store(chain, f"{earlier()} + {self.value()}", 0)]
             for name in others:
                 linked = self.element(self.pick(chain, *others))
-                value = f"{self.value(2)} * {self.pick(linked, self.load)}"
+                value = f"{work()} - {self.value()} * {self.pick(linked, self.load)}"
                 parts.append(self.sometimes(lambda name=name, v=value: self.store(name, v), 0.1))
             return [line for part in self.random.sample(parts, len(parts)) for line in part]
 
-        return lines + self.nest(shape, body, self.pick((1, 0), (1, 1), (2, 0)))
+        return lines + self.nest(shape, body, self.pick((1, 0), (1, 1), (1, 1), (2, 1)))
 
     def pipeline(self):
         """Loops over one range, each of which reads what the one before wrote."""
@@ -579,7 +588,7 @@ class NestWriter(Parts):
             self.table: 22 if self.is_float else 0,
             self.sweep: 5,
             self.records: 2,
-            self.recurrence_among_others: 3,
+            self.recurrence_among_others: 12,
             self.pipeline: 3,
             self.totals: 7,
             self.search: 7,
