@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial, reduce
 from typing import Any
@@ -57,6 +57,10 @@ class Builder:
     @classmethod
     def before(cls, op: Op) -> Builder:
         return cls(ir.InsertionPoint(op), op.location)
+
+    @classmethod
+    def at_start(cls, block: ir.Block, location: ir.Location) -> Builder:
+        return cls(ir.InsertionPoint.at_block_begin(block), location)
 
     @classmethod
     def after(cls, op: Op) -> Builder:
@@ -276,6 +280,14 @@ class Builder:
                 return [mapping.get(value, value) for value in op.operands]
             self.clone(op, mapping)
         return []
+
+    def clone_all(
+        self, ops: Iterable[Op], mapping: dict[Value, Value], wanted: Iterable[Value] = ()
+    ) -> list[Value]:
+        """Gives what stands for the `wanted` values among the copies."""
+        for op in ops:
+            self.clone(op, mapping)
+        return [mapping.get(value, value) for value in wanted]
 
     def clone(self, op: Op, mapping: dict[Value, Value]) -> Op:
         """Copies an op with its operands replaced, and adds its results to `mapping`."""

@@ -5,7 +5,7 @@ Our loops carry the same types at every port, so one number names a value all th
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from mlir import ir
@@ -21,8 +21,11 @@ from anyshape.dialect.access import (
     ops_of,
     own_effect,
     producer,
+    redirect,
     replace,
     terminator,
+    uses,
+    walk,
 )
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.ops import Effect
@@ -138,6 +141,39 @@ def hoist_invariants(op: Op) -> None:
     for inner in (inner for block in blocks for inner in ops_of(block)):
         if is_speculable(inner) and not any(home(value) in blocks for value in inner.operands):
             inner.move_before(op)
+
+
+def dependents(ops: Iterable[Op], values: set[Value]) -> list[Op]:
+    """Those of these ops, in order, that need any of the values. Their results join the values."""
+    found = []
+    for op in ops:
+        if any(not values.isdisjoint(each.operands) for each in with_contents(op)):
+            found.append(op)
+            values.update(op.results)
+    return found
+
+
+def derived(ops: Iterable[Op], values: Iterable[Value]) -> set[Value]:
+    """The values, and all that these ops compute from them."""
+    dependents(ops, found := set(values))
+    return found
+
+
+def with_contents(op: Op) -> list[Op]:
+    """As `walk`, and quicker for an op without regions."""
+    return walk(op) if len(op.regions) else [op]
+
+
+def unless(builder: Builder, flag: Value, instead: Callable[[], list[Value]], *ops: Op) -> None:
+    """Moves ops to a branch that `instead` replaces if the flag is true. The last has results."""
+    users, kinds = list(map(uses, ops[-1].results)), list(ops[-1].results.types)
+
+    def as_before() -> list[Value]:
+        for op in ops:
+            builder.move(op)
+        return list(ops[-1].results)
+
+    redirect(users, builder.branch(flag, kinds, instead, as_before))
 
 
 def next_state(loop: Op, branch: Op, arm: ir.Block) -> list[Value]:

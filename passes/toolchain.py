@@ -91,10 +91,8 @@ def build_library(text: str, triple: str, cpu: str) -> bytes:
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         objects = list(pool.map(lambda part: compile_llvm_ir(part, triple, cpu), partition(text)))
     with tempfile.TemporaryDirectory(prefix="anyshape-") as folder:
-        paths, library = (
-            [Path(folder, f"{k}.o") for k in range(len(objects))],
-            Path(folder, "code.so"),
-        )
+        paths = [Path(folder, f"{k}.o") for k in range(len(objects))]
+        library = Path(folder, "code.so")
         for path, code in zip(paths, objects, strict=True):
             path.write_bytes(code)
         options = ["-shared", "-z", "defs", "--gc-sections", "--threads=1"]

@@ -6,12 +6,21 @@ import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from anyshape.dialect.access import Op, Value, body, made_by, producer, terminator, uses, walk
+from anyshape.dialect.access import (
+    Op,
+    Value,
+    body,
+    made_by,
+    ops_of,
+    producer,
+    terminator,
+    uses,
+)
 from anyshape.dialect.elementwise import ELEMENTWISE, REDUCTIONS, can_regroup
 from anyshape.dialect.types import SIZE, DType, is_ref, type_of
 from anyshape.passes.analysis.accesses import defined_in
 from anyshape.passes.analysis.indices import Index, index_of
-from anyshape.passes.structure import LEADING_OPERANDS, STRUCTURED, slots
+from anyshape.passes.structure import LEADING_OPERANDS, STRUCTURED, derived, slots
 
 _ORDERS = ("ash.less", "ash.less_equal")
 _COMBINERS = {f"ash.{kind}": kind for kind in REDUCTIONS} | {"ash.subtract": "add"}
@@ -154,11 +163,7 @@ def _is_only_selecting(extreme: Extreme) -> bool:
 
 def depending_on_state(loop: Op) -> set[Value]:
     """What an `scf.for` carries, and all that its own block computes from that."""
-    found = {old for old, _ in carried_by(loop)}
-    for op in body(loop):
-        if any(value in found for inner in walk(op.operation) for value in inner.operands):
-            found.update(op.results)
-    return found
+    return derived(ops_of(body(loop)), (old for old, _ in carried_by(loop)))
 
 
 def are_subtracted(loop: Op) -> bool:

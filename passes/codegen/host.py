@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from mlir import ir
-
 from anyshape.dialect.access import Op, blocks_of, body, ops_of
 from anyshape.dialect.builder import Builder
 
 
 def add_poll(loop: Op) -> None:
-    Builder(ir.InsertionPoint.at_block_begin(blocks_of(loop)[-1]), loop.location).op("ash.poll")
+    Builder.at_start(blocks_of(loop)[-1], loop.location).op("ash.poll")
 
 
 def check_as_branch(check: Op) -> None:

@@ -163,10 +163,8 @@ class _Lowerer:
         first = routine.sites(
             [site._replace(origin=origins[site.origin]) for site in callee.failures]
         )
-        (common, own), key = (
-            self._split(callee.name, list(op.operands)),
-            (callee.name, block_of(op)),
-        )
+        common, own = self._split(callee.name, list(op.operands))
+        key = callee.name, block_of(op)
         if key not in self._frames:
             self._frames[key] = _fill_frame(routine, routine.lasting(_SLOT * len(common)), common)
         given = [routine.address_of(v) if routine.is_ref(v) else v for v in own]
@@ -313,9 +311,8 @@ class _Chunk:
             lambda: values,
             lambda: _combine(routine, self._reduction, mapping, self.load(), values),
         )
-        for place, accumulator in zip(
-            [self._flag, *self._places], [routine.word(1), *accumulators], strict=True
-        ):
+        routine.ptr_store(self._flag, routine.word(1))
+        for place, accumulator in zip(self._places, accumulators, strict=True):
             routine.ptr_store(place, accumulator)
 
 

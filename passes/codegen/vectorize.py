@@ -30,6 +30,7 @@ from anyshape.passes.codegen.vector_accumulators import VectorAccumulators
 from anyshape.passes.codegen.vector_memory import Lanes, Linear
 from anyshape.passes.codegen.widening import Kinds, Widener
 from anyshape.passes.codegen.words import WordBuilder
+from anyshape.passes.structure import with_contents
 from anyshape.runtime.targets import Target
 
 _LIGHT_OPS = 10  # for each load
@@ -39,9 +40,7 @@ Steps: TypeAlias = dict[Value, int] | None
 
 
 def vectorize(module: ir.Module, target: Target) -> None:
-    for op in [
-        op for op in walk(module.operation) if op.name in ("ash.simd", "ash.simd_reduction")
-    ]:
+    for op in [op for op in walk(module.operation) if op.name.startswith("ash.simd")]:
         _hoist_invariants(op)
         loop = _Loop(op, target)
         replace(op, loop.emit_for_one_thread() if target.gpu else loop.emit())
@@ -51,7 +50,7 @@ def _hoist_invariants(loop: Op) -> None:
     """Computes once, and on scalars, what does not depend on the loop. No arithmetic traps."""
     inside = set(body(loop).arguments)
     for op in ops_of(body(loop)):
-        for inner in walk(op) if len(op.regions) else [op]:
+        for inner in with_contents(op):
             pure = inner.name.startswith(("arith.", "math.", "complex.", "builtin."))
             if pure and inside.isdisjoint(inner.operands) and not _may_trap(inner):
                 inner.move_before(loop)
@@ -177,11 +176,8 @@ class _Loop:
     def _sweep(
         self, lanes: int, first: Value, stop: Value, accumulators: list[Value], fixed: Steps
     ) -> list[Value]:
-        builder, own, iteration = (
-            self._builder,
-            self._accumulators,
-            partial(self._iteration, lanes, fixed, stop),
-        )
+        builder, own = self._builder, self._accumulators
+        iteration = partial(self._iteration, lanes, fixed, stop)
 
         def level(
             spans: Sequence[int], first: Value, stop: Value, accumulators: list[Value]

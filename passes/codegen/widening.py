@@ -26,6 +26,8 @@ from anyshape.passes.codegen.vector_memory import Address, Lanes, Linear, Scatte
 from anyshape.passes.codegen.words import CONVERSION, WORD, part_types
 from anyshape.passes.structure import LEADING_OPERANDS, LOOPS, STRUCTURED, slots
 
+_BY_METHOD = ("ash.position", "ash.ptr_load", "ash.ptr_store", "ash.prefetch", "ash.any")
+
 
 def _guards_rare_path(flag: Op) -> bool:
     return all(
@@ -131,13 +133,7 @@ class Widener:
                 self.parts.update(zip(results, map(self._like, end.operands, results), strict=True))
             elif name in STRUCTURED:
                 self._structured(op)
-            elif name in (
-                "ash.position",
-                "ash.ptr_load",
-                "ash.ptr_store",
-                "ash.prefetch",
-                "ash.any",
-            ):
+            elif name in _BY_METHOD:
                 getattr(self, f"_{name[4:]}")(op)
             else:
                 parts = [part for value in op.operands for part in self._like(value, results[0])]
@@ -175,11 +171,8 @@ class Widener:
             return leading + [part for pair in pairs for part in self._like(*pair)]
 
         given = operands(op)
-        if (
-            op.name == "scf.if"
-            and made_by(op.operands[0], "ash.any")
-            and "usual" not in op.attributes
-        ):
+        is_vote = op.name == "scf.if" and made_by(op.operands[0], "ash.any")
+        if is_vote and "usual" not in op.attributes:
             given = [builder.expect(given[0], False)]  # the rare path of a math function
         copy = builder.op(op.name, given, self._types(results), len(op.regions))
         for index, block in enumerate(blocks_of(op)):
@@ -276,11 +269,8 @@ class Widener:
     def _row(self, address: Value, itemsize: int) -> Value | None:
         """Whether all lanes have looked up the same indices, and go along the row that those pick,
         as in `table[indices]`. None if they cannot."""
-        builder, steps, position = (
-            self._builder,
-            self._kinds.steps,
-            made_by(address, "ash.position"),
-        )
+        builder, steps = self._builder, self._kinds.steps
+        position = made_by(address, "ash.position")
         if position is None or position.operands[0] not in steps:
             return None
         start, *pending = position.operands

@@ -132,9 +132,7 @@ def _widen_flag(loop: Op, slot: int) -> None:
 
     widen(old, Builder.before(ops_of(iteration)[0]))
     widen(loop.results[slot], Builder.after(loop))
-    if (
-        both is not None and len(others) == 1 and home(both.result) == iteration
-    ):  # it only ever falls
+    if both and len(others) == 1 and home(both.result) == iteration:  # it only ever falls
         inside = Builder.before(both)
         fallen = inside.apply("select", others[0], old, zero)
         fallen.owner.attributes["falls"] = ir.UnitAttr.get()

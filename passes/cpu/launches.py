@@ -153,10 +153,8 @@ class Launch:
         starts, row_steps, self._steps = words[::3], words[1::3], words[2::3]
 
         def point(firsts: Sequence[Value], index: Value) -> list[Value]:
-            self._operands = [
-                self._builder.position(f, s, index)
-                for f, s in zip(firsts, self._steps, strict=True)
-            ]
+            pairs = zip(firsts, self._steps, strict=True)
+            self._operands = [builder.position(*pair, index) for pair in pairs]
             for axis, operand in self._nest.counters.items():
                 is_band = self._nest.is_banded and axis == body(op).arguments[0]
                 self._mapping[axis] = firsts[operand] if is_band else self._operands[operand]
@@ -169,12 +167,8 @@ class Launch:
             return self._sequential(op, count, work)
 
         def row(number: Value) -> list[Value]:
-            return line(
-                [
-                    self._builder.position(*pair, number)
-                    for pair in zip(starts, row_steps, strict=True)
-                ]
-            )
+            pairs = zip(starts, row_steps, strict=True)
+            return line([builder.position(*pair, number) for pair in pairs])
 
         self._cursor = None if cell is None else builder.value("ash.ptr_load", [cell], types.SIZE)
         accumulators = line(starts) if self._nest.rank == 1 else self._sequential(op, rows, row)

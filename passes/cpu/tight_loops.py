@@ -12,16 +12,8 @@ from anyshape.passes.cpu.runs import copy_in_runs
 
 _MOST_OPS = 128
 _ALLOWED = frozenset(ELEMENTWISE).union(
-    (
-        "ash.constant",
-        "ash.view",
-        "ash.position",
-        "ash.load",
-        "ash.store",
-        "ash.guard",
-        "scf.if",
-        "scf.yield",
-    )
+    ("ash.constant", "ash.view", "ash.position", "ash.load", "ash.store", "ash.guard"),
+    ("scf.if", "scf.yield"),
 )
 
 

@@ -7,12 +7,13 @@ from functools import reduce
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, body, functions, walk
+from anyshape.dialect.access import Op, Value, functions, walk
 from anyshape.dialect.builder import Builder, to_attribute
-from anyshape.dialect.types import is_ref, type_of
+from anyshape.dialect.types import type_of
 from anyshape.dialect.views import Shapes
 from anyshape.passes.analysis.aliases import WRITERS, Aliases
 from anyshape.passes.gpu.sorting import sort_as_network
+from anyshape.passes.kernels.building import dense_buffer
 
 WRITES_ARGUMENTS = "ash.writes_arguments"
 
@@ -21,7 +22,7 @@ def prepare_gpu(module: ir.Module) -> None:
     for function in functions(module):
         ops = walk(function)
         aliases = Aliases(function, ops)
-        given = {aliases.group(value) for value in body(function).arguments if is_ref(value)}
+        given = aliases.groups_of_arguments
         writes = any(aliases.group(op.operands[0]) in given for op in ops if op.name in WRITERS)
         module.operation.attributes[WRITES_ARGUMENTS] = to_attribute(writes)
         shapes = Shapes()
@@ -41,8 +42,6 @@ def _sum_over_one_axis(matmul: Op, shapes: Shapes) -> None:
         sizes: list[Value | int] = list(shapes(factor))
         sizes[first : first + depth] = [reduce(builder.multiply, sizes[first : first + depth])]
         merged = list(map(builder.size, sizes))
-        held = builder.to_buffer(builder.value("ash.in_order", [factor], factor.type, order="C"))
-        ref = builder.value(
-            "ash.reshape", [held, *merged], types.ref(type_of(factor).dtype, kind.rank)
-        )
+        held, flat = dense_buffer(builder, factor), types.ref(type_of(factor).dtype, kind.rank)
+        ref = builder.value("ash.reshape", [held, *merged], flat)
         matmul.operands[number] = builder.read(ref, merged)

@@ -152,7 +152,7 @@ def _from_cell(op: Op) -> Op:
 
 
 def _compute_inside(kernel: Op, recipes: dict[Value, list[Op]]) -> None:
-    builder = Builder(ir.InsertionPoint.at_block_begin(body(kernel)), kernel.location)
+    builder = Builder.at_start(body(kernel), kernel.location)
     copies: dict[Value, Value] = {}
     for op in walk(kernel)[1:]:
         for number, operand in enumerate(op.operands):

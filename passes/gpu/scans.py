@@ -41,11 +41,8 @@ def count_selected(walker: Walker, cursor: Op) -> None:
 def shared_scan(kernel: Op) -> Op | None:
     """The kernel's scan, if that is all its work, and its steps may be regrouped."""
     *before, loop, _ = [kernel, *ops_of(body(kernel))]
-    if (
-        "scan" not in loop.attributes
-        or len(loop.results) != 1
-        or home(loop.operands[1]) == body(kernel)
-    ):
+    is_scan = "scan" in loop.attributes and len(loop.results) == 1
+    if not is_scan or home(loop.operands[1]) == body(kernel):
         return None
     is_alone = not any(op.name in STORES or len(op.regions) for op in before[1:])
     regroups = can_regroup(attribute(loop, "scan"), type_of(loop.result).dtype)
@@ -74,10 +71,8 @@ def scan_rows(walker: Walker, loop: Op) -> None:
 
 def _in_blocks(walker: Walker, scan: _Scan, rows: Word, length: Word) -> None:
     builder, dtype = walker.builder, type_of(scan.op.result).dtype
-    start, combine = (
-        builder.constant(neutral(scan.kind, dtype), dtype),
-        partial(builder.apply, scan.kind),
-    )
+    start = builder.constant(neutral(scan.kind, dtype), dtype)
+    combine = partial(builder.apply, scan.kind)
     runs = length.parts_of(_LEAST_RUN).at_most((capacity(builder) // rows.at_least(1)).at_least(1))
     each = length.parts_of(runs.at_least(1) * THREADS) * THREADS
     stored = (runs > 1).choose(rows * runs, 0)

@@ -8,19 +8,17 @@ from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, attribute
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.views import Term, View
+from anyshape.passes.kernels.building import dense_buffer
 
 
 def sort_as_network(op: Op, sizes: list[Value]) -> None:
     """Every pair puts its lesser key first, so keys beyond the end need no padding."""
     builder, keys = Builder.before(op), op.operands[0]
-    apply, number = builder.apply, builder.size
+    apply, number, to_buffer = builder.apply, builder.size, partial(dense_buffer, builder)
 
     def counting(axis: int) -> Value:
         line = builder.value("ash.iota", [sizes[axis]], types.value_type(types.I64, 1))
         return builder.view(line, View(sizes, [0], [Term(0, axis, 1)]))
-
-    def to_buffer(value: Value) -> Value:
-        return builder.to_buffer(builder.value("ash.in_order", [value], value.type, order="C"))
 
     def step(state: list[Value]) -> tuple[Value, list[Value]]:
         run, flip, *refs = state

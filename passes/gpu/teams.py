@@ -76,11 +76,8 @@ class Team(NamedTuple):
             first = thread - (thread & ((one << self.high) - (one << low)))
 
             def add(other: Word, state: list[Value]) -> list[Value]:
-                return [
-                    combine(
-                        state[0], builder.value("ash.shared_load", [(other * size).ir], value.type)
-                    )
-                ]
+                theirs = builder.value("ash.shared_load", [(other * size).ir], value.type)
+                return [combine(state[0], theirs)]
 
             total = first.up_to(first + (one << self.high), one << low, [identity], add)
             builder.op("ash.barrier")

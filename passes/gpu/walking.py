@@ -10,11 +10,11 @@ from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, attribute, blocks_of, body, ops_of, walk, yields
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
-from anyshape.passes.analysis.accesses import ACCESSES
+from anyshape.passes.analysis.accesses import ACCESSES, ELEMENT_STORES
 from anyshape.passes.codegen.nests import Address, Nest
 from anyshape.passes.gpu.accumulating import is_atomic
 from anyshape.passes.gpu.words import Word, product
-from anyshape.passes.kernels.anatomy import INNER_LOOPS
+from anyshape.passes.kernels.anatomy import INNER_LOOPS, is_ordered, sizes_of
 from anyshape.passes.kernels.reductions import add_combiner, combine
 from anyshape.passes.loops.costs import is_worth_two_bodies
 from anyshape.passes.structure import STRUCTURED
@@ -28,15 +28,14 @@ Overrides: TypeAlias = Mapping[str | Op, Callable[[Op], Sequence[Value]]]
 
 
 def domain_of(builder: Builder, loop: Op) -> list[Word]:
-    return [Word(builder, size) for size in list(loop.operands)[len(loop.results) :]]
+    return [Word(builder, size) for size in sizes_of(loop)]
 
 
 class Walker:
     def __init__(self, builder: Builder, kernel: Op, arranged: bool = True) -> None:
-        ordered = kernel.name == "ash.kernel" and bool(attribute(kernel, "ordered"))
         nest = Nest(builder, kernel)
         if arranged:
-            nest.arrange(builder, ordered, short_rows=True)
+            nest.arrange(builder, is_ordered(kernel), short_rows=True)
         self.builder, self.kernel, self.nest = builder, kernel, nest
         self.sizes = [Word(builder, size) for size in nest.words[: nest.rank]]
         self.mapping: dict[Value, Value] = {}
@@ -114,10 +113,8 @@ class Walker:
             lines[access] = self.address(access), self._step(address, None if is_own else last)
         size = self.sizes[-1] if is_own else Word(builder, loop.operands[-1])
         operands = [*self.identity(loop), (size - indices[-1]).at_most(lanes).ir]
-        name, kinds = (
-            "ash.simd_reduction" if len(loop.results) else "ash.simd",
-            list(loop.results.types),
-        )
+        kinds = list(loop.results.types)
+        name = "ash.simd_reduction" if kinds else "ash.simd"
         simd = builder.op(name, operands, kinds, 1 + len(kinds), lanes=lanes, dense=True)
         with builder.region(simd, 0, [types.SIZE]) as (lane,):
             counters = self.nest.counters.items() if is_own else ()
@@ -213,4 +210,4 @@ class Walker:
             condition.then(partial(self.access, op))
             return []
 
-        return dict.fromkeys(("ash.store", "ash.store_if", "ash.accumulate"), store)
+        return dict.fromkeys(ELEMENT_STORES, store)

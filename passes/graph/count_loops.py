@@ -94,9 +94,7 @@ def _count(loop: Op) -> bool:
 
     def once(number: Value, state: list[Value]) -> list[Value]:
         mapping = dict(zip(arguments, state, strict=True)) | {index: number}
-        for op in (*before, *ops_of(arms[0])[:-1]):
-            builder.clone(op, mapping)
-        return [mapping.get(value, value) for value in going]
+        return builder.clone_all((*before, *ops_of(arms[0])[:-1]), mapping, going)
 
     first = loop.operands[counter]
     stop = builder.apply("maximum", first, stop)

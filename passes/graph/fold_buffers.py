@@ -93,7 +93,7 @@ def _copy_into_arms(branch: Op, creations: list[Op]) -> Op:
     """Gives the branch that takes its place, and yields the new arrays."""
     for arm in blocks_of(branch):
         inside = {op for outer in ops_of(arm) for op in walk(outer)}
-        builder = Builder(ir.InsertionPoint.at_block_begin(arm), branch.location)
+        builder = Builder.at_start(arm, branch.location)
         copies = [builder.clone(creation, {}).result for creation in creations]
         redirect(([use for use in uses(h.result) if use[0] in inside] for h in creations), copies)
         extend_terminator(arm, copies)

@@ -28,7 +28,7 @@ from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.ops import Effect
 from anyshape.dialect.types import BOOL, is_ref, type_of
 from anyshape.passes.graph.count_loops import increment_of, loop_ending
-from anyshape.passes.structure import next_state
+from anyshape.passes.structure import derived, next_state
 
 Term = Hashable  # stands for a tensor's value at one element
 State = dict[Value, Term]  # of each array that the loop writes or carries
@@ -55,9 +55,7 @@ class ExitingLoop:
 
         def iteration(index: Value, state: list[Value]) -> list[Value]:
             mapping = dict(zip(names, state, strict=True)) | self._at(index)
-            for op in (*self.before, *self.after):
-                builder.clone(op, mapping)
-            return [mapping.get(value, value) for value in self.on_going]
+            return builder.clone_all((*self.before, *self.after), mapping, self.on_going)
 
         bounds = self.bounds or [builder.size(0), builder.size(INT_MAX)]
         initial = [self.loop.operands[slot] for slot in self.slots]
@@ -134,13 +132,8 @@ class _Terms:
             return absorbing
         if neutral in known:
             return operands[1 - known.index(neutral or "")]
-        key = (
-            name,
-            result.type,
-            list(op.results).index(result),
-            *operands,
-            *attributes(op).values(),
-        )
+        place = list(op.results).index(result)
+        key = name, result.type, place, *operands, *attributes(op).values()
         return self._numbers.setdefault(key, len(self._numbers))
 
 
@@ -205,10 +198,6 @@ def _is_private(ref: Value) -> bool:
 
 def _masks_ignore(index: Value | None, found: ExitingLoop) -> bool:
     """Otherwise the lanes could not leave early, and dropping the exit would cost time."""
-    timed = set() if index is None else {index}
-    for op in (*found.before, *found.after):
-        if op.name == "ash.select" and op.operands[0] in timed:
-            return False
-        if not timed.isdisjoint(op.operands):
-            timed.update(op.results)
-    return found.mask not in timed
+    ops = [*found.before, *found.after]
+    masks = [found.mask, *(op.operands[0] for op in ops if op.name == "ash.select")]
+    return index is None or derived(ops, [index]).isdisjoint(masks)

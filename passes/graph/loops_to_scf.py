@@ -173,7 +173,7 @@ class _Structurer:
         if target not in tail:
             if target not in self._flags:
                 scope = self._scopes[target]
-                start = Builder(ir.InsertionPoint.at_block_begin(scope), op.location)
+                start = Builder.at_start(scope, op.location)
                 if target.jump == "ash.break":
                     start = Builder.before(scope.owner.operation)
                 self._flags[target] = _variable(start, start.flag(False))
@@ -187,9 +187,8 @@ class _Structurer:
         end = terminator(iterations)
         finish = Builder.before(end)
         if counted and not raised:
-            region = builder.op("scf.for", [*op.operands, builder.constant(1)], regions=1).regions[
-                0
-            ]
+            loop = builder.op("scf.for", [*op.operands, builder.constant(1)], regions=1)
+            region = loop.regions[0]
         else:
             counter = _variable(builder, op.operands[0]) if counted else None
             loop = builder.op("scf.while", regions=2)
@@ -201,7 +200,7 @@ class _Structurer:
                     again = builder.apply("bitwise_and", more, again)
                 builder.op("scf.condition", [again])
             if counter is not None:
-                start = Builder(ir.InsertionPoint.at_block_begin(iterations), op.location)
+                start = Builder.at_start(iterations, op.location)
                 index = start.value("ash.get", [counter], types.SIZE)
                 iterations.arguments[0].replace_all_uses_with(index)
                 iterations.erase_argument(0)

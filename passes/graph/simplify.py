@@ -215,9 +215,8 @@ def _merge_exit_copies(loop: Op) -> None:
             left, kept = (next_state(loop, branch, arm) for arm in (leaving, going))
             if kept[slot] == iteration.arguments[slot] and ends_loop(loop, branch, leaving):
                 twins = [k for k, other in enumerate(left) if other == left[slot]]
-                for twin in [k for k in twins if not made_by(loop.operands[k], "ash.undefined")][
-                    :1
-                ]:
+                defined = [k for k in twins if not made_by(loop.operands[k], "ash.undefined")]
+                for twin in defined[:1]:
                     loop.results[slot].replace_all_uses_with(loop.results[twin])
 
 

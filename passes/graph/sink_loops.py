@@ -184,8 +184,7 @@ class _Plan:
         loop, iterations = self.loop, body(self.loop)
         results = self._scalar_loop(builder)
         mapping: dict[Value, Value] = {}
-        for op in self.invariant:
-            builder.clone(op, mapping)
+        builder.clone_all(self.invariant, mapping)
         domain = [mapping.get(size, size) for size in self.domain]
         index, *arguments = iterations.arguments
         state = [*arguments, *self.written]

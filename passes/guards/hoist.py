@@ -76,9 +76,7 @@ class _Hoister:
             if op.name not in STRUCTURED or not raises(op):
                 continue
             repeats = in_loop or op.name in LOOPS
-            hoist_invariants(
-                op
-            )  # first, so that a branch inside sees that its condition is invariant
+            hoist_invariants(op)  # first, so that a branch inside finds its condition invariant
             may_replay = repeats and writes_arguments(op, self._aliases)
             original = op.clone(ip=False).operation if may_replay else None
             for inner in blocks_of(op):
@@ -171,8 +169,7 @@ class _Hoister:
         if not all(map(is_speculable, tests)):
             return
         first = dict(zip(test.arguments, passed(loop), strict=True))
-        for op in tests:
-            builder.clone(op, first)
+        builder.clone_all(tests, first)
         runs, *state = (first.get(value, value) for value in decision.operands)
         first.update(zip(iteration.arguments, state, strict=True))
         self._lift(ops_of(iteration), loop, [iteration], lambda: runs)

@@ -3,8 +3,9 @@ has by then made the same writes to its arguments."""
 
 from __future__ import annotations
 
-from anyshape.dialect.access import Op, attribute, constant_of, made_by, producer, walk
+from anyshape.dialect.access import Op, attribute, constant_of, made_by, producer
 from anyshape.passes.analysis.aliases import WRITERS, Aliases
+from anyshape.passes.structure import with_contents
 
 CHECKS = ("ash.guard", "ash.reserve", "ash.check")
 IMPASSABLE = "impassable"
@@ -13,7 +14,7 @@ IMPASSABLE = "impassable"
 def raises(op: Op) -> set[str]:
     """The classes of error that a check, or all that an op holds, may raise."""
     classes = set()
-    for inner in _with_contents(op):
+    for inner in with_contents(op):
         if inner.name == "ash.guard":
             classes.add(attribute(inner, "error"))
         elif inner.name == "ash.reserve":
@@ -24,7 +25,7 @@ def raises(op: Op) -> set[str]:
 def obstacles(op: Op, aliases: Aliases) -> set[str]:
     """A check may move above `op` only if it raises nothing but the one class that this gives."""
     classes = set()
-    for inner in _with_contents(op):
+    for inner in with_contents(op):
         name = inner.name
         is_final = name == "scf.while" or (name == "ash.guard" and _is_a_raise(inner))
         if is_final or _is_visible(inner, aliases):
@@ -35,7 +36,7 @@ def obstacles(op: Op, aliases: Aliases) -> set[str]:
 
 
 def has_checks(op: Op) -> bool:
-    return any(inner.name in CHECKS for inner in _with_contents(op))
+    return any(inner.name in CHECKS for inner in with_contents(op))
 
 
 def may_pass(check: Op, classes: set[str]) -> bool:
@@ -43,7 +44,7 @@ def may_pass(check: Op, classes: set[str]) -> bool:
 
 
 def writes_arguments(op: Op, aliases: Aliases) -> bool:
-    return any(_is_visible(inner, aliases) for inner in _with_contents(op))
+    return any(_is_visible(inner, aliases) for inner in with_contents(op))
 
 
 def is_replay(op: Op) -> bool:
@@ -56,10 +57,6 @@ def is_our_limit(check: Op) -> bool:
     negation = made_by(check.operands[0], "ash.invert") if check.name == "ash.guard" else None
     test = None if negation is None else producer(negation.operands[0])
     return test is not None and test.name.endswith("_overflows")
-
-
-def _with_contents(op: Op) -> list[Op]:
-    return walk(op) if len(op.regions) else [op]
 
 
 def _is_visible(op: Op, aliases: Aliases) -> bool:

@@ -116,8 +116,7 @@ class RangeChecks:
                 _, bad = builder.count(list(map(builder.size, (0, 64, 1))), [first, last], halve)
                 mapping = {self._index: builder.apply("select", starts_well, bad, first)}
                 needed = [v for check in checks for v in (*check.operands, *captures(check))]
-                for op in (*self._slice(needed), *checks):
-                    builder.clone(op, mapping)
+                builder.clone_all((*self._slice(needed), *checks), mapping)
             builder.end()
         for check in checks:
             check.erase()

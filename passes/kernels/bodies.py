@@ -167,10 +167,8 @@ class Body:
         elif name == "ash.iota":
             results = [self._index(self._at(point, op), point[0])]
         elif name == "ash.gather":
-            places, source = (
-                [self.scalar(v, point) for v in operands[1:]],
-                self._as_ref(operands[0]),
-            )
+            places = [self.scalar(value, point) for value in operands[1:]]
+            source = self._as_ref(operands[0])
             self.loads.append(Load(source, None))
             results = [load(self._at(point, op), source, places)]
         elif name == "ash.scan":

@@ -27,6 +27,11 @@ def allocate(builder: Builder, dtype: DType, sizes: Sequence[Value]) -> Value:
     return builder.value("ash.alloc", [*sizes, *steps], types.ref(dtype, len(sizes)), zeroed=False)
 
 
+def dense_buffer(builder: Builder, tensor: Value) -> Value:
+    """A new array in C order that holds a tensor."""
+    return builder.to_buffer(builder.value("ash.in_order", [tensor], tensor.type, order="C"))
+
+
 def load(builder: Builder, ref: Value, indices: Sequence[Value] = ()) -> Value:
     return builder.value("ash.load", [ref, *indices], types.scalar(type_of(ref).dtype))
 

@@ -30,6 +30,7 @@ from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import type_of
 from anyshape.passes.analysis.accesses import STORES
 from anyshape.passes.kernels.anatomy import KERNELS
+from anyshape.passes.structure import derived
 
 _COSTLY = 40  # instructions
 
@@ -52,11 +53,7 @@ def _rewrite(loop: Op) -> ir.Block:
     iterations = body(loop)
     *ops, end = ops_of(iterations)
     index, *state = iterations.arguments
-    timed = {index}
-    for op in ops:
-        if not timed.isdisjoint(op.operands):
-            timed.update(op.results)
-    inside = Builder.before(end)
+    timed, inside = derived(ops, [index]), Builder.before(end)
     changes = [
         _Changes(inside, ops, timed, old)(new) for old, new in zip(state, end.operands, strict=True)
     ]
@@ -66,7 +63,7 @@ def _rewrite(loop: Op) -> ir.Block:
     changed = reduce(partial(inside.apply, "bitwise_or"), known)
 
     builder, (first, stop, step, *initial) = Builder.before(loop), loop.operands
-    carried = [first, builder.flag(True), *initial]
+    carried, work = [first, builder.flag(True), *initial], ops_of(iterations)[:-1]
     kinds = [value.type for value in carried]
     repeated = builder.op("scf.while", carried, kinds, regions=2, counted=True)
     with builder.region(repeated, 0, kinds) as values:
@@ -74,10 +71,8 @@ def _rewrite(loop: Op) -> ir.Block:
         builder.op("scf.condition", [again, *values])
     with builder.region(repeated, 1, kinds) as (number, _, *values):
         mapping = dict(zip(iterations.arguments, [number, *values], strict=True))
-        for op in ops_of(iterations)[:-1]:
-            builder.clone(op, mapping)
-        active = builder.value("ash.any", [mapping.get(changed, changed)], types.FLAG)
-        following = [mapping.get(value, value) for value in end.operands]
+        *following, moved = builder.clone_all(work, mapping, [*end.operands, changed])
+        active = builder.value("ash.any", [moved], types.FLAG)
         builder.op("scf.yield", [builder.apply("add", number, step), active, *following])
     replace(loop, list(repeated.results)[2:])
     return body(repeated, 1)
@@ -123,18 +118,16 @@ class _Changes:
     def __init__(self, builder: Builder, ops: list[Op], timed: set[Value], old: Value) -> None:
         self._builder, self._timed, self._old = builder, timed, old
         self._flags = {old: builder.flag(False)}  # of the selects that may give `old` itself
-        derived = {old}
+        self._derived = derived(ops, [old])
         for op in ops:
-            if not derived.isdisjoint(op.operands):
-                derived.update(op.results)
             if op.name == "ash.select" and op.operands[0] not in timed:
-                self._select(op, derived)
+                self._select(op)
 
-    def _select(self, op: Op, derived: set[Value]) -> None:
+    def _select(self, op: Op) -> None:
         mask, *sides = op.operands
         if any(side in self._flags for side in sides):
             # A mask may stay true while it assigns the same value again and again.
-            flags = [self._of(side, exactly=side not in derived) for side in sides]
+            flags = [self._of(side, exactly=side not in self._derived) for side in sides]
             known = [self._builder.flag(True) if flag is None else flag for flag in flags]
             self._flags[op.result] = _either(self._builder, mask, *known)
 

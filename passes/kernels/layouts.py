@@ -11,6 +11,7 @@ from anyshape.dialect.access import Op, Value, attribute, body, producer, termin
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.types import is_tensor, type_of
 from anyshape.dialect.views import Shapes, View
+from anyshape.passes.kernels.building import volume
 
 
 @dataclass(eq=False)
@@ -89,13 +90,11 @@ class Layouts:
         if name == "ash.in_order":
             return self._new(attribute(op, "order"), tensor)
         if name in ("ash.like", "ash.expand"):
-            return (
-                inputs[-1] if inputs[-1].rule in _DENSE else self._new("like", tensor, inputs[-1])
-            )
+            model = inputs[-1]
+            return model if model.rule in _DENSE else self._new("like", tensor, model)
         if name == "ash.reduce":
-            kept = (
-                inputs[0] if inputs[0].rule in ("C", "F") else self._new("kept", tensor, inputs[0])
-            )
+            [whole] = inputs
+            kept = whole if whole.rule in ("C", "F") else self._new("kept", tensor, whole)
             return self._combined(tensor, [kept])
         if name == "scf.for":
             inputs = [self._layouts[value] for value in _shaping_inputs(op, tensor)]
@@ -133,8 +132,7 @@ class Layouts:
             return list(map(builder.size, strides))
         if layout.rule in ("C", "F"):
             faster = [sizes[a + 1 :] if layout.rule == "C" else sizes[:a] for a in axes]
-            one: Value | int = 1
-            return [builder.size(reduce(builder.multiply, run, one)) for run in faster]
+            return [volume(builder, run) for run in faster]
         kinds = [types.SIZE] * len(sizes)
         return list(builder.op("ash.layout", [*sizes, *given], kinds, rule=layout.rule).results)
 

@@ -239,12 +239,8 @@ class Plan:
             return None
         (root, first), (other, second) = node.demands
         point, result = second if first == root.point else first, node.op.result
-        if (
-            root is not other
-            or root.inner is None
-            or root.stash
-            or root.point not in (first, second)
-        ):
+        is_same_row = root is other and root.point in (first, second)
+        if not is_same_row or root.inner is None or root.stash:
             return None
         if point is None or node.weight <= 2 * _CHEAP or root.node.name in (*WRITERS, "scf.for"):
             return None
@@ -289,12 +285,10 @@ class Plan:
         op, name = node.op, node.name
         if name in ("ash.compress", *WRITERS):
             domain = op.operands[1]
+        elif name == "ash.to_buffer":
+            domain = op.operands[0]
         else:
-            domain = (
-                op.operands[0]
-                if name == "ash.to_buffer"
-                else next(filter(is_tensor, op.results), op.results[0])
-            )
+            domain = next(filter(is_tensor, op.results), op.results[0])
         root = node.root = Root(node, self.shapes(domain))
         root.point = tuple(root.outer.cover(root.sizes))
         if name == "ash.matmul" and self._for_cpu:  # the runtime's, which takes no epilogue

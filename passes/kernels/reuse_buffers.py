@@ -59,10 +59,7 @@ def _covers(store: Op, alloc: Op) -> bool:
     """Whether the kernel stores each element of the new array once."""
     kernel = store.parent.operation
     sizes = dict(zip(body(kernel).arguments, sizes_of(kernel), strict=True))
+    pairs = zip(indices_of(store), alloc.operands, strict=False)
     return (
-        all(
-            is_number(size, 1) or (index in sizes and sizes.pop(index) == size)
-            for index, size in zip(indices_of(store), alloc.operands, strict=False)
-        )
-        and not sizes
+        all(is_number(n, 1) or (i in sizes and sizes.pop(i) == n) for i, n in pairs) and not sizes
     )

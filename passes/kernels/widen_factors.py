@@ -13,7 +13,7 @@ from anyshape.dialect.access import Op, Value, made_by, walk
 from anyshape.dialect.builder import Builder, known
 from anyshape.dialect.types import DType, type_of
 from anyshape.dialect.views import Shapes, Term, View
-from anyshape.passes.kernels.building import volume
+from anyshape.passes.kernels.building import dense_buffer, volume
 
 _F32 = np.dtype(np.float32)
 _EXACT_IN_F32 = 2**24
@@ -50,7 +50,7 @@ def _of_bytes(builder: Builder, matmul: Op) -> Value:
     is_thin = builder.apply("less", shorter, _THIN)
 
     def stored(sums: Value) -> list[Value]:
-        return [builder.to_buffer(builder.value("ash.in_order", [sums], sums.type, order="C"))]
+        return [dense_buffer(builder, sums)]
 
     def as_reduction() -> list[Value]:
         shape, summed = [*left, right[-1]], list(range(kind.rank - 1, len(left)))

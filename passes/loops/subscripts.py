@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from mlir import ir
-
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, replace, uses, walk
+from anyshape.dialect.access import Op, Value, attributes, replace, uses, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.ops import OPS
 from anyshape.passes.analysis.accesses import ACCESSES, defined_in, element_of
@@ -19,7 +17,7 @@ def make_explicit(kernel: Op) -> None:
         builder, (ref, subscripts) = Builder.before(op), element_of(op)
         leading = list(op.operands)[1 : len(OPS[op.name].operands) - 1]
         indices = [position(host, builder, subscript, inside) for subscript in subscripts]
-        kinds, held = list(op.results.types), {name: op.attributes[name] for name in op.attributes}
+        kinds, held = list(op.results.types), attributes(op)
         new = builder.op(op.name, [ref, *leading, *indices], kinds, 0, **held)
         inside.difference_update(op.results)
         inside.update(new.results)
@@ -29,7 +27,7 @@ def make_explicit(kernel: Op) -> None:
 def shift_index(index: Value, step: Value, count: Value, host: Builder) -> None:
     """Makes each use of a loop's index see `step * count` more. `host` is outside the kernel."""
     users, block = uses(index), index.owner
-    inside = Builder(ir.InsertionPoint.at_block_begin(block), host.location)
+    inside = Builder.at_start(block, host.location)
     whole = inside.position(host.size(0), host.size(1), index, step, count)
     for user, port in users:
         if user.name == "ash.position":

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from anyshape.dialect.access import Op, Value, attributes, producer
 from anyshape.passes.regions.units import Unit
-from anyshape.passes.structure import is_speculable
+from anyshape.passes.structure import dependents, is_speculable
 
 Column: TypeAlias = tuple[Value, ...]
 
@@ -26,26 +26,18 @@ class Match:
 
     def extend(self, units: list[Unit]) -> bool:
         """Adds the next unit of each occurrence, if their operands come about in the same way."""
-        found = [
-            self._dependents(inner, unit) for inner, unit in zip(self._inner, units, strict=True)
-        ]
+        found = []
+        for inner, unit in zip(self._inner, units, strict=True):
+            inner.update(unit.results)
+            found.append(dependents(unit.arithmetic, inner))
         agreed: set[Column] = set()
         if not all(self._agrees(column, agreed, _DEEPEST) for column in operand_columns(units)):
             return False
         self.rows.append(units)
         self.made.update(zip(*(unit.results for unit in units), strict=True))
-        for dependents, ops in zip(self.dependents, found, strict=True):
-            dependents += ops
+        for own, ops in zip(self.dependents, found, strict=True):
+            own += ops
         return True
-
-    def _dependents(self, inner: set[Value], unit: Unit) -> list[Op]:
-        inner.update(unit.results)
-        ops = []
-        for op in unit.arithmetic:
-            if not inner.isdisjoint(op.operands):
-                inner.update(op.results)
-                ops.append(op)
-        return ops
 
     def is_outer(self, column: Column) -> bool:
         return not any(value in inner for value, inner in zip(column, self._inner, strict=True))
@@ -66,11 +58,5 @@ def operand_columns(units: list[Unit]) -> list[Column]:
 
 
 def _form(op: Op, result: Value) -> tuple[object, ...]:
-    place = list(op.results).index(result)
-    return (
-        op.name,
-        place,
-        result.type,
-        *(value.type for value in op.operands),
-        *attributes(op).values(),
-    )
+    place, kinds = list(op.results).index(result), (value.type for value in op.operands)
+    return op.name, place, result.type, *kinds, *attributes(op).values()

@@ -18,7 +18,6 @@ from anyshape.dialect.access import (
     home,
     made_by,
     ops_of,
-    redirect,
     uses,
     walk,
 )
@@ -45,7 +44,7 @@ from anyshape.passes.loops.transforms.fuse import (
 )
 from anyshape.passes.loops.transforms.unroll import unroll_last_axis
 from anyshape.passes.regions.units import repeated_kernels
-from anyshape.passes.structure import LOOPS
+from anyshape.passes.structure import LOOPS, unless
 
 _MAX_TRIED = 4  # of the earlier kernels over a domain
 _MAX_WORK = 400  # instructions
@@ -203,13 +202,13 @@ def _repays_version(chain: list[_Link]) -> bool:
 
 
 def _make_versions(consumer: Op, chain: list[_Link], context: Context) -> None:
-    host, readers = Builder.after(consumer), [uses(result) for result in consumer.results]
+    host = Builder.after(consumer)
     copies = _copies_for(consumer, context) if chain[0].skips_last_axis else 0
     tests = [host.apply("equal", step, 1) for step in _steps(chain)]
     if copies:  # they must cover the last axis, and the one before it must fill the lanes
         *_, row, length = sizes_of(consumer)
-        pairs = ((1, length), (length, copies), (costs.WIDE_ROW, row))
-        tests += [host.apply("less_equal", *pair) for pair in pairs]
+        limits = ((1, length), (length, copies), (costs.WIDE_ROW, row))
+        tests += [host.apply("less_equal", *pair) for pair in limits]
     context.applied(*["version"] * bool(tests), *["unroll-and-jam"] * bool(copies))
 
     def joined() -> list[Value]:
@@ -227,12 +226,6 @@ def _make_versions(consumer: Op, chain: list[_Link], context: Context) -> None:
             mapping = compute_at(load, link.producer, point)
         return list(copy.results)
 
-    def apart() -> list[Value]:
-        for link in reversed(chain):
-            host.move(link.load.operands[0].owner.operation)
-            host.move(link.producer)
-        host.move(consumer)
-        return list(consumer.results)
-
-    allowed = host.all_of(host.flag(True), *tests)
-    redirect(readers, host.branch(allowed, list(consumer.results.types), joined, apart))
+    pairs = ((link.load.operands[0].owner.operation, link.producer) for link in reversed(chain))
+    apart = [*(op for pair in pairs for op in pair), consumer]
+    unless(host, host.all_of(host.flag(True), *tests), joined, *apart)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial, reduce
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, ancestors, body, ops_of, redirect, uses, walk
+from anyshape.dialect.access import Op, Value, ancestors, body, ops_of, walk
 from anyshape.dialect.builder import Builder, known
 from anyshape.dialect.types import type_of
 from anyshape.passes.analysis.accesses import ELEMENT_STORES, Footprint, axes_moved, defined_in
@@ -25,7 +25,7 @@ from anyshape.passes.loops.scheduler.context import Context
 from anyshape.passes.loops.transforms import fuse_checks, split_range, tile
 from anyshape.passes.loops.transforms.pack import packed
 from anyshape.passes.loops.transforms.serialize import as_loops
-from anyshape.passes.structure import LOOPS
+from anyshape.passes.structure import LOOPS, unless
 
 _BAND_ROWS = 32  # at least: about as many as the processor can prefetch side by side
 _BAND_POINTS = 8192
@@ -154,16 +154,10 @@ def inline_small(context: Context) -> bool:
                 continue
         elif not any(op.name in LOOPS for op in ancestors(kernel)):
             continue
-        users, counts = [uses(result) for result in kernel.results], (*sizes, volume(host, sizes))
-        # The product alone might wrap around.
+        counts = *sizes, volume(host, sizes)  # the product alone might wrap around
         fits = host.all_of(*(host.apply("less_equal", each, limit) for each in counts))
 
-        def launch(host: Builder = host, kernel: Op = kernel) -> list[Value]:
-            host.move(kernel)
-            return list(kernel.results)
-
-        scalar = partial(as_loops, host, kernel, "short")
-        redirect(users, host.branch(fits, list(kernel.results.types), scalar, launch))
+        unless(host, fits, partial(as_loops, host, kernel, "short"), kernel)
         changed = context.applied("serialize", "version")
     return changed
 

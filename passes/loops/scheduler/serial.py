@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from mlir import ir
-
 from anyshape.dialect.access import Op, Value, blocks_of, body, constant_of, ops_of, walk
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.types import type_of
@@ -74,7 +72,7 @@ def _share(loop: Op, is_nested: bool, context: Context) -> bool:
 
 def mark_shared(loop: Op, allowed: Value, least: int = 0) -> None:
     """`allowed` comes from before the loop."""
-    inside = Builder(ir.InsertionPoint.at_block_begin(body(loop)), loop.location)
+    inside = Builder.at_start(body(loop), loop.location)
     inside.op("ash.share", [allowed], least=max(least, _LEAST_ITERATIONS))
 
 

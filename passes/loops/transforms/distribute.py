@@ -14,6 +14,7 @@ from anyshape.dialect.access import (
     ops_of,
     redirect,
     replace,
+    terminator,
     uses,
     walk,
 )
@@ -23,6 +24,7 @@ from anyshape.passes.analysis.recurrences import carried_by
 from anyshape.passes.guards.order import has_checks
 from anyshape.passes.kernels.building import load
 from anyshape.passes.loops.transforms.version import Version
+from anyshape.passes.structure import passed
 
 
 class Statement(NamedTuple):
@@ -89,9 +91,9 @@ def distribute(loop: Op, chosen: Collection[Op], version: Version) -> bool:
 
         def iteration(index: Value, state: list[Value], part: Statement = part) -> list[Value]:
             mapping = dict(zip(body(loop).arguments, [index, *state], strict=False))
-            for op in part.ops:
-                builder.clone(op, mapping)
-            return [mapping.get(new, new) for _, new in carried_by(loop)[: len(state)]]
+            return builder.clone_all(
+                part.ops, mapping, passed(terminator(body(loop)))[: len(state)]
+            )
 
         state = initial if part is parts[1] else []
         results += builder.count([first, stop, step], state, iteration)

@@ -29,6 +29,7 @@ from anyshape.passes.analysis.indices import Index
 from anyshape.passes.kernels.anatomy import is_ordered, may_overlap, sizes_of
 from anyshape.passes.kernels.reductions import accumulators_of, is_search
 from anyshape.passes.loops.transforms.parallelize import new_parallel
+from anyshape.passes.structure import dependents
 
 _MAX_PASSED = 256  # ops between a pair
 
@@ -55,7 +56,7 @@ def bring_together(first: Op, second: Op, aliases: Aliases) -> bool:
     between = _ops_between(first, second)
     if between is None or not _agree_on_points(first, second, aliases):
         return False
-    made, moving, dependents = set(first.results), Footprint.of([first], aliases), list[Op]()
+    made, moving, later = set(first.results), Footprint.of([first], aliases), list[Op]()
     for op in between:
         inner, own = walk(op), Footprint.of([op], aliases)
         depends = own.conflicts(moving) or any(not made.isdisjoint(x.operands) for x in inner)
@@ -63,14 +64,14 @@ def bring_together(first: Op, second: Op, aliases: Aliases) -> bool:
         if may_raise and (depends or moving.written & aliases.groups_of_arguments):
             return False
         if depends:
-            dependents.append(op)
+            later.append(op)
             made.update(op.results)
             moving |= own
-    if Footprint.of(dependents, aliases).conflicts(Footprint.of([second], aliases)):
+    if Footprint.of(later, aliases).conflicts(Footprint.of([second], aliases)):
         return False
     if not made.isdisjoint([*second.operands, *captures(second)]):
         return False
-    for op in reversed(dependents):
+    for op in reversed(later):
         op.move_after(second)
     return True
 
@@ -145,12 +146,8 @@ def _fuse_reductions(kernel: Op) -> None:
     ops = ops_of(body(kernel))
     if reductions := [op for op in ops if op.name == "ash.reduction"]:
         first, second = reductions
-        made, dependents = set(first.results), []
-        for op in ops[ops.index(first) + 1 : ops.index(second)]:
-            if not made.isdisjoint(op.operands):
-                dependents.append(op)
-                made.update(op.results)
-        for op in reversed(dependents):
+        between = ops[ops.index(first) + 1 : ops.index(second)]
+        for op in reversed(dependents(between, set(first.results))):
             op.move_after(second)
         fuse(first, second)
 

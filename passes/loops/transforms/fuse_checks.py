@@ -24,7 +24,6 @@ from anyshape.dialect.access import (
     home,
     made_by,
     ops_of,
-    redirect,
     uses,
     yields,
 )
@@ -36,6 +35,7 @@ from anyshape.passes.analysis.accesses import defined_in, indices_of
 from anyshape.passes.analysis.indices import Index, index_of
 from anyshape.passes.kernels.anatomy import instructions, sizes_of
 from anyshape.passes.kernels.reductions import accumulators_of, combine
+from anyshape.passes.structure import dependents, unless
 
 _MOST_POINTS = 512
 _MOST_WORK = 16  # instructions
@@ -103,19 +103,14 @@ def _as_check(maximum: Op, between: list[Op]) -> _Check | None:
     if constant_of(own.identity) != -INT_MAX - 1 or home(shift) == body(maximum):
         return None
     guards = [op for op in between if op.name == "ash.guard"]
-    made, condition, others = {maximum.result}, list[Op](), list[Op]()
-    for op in (op for op in between if op not in guards):
-        depends = not made.isdisjoint(op.operands)
-        (condition if depends else others).append(op)
-        made.update(op.results if depends else ())
+    made, rest = {maximum.result}, [op for op in between if op not in guards]
+    condition = dependents(rest, made)
     users = {user for value in made for user, _ in uses(value)}
     guarding = [guard for guard in guards if guard in users]
-    if (
-        len(guarding) != 1
-        or not users <= {*condition, *guarding}
-        or not _is_interval(condition, made)
-    ):
+    is_only_guarded = len(guarding) == 1 and users <= {*condition, *guarding}
+    if not is_only_guarded or not _is_interval(condition, made):
         return None
+    others = [op for op in rest if op not in condition]
     return _Check(maximum, index, shift, condition, guarding[0], guards, others)
 
 
@@ -152,18 +147,13 @@ class _Merger:
 
     def emit(self) -> None:
         builder, check, reduction = self._builder, self._check, self._reduction
-        readers, kinds = list(map(uses, reduction.results)), list(reduction.results.types)
+        kinds = [types.FLAG, *reduction.results.types]
         start = [builder.size(0), *(each.identity for each in accumulators_of(reduction))]
 
         def merged() -> list[Value]:
             point, *accumulators = builder.repeat(start, self._iteration)
             point.owner.attributes["short"] = ir.UnitAttr.get()
             return [builder.apply("equal", point, self._length), *accumulators]
-
-        def apart() -> list[Value]:
-            for op in (check.maximum, *check.condition, *check.guards, reduction):
-                builder.move(op)
-            return list(reduction.results)
 
         pairs = ((1, self._length), (self._length, _MOST_POINTS))
         tests = [builder.apply("less_equal", *pair) for pair in pairs]
@@ -172,12 +162,10 @@ class _Merger:
         tests += map(self._is_plain, self._walks)
         tests += map(self._is_accepted, (0, builder.add(self._table_size, -1)))
         is_done, *accumulators = builder.branch(
-            builder.all_of(*tests),
-            [types.FLAG, *kinds],
-            merged,
-            lambda: [builder.flag(False), *start[1:]],
+            builder.all_of(*tests), kinds, merged, lambda: [builder.flag(False), *start[1:]]
         )
-        redirect(readers, builder.branch(is_done, kinds, lambda: accumulators, apart))
+        apart = check.maximum, *check.condition, *check.guards, reduction
+        unless(builder, is_done, lambda: accumulators, *apart)
 
     def _is_plain(self, walk: Op) -> Value:
         builder, sizes = self._builder, (walk.operands[1], self._length)
@@ -187,8 +175,7 @@ class _Merger:
     def _is_accepted(self, end: Value | int) -> Value:
         builder, check, index = self._builder, self._check, self._builder.size(end)
         mapping = {check.maximum.result: builder.apply("add", index, check.shift)}
-        for op in check.condition:
-            builder.clone(op, mapping)
+        builder.clone_all(check.condition, mapping)
         is_unshifted = builder.apply("equal", mapping[check.condition[0].result], index)
         holds = check.guard.operands[0]
         return builder.all_of(is_unshifted, mapping.get(holds, holds))
@@ -197,8 +184,7 @@ class _Merger:
         builder, check, (point, *accumulators) = self._builder, self._check, state
         mapping = {body(loop).arguments[0]: point for loop in (check.maximum, self._reduction)}
         mapping.update((walk.result, point) for walk in self._walks)
-        for op in ops_of(body(check.maximum))[:-2]:
-            builder.clone(op, mapping)
+        builder.clone_all(ops_of(body(check.maximum))[:-2], mapping)
 
         def if_below(index: Value, size: Value, rest: Callable[[], list[Value]]) -> list[Value]:
             pair = (builder.cast(v, _UNSIGNED) for v in (mapping.get(index, index), size))

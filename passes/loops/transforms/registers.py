@@ -137,8 +137,7 @@ def _carry(loop: Op, recurrences: list[tuple[list[Op], list[Op]]]) -> None:
     def all_iterations() -> list[Value]:
         *ops, end = ops_of(body(loop))
         mapping = dict(zip(body(loop).arguments, [first, *initial], strict=True))
-        for op in ops:
-            builder.clone(op, mapping)
+        builder.clone_all(ops, mapping)
         loop.operands[0] = builder.apply("add", first, 1)
         for port, value in enumerate(end.operands, start=3):
             loop.operands[port] = mapping.get(value, value)

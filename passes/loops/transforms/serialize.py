@@ -49,8 +49,7 @@ def serialize(kernel: Op, chunks: Op | None = None) -> None:
     new = host.op(kernel.name, [*list(kernel.operands)[: len(kinds)], *sizes], kinds, 1, **held)
     with host.region(new, 0, [types.SIZE] * len(sizes)) as point:
         mapping = dict(zip(parallel, point, strict=False))
-        for op in ops_of(body(chunks))[:-2] if chunks else ():
-            host.clone(op, mapping)
+        host.clone_all(ops_of(body(chunks))[:-2] if chunks else (), mapping)
         host.end(*in_order(host, kernel, axes, mapping))
     replace(chunks or kernel, new.results)
 

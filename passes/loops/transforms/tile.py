@@ -34,8 +34,7 @@ def tile_reduction(host: Builder, kernel: Op, band: Value) -> None:
     first = host.op("ash.kernel", sizes, regions=1, banded=True, **attributes(kernel))
     with host.region(first, 0, [types.SIZE] * len(sizes)) as (number, *point):
         mapping, ops = dict(zip(body(kernel).arguments, point, strict=True)), ops_of(body(kernel))
-        for op in ops[: ops.index(reduction)]:
-            host.clone(op, mapping)
+        host.clone_all(ops[: ops.index(reduction)], mapping)
         left = host.apply("subtract", sizes_of(reduction)[0], host.apply("multiply", number, band))
         length = host.apply("minimum", left, band)
         copy = host.clone(reduction, mapping)

@@ -50,8 +50,7 @@ def unroll_and_jam(outer: Op, copies: int, version: Version) -> Op | None:
         def together(column: Value, _: list[Value]) -> list[Value]:
             for offset in range(copies):
                 mapping = {row: emit(builder, top + offset), body(inner).arguments[0]: column}
-                for op in (*before, *ops_of(body(inner))[:-1]):
-                    builder.clone(op, mapping)
+                builder.clone_all((*before, *ops_of(body(inner))[:-1]), mapping)
             return []
 
         ends(1, "minimum", low)
@@ -77,8 +76,7 @@ def unroll_last_axis(host: Builder, kernel: Op, copies: int, shared: Op) -> tupl
         copy, mapping = new_parallel(host, [], sizes, is_kernel=True), dict[Value, Value]()
         with host.region(copy, 0, [types.SIZE] * len(sizes)) as axes:
             mapping.update(zip(body(kernel).arguments, [*axes, place], strict=True))
-            for op in ops_of(body(kernel)):
-                host.clone(op, mapping)
+            host.clone_all(ops_of(body(kernel)), mapping)
         loaded.append(mapping[shared.result])
         jammed = copy if jammed is None else fuse(jammed, copy)
     for value in loaded[1:]:

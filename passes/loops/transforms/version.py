@@ -15,9 +15,7 @@ from anyshape.dialect.access import (
     constant_of,
     made_by,
     ops_of,
-    redirect,
     replace,
-    uses,
     walk,
 )
 from anyshape.dialect.builder import Builder, is_number, to_attribute
@@ -27,7 +25,7 @@ from anyshape.passes.analysis.dependences import Dependences, Disjoint, NonZero,
 from anyshape.passes.analysis.indices import INDEXED_LOOPS, Index, extreme, index_of
 from anyshape.passes.graph.simplify import simplify_regions
 from anyshape.passes.kernels.building import emit, shape_of
-from anyshape.passes.structure import LOOPS, hoist_invariants, is_speculable
+from anyshape.passes.structure import LOOPS, hoist_invariants, is_speculable, unless
 
 
 class Version:
@@ -102,7 +100,7 @@ class Version:
         """`pays` stands before the holder. The original goes, if nothing could call for it."""
         original, (*ops, end) = self.original, ops_of(body(self.holder))
         host, kinds = Builder.before(self.holder), list(original.results.types)
-        users, around = [uses(result) for result in original.results], _loops_around(original)
+        around = _loops_around(original)
         may_fail = any(op.name == "ash.guard" for op in ops)
 
         def fast(ops: Sequence[Op]) -> list[Value]:
@@ -116,22 +114,17 @@ class Version:
         def failed() -> list[Value]:
             return [host.flag(False), *(host.value("ash.undefined", [], kind) for kind in kinds)]
 
-        def slow() -> list[Value]:
-            host.move(original)
-            if is_rare:
-                mark_fallback(original)
-            return list(original.results)
-
+        if is_rare:
+            mark_fallback(original)
         if pays is None and not self.may_fall_back:
             replace(original, fast(ops))
         elif may_fail:
             allowed = self._condition(host, pays, around)
             attempt = partial(fast, ops)
             is_done, *values = host.branch(allowed, [types.FLAG, *kinds], attempt, failed)
-            redirect(users, host.branch(is_done, kinds, lambda: values, slow))
+            unless(host, is_done, lambda: values, original)
         else:
-            allowed = self._condition(host, pays, around)
-            redirect(users, host.branch(allowed, kinds, partial(fast, ops), slow))
+            unless(host, self._condition(host, pays, around), partial(fast, ops), original)
         self.holder.erase()
         for loop in around:
             hoist_invariants(loop)

@@ -69,6 +69,13 @@ def test_a_branch_narrows_the_iterations(test, wanted):
         assert verdict_of(p) == wanted
 
 
+@pytest.mark.parametrize(("test", "wanted"), [("i == p", []), ("i != p", "dependent")])
+def test_the_other_arm_runs_where_the_condition_is_false(test, wanted):
+    text = f"for i in range(m):\n if {test}: b[i] = a[p]\n else: a[i] = 1.0"
+    with program(text) as p:
+        assert verdict_of(p) == wanted
+
+
 def test_constant_nests_agree_with_enumeration():
     rng, found = random.Random(5), []
     for _ in range(150):
