@@ -13,7 +13,7 @@ import numpy as np
 import tables
 from contest import OURS, Entrant, engines, race
 from programs import Array, noise
-from tables import figure, heading, milliseconds, row
+from tables import figure, heading, row
 
 import anyshape
 
@@ -130,7 +130,7 @@ def _entrant(engine: str, name: str, shape: tuple[int, ...]) -> Entrant:
 
 
 def run() -> None:
-    note = "Milliseconds. Both engines compile the same source, and Numba's runs on one thread."
+    note = "Microseconds. Both engines compile the same source, and Numba's runs on one thread."
     heading("Loops over elements", note, "Program", "Shape", "Numba", OURS, "Ratio")
     ratios = []
     with engines(["Numba", OURS]) as field:
@@ -140,5 +140,5 @@ def run() -> None:
                 theirs, ours = (each.seconds for each in found.values())
                 ratios.append(theirs / ours)
                 title, size = function.__name__ * (number == 0), tables.size(shape)
-                row(title, size, milliseconds(theirs), milliseconds(ours), figure(ratios[-1]))
+                row(title, size, figure(1e6 * theirs), figure(1e6 * ours), figure(ratios[-1]))
     row("**Geometric mean**", "", "", "", figure(geometric_mean(ratios)))
