@@ -248,16 +248,17 @@ class Launch:
         indices = list(body(loop).arguments)
         size, last = self._mapped(self._nest.sizes_of(loop)[axis]), axis == len(indices) - 1
         innermost, along = last and not inner_loops(loop), not self._across and not self._ordered
+        has_lanes = innermost and along and _may_have_lanes(loop)
 
         def work(index: Value) -> list[Value]:
             self._mapping[indices[axis]] = index
             if not innermost or (self._across and not self._is_brief(loop)):
                 self._builder.op("ash.poll")
-            elif along and loop in leaf_loops(self._op)[1:2]:
+            elif has_lanes and loop in leaf_loops(self._op)[1:2]:
                 self._prefetch_next_rows(index)
             return self._body(loop) if last else self._inner(loop, axis + 1)
 
-        if innermost and along and _may_have_lanes(loop):
+        if has_lanes:
             return self._simd(loop, size, work)
         if innermost and self._across and "widened" in loop.attributes:
             return self._sum_of_subtotals(loop, size, work)

@@ -102,8 +102,8 @@ MUTATIONS = [
     Mutation(
         "loops.transforms.parallelize",
         "a reduction forgets its start",
-        "else builder.apply(each.kind, start, result)",
-        "else result",
+        "if _signature(each) != _signature(each._replace(identity=start)):",
+        "if False:",
     ),
     Mutation(
         "loops.transforms.if_convert",

@@ -218,3 +218,19 @@ def test_each_choice_can_be_left_out():
     with changing_passes() as names:
         assert_matches(gram, "f64[n, m]", calls=tables()[:6], disable=["widen-loops"])
     assert "widen-loops" not in names
+
+
+def test_an_inner_loop_without_lanes_after_one_with_them():
+    def marks(a):
+        doubled, counts = np.zeros(a.shape), np.zeros(a.shape)
+        for i in range(a.shape[0]):
+            for j in range(a.shape[1]):
+                doubled[i, j] = a[i, j] * 2
+            for j in range(a.shape[1]):
+                for k in range(j):
+                    if a[i, k] > 6:
+                        break
+                counts[i, j] = a[i, j]
+        return doubled, counts
+
+    assert_matches(marks, "f64[n, m]", calls=tables())
