@@ -20,6 +20,7 @@ from anyshape.passes.pipeline import OPTIONAL
 
 # The seeds that the tests run. Nests come in many kinds, so there are more of those.
 SAMPLE = [*range(200), *(seed for seed in range(200, 500) if seed % 10 in NEST_DIGITS)]
+SAMPLE += [513, 531, 753, 941]  # which catch the planted bugs that those miss
 LEAST_SHARE = 0.02  # of the programs, that each of these has to change:
 TRANSFORMATIONS = {
     *("parallelize", "if-convert", "version", "interchange", "distribute", "tile", "skew"),
