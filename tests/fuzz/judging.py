@@ -66,6 +66,11 @@ def verdict(program, text=None):
         with changing_passes(with_transformations=True) as passes:
             compiled = anyshape.compile(function, *program.specs, **options_of(program.seed))
         tolerance = getattr(program, "tolerance", 1e-300)  # which lets only zeros differ, in sign
+        if "parallelize" in passes and hasattr(program, "rounding"):
+            # A regrouped sum may round otherwise. In its own order it still has to be exact.
+            close = {"tolerance": program.rounding, "widens": True}
+            assert_behaves_like(compiled, function, program.calls, **close)
+            compiled = anyshape.compile(function, *program.specs, disable=["widen-loops"])
         assert_behaves_like(compiled, function, program.calls, tolerance=tolerance, widens=True)
         if hasattr(program, "large_calls") and not is_for_gpu(program.seed):
             plain = anyshape.compile(function, *program.specs, disable=pipeline.OPTIONAL)

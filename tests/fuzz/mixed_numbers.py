@@ -28,6 +28,8 @@ _RESULTS = """
 
 
 class NumberProgram:
+    rounding = 1e-6  # its sums are not exact: they may start from 2**53, or from a quotient
+
     def __init__(self, seed):
         self.seed, self._random = seed, random.Random(seed)
         self._dtypes = [np.dtype(code) for code in self._random.choices(_DTYPES, k=2)]
