@@ -79,7 +79,8 @@ def verdict(program, text=None):
         if "`ufunc.at` cannot write" in str(error):  # NumPy does, and we refuse to
             return Verdict("writes to a read-only array")
         if isinstance(error, anyshape.UnsupportedError):
-            is_right = "every call" in str(error) and _always_raises(function, program.calls())
+            is_claimed = "every call would" in str(error)
+            is_right = is_claimed and _always_raises(function, program.calls())
             return Verdict("always raises" if is_right else "refused", str(error))
         if isinstance(error, AssertionError):
             return Verdict("wrong", str(error) or traceback.format_exc(-3))
