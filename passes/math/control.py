@@ -3,27 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import wraps
-from typing import TypeVar
 
-from anyshape.passes.math.recording import Region, Step, record, recording, scopes
+from anyshape.dialect.access import Value
 from anyshape.passes.math.scalar import Scalar, select, step
-
-_Result = TypeVar("_Result")
-
-
-def shared(expand: Callable[[Scalar], _Result]) -> Callable[[Scalar], _Result]:
-    """Expands once for each operand in a block. Plain steps do so anyway, but branches do not."""
-
-    @wraps(expand)
-    def once(x: Scalar) -> _Result:
-        computed = scopes[-1].computed
-        if (expand, x) not in computed:
-            computed[expand, x] = expand(x)
-        result: _Result = computed[expand, x]
-        return result
-
-    return once
+from anyshape.passes.math.scopes import entered, scopes
 
 
 def rarely(
@@ -35,14 +18,14 @@ def rarely(
     """
     if condition.known is not None:
         return list(special() if condition.known else usual)
-    taken = step("ash.any", condition)
-    with recording() as if_true:
-        chosen = [select(condition, *pair) for pair in zip(special(), usual, strict=True)]
-        record(Step("scf.yield", chosen, ()))
-    if_false = [Step("scf.yield", usual, ())]
-    results = [Scalar(value.dtype) for value in usual]
-    record(Step("scf.if", [taken], results, None, [Region((), if_true), Region((), if_false)]))
-    return results
+
+    @entered()
+    def chosen() -> list[Value]:
+        return [select(condition, *pair).value for pair in zip(special(), usual, strict=True)]
+
+    taken, values = step("ash.any", condition).value, [each.value for each in usual]
+    kinds = [value.type for value in values]
+    return _like(usual, scopes[-1].emitter.branch(taken, kinds, chosen, values.copy))
 
 
 def repeat(
@@ -52,10 +35,14 @@ def repeat(
 
     Further iterations must not change the result of a lane that has finished.
     """
-    state, passed, results = ([Scalar(value.dtype) for value in initial] for _ in range(3))
-    with recording() as steps:
-        again, following = iteration(*state)
-        record(Step("scf.condition", [step("ash.any", again), *following], ()))
-    regions = [Region(state, steps), Region(passed, [Step("scf.yield", passed, ())])]
-    record(Step("scf.while", initial, results, None, regions))
-    return results
+
+    @entered()
+    def once(state: list[Value]) -> tuple[Value, list[Value]]:
+        again, following = iteration(*_like(initial, state))
+        return step("ash.any", again).value, [each.value for each in following]
+
+    return _like(initial, scopes[-1].emitter.repeat([each.value for each in initial], once))
+
+
+def _like(models: Sequence[Scalar], values: Sequence[Value]) -> list[Scalar]:
+    return [Scalar(model.dtype, value) for model, value in zip(models, values, strict=True)]

@@ -9,9 +9,9 @@ from typing import TypeVar
 from anyshape.dialect.types import F64
 from anyshape.passes.math.casts import convert
 from anyshape.passes.math.control import repeat
-from anyshape.passes.math.recording import Step, record
 from anyshape.passes.math.rules import define, rule
 from anyshape.passes.math.scalar import F32, Scalar, select, sized, step
+from anyshape.passes.math.scopes import scopes
 
 _Factor = TypeVar("_Factor")
 
@@ -176,8 +176,8 @@ def multiply_overflows(a: Scalar, b: Scalar) -> Scalar:
     if a.width < 64:
         wide = sized("i", a.dtype.itemsize * 2)
         return (convert(a, wide) * convert(b, wide)).ne(convert(a * b, wide))
-    low, high = Scalar(a.dtype), Scalar(a.dtype)
-    record(Step("arith.mulsi_extended", (a, b), (low, high)))
+    product = scopes[-1].emitter.op("arith.mulsi_extended", [a.value, b.value], [a.value.type] * 2)
+    low, high = (Scalar(a.dtype, part) for part in product.results)
     return high.ne(low >> 63)
 
 

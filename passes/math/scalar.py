@@ -1,33 +1,27 @@
-"""Real, integer and boolean values with Python's operators. Each operator records one step."""
+"""Real, integer and boolean values with Python's operators. Each operator creates one op."""
 
 from __future__ import annotations
 
 import math
 import operator
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from mlir import ir
 
+from anyshape.dialect.access import Value
 from anyshape.dialect.types import BOOL, DType
-from anyshape.passes.math.recording import ALIAS, Node, Step, scopes
+from anyshape.passes.codegen.words import part_types
+from anyshape.passes.math.scopes import scopes
 
 F16: DType = np.dtype(np.float16)
 F32: DType = np.dtype(np.float32)
 
 Operand: TypeAlias = "Scalar | float"
 
-# MLIR's predicates for floats, signed integers and unsigned integers.
-_PREDICATES: dict[Callable[[Any, Any], Any], tuple[int, int, int]] = {
-    operator.eq: (1, 0, 0),
-    operator.ne: (13, 1, 1),
-    operator.lt: (4, 2, 6),
-    operator.le: (5, 3, 7),
-    operator.gt: (2, 4, 8),
-    operator.ge: (3, 5, 9),
-}
-_UNORDERED = 14
+_UNORDERED = 14  # MLIR's predicate
 
 
 class Format(NamedTuple):
@@ -54,17 +48,58 @@ def sized(kind: str, size: int) -> DType:
     return np.dtype(f"{kind}{size}")
 
 
-class Scalar(Node):
+def _binary(**names: str) -> Callable[[Scalar, Operand], Scalar]:
+    """An operator, from its op for each kind of dtype. `i` serves those that have none."""
+    return lambda a, b: step(f"arith.{names.get(a.dtype.kind) or names['i']}", a, a.like(b))
+
+
+def _logic(name: str, deciding: bool) -> Callable[[Scalar, Operand], Scalar]:
+    def apply(a: Scalar, other: Operand) -> Scalar:
+        b = a.like(other)
+        for fixed, rest in ((a, b), (b, a)) if a.dtype.kind == "b" else ():
+            if fixed.known is not None:
+                return fixed if fixed.known == deciding else rest
+        return step(name, a, b)
+
+    return apply
+
+
+def _comparison(relation: Any, **predicates: int) -> Callable[[Scalar, Operand], Scalar]:
+    """Takes MLIR's predicates for floats, signed integers and unsigned integers."""
+
+    def apply(a: Scalar, other: Operand) -> Scalar:
+        b, kind = a.like(other), a.dtype.kind
+        if a.known is not None and b.known is not None:
+            return constant(relation(a.known, b.known), BOOL)
+        name = "arith.cmpf" if kind == "f" else "arith.cmpi"
+        return step(name, a, b, dtype=BOOL, predicate=predicates.get(kind, predicates["u"]))
+
+    return apply
+
+
+class Scalar:
     """Comparisons are false for NaN, except `ne`. Integers wrap around."""
 
-    __slots__ = ("legs",)
-
-    def __init__(self, dtype: DType, known: Any = None) -> None:
-        super().__init__(dtype, known)
+    def __init__(self, dtype: DType, value: Value | None = None, known: Any = None) -> None:
+        self.dtype, self._value = dtype, value
+        self.known = known  # a NumPy scalar, if this is a constant
         self.legs: tuple[Scalar, Scalar] | None = None  # of which this is the hypotenuse
 
     def __bool__(self) -> bool:
-        raise TypeError("a recorded value has no truth yet: use `select`")
+        raise TypeError("its truth is known only at run time: use `select`")
+
+    @property
+    def value(self) -> Value:
+        """A constant gets an op in each block that uses it."""
+        if self._value is not None:
+            return self._value
+        (emitter, _, constants), [kind] = scopes[-1], part_types(self.dtype)
+        if self not in constants and self.dtype.kind == "f":
+            number = ir.FloatAttr.get(kind, float(self.known))
+            constants[self] = emitter.value("arith.constant", [], kind, value=number)
+        elif self not in constants:
+            constants[self] = emitter.integer(int(self.known.view(f"i{self.dtype.itemsize}")), kind)
+        return constants[self]
 
     @property
     def width(self) -> int:
@@ -77,23 +112,20 @@ class Scalar(Node):
     def like(self, other: Operand) -> Scalar:
         return other if isinstance(other, Scalar) else constant(other, self.dtype)
 
-    def _arithmetic(self, stem: str, other: Operand) -> Scalar:
-        return step(stem + ("f" if self.dtype.kind == "f" else "i"), self, self.like(other))
-
-    def __add__(self, other: Operand) -> Scalar:
-        return self._arithmetic("arith.add", other)
-
-    def __sub__(self, other: Operand) -> Scalar:
-        return self._arithmetic("arith.sub", other)
+    __add__, __sub__ = _binary(f="addf", i="addi"), _binary(f="subf", i="subi")
+    __mul__, __truediv__ = _binary(f="mulf", i="muli"), _binary(f="divf")
+    __lshift__, __rshift__ = _binary(i="shli"), _binary(i="shrsi", u="shrui")
+    __and__, __or__ = _logic("arith.andi", False), _logic("arith.ori", True)
+    __xor__ = _binary(i="xori")
+    eq = _comparison(operator.eq, f=1, i=0, u=0)
+    ne = _comparison(operator.ne, f=13, i=1, u=1)
+    __lt__ = _comparison(operator.lt, f=4, i=2, u=6)
+    __le__ = _comparison(operator.le, f=5, i=3, u=7)
+    __gt__ = _comparison(operator.gt, f=2, i=4, u=8)
+    __ge__ = _comparison(operator.ge, f=3, i=5, u=9)
 
     def __rsub__(self, other: float) -> Scalar:
         return self.like(other) - self
-
-    def __mul__(self, other: Operand) -> Scalar:
-        return self._arithmetic("arith.mul", other)
-
-    def __truediv__(self, other: Operand) -> Scalar:
-        return step("arith.divf", self, self.like(other))
 
     def __rtruediv__(self, other: float) -> Scalar:
         return self.like(other) / self
@@ -106,59 +138,8 @@ class Scalar(Node):
             return step("arith.maxsi", self, -self) if self.dtype.kind == "i" else self
         return step("math.absf", self) if self.known is None else self.like(abs(self.known))
 
-    def _logic(self, name: str, other: Operand, deciding: bool) -> Scalar:
-        other = self.like(other)
-        if self.dtype.kind == "b":
-            for fixed, rest in ((self, other), (other, self)):
-                if fixed.known is not None:
-                    return fixed if fixed.known == deciding else rest
-        return step(name, self, other)
-
-    def __and__(self, other: Operand) -> Scalar:
-        return self._logic("arith.andi", other, False)
-
-    def __or__(self, other: Operand) -> Scalar:
-        return self._logic("arith.ori", other, True)
-
-    def __xor__(self, other: Operand) -> Scalar:
-        return step("arith.xori", self, self.like(other))
-
     def __invert__(self) -> Scalar:
         return self ^ -1 if self.known is None else self.like(~self.known)
-
-    def __lshift__(self, other: Operand) -> Scalar:
-        return step("arith.shli", self, self.like(other))
-
-    def __rshift__(self, other: Operand) -> Scalar:
-        name = "arith.shrsi" if self.dtype.kind == "i" else "arith.shrui"
-        return step(name, self, self.like(other))
-
-    def _compare(self, relation: Callable[[Any, Any], Any], other: Operand) -> Scalar:
-        other = self.like(other)
-        if self.known is not None and other.known is not None:
-            return constant(relation(self.known, other.known), BOOL)
-        kind = self.dtype.kind
-        predicate = _PREDICATES[relation][0 if kind == "f" else 1 if kind == "i" else 2]
-        name = "arith.cmpf" if kind == "f" else "arith.cmpi"
-        return step(name, self, other, dtype=BOOL, predicate=predicate)
-
-    def eq(self, other: Operand) -> Scalar:
-        return self._compare(operator.eq, other)
-
-    def ne(self, other: Operand) -> Scalar:
-        return self._compare(operator.ne, other)
-
-    def __lt__(self, other: Operand) -> Scalar:
-        return self._compare(operator.lt, other)
-
-    def __le__(self, other: Operand) -> Scalar:
-        return self._compare(operator.le, other)
-
-    def __gt__(self, other: Operand) -> Scalar:
-        return self._compare(operator.gt, other)
-
-    def __ge__(self, other: Operand) -> Scalar:
-        return self._compare(operator.ge, other)
 
     def view(self, kind: str) -> Scalar:
         """The same bits as a float ("f"), a signed ("i") or an unsigned ("u") integer."""
@@ -167,9 +148,7 @@ class Scalar(Node):
         dtype = sized(kind, self.dtype.itemsize)
         if "f" in (kind, self.dtype.kind):
             return step("arith.bitcast", self, dtype=dtype)
-        if self.known is not None:
-            return constant(int(self.known), dtype)
-        return step(ALIAS, self, dtype=dtype)
+        return Scalar(dtype, self.value) if self.known is None else constant(int(self.known), dtype)
 
     def bits_of(self, number: float) -> int:
         """How this dtype stores `number`."""
@@ -192,19 +171,17 @@ def _constant(number: float, sign: float, dtype: DType) -> Scalar:
     """`sign` keeps the two zeros apart in the cache."""
     given = np.float64(number) if dtype.kind == "f" else np.uint64(number)
     with np.errstate(all="ignore"):
-        return Scalar(dtype, given.astype(dtype))
+        return Scalar(dtype, known=given.astype(dtype))
 
 
-def step(
-    name: str, *operands: Scalar, dtype: DType | None = None, predicate: int | None = None
-) -> Scalar:
-    """An op with one result, by default of its last operand's dtype."""
-    steps, computed = scopes[-1]
-    key = (name, operands, None if dtype is None else dtype.char, predicate)
-    result: Scalar | None = computed.get(key)
-    if result is None:
-        result = computed[key] = Scalar(operands[-1].dtype if dtype is None else dtype)
-        steps.append(Step(name, operands, (result,), predicate))
+def step(name: str, *operands: Scalar, dtype: DType | None = None, **attributes: int) -> Scalar:
+    """An op with one result, by default of its last operand's dtype. Equal ones are shared."""
+    (emitter, computed, _), values = scopes[-1], [operand.value for operand in operands]
+    dtype = operands[-1].dtype if dtype is None else dtype
+    key = (name, dtype.char, *attributes.values(), *values)
+    if (result := computed.get(key)) is None:
+        value = emitter.value(name, values, part_types(dtype)[0], **attributes)
+        result = computed[key] = Scalar(dtype, value)
     return result
 
 
@@ -222,20 +199,8 @@ def fma(a: Scalar, b: Operand, c: Operand) -> Scalar:
     return step("math.fma", a, a.like(b), a.like(c))
 
 
-def sqrt(x: Scalar) -> Scalar:
-    return step("math.sqrt", x)
-
-
-def floor(x: Scalar) -> Scalar:
-    return step("math.floor", x)
-
-
-def trunc(x: Scalar) -> Scalar:
-    return step("math.trunc", x)
-
-
-def rint(x: Scalar) -> Scalar:
-    return step("math.roundeven", x)
+sqrt, floor = partial(step, "math.sqrt"), partial(step, "math.floor")
+trunc, rint = partial(step, "math.trunc"), partial(step, "math.roundeven")
 
 
 def copysign(size: Operand, sign: Scalar) -> Scalar:

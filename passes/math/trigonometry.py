@@ -8,11 +8,12 @@ from typing import NamedTuple
 from anyshape.dialect.types import F64
 from anyshape.passes.math.casts import convert
 from anyshape.passes.math.coefficients import DIGIT_BITS, TWO_OVER_PI
-from anyshape.passes.math.control import rarely, repeat, shared
+from anyshape.passes.math.control import rarely, repeat
 from anyshape.passes.math.pairs import exact_sum
 from anyshape.passes.math.polynomials import parts, polynomial
 from anyshape.passes.math.rules import rule
 from anyshape.passes.math.scalar import Scalar, at_least, constant, floor, fma, rint, select, sized
+from anyshape.passes.math.scopes import scopes
 
 # Up to here, three parts of pi/2 are enough. The polynomials allow for the misjudged quadrants.
 _MODERATE = {32: 2.0**20, 64: 2.0**40}
@@ -74,14 +75,16 @@ def _reduce_huge(angle: Scalar) -> _Reduced:
     return _Reduced(word, convert(rest, angle.dtype), angle.like(0))
 
 
-@shared
 def _reduce(x: Scalar) -> _Reduced:
     shifted = fma(x, 2 / math.pi, x.format.rounder)
     count = shifted - x.format.rounder
     high, middle, low = parts("pi/2", x)  # all positive, so that -0.0 stays
     rest = fma(count, -middle, fma(count, -high, x))
     huge = abs(x) > _MODERATE[x.width]
-    return _Reduced(*rarely(huge, lambda: _reduce_huge(x), shifted.view("u"), rest, count * -low))
+    usual, computed = (shifted.view("u"), rest, count * -low), scopes[-1].computed
+    if (_reduce, rest) not in computed:  # a sine and a cosine share the branch too
+        computed[_reduce, rest] = rarely(huge, lambda: _reduce_huge(x), *usual)
+    return _Reduced(*computed[_reduce, rest])
 
 
 def _near_zero(r: Scalar, tail: Scalar) -> tuple[Scalar, Scalar]:
