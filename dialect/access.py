@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import quote, unquote
 
@@ -59,6 +59,20 @@ def walk(root: Op) -> list[Op]:
     def visit(op: Op) -> ir.WalkResult:
         found.append(op)
         return ir.WalkResult.ADVANCE
+
+    root.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found
+
+
+def outermost(root: Op, names: Container[str]) -> list[Op]:
+    """The ops of these names that `root` holds, and that are inside no other of them."""
+    found: list[Op] = []
+
+    def visit(op: Op) -> ir.WalkResult:
+        if op.name not in names or op == root:
+            return ir.WalkResult.ADVANCE
+        found.append(op)
+        return ir.WalkResult.SKIP
 
     root.walk(visit, ir.WalkOrder.PRE_ORDER)
     return found

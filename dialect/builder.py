@@ -177,6 +177,18 @@ class Builder:
     def all_of(self, first: Value, *flags: Value) -> Value:
         return reduce(partial(self.apply, "bitwise_and"), flags, first)
 
+    def any_of(self, first: Value, *flags: Value) -> Value:
+        return reduce(partial(self.apply, "bitwise_or"), flags, first)
+
+    def each(self, stop: Value, work: Callable[[Value], object]) -> Op:
+        """An `scf.for` from 0 that carries nothing."""
+
+        def iteration(index: Value, _: list[Value]) -> list[Value]:
+            work(index)
+            return []
+
+        return self.loop([self.size(0), stop, self.size(1)], [], iteration)
+
     def view(self, source: Value, view: View) -> Value:
         kind = type_of(source)
         make = types.ref if kind.form is Form.REF else types.value_type

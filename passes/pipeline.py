@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import NamedTuple
 
 from mlir import ir
@@ -69,11 +70,9 @@ def _plain(
     return run
 
 
-def _for_gpu(name: str, leaves: Level | None = None) -> Pass:
+def _for_gpu(name: str, file: str, leaves: Level | None = None) -> Pass:
     def run(module: ir.Module, target: Target, built: BuildResult) -> None:
-        from anyshape.passes.gpu import pipeline as gpu
-
-        getattr(gpu, name.replace("-", "_"))(module)
+        getattr(import_module(f"anyshape.passes.gpu.{file}"), name.replace("-", "_"))(module)
         simplify(module)
 
     return Pass(name, run, only_for="gpu", leaves=leaves)
@@ -99,7 +98,7 @@ def _thread_kernels(module: ir.Module, target: Target, built: BuildResult) -> No
 
 def _lower(module: ir.Module, target: Target, built: BuildResult) -> None:
     if target.gpu:
-        from anyshape.passes.gpu.pipeline import lower_for_gpu
+        from anyshape.passes.gpu.lower import lower_for_gpu
 
         built.failures, ptx = lower_for_gpu(module, target)
         built.stages |= {"ptx": ptx} if ptx else {}
@@ -116,19 +115,19 @@ PIPELINE = (
     Pass("hoist-guards", _plain(hoist_guards, simplify), optional=True),
     Pass("sink-loops", _plain(sink_loops, fold_buffers, simplify), optional=True),
     Pass("widen-factors", _plain(widen_factors, simplify, fold_buffers, simplify), only_for="cpu"),
-    _for_gpu("prepare-gpu"),
+    _for_gpu("prepare-gpu", "prepare"),
     Pass("fuse", _fuse, leaves=Level.LOOPS),
     Pass("exit-early", _plain(exit_early, simplify)),
     Pass("free-lanes", _plain(free_lanes), optional=True, only_for="cpu"),
     *map(_scheduling, ACROSS_KERNELS),
     Pass("order-scatters", _plain(order_scatters, simplify), only_for="cpu"),
     Pass("dedup-regions", _plain(dedup_regions), optional=True),
-    _for_gpu("keep-on-device"),
+    _for_gpu("keep-on-device", "residence"),
     Pass("reuse-buffers", _plain(reuse_buffers), optional=True, only_for="cpu"),
     *map(_scheduling, WITHIN_KERNELS),
     Pass("place-buffers", _plain(place_buffers)),
     Pass("thread-kernels", _thread_kernels, only_for="cpu", leaves=Level.CPU),
-    _for_gpu("map-grids", leaves=Level.GPU),
+    _for_gpu("map-grids", "grids", leaves=Level.GPU),
     Pass("expand-math", _plain(expand_math)),
     Pass("vectorize", lambda module, target, _: vectorize(module, target)),
     Pass("lower-to-llvm", _lower, leaves=Level.LLVM),

@@ -29,7 +29,7 @@ from anyshape.dialect.access import (
 )
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.ops import Effect
-from anyshape.dialect.types import is_tensor
+from anyshape.dialect.types import FLAG, is_tensor
 
 LOOPS = ("scf.for", "scf.while")
 STRUCTURED = ("scf.if", *LOOPS)
@@ -174,6 +174,18 @@ def unless(builder: Builder, flag: Value, instead: Callable[[], list[Value]], *o
         return list(ops[-1].results)
 
     redirect(users, builder.branch(flag, kinds, instead, as_before))
+
+
+def if_any(builder: Builder, mask: Value, ops: list[Op], *results: list[Value]) -> Op:
+    """Moves ops to a branch that is taken if any lane is in the mask. Each arm has its results."""
+    flag, kinds = builder.value("ash.any", [mask], FLAG), [value.type for value in results[0]]
+    branch = builder.op("scf.if", [flag], kinds, regions=2)
+    for number, values in enumerate(results):
+        with builder.region(branch, number):
+            for op in () if number else ops:
+                builder.move(op)
+            builder.op("scf.yield", values)
+    return branch
 
 
 def next_state(loop: Op, branch: Op, arm: ir.Block) -> list[Value]:

@@ -15,7 +15,20 @@ from anyshape.passes.codegen.routine import Ref, Routine, view_words
 from anyshape.passes.codegen.words import WORD
 
 Lowering = Callable[[Routine, Op], Ref | Sequence[Value | Ref] | None]
-LOWERINGS: dict[str, Lowering] = {}
+LOWERINGS: dict[str, Lowering] = {
+    "ash.dim": lambda routine, op: [_first(routine, op).sizes[attribute(op, "axis")]],
+    "ash.stride": lambda routine, op: [_first(routine, op).strides[attribute(op, "axis")]],
+    "ash.address": lambda routine, op: [_first(routine, op).data],
+    "ash.retain": lambda it, op: it.runtime("retain", it.call, _first(it, op).buffer),
+    "ash.release": lambda it, op: it.runtime("release", it.call, _first(it, op).buffer),
+    "ash.copy": lambda routine, op: routine.runtime("copy", routine.call, *_views(routine, op)),
+    "ash.position": lambda routine, op: [routine.offset(*op.operands)],
+    "ash.spare": lambda routine, op: [routine.lasting(-(-attribute(op, "bytes") // WORD))],
+    "ash.any": lambda routine, op: [op.operands[0]],
+    "ash.poll": lambda routine, op: routine.branch(routine.is_poll_needed(), [], routine.poll),
+    "ash.poll_needed": lambda routine, op: [routine.is_poll_needed()],
+    "ash.poll_runtime": lambda routine, op: routine.poll(),
+}
 
 _LAYOUT_RULES = {"ufunc": 0, "like": 1}
 _SURELY_AVAILABLE = 1 << 30  # bytes
@@ -51,21 +64,6 @@ def _part(routine: Routine, op: Op) -> Ref:
     source, dtype = _first(routine, op), type_of(op.result).dtype
     data = routine.plus(source.data, attribute(op, "index") * dtype.itemsize)
     return source._replace(dtype=dtype, data=data)
-
-
-@_lowering
-def _dim(routine: Routine, op: Op) -> list[Value]:
-    return [_first(routine, op).sizes[attribute(op, "axis")]]
-
-
-@_lowering
-def _stride(routine: Routine, op: Op) -> list[Value]:
-    return [_first(routine, op).strides[attribute(op, "axis")]]
-
-
-@_lowering
-def _address(routine: Routine, op: Op) -> list[Value]:
-    return [_first(routine, op).data]
 
 
 @_lowering
@@ -114,16 +112,6 @@ def _reserve(routine: Routine, op: Op) -> None:
 
 
 @_lowering
-def _retain(routine: Routine, op: Op) -> None:
-    routine.runtime("retain", routine.call, _first(routine, op).buffer)
-
-
-@_lowering
-def _release(routine: Routine, op: Op) -> None:
-    routine.runtime("release", routine.call, _first(routine, op).buffer)
-
-
-@_lowering
 def _layout(routine: Routine, op: Op) -> list[Value]:
     rank, rule = len(op.results), _LAYOUT_RULES[attribute(op, "rule")]
     given, strides = routine.scratch(list(op.operands)), routine.scratch([], rank)
@@ -155,11 +143,6 @@ def _described(routine: Routine, value: Value) -> list[Value | int]:
 def _views(routine: Routine, op: Op) -> list[Value | int]:
     first, *others = op.operands
     return [*_described(routine, first), *map(routine.address_of, others)]
-
-
-@_lowering
-def _copy(routine: Routine, op: Op) -> None:
-    routine.runtime("copy", routine.call, *_views(routine, op))
 
 
 @_lowering
@@ -224,38 +207,8 @@ def _ptr_store(routine: Routine, op: Op) -> None:
 
 
 @_lowering
-def _position(routine: Routine, op: Op) -> list[Value]:
-    return [routine.offset(*op.operands)]
-
-
-@_lowering
-def _spare(routine: Routine, op: Op) -> list[Value]:
-    return [routine.lasting(-(-attribute(op, "bytes") // WORD))]
-
-
-@_lowering
-def _any(routine: Routine, op: Op) -> list[Value]:
-    return [op.operands[0]]
-
-
-@_lowering
 def _mark(routine: Routine, op: Op) -> None:
     routine.store_words(routine.plus(routine.call, WORD), [routine.word(attribute(op, "number"))])
-
-
-@_lowering
-def _poll(routine: Routine, op: Op) -> None:
-    routine.branch(routine.is_poll_needed(), [], routine.poll)
-
-
-@_lowering
-def _poll_needed(routine: Routine, op: Op) -> list[Value]:
-    return [routine.is_poll_needed()]
-
-
-@_lowering
-def _poll_runtime(routine: Routine, op: Op) -> None:
-    routine.poll()
 
 
 def packed_type(rank: int) -> ir.Type:

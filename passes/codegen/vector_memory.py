@@ -150,7 +150,7 @@ class Lanes:
 
         def dense(flags: Value) -> list[Value]:
             operands = [builder.pointer(address.first), flags, self.zeros(whole)]
-            loaded = builder.value("llvm.intr.masked.load", operands, whole, alignment=_unaligned())
+            loaded = builder.value("llvm.intr.masked.load", operands, whole, alignment=_i32(1))
             return self._deinterleaved(loaded, count)
 
         def repeated() -> list[Value]:
@@ -171,7 +171,7 @@ class Lanes:
 
         def dense(flags: Value) -> None:
             operands = [self._interleaved(stored), builder.pointer(address.first), flags]
-            builder.op("llvm.intr.masked.store", operands, alignment=_unaligned())
+            builder.op("llvm.intr.masked.store", operands, alignment=_i32(1))
 
         self._masked(address, dtype, mask, [], dense, lambda at: self._scatter(at, stored, dtype))
 
@@ -255,7 +255,7 @@ class Lanes:
             whole = builder.load(address, kind)
         else:
             operands = [builder.pointer(address), self._dense_mask(parts), self.zeros(kind)]
-            whole = builder.value("llvm.intr.masked.load", operands, kind, alignment=_unaligned())
+            whole = builder.value("llvm.intr.masked.load", operands, kind, alignment=_i32(1))
         return self._deinterleaved(whole, parts)
 
     def _deinterleaved(self, whole: Value, parts: int) -> list[Value]:
@@ -275,7 +275,7 @@ class Lanes:
             operands = [whole, builder.pointer(address), self._dense_mask(len(parts))]
 
             def masked() -> None:
-                builder.op("llvm.intr.masked.store", operands, alignment=_unaligned())
+                builder.op("llvm.intr.masked.store", operands, alignment=_i32(1))
 
             # On AMD's processors, a masked store takes as long as a dozen plain ones.
             is_full = builder.compare("eq", self.active, self.count)
@@ -295,18 +295,9 @@ class Lanes:
             mask = self.splat(every) if self.mask is None else self.mask
             for part, places in zip(parts, self._parts(self.spread(address), dtype), strict=True):
                 operands = [part, builder.value("llvm.inttoptr", [places], kind), mask]
-                builder.op("llvm.intr.masked.scatter", operands, alignment=_unaligned())
+                builder.op("llvm.intr.masked.scatter", operands, alignment=_i32(1))
             return
-
-        places = self._locator(address, dtype)
-        slots = [self._on_stack(part, self.count * _size(dtype)) for part in parts]
-
-        def iteration(lane: Value, _: list[Value]) -> list[Value]:
-            for slot, place in zip(slots, places(lane), strict=True):
-                self._move(place, builder.offset(slot, lane, builder.word(_size(dtype))), dtype)
-            return []
-
-        builder.count(self._lane_bounds(), [], iteration)
+        self._lane_by_lane(address, parts, dtype, is_store=True)
 
     def _inserted(self, address: Address, dtype: DType) -> list[Value]:
         """Faster than the gathers of AVX2 or of Zen 4. An idle lane loads what the first does."""
@@ -336,55 +327,43 @@ class Lanes:
 
     def _one_by_one(self, address: Address, dtype: DType) -> list[Value]:
         """Through the stack: inserting at a run-time lane would go there for every element."""
-        builder, kind = self.builder, self.wide(_element(dtype))
-        zeros, size = self.zeros(kind), self.count * _size(dtype)
-        places = self._locator(address, dtype)
-        slots = [self._on_stack(zeros, size) for _ in part_types(dtype)]
+        kind = self.wide(_element(dtype))
+        zeros = [self.zeros(kind)] * len(part_types(dtype))
+        slots = self._lane_by_lane(address, zeros, dtype, is_store=False)
+        return [self.builder.load(slot, kind) for slot in slots]
+
+    def _lane_by_lane(
+        self, address: Address, parts: Sequence[Value], dtype: DType, is_store: bool
+    ) -> list[Value]:
+        """Puts vectors on the stack, moves each lane from or to memory, and gives their places."""
+        builder, word, size = self.builder, self.builder.word, dtype.itemsize // len(parts)
+        if not isinstance(address, Linear):
+            table = self._on_stack(self.spread(address), self.count * WORD)
+        slots = [self._on_stack(part, self.count * size) for part in parts]
 
         def iteration(lane: Value, _: list[Value]) -> list[Value]:
-            for slot, place in zip(slots, places(lane), strict=True):
-                self._move(builder.offset(slot, lane, builder.word(_size(dtype))), place, dtype)
+            if isinstance(address, Linear):
+                first = builder.offset(*address, lane)
+            else:
+                [first] = builder.load_words(builder.offset(table, lane, word(WORD)), 1)
+            for slot, place in zip(slots, self._parts(first, dtype), strict=True):
+                own = builder.offset(slot, lane, word(size))
+                target, source = (place, own) if is_store else (own, place)
+                builder.store(target, builder.load(source, _element(dtype)))
             return []
 
-        builder.count(self._lane_bounds(), [], iteration)
-        return [builder.load(slot, kind) for slot in slots]
+        builder.count([word(0), self.active or word(self.count), word(1)], [], iteration)
+        return slots
 
     def _on_stack(self, vector: Value, size: int) -> Value:
         slot = self.builder.value("ash.spare", [], types.SIZE, bytes=size)
         self.builder.store(slot, vector)
         return slot
 
-    def _move(self, target: Value, source: Value, dtype: DType) -> None:
-        self.builder.store(target, self.builder.load(source, _element(dtype)))
-
-    def _lane_bounds(self) -> list[Value]:
-        return list(
-            map(self.builder.word, (0, self.count if self.active is None else self.active, 1))
-        )
-
-    def _locator(self, address: Address, dtype: DType) -> Callable[[Value], list[Value]]:
-        """Gives the addresses of a lane's parts."""
-        builder = self.builder
-        if isinstance(address, Linear):
-            return lambda lane: self._parts(builder.offset(*address, lane), dtype)
-        table, step = self._on_stack(self.spread(address), self.count * WORD), builder.word(WORD)
-        return lambda lane: self._parts(
-            builder.load(builder.offset(table, lane, step), types.SIZE.mlir), dtype
-        )
-
 
 def _element(dtype: DType) -> ir.Type:
     return parse_type("i16") if dtype.char == "e" else stored_type(dtype)
 
 
-def _size(dtype: DType) -> int:
-    """Of one part."""
-    return int(dtype.itemsize // len(part_types(dtype)))
-
-
 def _i32(number: int) -> ir.Attribute:
     return ir.IntegerAttr.get(parse_type("i32"), number)
-
-
-def _unaligned() -> ir.Attribute:
-    return _i32(1)

@@ -11,8 +11,6 @@ from anyshape.dialect import types
 from anyshape.dialect.access import (
     Op,
     Value,
-    attributes,
-    blocks_of,
     body,
     made_by,
     ops_of,
@@ -23,7 +21,9 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
 from anyshape.passes.analysis.accesses import ACCESSES, ELEMENT_STORES
 from anyshape.passes.analysis.uniformity import has_uniform_loops
-from anyshape.passes.codegen.nests import IN_STRIPS, MAY_OVERLAP, ORDERED, READS, Nest
+from anyshape.passes.codegen.copying import BodyCopier
+from anyshape.passes.codegen.host import add_poll
+from anyshape.passes.codegen.nests import IN_STRIPS, MAY_OVERLAP, ORDERED, READS
 from anyshape.passes.cpu.directions import goes_across
 from anyshape.passes.cpu.runs import copy_in_runs, goes_in_runs
 from anyshape.passes.kernels.anatomy import (
@@ -36,14 +36,13 @@ from anyshape.passes.kernels.anatomy import (
     walking_loops,
 )
 from anyshape.passes.kernels.reductions import (
-    accumulators_of,
     add_combiner,
     combine,
     is_search,
     narrowed,
 )
 from anyshape.passes.loops import costs
-from anyshape.passes.structure import LOOPS, STRUCTURED
+from anyshape.passes.structure import LOOPS
 from anyshape.runtime.targets import Target
 
 _SUBTOTAL = 64  # terms
@@ -77,10 +76,10 @@ def _is_repeatable(loop: Op) -> bool:
     return stored.isdisjoint(op.operands[0] for op in accesses if op.name.startswith("ash.load"))
 
 
-class Launch:
+class Launch(BodyCopier):
     def __init__(self, op: Op, target: Target) -> None:
-        self._op, self._bits = op, target.vector_bits
-        self._builder = Builder.before(op)
+        super().__init__(Builder.before(op), op)
+        self._bits = target.vector_bits
         own = {inner.name: inner for inner in ops_of(body(op))}
         self._has_cursor = "ash.cursor" in own
         self._packed = own.get("ash.store_if") if self._has_cursor else None
@@ -88,35 +87,31 @@ class Launch:
         self._may_cross = is_across(op) or _may_have_lanes(op)
         is_nested = inner_loops(op) or walking_loops(op)
         self._is_flat = not self._ordered and not is_nested and self._may_cross
-        self._nest = Nest(self._builder, op)
         if not self._is_flat:
-            self._nest.arrange(self._builder, self._ordered)
+            self.nest.arrange(self.builder, self._ordered)
             for leaf in leaf_loops(op):
-                self._nest.arrange_leaf(self._builder, leaf)
-        self._mapping: dict[Value, Value] = {}
-        self._operands: list[Value] = []  # of the nest, at the current point
-        self._steps: list[Value] = []  # of each, from one point to the next
-        self._row_steps: dict[int | None, Value] = {}  # as the runtime gives them, by operand
+                self.nest.arrange_leaf(self.builder, leaf)
+        self._steps: list[Value] = []  # of each operand, from one point to the next
         self._across = False
         self._cursor: Value | None = None
 
     def emit(self) -> list[Value]:
-        host = self._builder
-        lanes = 1 if self._ordered else costs.width_of(self._op, self._bits).most
-        cost = costs.cost_of_point(host, self._op, lanes)
-        if self._ordered or self._is_flat or is_across(self._op):
+        host = self.builder
+        lanes = 1 if self._ordered else costs.width_of(self.kernel, self._bits).most
+        cost = costs.cost_of_point(host, self.kernel, lanes)
+        if self._ordered or self._is_flat or is_across(self.kernel):
             return self._launch(cost, lanes, across=not self._ordered)
         if not self._may_cross:
             return self._launch(cost, 1, across=False)
         across, along = (partial(self._launch, cost, *how) for how in ((lanes, True), (1, False)))
-        choice = goes_across(host, self._nest, leaf_loops(self._op), walking_loops(self._op))
+        choice = goes_across(host, self.nest, leaf_loops(self.kernel), walking_loops(self.kernel))
         if isinstance(choice, bool):
             return across()
-        return host.branch(choice, list(self._op.results.types), across, along)
+        return host.branch(choice, list(self.kernel.results.types), across, along)
 
     def _launch(self, cost: Value, lanes: int, across: bool) -> list[Value]:
-        builder, op, nest = self._builder, self._op, self._nest
-        self._across, self._mapping = across, {}
+        builder, op, nest = self.builder, self.kernel, self.nest
+        self._across, self.mapping = across, {}
         cell, operands, words = None, nest.operands, [cost, *nest.words]
         rows = nest.rows if across else []
         for row in rows:
@@ -134,7 +129,7 @@ class Launch:
             launch = builder.op("ash.compact", words, [], 1, rank=nest.rank, itemsize=itemsize)
             operands += 2
         elif op.name == "ash.reduction":
-            words, kinds = [*self._identities(op), *words], list(op.results.types)
+            words, kinds = [*self.identities(op), *words], list(op.results.types)
             launch = builder.op("ash.launch_reduction", words, kinds, 2, flags=flags, **settings)
             add_combiner(builder, op, launch, kinds)
         else:
@@ -144,20 +139,20 @@ class Launch:
             launch = builder.op("ash.launch", words, [], 1, flags=flags, **settings)
         with builder.region(launch, 0, [types.SIZE] * (2 + 3 * (operands + len(rows)))) as block:
             steps = block[2 + 3 * operands :: 3]
-            self._row_steps = {row.operand: step for row, step in zip(rows, steps, strict=True)}
+            self.row_steps = {row.operand: step for row, step in zip(rows, steps, strict=True)}
             builder.end(*self._block(block[: 2 + 3 * operands], cell))
         return list(launch.results)
 
     def _block(self, block: list[Value], cell: Value | None) -> list[Value]:
-        builder, op, (rows, count, *words) = self._builder, self._op, block
+        builder, op, (rows, count, *words) = self.builder, self.kernel, block
         starts, row_steps, self._steps = words[::3], words[1::3], words[2::3]
 
         def point(firsts: Sequence[Value], index: Value) -> list[Value]:
             pairs = zip(firsts, self._steps, strict=True)
-            self._operands = [builder.position(*pair, index) for pair in pairs]
-            for axis, operand in self._nest.counters.items():
-                is_band = self._nest.is_banded and axis == body(op).arguments[0]
-                self._mapping[axis] = firsts[operand] if is_band else self._operands[operand]
+            self.operands = [builder.position(*pair, index) for pair in pairs]
+            for axis, operand in self.nest.counters.items():
+                is_band = self.nest.is_banded and axis == body(op).arguments[0]
+                self.mapping[axis] = firsts[operand] if is_band else self.operands[operand]
             return self._body(op)
 
         def line(firsts: Sequence[Value]) -> list[Value]:
@@ -171,90 +166,58 @@ class Launch:
             return line([builder.position(*pair, number) for pair in pairs])
 
         self._cursor = None if cell is None else builder.value("ash.ptr_load", [cell], types.SIZE)
-        accumulators = line(starts) if self._nest.rank == 1 else self._sequential(op, rows, row)
+        accumulators = line(starts) if self.nest.rank == 1 else self._sequential(op, rows, row)
         if cell is not None and self._cursor is not None:
             builder.op("ash.ptr_store", [cell, self._cursor])
         return accumulators
 
-    def _mapped(self, value: Value) -> Value:
-        return self._mapping.get(value, value)
-
-    def _identities(self, loop: Op) -> list[Value]:
-        return [self._mapped(accumulator.identity) for accumulator in accumulators_of(loop)]
-
     def _body(self, loop: Op) -> list[Value]:
-        self._copy(ops_of(body(loop))[: -2 if len(loop.results) else -1])
-        return list(map(self._mapped, yields(body(loop))))
+        ops = ops_of(body(loop))[: -2 if len(loop.results) else -1]
+        is_packing = self._packed is not None and loop == self.kernel  # the runtime does the rest
+        self.copy(ops[: [op.name for op in ops].index("ash.cursor") + 1] if is_packing else ops)
+        return list(map(self.mapped, yields(body(loop))))
 
-    def _copy(self, ops: list[Op]) -> None:
-        builder, mapping = self._builder, self._mapping
-        for op in ops:
-            builder.location = op.location
-            if op.name in ACCESSES:
-                results = at_address(builder, op, self._address(op), mapping)
-            elif op.name in INNER_LOOPS:
-                results = self._inner(op, 0)
-            elif op.name == "ash.cursor" and self._packed is not None:
-                stored = map(self._mapped, (self._packed.operands[1], op.operands[0]))
-                for pair in zip(self._operands[-2:], stored, strict=True):
-                    builder.op("ash.ptr_store", pair)
-                break
-            elif op.name == "ash.cursor":
-                assert self._cursor is not None
-                results = [self._cursor]
-                taken = builder.cast(self._mapped(op.operands[0]), types.I64)
-                self._cursor = builder.apply("add", self._cursor, taken)
-            elif goes_in_runs(op):
-                results = copy_in_runs(builder, op, mapping)
-            elif op.name in STRUCTURED:
-                results = self._structured(op)
-            elif op.name == "ash.undefined":
-                results = [builder.constant(0, type_of(op.result).dtype)]
-            elif op.name == "ash.position" and not self._nest.is_used_as_number(op.result):
-                continue
-            else:
-                results = list(builder.clone(op, mapping).results)
-            mapping.update(zip(op.results, results, strict=True))
-
-    def _structured(self, op: Op) -> list[Value]:
-        builder, operands = self._builder, list(map(self._mapped, op.operands))
-        kinds = list(op.results.types)
-        copy = builder.op(op.name, operands, kinds, len(op.regions), **attributes(op))
-        for number, block in enumerate(blocks_of(op)):
-            with builder.region(copy, number, list(block.arguments.types)) as arguments:
-                self._mapping.update(zip(block.arguments, arguments, strict=True))
-                if op.name in LOOPS and number == len(op.regions) - 1 and not self._is_brief(op):
-                    builder.op("ash.poll")
-                self._copy(ops_of(block))
-        return list(copy.results)
+    def convert(self, op: Op) -> list[Value] | None:
+        builder = self.builder
+        if op.name in ACCESSES:
+            return at_address(builder, op, self.address(op), self.mapping)
+        if op.name in INNER_LOOPS:
+            return self._inner(op, 0)
+        if op.name == "ash.cursor" and self._packed is not None:
+            stored = map(self.mapped, (self._packed.operands[1], op.operands[0]))
+            for pair in zip(self.operands[-2:], stored, strict=True):
+                builder.op("ash.ptr_store", pair)
+            return [op.result]
+        if op.name == "ash.cursor" and (place := self._cursor) is not None:
+            taken = builder.cast(self.mapped(op.operands[0]), types.I64)
+            self._cursor = builder.apply("add", place, taken)
+            return [place]
+        if goes_in_runs(op):
+            return copy_in_runs(builder, op, self.mapping)
+        if op.name in LOOPS and not self._is_brief(op):
+            add_poll(copy := self.copy_structured(op))
+            return list(copy.results)
+        return None
 
     def _is_brief(self, loop: Op) -> bool:
         """Whether it is an innermost loop that walks an array, whose size then limits it."""
         ops = walk(loop)[1:]
         if loop.name == "scf.while" or any(op.name in (*LOOPS, *INNER_LOOPS) for op in ops):
             return False
-        addresses = (self._nest.addresses[op] for op in ops if op.name in ACCESSES)
+        addresses = (self.nest.addresses[op] for op in ops if op.name in ACCESSES)
         return any(not set(body(loop).arguments).isdisjoint(address.steps) for address in addresses)
-
-    def _address(self, access: Op) -> Value:
-        address = self._nest.addresses[access]
-        start = address.start if address.operand is None else self._operands[address.operand]
-        pairs = []
-        for index, step in address.steps.items():
-            pairs += [self._row_steps.get(address.operand, step), self._mapped(index)]
-        return self._builder.position(start, *pairs) if pairs else start
 
     def _inner(self, loop: Op, axis: int) -> list[Value]:
         indices = list(body(loop).arguments)
-        size, last = self._mapped(self._nest.sizes_of(loop)[axis]), axis == len(indices) - 1
+        size, last = self.mapped(self.nest.sizes_of(loop)[axis]), axis == len(indices) - 1
         innermost, along = last and not inner_loops(loop), not self._across and not self._ordered
         has_lanes = innermost and along and _may_have_lanes(loop)
 
         def work(index: Value) -> list[Value]:
-            self._mapping[indices[axis]] = index
+            self.mapping[indices[axis]] = index
             if not innermost or (self._across and not self._is_brief(loop)):
-                self._builder.op("ash.poll")
-            elif has_lanes and loop in leaf_loops(self._op)[1:2]:
+                self.builder.op("ash.poll")
+            elif has_lanes and loop in leaf_loops(self.kernel)[1:2]:
                 self._prefetch_next_rows(index)
             return self._body(loop) if last else self._inner(loop, axis + 1)
 
@@ -266,14 +229,14 @@ class Launch:
 
     def _prefetch_next_rows(self, index: Value) -> None:
         """A point's first loop waits for memory, and its second computes. This overlaps the two."""
-        builder = self._builder
-        for row in {row.ref: row for row in self._nest.rows if row.use & READS}.values():
+        builder = self.builder
+        for row in {row.ref: row for row in self.nest.rows if row.use & READS}.values():
             pairs = (self._steps[row.operand], builder.size(1), row.step, index)
-            address = self._builder.position(self._operands[row.operand], *pairs)
+            address = self.builder.position(self.operands[row.operand], *pairs)
             builder.op("ash.prefetch", [address], itemsize=row.itemsize)
 
     def _sequential(self, loop: Op, count: Value, work: Work) -> list[Value]:
-        builder, accumulators = self._builder, len(loop.results)
+        builder, accumulators = self.builder, len(loop.results)
 
         def cursors() -> list[Value]:
             return [] if self._cursor is None else [self._cursor]
@@ -283,14 +246,14 @@ class Launch:
             return combine(builder, loop, state[:accumulators], work(index)) + cursors()
 
         bounds = [builder.size(0), count, builder.size(1)]
-        final = builder.count(bounds, self._identities(loop) + cursors(), iteration)
+        final = builder.count(bounds, self.identities(loop) + cursors(), iteration)
         self._cursor = next(iter(final[accumulators:]), None)
         return final[:accumulators]
 
     def _sum_of_subtotals(self, loop: Op, count: Value, work: Work) -> list[Value]:
         """Each subtotal is narrow, and is widened only if there are several."""
-        builder, step = self._builder, self._builder.size(_SUBTOTAL)
-        identities, terms = self._identities(loop), narrowed(loop, yields(body(loop)))
+        builder, step = self.builder, self.builder.size(_SUBTOTAL)
+        identities, terms = self.identities(loop), narrowed(loop, yields(body(loop)))
 
         def like(values: Sequence[Value], models: Sequence[Value]) -> list[Value]:
             return [builder.cast(v, type_of(m).dtype) for v, m in zip(values, models, strict=True)]
@@ -323,18 +286,18 @@ class Launch:
         return like(results, identities)
 
     def _simd(self, loop: Op, count: Value, work: Work) -> list[Value]:
-        builder, kinds = self._builder, list(loop.results.types)
+        builder, kinds = self.builder, list(loop.results.types)
         least, most = costs.width_of(loop, self._bits)
         settings = {"lanes": least, "dense": most * costs.is_worth_two_bodies(loop)}
         name = "ash.simd_reduction" if kinds else "ash.simd"
-        operands = [*self._identities(loop), count]
+        operands = [*self.identities(loop), count]
         simd = builder.op(name, operands, kinds, 2 if kinds else 1, **settings)
         with builder.region(simd, 0, [types.SIZE]) as (index,):
             terms = narrowed(loop, work(index))
             builder.end(*terms)
         if kinds:
             add_combiner(builder, loop, simd, [term.type for term in terms])
-        elif "in_place" not in self._op.attributes and _is_repeatable(loop):
+        elif "in_place" not in self.kernel.attributes and _is_repeatable(loop):
             simd.attributes["repeatable"] = ir.UnitAttr.get()
         if is_search(loop) and not any(op.name in ELEMENT_STORES for op in walk(loop)):
             simd.attributes["searches"] = ir.UnitAttr.get()

@@ -138,7 +138,7 @@ def by_rows(walker: Walker) -> None:
             (valid & team.member.equals(0)).then(partial(ptr_store, place(point, split), value))
 
         def share_of(team: Team, point: Word, valid: Word, _: Op) -> Value:
-            [identity], combine = walker.identity(reduction), partial(walker.combine, reduction)
+            [identity], combine = walker.identities(reduction), partial(walker.combine, reduction)
             return builder.branch(
                 (splits > 1).ir,
                 [identity.type],
@@ -199,7 +199,7 @@ class _Rows:
     def total(self, team: Team, reduction: Op, share: Value | None) -> Value:
         assert share is not None
         return team.total(
-            share, self._walker.identity(reduction)[0], partial(self._walker.combine, reduction)
+            share, self._walker.identities(reduction)[0], partial(self._walker.combine, reduction)
         )
 
     def walk(
@@ -225,7 +225,7 @@ class _Rows:
             more = walker.combine(kernel, accumulators[0], value)
             return [walker.builder.apply("select", leads.ir, more, accumulators[0])]
 
-        accumulators = thread.block.up_to(self.groups, blocks, walker.identity(kernel), iteration)
+        accumulators = thread.block.up_to(self.groups, blocks, walker.identities(kernel), iteration)
         return accumulators[0] if accumulators else None
 
 

@@ -7,11 +7,12 @@ from functools import partial
 from typing import TypeAlias
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, attribute, blocks_of, body, ops_of, walk, yields
+from anyshape.dialect.access import Op, Value, attribute, body, ops_of, walk, yields
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
 from anyshape.passes.analysis.accesses import ACCESSES, ELEMENT_STORES
-from anyshape.passes.codegen.nests import Address, Nest
+from anyshape.passes.codegen.copying import BodyCopier
+from anyshape.passes.codegen.nests import Address
 from anyshape.passes.gpu.accumulating import is_atomic
 from anyshape.passes.gpu.words import Word, product
 from anyshape.passes.kernels.anatomy import INNER_LOOPS, is_ordered, sizes_of
@@ -31,15 +32,13 @@ def domain_of(builder: Builder, loop: Op) -> list[Word]:
     return [Word(builder, size) for size in sizes_of(loop)]
 
 
-class Walker:
+class Walker(BodyCopier):
     def __init__(self, builder: Builder, kernel: Op, arranged: bool = True) -> None:
-        nest = Nest(builder, kernel)
+        super().__init__(builder, kernel)
         if arranged:
-            nest.arrange(builder, is_ordered(kernel), short_rows=True)
-        self.builder, self.kernel, self.nest = builder, kernel, nest
-        self.sizes = [Word(builder, size) for size in nest.words[: nest.rank]]
-        self.mapping: dict[Value, Value] = {}
-        self._operands: list[Word] = []  # of the nest, at the current point
+            self.nest.arrange(builder, is_ordered(kernel), short_rows=True)
+        self.sizes = [Word(builder, size) for size in self.nest.words[: self.nest.rank]]
+        self._overrides: Overrides = {}
         self._lane: tuple[Value, dict[Op, tuple[Value, Value]]] | None = None
 
     def lanes_for(self, loop: Op) -> int:
@@ -68,13 +67,13 @@ class Walker:
 
     def go_to_indices(self, indices: Sequence[Word]) -> None:
         rank, words = self.nest.rank, self.nest.words
-        self._operands = []
+        self.operands = []
         for first in range(rank, len(words), 1 + rank):
             start, *steps = words[first : first + 1 + rank]
             moves = map(Word.__mul__, indices, steps)
-            self._operands.append(sum(moves, Word(self.builder, start)))
+            self.operands.append(sum(moves, Word(self.builder, start)).ir)
         for axis, operand in self.nest.counters.items():
-            self.mapping[axis] = self._operands[operand].ir
+            self.mapping[axis] = self.operands[operand]
 
     def sweep(self, loop: Op, first: Word, stop: Word, step: Word) -> Value | None:
         """Runs some items of a loop, and gives their total if it is a reduction."""
@@ -83,17 +82,11 @@ class Walker:
             value = self._item(loop, item)
             return [] if value is None else [self.combine(loop, accumulators[0], value)]
 
-        accumulators = first.up_to(stop, step, self.identity(loop), iteration)
+        accumulators = first.up_to(stop, step, self.identities(loop), iteration)
         return accumulators[0] if accumulators else None
-
-    def identity(self, loop: Op) -> list[Value]:
-        return [self.mapped(loop.operands[0])] if len(loop.results) else []
 
     def combine(self, reduction: Op, a: Value, b: Value) -> Value:
         return combine(self.builder, reduction, [a], [b])[0]
-
-    def mapped(self, value: Value) -> Value:
-        return self.mapping.get(value, value)
 
     def _item(self, loop: Op, item: Word) -> Value | None:
         builder, lanes, is_own = self.builder, self.lanes_for(loop), loop == self.kernel
@@ -112,7 +105,7 @@ class Walker:
             address = self.nest.addresses[access]
             lines[access] = self.address(access), self._step(address, None if is_own else last)
         size = self.sizes[-1] if is_own else Word(builder, loop.operands[-1])
-        operands = [*self.identity(loop), (size - indices[-1]).at_most(lanes).ir]
+        operands = [*self.identities(loop), (size - indices[-1]).at_most(lanes).ir]
         kinds = list(loop.results.types)
         name = "ash.simd_reduction" if kinds else "ash.simd"
         simd = builder.op(name, operands, kinds, 1 + len(kinds), lanes=lanes, dense=True)
@@ -137,51 +130,29 @@ class Walker:
         return self.nest.step_in_row(address.operand)
 
     def address(self, access: Op) -> Value:
-        if self._lane is not None:
-            lane, lines = self._lane
-            return self.builder.position(*lines[access], lane)
-        address = self.nest.addresses[access]
-        start = address.start if address.operand is None else self._operands[address.operand].ir
-        pairs = [n for index, step in address.steps.items() for n in (step, self.mapped(index))]
-        return self.builder.position(start, *pairs) if pairs else start
+        if self._lane is None:
+            return super().address(access)
+        lane, lines = self._lane
+        return self.builder.position(*lines[access], lane)
 
     def run(
         self, loop: Op, overrides: Overrides | None = None, until: Op | None = None
     ) -> Value | None:
         """Copies the body at the current point, up to an op if one is given."""
         ops = ops_of(body(loop))[: -1 - len(yields(body(loop)))]
-        self._copy(ops if until is None else ops[: ops.index(until)], overrides or {})
+        outer, self._overrides = self._overrides, overrides or {}
+        self.copy(ops if until is None else ops[: ops.index(until)])
+        self._overrides = outer
         return next(map(self.mapped, yields(body(loop))), None) if until is None else None
 
-    def _copy(self, ops: Sequence[Op], overrides: Overrides) -> None:
-        builder = self.builder
-        for op in ops:
-            builder.location, results = op.location, None
-            if override := overrides.get(op) or overrides.get(op.name):
-                results = override(op)
-            elif op.name in ACCESSES:
-                results = self.access(op)
-            elif op.name in INNER_LOOPS:
-                zero = Word(builder, 0)
-                total = self.sweep(op, zero, self.items(op), zero + 1)
-                results = [] if total is None else [total]
-            elif op.name in STRUCTURED:
-                results = self._structured(op, overrides)
-            elif op.name == "ash.undefined":
-                results = [builder.constant(0, type_of(op.result).dtype)]
-            elif op.name != "ash.position" or self.nest.is_used_as_number(op.result):
-                builder.clone(op, self.mapping)
-            if results is not None:
-                self.mapping.update(zip(op.results, results, strict=True))
-
-    def _structured(self, op: Op, overrides: Overrides) -> list[Value]:
-        operands, kinds = list(map(self.mapped, op.operands)), list(op.results.types)
-        copy = self.builder.op(op.name, operands, kinds, len(op.regions))
-        for number, block in enumerate(blocks_of(op)):
-            with self.builder.region(copy, number, list(block.arguments.types)) as arguments:
-                self.mapping.update(zip(block.arguments, arguments, strict=True))
-                self._copy(ops_of(block), overrides)
-        return list(copy.results)
+    def convert(self, op: Op) -> Sequence[Value] | None:
+        if override := self._overrides.get(op) or self._overrides.get(op.name):
+            return override(op)
+        if op.name in INNER_LOOPS:
+            zero = Word(self.builder, 0)
+            total = self.sweep(op, zero, self.items(op), zero + 1)
+            return [] if total is None else [total]
+        return self.access(op) if op.name in ACCESSES else None
 
     def access(self, op: Op) -> list[Value]:
         builder, operands = self.builder, list(map(self.mapped, op.operands))

@@ -16,6 +16,10 @@ WARP = 32
 Operand: TypeAlias = "Word | Value | int"
 
 
+def _operator(name: str, result: types.Type | None = None) -> Callable[[Word, Operand], Word]:
+    return lambda a, b: a.like(a.builder.value(name, [a.ir, a.like(b).ir], result or a.ir.type))
+
+
 class Word:
     """An `i64`, or a flag. Its ops go wherever its builder stands when they are written."""
 
@@ -26,61 +30,19 @@ class Word:
     def like(self, value: Operand) -> Word:
         return Word(self.builder, value)
 
-    def _apply(self, function: str, other: Operand) -> Word:
-        return self.like(self.builder.apply(function, self.ir, self.like(other).ir))
-
-    def _unsigned(self, name: str, other: Operand) -> Word:
-        operands = [self.ir, self.like(other).ir]
-        return self.like(self.builder.value(f"arith.{name}", operands, types.SIZE))
-
-    def __add__(self, other: Operand) -> Word:
-        return self._apply("add", other)
-
-    def __sub__(self, other: Operand) -> Word:
-        return self._apply("subtract", other)
-
-    def __mul__(self, other: Operand) -> Word:
-        return self._apply("multiply", other)
-
-    def __floordiv__(self, other: Operand) -> Word:
-        return self._unsigned("divui", other)
-
-    def __mod__(self, other: Operand) -> Word:
-        return self._unsigned("remui", other)
-
-    def __lshift__(self, other: Operand) -> Word:
-        return self._unsigned("shli", other)
-
-    def __rshift__(self, other: Operand) -> Word:
-        return self._unsigned("shrui", other)
-
-    def __and__(self, other: Operand) -> Word:
-        return self._apply("bitwise_and", other)
-
-    def __or__(self, other: Operand) -> Word:
-        return self._apply("bitwise_or", other)
-
-    def __xor__(self, other: Operand) -> Word:
-        return self._apply("bitwise_xor", other)
-
-    def __lt__(self, other: Operand) -> Word:
-        return self._apply("less", other)
+    __add__, __sub__, __mul__ = map(_operator, ("ash.add", "ash.subtract", "ash.multiply"))
+    __floordiv__, __mod__ = _operator("arith.divui"), _operator("arith.remui")
+    __lshift__, __rshift__ = _operator("arith.shli"), _operator("arith.shrui")
+    __and__, __or__, __xor__ = (_operator(f"ash.bitwise_{name}") for name in ("and", "or", "xor"))
+    at_most, at_least = _operator("ash.minimum"), _operator("ash.maximum")
+    __lt__, equals = _operator("ash.less", types.FLAG), _operator("ash.equal", types.FLAG)
 
     def __gt__(self, other: Operand) -> Word:
         return self.like(other) < self
 
-    def equals(self, other: Operand) -> Word:
-        return self._apply("equal", other)
-
-    def at_most(self, other: Operand) -> Word:
-        return self._apply("minimum", other)
-
-    def at_least(self, other: Operand) -> Word:
-        return self._apply("maximum", other)
-
     def parts_of(self, size: Operand) -> Word:
         """How many parts of this size cover it."""
-        return self._apply("add", self.like(size) - 1) // size
+        return (self + (self.like(size) - 1)) // size
 
     def bits(self) -> Word:
         """The exponent of the least power of two that is not below it."""

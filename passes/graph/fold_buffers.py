@@ -32,7 +32,7 @@ from anyshape.dialect.access import (
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import is_tensor, type_of
 from anyshape.dialect.views import Shapes, View
-from anyshape.passes.structure import extend_terminator, recreate
+from anyshape.passes.structure import add_slots, extend_terminator
 
 _DERIVING = ("ash.view", "ash.part")
 
@@ -97,11 +97,9 @@ def _copy_into_arms(branch: Op, creations: list[Op]) -> Op:
         copies = [builder.clone(creation, {}).result for creation in creations]
         redirect(([use for use in uses(h.result) if use[0] in inside] for h in creations), copies)
         extend_terminator(arm, copies)
-    kinds = [*branch.results.types, *(creation.result.type for creation in creations)]
-    longer = recreate(branch, list(branch.operands), kinds)
-    results = iter(longer.results)
-    for op in (branch, *creations):
-        replace(op, [next(results) for _ in op.results])
+    longer = add_slots(branch, [creation.result for creation in creations])
+    for creation, result in zip(creations, list(longer.results)[-len(creations) :], strict=True):
+        replace(creation, [result])
     return longer
 
 

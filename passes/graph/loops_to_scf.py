@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import reduce
 from typing import NamedTuple
 
 from mlir import ir
@@ -141,9 +140,7 @@ class _Structurer:
         flags = [builder.value("ash.get", [self._flags[t]], types.FLAG) for t in sorted(raised)]
         if not flags:
             return builder.flag(True)
-        return builder.apply(
-            "invert", reduce(lambda a, b: builder.apply("bitwise_or", a, b), flags)
-        )
+        return builder.apply("invert", builder.any_of(*flags))
 
     def _lower_op(self, op: Op, tail: frozenset[_Target], depth: int) -> set[_Target]:
         self._flows.pop(op, None)

@@ -82,8 +82,10 @@ class _Simplifier:
 
     def _plain(self, op: Op) -> list[Op]:
         name, operands = op.name, list(op.operands)
-        if name == "ash.guard" and constant_of(operands[0]):
-            op.erase()
+        if name == "ash.guard":
+            if constant_of(operands[0]) or ("holds", operands[0]) in self._seen:
+                op.erase()
+            self._seen["holds", operands[0]] = []
             return []
         if name == "ash.read" and (part := made_by(operands[0], "ash.part")):
             return _read_whole_numbers(op, part)

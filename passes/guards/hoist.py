@@ -1,4 +1,4 @@
-"""`hoist-guards`: drops the guards that are proven, and moves the rest as early as they can go.
+"""`hoist-guards`: moves each guard as early as it can go.
 
 A guard takes its path condition with it, so it never fires where NumPy would not have come.
 
@@ -36,7 +36,6 @@ from anyshape.passes.guards.order import (
     raises,
     writes_arguments,
 )
-from anyshape.passes.guards.proving import drop_proven_guards
 from anyshape.passes.guards.ranges import RangeChecks
 from anyshape.passes.structure import (
     LOOPS,
@@ -49,11 +48,10 @@ from anyshape.passes.structure import (
 
 
 def hoist_guards(module: ir.Module) -> bool:
-    """Says whether it dropped or moved any."""
+    """Says whether it moved any."""
     changed = False
     for function in filter(raises, functions(module)):
         hoister = _Hoister(Aliases(function))
-        changed |= drop_proven_guards(function)
         hoister.block(body(function))
         hoister.move_up(body(function))
         changed |= hoister.changed

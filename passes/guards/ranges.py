@@ -8,7 +8,7 @@ same.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 
 from anyshape.dialect.access import Op, Value, body, captures, home, ops_of, producer
 from anyshape.dialect.builder import Builder
@@ -89,7 +89,7 @@ class RangeChecks:
                 overflows = builder.apply(f"{op.name[4:]}_overflows", *copy.operands)
                 flags.append(builder.apply("invert", overflows))
         flags += [mapping.get(condition, condition) for condition in conditions]
-        return reduce(partial(builder.apply, "bitwise_and"), flags)
+        return builder.all_of(*flags)
 
     def hoist(self, checks: list[Op], with_search: bool) -> Op:
         """Gives the check that takes their place. With no search, it is only a condition."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, Value, attribute, blocks_of, body, ops_of, walk
+from anyshape.dialect.access import Op, Value, attribute, blocks_of, body, ops_of, outermost, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import DType, type_of
@@ -20,11 +20,7 @@ _SLOW_CAST = 6
 
 def inner_loops(op: Op) -> list[Op]:
     """The parallel loops and reductions in it that are inside no other."""
-    found = []
-    for inner in (inner for block in blocks_of(op) for inner in ops_of(block)):
-        if len(inner.regions):
-            found += [inner] if inner.name in INNER_LOOPS else inner_loops(inner)
-    return found
+    return outermost(op, INNER_LOOPS)
 
 
 def leaf_loops(kernel: Op) -> list[Op]:
@@ -55,26 +51,13 @@ def sizes_of(loop: Op) -> list[Value]:
 
 def host_kernels(root: Op | ir.Module) -> list[Op]:
     """The kernels and reductions that are inside no other."""
-    found: list[Op] = []
-
-    def visit(op: Op) -> ir.WalkResult:
-        if op.name not in KERNELS:
-            return ir.WalkResult.ADVANCE
-        found.append(op)
-        return ir.WalkResult.SKIP
-
-    root.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
-    return found
+    return outermost(root.operation, KERNELS)
 
 
-def host_loops(block: ir.Block, nested: bool = False) -> list[Op]:
-    """The loops outside kernels: the outermost, or with `nested`, all."""
-    found = []
-    for op in ops_of(block):
-        found += [op] * (op.name in LOOPS)
-        if op.name == "scf.if" or (nested and op.name in LOOPS):
-            found += [loop for inner in blocks_of(op) for loop in host_loops(inner, nested)]
-    return found
+def host_loops(root: Op, nested: bool = False) -> list[Op]:
+    """The loops in it that are outside kernels and checks: the outermost, or with `nested`, all."""
+    loops = [op for op in outermost(root, (*LOOPS, *KERNELS, "ash.check")) if op.name in LOOPS]
+    return [each for op in loops for each in (op, *(host_loops(op, True) if nested else ()))]
 
 
 def is_ordered(kernel: Op) -> bool:

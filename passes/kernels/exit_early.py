@@ -6,8 +6,6 @@ nothing either. The index may still be what is written, as in `count[inside] = s
 
 from __future__ import annotations
 
-from functools import partial, reduce
-
 import numpy as np
 from mlir import ir
 
@@ -30,7 +28,7 @@ from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import type_of
 from anyshape.passes.analysis.accesses import STORES
 from anyshape.passes.kernels.anatomy import KERNELS
-from anyshape.passes.structure import derived
+from anyshape.passes.structure import derived, if_any
 
 _COSTLY = 40  # instructions
 
@@ -60,7 +58,7 @@ def _rewrite(loop: Op) -> ir.Block:
     known = [change for change in changes if change is not None]
     if not known or len(known) < len(changes):
         return iterations
-    changed = reduce(partial(inside.apply, "bitwise_or"), known)
+    changed = inside.any_of(*known)
 
     builder, (first, stop, step, *initial) = Builder.before(loop), loop.operands
     carried, work = [first, builder.flag(True), *initial], ops_of(iterations)[:-1]
@@ -96,20 +94,11 @@ def _skip_unselected(iteration: ir.Block) -> None:
                 pending += () if op in private else op.operands
                 private[op] = position
         if sum(ELEMENTWISE[op.name].cost for op in private) >= _COSTLY:
-            _under_branch(select, [*sorted(private, key=private.__getitem__), select])
-
-
-def _under_branch(select: Op, ops: list[Op]) -> None:
-    builder, (mask, _, other) = Builder.after(select), select.operands
-    outside = uses(select.result)
-
-    def work() -> list[Value]:
-        for op in ops:
-            builder.move(op)
-        return [select.result]
-
-    wanted = builder.value("ash.any", [mask], types.FLAG)
-    redirect([outside], builder.branch(wanted, [other.type], work, lambda: [other]))
+            users, work = uses(select.result), [*sorted(private, key=private.__getitem__), select]
+            mask, _, other = select.operands
+            redirect(
+                [users], if_any(Builder.after(select), mask, work, [select.result], [other]).results
+            )
 
 
 class _Changes:
@@ -139,8 +128,7 @@ class _Changes:
         if new in self._flags or new in self._timed or not exactly:
             return self._flags.get(new)
         pairs = zip(self._bits(new), self._bits(self._old), strict=True)
-        differences = [self._builder.apply("not_equal", *pair) for pair in pairs]
-        return reduce(partial(self._builder.apply, "bitwise_or"), differences)
+        return self._builder.any_of(*(self._builder.apply("not_equal", *pair) for pair in pairs))
 
     def _bits(self, value: Value) -> list[Value]:
         """Equal floats may differ in sign, and a NaN equals nothing."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial, reduce
+from functools import partial
 
 from mlir import ir
 
@@ -152,7 +152,7 @@ class _Fuser:
             yield target
             return
         tests = [host.value("ash.overlaps", [target, source], types.FLAG) for source in sources]
-        overlaps = reduce(partial(host.apply, "bitwise_or"), tests)
+        overlaps = host.any_of(*tests)
 
         def spare() -> list[Value]:
             sizes = self._plan.shapes(value)

@@ -23,32 +23,13 @@ def looping(iteration):
     return hoisted(f"scf.for %i = %zero to %k step %one : i64 {{\n{iteration}\n}}")
 
 
-def test_duplicates_and_consequences_are_dropped():
-    body = """
-      %strict = "ash.less"(%k, %n) : (i64, i64) -> i1
-      %loose = "ash.less_equal"(%k, %n) : (i64, i64) -> i1
-      guard %strict ValueError
-      guard %strict IndexError
-      guard %loose ValueError
-    """
-    assert hoisted(body) == "guard"
-
-
-def test_what_holds_only_without_wrapping_around_is_not_proven():
-    body = """
-      %next = "ash.add"(%n, %one) : (i64, i64) -> i64
-      %grows = "ash.less"(%n, %next) : (i64, i64) -> i1
-      guard %grows ValueError
-    """
-    assert hoisted(body) == "guard"
+def test_a_repeated_guard_is_dropped():
+    body = "guard %p ValueError\nguard %p IndexError\nscf.if %q {\nguard %p ValueError\n}"
+    assert after("simplify", ARGUMENTS, body, SHOWN) == "guard"
 
 
 def test_a_guard_in_one_arm_proves_nothing_after_it():
     assert hoisted("scf.if %p {\nguard %q ValueError\n}\nguard %q ValueError") == "guard guard"
-
-
-def test_the_loops_bounds_prove_a_guard():
-    assert looping('%ok = "ash.less"(%i, %k) : (i64, i64) -> i1\nguard %ok IndexError') == ""
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace as with_fields
 
-from anyshape.dialect.access import Op, Value, ancestors, blocks_of, body, ops_of, replace, walk
+from anyshape.dialect.access import (
+    Op,
+    Value,
+    ancestors,
+    body,
+    ops_of,
+    outermost,
+    replace,
+    walk,
+)
 from anyshape.dialect.builder import Builder, known, to_attribute
 from anyshape.dialect.ops import MAX_ACCUMULATORS
 from anyshape.passes.analysis.accesses import ELEMENT_STORES, LOADS
@@ -223,7 +232,4 @@ def _arrays(kernel: Op, names: tuple[str, ...]) -> set[Value]:
 
 def _loops_in(root: Op) -> list[Op]:
     """The outermost `scf.for` loops inside an op."""
-    found = []
-    for op in (op for block in blocks_of(root) for op in ops_of(block) if op.name != "ash.check"):
-        found += [op] if op.name == "scf.for" else _loops_in(op)
-    return found
+    return [op for op in outermost(root, ("scf.for", "ash.check")) if op.name == "scf.for"]

@@ -3,7 +3,7 @@ it may be distributed, and the search goes on in its parts or inside it."""
 
 from __future__ import annotations
 
-from anyshape.dialect.access import Op, blocks_of, body, walk
+from anyshape.dialect.access import Op, body, walk
 from anyshape.dialect.builder import is_number
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import is_ref
@@ -32,7 +32,7 @@ _IN_KERNELS = frozenset(ELEMENTWISE).union(
 
 
 def widen_loops(context: Context) -> bool:
-    pending, changed = [(loop, True) for loop in host_loops(body(context.function))], False
+    pending, changed = [(loop, True) for loop in host_loops(context.function)], False
     while pending:
         loop, may_distribute = pending.pop()
         is_candidate = is_plain_nest(loop) and _can_absorb_kernels(loop)
@@ -42,7 +42,7 @@ def widen_loops(context: Context) -> bool:
             changed = True
             pending += [(part, False) for part in parts]
         else:
-            pending += [(inner, True) for block in blocks_of(loop) for inner in host_loops(block)]
+            pending += [(inner, True) for inner in host_loops(loop)]
     return changed
 
 

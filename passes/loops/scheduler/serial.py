@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from anyshape.dialect.access import Op, Value, blocks_of, body, constant_of, ops_of, walk
+from anyshape.dialect.access import Op, Value, body, constant_of, ops_of, walk
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.types import type_of
 from anyshape.passes.analysis.dependences import Dependences
@@ -32,13 +32,13 @@ _LIGHT_RECURRENCE = 40  # instructions. A core overlaps the work of a heavier on
 
 def share_loops(context: Context) -> bool:
     """`share-loops`: marks the outermost loops that carry no dependence, for the threads."""
-    pending, marked = [(loop, False) for loop in host_loops(body(context.function))], False
+    pending, marked = [(loop, False) for loop in host_loops(context.function)], False
     while pending:
         loop, is_nested = pending.pop()
         if _share(loop, is_nested, context):
             marked = True
         else:
-            pending += [(op, True) for block in blocks_of(loop) for op in host_loops(block)]
+            pending += [(op, True) for op in host_loops(loop)]
     return marked
 
 
@@ -79,7 +79,7 @@ def mark_shared(loop: Op, allowed: Value, least: int = 0) -> None:
 def skew_loops(context: Context) -> bool:
     """`skew-loops`: where each element waits for its neighbor, several rows advance together as
     a wavefront, so that their chains of arithmetic overlap."""
-    loops = host_loops(body(context.function), nested=True)
+    loops = host_loops(context.function, nested=True)
     for loop in filter(is_plain_nest, loops):
         hoist_invariants(loop)
     return sum(_as_wavefront(loop, context) for loop in list(filter(_is_light_table, loops))) > 0
@@ -124,7 +124,7 @@ def _as_wavefront(loop: Op, context: Context) -> bool:
 def carry_stores(context: Context) -> bool:
     """`carry-stores`: an innermost loop keeps in a register what its next iteration would load."""
     changed = False
-    for loop in host_loops(body(context.function), nested=True):
+    for loop in host_loops(context.function, nested=True):
         names = {op.name for op in walk(loop)[1:]} if loop.name == "scf.for" else set()
         is_scalar = names.isdisjoint((*LOOPS, *TIMED, "ash.share", "ash.check", "ash.copy"))
         if names >= {"ash.load", "ash.store"} and is_scalar and "fallback" not in loop.attributes:

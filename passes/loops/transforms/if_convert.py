@@ -23,7 +23,7 @@ from anyshape.dialect.access import (
     uses,
     walk,
 )
-from anyshape.dialect.builder import Builder
+from anyshape.dialect.builder import Builder, to_attribute
 from anyshape.dialect.scoped import ScopedDict
 from anyshape.passes.analysis.accesses import ACCESSES, Element, defined_in, element_of
 from anyshape.passes.analysis.dependences import is_in_range
@@ -37,6 +37,7 @@ from anyshape.passes.structure import (
     add_slots,
     extend_terminator,
     hoist_invariants,
+    if_any,
     is_speculable,
 )
 
@@ -297,12 +298,7 @@ def _yielded(branch: Op, goods: list[Mask]) -> Value:
 
 def _if_any(builder: Builder, mask: Mask, ops: list[Op], values: list[Value]) -> Op:
     """Moves ops into a branch that is taken if any lane is in the mask, and that gives values."""
-    flag = builder.value("ash.any", [mask], types.FLAG)
-    branch = builder.op("scf.if", [flag], [value.type for value in values], regions=2, usual=True)
-    with builder.region(branch, 0):
-        for op in ops:
-            builder.move(op)
-        builder.op("scf.yield", values)
-    with builder.region(branch, 1):
-        builder.op("scf.yield", [builder.value("ash.undefined", [], v.type) for v in values])
+    others = [builder.value("ash.undefined", [], value.type) for value in values]
+    branch = if_any(builder, mask, ops, values, others)
+    branch.attributes["usual"] = to_attribute(True)
     return branch

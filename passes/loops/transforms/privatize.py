@@ -52,7 +52,7 @@ def privatize(kernel: Op, chunks: Value) -> Op:
     tables = {ref: _copies(host, ref, kind, chunks, is_cut) for ref, kind in kinds.items()}
     each = host.parts_of(size, chunks)
 
-    def iteration(chunk: Value, _: list[Value]) -> list[Value]:
+    def iteration(chunk: Value) -> None:
         left = host.apply("subtract", size, host.apply("multiply", chunk, each))
         kernel.operands[axis] = host.apply("maximum", host.apply("minimum", left, each), 0)
         shift_index(body(kernel).arguments[axis], each, chunk, host)
@@ -62,9 +62,8 @@ def privatize(kernel: Op, chunks: Value) -> Op:
             operands = [tables[target], value, condition, chunk, *indices]
             Builder.before(op).op(op.name, operands, kind=kinds[target])
             op.erase()
-        return []
 
-    loop = host.loop([host.size(0), chunks, host.size(1)], [], iteration)
+    loop = host.each(chunks, iteration)
     for target, kind in kinds.items():
         host.branch(is_cut, [], partial(_combine, host, target, kind, tables[target], chunks))
     return loop

@@ -124,7 +124,7 @@ def tile_rows(chain: Chain, extents: Sequence[Value]) -> Op:
     counts = list(map(host.parts_of, rows, extents))
     steps = [emit(host, step) for step in chain.steps]
 
-    def iteration(number: Value, _: list[Value]) -> list[Value]:
+    def iteration(number: Value) -> None:
         starts: list[Value] = []
         for count, extent in zip(reversed(counts), reversed(extents), strict=True):
             starts.insert(0, host.apply("multiply", host.apply("remainder", number, count), extent))
@@ -145,9 +145,8 @@ def tile_rows(chain: Chain, extents: Sequence[Value]) -> Op:
         terms = [Term(axis, axis, step) for axis, step in enumerate(steps)]
         factor = host.view(small[chain.temporaries[0]], View(shape, [0] * len(shape), terms))
         _place(host, chain.last, [_cut(host, target, tile), factor, _cut(host, right, tile[:-1])])
-        return []
 
-    return host.loop([host.size(0), volume(host, counts), host.size(1)], [], iteration)
+    return host.each(volume(host, counts), iteration)
 
 
 Range = tuple[Value, Value]  # a start and a size

@@ -33,7 +33,7 @@ def unroll_and_jam(outer: Op, copies: int, version: Version) -> Op | None:
     builder, first, jammed = Builder.before(outer), Index.of(outer.operands[0]), []
     groups = builder.apply("floor_divide", iteration_count(builder, outer), copies)
 
-    def group(number: Value, _: list[Value]) -> list[Value]:
+    def group(number: Value) -> None:
         top = first + Index.of(number) * copies
         low = emit(builder, bounds[0].substitute({row: top + (copies - 1)}))
         high = builder.apply("maximum", low, emit(builder, bounds[1].substitute({row: top})))
@@ -56,9 +56,8 @@ def unroll_and_jam(outer: Op, copies: int, version: Version) -> Op | None:
         ends(1, "minimum", low)
         jammed.append(builder.loop([low, high, builder.size(1)], [], together))
         ends(0, "maximum", high)
-        return []
 
-    builder.count([builder.size(0), groups, builder.size(1)], [], group)
+    builder.each(groups, group)
     outer.operands[0] = emit(builder, first + Index.of(groups) * copies)
     mark_fallback(outer)
     return jammed[0]
