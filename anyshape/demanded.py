@@ -13,10 +13,11 @@ import numpy as np
 from mlir import ir
 from numpy.typing import NDArray
 
-from anyshape.dialect.access import Op, Value, attribute, body, functions, producer, uses
+from anyshape.dialect.access import Op, Value, attribute, body, functions
 from anyshape.dialect.context import using_mlir
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import I64, Form, type_of
+from anyshape.dialect.usedef import producer, uses
 from anyshape.dialect.verify import parse
 from anyshape.dialect.views import View
 from anyshape.runtime.weights import Mask

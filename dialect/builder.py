@@ -10,10 +10,11 @@ from typing import Any
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Number, Op, Value, body, constant_of, ops_of
+from anyshape.dialect.access import Number, Op, Value, body, ops_of
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.ops import MAX_ACCUMULATORS, OPS
 from anyshape.dialect.types import BOOL, I64, SIZE, DType, Form, Type, type_of
+from anyshape.dialect.usedef import constant_of
 from anyshape.dialect.views import View
 
 _WITH_ACCUMULATORS = {name for name, op in OPS.items() if any(p.count == "+" for p in op.operands)}

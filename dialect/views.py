@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from anyshape.dialect.access import Op, Value, attribute, producer
+from anyshape.dialect.access import Op, Value, attribute
 from anyshape.dialect.types import is_tensor, type_of
+from anyshape.dialect.usedef import producer
 
 
 class Term(NamedTuple):

@@ -11,21 +11,13 @@ from typing import Any, NoReturn
 from mlir import ir
 
 from anyshape.dialect import dims, types
-from anyshape.dialect.access import (
-    Number,
-    Op,
-    Source,
-    Value,
-    ancestors,
-    constant_of,
-    producer,
-    uses,
-)
+from anyshape.dialect.access import Number, Op, Source, Value, ancestors
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.dims import Atom, Condition, Dim, Size, Test
 from anyshape.dialect.facts import Facts
 from anyshape.dialect.scoped import ScopedDict
 from anyshape.dialect.types import BOOL, F64, I64, DType, Type, type_of
+from anyshape.dialect.usedef import constant_of, producer, uses
 from anyshape.frontend.budget import Budget
 from anyshape.frontend.heap import Heap
 from anyshape.frontend.messages import Message, error_name

@@ -9,8 +9,9 @@ import numpy as np
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Source, attribute, made_by
+from anyshape.dialect.access import Source, attribute
 from anyshape.dialect.types import DTYPES, DType
+from anyshape.dialect.usedef import made_by
 from anyshape.frontend import overlaps
 from anyshape.frontend.emitter import current
 from anyshape.frontend.signals import Refusal

@@ -9,9 +9,10 @@ from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from anyshape.dialect import dims, types
-from anyshape.dialect.access import Value, made_by, producer
+from anyshape.dialect.access import Value
 from anyshape.dialect.dims import Condition, Size
 from anyshape.dialect.types import type_of
+from anyshape.dialect.usedef import made_by, producer
 from anyshape.dialect.views import View
 from anyshape.frontend.emitter import current
 from anyshape.frontend.tensors import Window

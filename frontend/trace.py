@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from anyshape.dialect.access import Source, is_used
+from anyshape.dialect.access import Source
 from anyshape.dialect.builder import Builder
+from anyshape.dialect.usedef import is_used
 from anyshape.frontend import numpy, scipy, stdlib
 from anyshape.frontend.emitter import Emitter
 from anyshape.frontend.inputs import Inputs, parameters_of

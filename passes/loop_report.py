@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, Value, ancestors, body, functions, producer, walk
+from anyshape.dialect.access import Op, Value, ancestors, body, functions, walk
 from anyshape.dialect.canonical import origin_of
+from anyshape.dialect.usedef import producer
 from anyshape.passes.analysis.accesses import Access
 from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.analysis.dependences import Dependences

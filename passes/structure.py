@@ -16,20 +16,15 @@ from anyshape.dialect.access import (
     attributes,
     blocks_of,
     body,
-    constant_of,
-    home,
     ops_of,
     own_effect,
-    producer,
-    redirect,
-    replace,
     terminator,
-    uses,
     walk,
 )
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.ops import Effect
 from anyshape.dialect.types import FLAG, is_tensor
+from anyshape.dialect.usedef import constant_of, home, producer, redirect, replace, uses
 
 LOOPS = ("scf.for", "scf.while")
 STRUCTURED = ("scf.if", *LOOPS)

@@ -6,6 +6,7 @@ relative error of one rounding.
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -183,16 +184,17 @@ def two_over_pi() -> list[str]:
     return [f"0x{(whole >> shift) % 2**DIGIT_BITS:013X}" for shift in shifts]
 
 
-def rows(words: list[str], per_row: int, indent: str) -> list[str]:
-    starts = range(0, len(words), per_row)
-    return [indent + ", ".join(words[start : start + per_row]) + "," for start in starts]
+def entry(start: str, words: list[str], end: str, indent: str = "") -> list[str]:
+    text = f"{start}({', '.join(words)}){end}"
+    return textwrap.wrap(
+        text, 100, break_on_hyphens=False, initial_indent=indent, subsequent_indent=indent + " " * 4
+    )
 
 
 def table(name: str, entries: dict[tuple[str, int], list[float]]) -> list[str]:
     lines = [f"{name}: dict[tuple[str, int], tuple[float, ...]] = {{"]
     for (key, width), numbers in sorted(entries.items()):
-        listed = rows(list(map(repr, numbers)), 3, " " * 8)
-        lines += [f'    ("{key}", {width}): (', *listed, "    ),"]
+        lines += entry(f'("{key}", {width}): ', list(map(repr, numbers)), ",", " " * 4)
     return [*lines, "}", ""]
 
 
@@ -210,9 +212,7 @@ def main() -> None:
         *table("CONSTANTS", parts),
         "# The digits of 2/pi after the point, in base 2^DIGIT_BITS.",
         f"DIGIT_BITS = {DIGIT_BITS}",
-        "TWO_OVER_PI = (",
-        *rows(two_over_pi(), 5, " " * 4),
-        ")",
+        *entry("TWO_OVER_PI = ", two_over_pi(), ""),
         "# fmt: on",
     ]
     Path("passes/math/coefficients.py").write_text("\n".join(lines) + "\n")

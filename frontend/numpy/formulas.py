@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from anyshape.dialect import dims
-from anyshape.dialect.access import constant_of
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import BOOL, F64, I64
+from anyshape.dialect.usedef import constant_of
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.operands import any_true, tensor

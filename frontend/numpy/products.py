@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from anyshape.dialect import dims
-from anyshape.dialect.access import made_by
 from anyshape.dialect.types import DType
+from anyshape.dialect.usedef import made_by
 from anyshape.frontend import memory, tensors
 from anyshape.frontend.numpy import shaping, ufuncs
 from anyshape.frontend.operands import axes_of, deliver, given_dtype, require_equal, tensor

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from anyshape.dialect import dims
-from anyshape.dialect.access import producer
 from anyshape.dialect.elementwise import ELEMENTWISE, REDUCTIONS, identity
 from anyshape.dialect.types import BOOL, F64, I64, DType, type_of
+from anyshape.dialect.usedef import producer
 from anyshape.frontend import memory, operands, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.numpy import ufuncs

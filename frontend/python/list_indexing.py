@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from anyshape.dialect import dims
-from anyshape.dialect.access import producer
+from anyshape.dialect.usedef import producer
 from anyshape.frontend import lists, numbers, operands, slicing
 from anyshape.frontend.emitter import current
 from anyshape.frontend.operators import either

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from anyshape.dialect.access import Op, Value, ancestors, blocks_of, home, made_by, producer, walk
+from anyshape.dialect.access import Op, Value, ancestors, blocks_of, walk
 from anyshape.dialect.ops import OPS
 from anyshape.dialect.types import is_ref, type_of
+from anyshape.dialect.usedef import home, made_by, producer
 from anyshape.dialect.views import View
 from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.analysis.indices import Index, Span, index_of, through

@@ -6,8 +6,9 @@ from collections.abc import Container, Iterable
 from functools import cache, lru_cache
 from typing import Any
 
-from anyshape.dialect.access import Op, Value, block_of, body, producer
+from anyshape.dialect.access import Op, Value, block_of, body
 from anyshape.dialect.types import SIZE, type_of
+from anyshape.dialect.usedef import producer
 from anyshape.passes.analysis.indices import Atom, Index, Span, index_of, ranges_of
 
 _MAX_OPERATIONS = 20_000  # of isl, for one question

@@ -12,7 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from anyshape.dialect.access import Op, Value, ancestors, attribute, made_by, uses, walk
+from anyshape.dialect.access import Op, Value, ancestors, attribute, walk
+from anyshape.dialect.usedef import made_by, uses
 from anyshape.passes.analysis.accesses import (
     Access,
     Element,

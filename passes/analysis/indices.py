@@ -7,7 +7,8 @@ from functools import reduce
 from operator import add, mul
 from typing import Any, TypeAlias
 
-from anyshape.dialect.access import Op, Value, body, constant_of, producer
+from anyshape.dialect.access import Op, Value, body
+from anyshape.dialect.usedef import constant_of, producer
 from anyshape.dialect.views import View
 
 Atom: TypeAlias = Any  # a value that is not looked into, or a `Span`

@@ -6,18 +6,10 @@ import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    body,
-    made_by,
-    ops_of,
-    producer,
-    terminator,
-    uses,
-)
+from anyshape.dialect.access import Op, Value, body, ops_of, terminator
 from anyshape.dialect.elementwise import ELEMENTWISE, REDUCTIONS, can_regroup
 from anyshape.dialect.types import SIZE, DType, is_ref, type_of
+from anyshape.dialect.usedef import made_by, producer, uses
 from anyshape.passes.analysis.accesses import defined_in
 from anyshape.passes.analysis.indices import Index, index_of
 from anyshape.passes.structure import LEADING_OPERANDS, STRUCTURED, derived, slots

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from anyshape.dialect.access import Op, Value, producer, walk
+from anyshape.dialect.access import Op, Value, walk
+from anyshape.dialect.usedef import producer
 from anyshape.passes.analysis.accesses import defined_in
 from anyshape.passes.analysis.indices import ranges_of
 from anyshape.passes.structure import is_speculable

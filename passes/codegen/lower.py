@@ -19,15 +19,14 @@ from anyshape.dialect.access import (
     block_of,
     blocks_of,
     body,
-    captures,
     functions,
-    made_by,
     ops_of,
     terminator,
     walk,
     yields,
 )
 from anyshape.dialect.types import is_ref, type_of
+from anyshape.dialect.usedef import captures, made_by
 from anyshape.passes.build_result import Failure
 from anyshape.passes.codegen.op_lowerings import LOWERINGS, Lowering, pack, unpack
 from anyshape.passes.codegen.routine import SUPPORT, Ref, Routine, Stored, view_words

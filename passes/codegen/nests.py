@@ -6,9 +6,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, body, made_by, uses, walk
+from anyshape.dialect.access import Op, Value, body, walk
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.types import type_of
+from anyshape.dialect.usedef import made_by, uses
 from anyshape.passes.analysis.accesses import (
     ACCESSES,
     LOADS,

@@ -8,8 +8,9 @@ from functools import partial
 from itertools import islice
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, body, ops_of, producer, yields
+from anyshape.dialect.access import Op, Value, body, ops_of, yields
 from anyshape.dialect.types import type_of
+from anyshape.dialect.usedef import producer
 from anyshape.passes.codegen.vector_memory import Lanes
 from anyshape.passes.codegen.widening import Kinds, Widener, lanes_in
 from anyshape.passes.codegen.words import WordBuilder, part_types

@@ -14,18 +14,8 @@ from typing import TypeAlias
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    attribute,
-    blocks_of,
-    body,
-    made_by,
-    ops_of,
-    replace,
-    walk,
-    yields,
-)
+from anyshape.dialect.access import Op, Value, attribute, blocks_of, body, ops_of, walk, yields
+from anyshape.dialect.usedef import made_by, replace
 from anyshape.passes.codegen.vector_accumulators import VectorAccumulators
 from anyshape.passes.codegen.vector_memory import Lanes, Linear
 from anyshape.passes.codegen.widening import Kinds, Widener

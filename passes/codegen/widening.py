@@ -8,20 +8,9 @@ from functools import partial, reduce
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    attribute,
-    attributes,
-    blocks_of,
-    body,
-    made_by,
-    ops_of,
-    producer,
-    uses,
-    walk,
-)
+from anyshape.dialect.access import Op, Value, attribute, attributes, blocks_of, body, ops_of, walk
 from anyshape.dialect.types import type_of
+from anyshape.dialect.usedef import made_by, producer, uses
 from anyshape.passes.codegen.vector_memory import Address, Lanes, Linear, Scattered
 from anyshape.passes.codegen.words import CONVERSION, WORD, part_types
 from anyshape.passes.structure import LEADING_OPERANDS, LOOPS, STRUCTURED, slots

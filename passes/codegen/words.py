@@ -10,9 +10,10 @@ import numpy as np
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Value, made_by
+from anyshape.dialect.access import Value
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import DType, parse_type, type_of
+from anyshape.dialect.usedef import made_by
 
 CONVERSION = "builtin.unrealized_conversion_cast"
 WORD = 8

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from mlir import ir
 
-from anyshape.dialect.access import attribute, constant_of, replace
+from anyshape.dialect.access import attribute
 from anyshape.dialect.builder import Builder
+from anyshape.dialect.usedef import constant_of, replace
 from anyshape.passes.kernels.anatomy import host_kernels, inner_loops, sizes_of
 from anyshape.passes.kernels.building import load
 from anyshape.passes.loops.transforms.serialize import (

@@ -9,23 +9,10 @@ from __future__ import annotations
 import numpy as np
 from mlir import ir
 
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    blocks_of,
-    body,
-    home,
-    is_used,
-    made_by,
-    ops_of,
-    redirect,
-    replace,
-    terminator,
-    uses,
-    walk,
-)
+from anyshape.dialect.access import Op, Value, blocks_of, body, ops_of, terminator, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
+from anyshape.dialect.usedef import home, is_used, made_by, redirect, replace, uses
 from anyshape.passes.kernels.anatomy import host_kernels
 from anyshape.passes.loops.costs import busiest_size
 from anyshape.passes.structure import add_slots, extend_terminator

@@ -8,17 +8,10 @@ from functools import partial
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    body,
-    made_by,
-    ops_of,
-    walk,
-    yields,
-)
+from anyshape.dialect.access import Op, Value, body, ops_of, walk, yields
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
+from anyshape.dialect.usedef import made_by
 from anyshape.passes.analysis.accesses import ACCESSES, ELEMENT_STORES
 from anyshape.passes.analysis.uniformity import has_uniform_loops
 from anyshape.passes.codegen.copying import BodyCopier

@@ -12,21 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from anyshape.dialect import types
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    blocks_of,
-    body,
-    home,
-    made_by,
-    terminator,
-    uses,
-    walk,
-)
+from anyshape.dialect.access import Op, Value, blocks_of, body, terminator, walk
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import type_of
+from anyshape.dialect.usedef import home, made_by, uses
 from anyshape.passes.analysis.accesses import ACCESSES
 from anyshape.passes.kernels.anatomy import INNER_LOOPS, counting_test
 from anyshape.passes.structure import LOOPS

@@ -5,10 +5,11 @@ from __future__ import annotations
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, attribute, blocks_of, body, functions, ops_of, replace
+from anyshape.dialect.access import Op, attribute, blocks_of, body, functions, ops_of
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.types import is_ref, type_of
+from anyshape.dialect.usedef import replace
 from anyshape.passes.analysis.accesses import ACCESSES
 from anyshape.passes.codegen.host import add_poll, check_as_branch
 from anyshape.passes.codegen.nests import address_of

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from functools import partial
 
-from anyshape.dialect.access import Op, captures, replace, walk
+from anyshape.dialect.access import Op, walk
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import is_ref, type_of
+from anyshape.dialect.usedef import captures, replace
 from anyshape.passes.cpu.runs import copy_in_runs
 
 _MOST_OPS = 128

@@ -4,18 +4,10 @@ from __future__ import annotations
 
 from mlir import ir
 
-from anyshape.dialect.access import (
-    TERMINATORS,
-    Op,
-    attribute,
-    body,
-    functions,
-    ops_of,
-    replace,
-    uses,
-)
+from anyshape.dialect.access import TERMINATORS, Op, attribute, body, functions, ops_of
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import is_ref, type_of
+from anyshape.dialect.usedef import replace, uses
 from anyshape.passes.codegen.host import add_poll, check_as_branch
 from anyshape.passes.codegen.nests import address_of
 from anyshape.passes.gpu import scans, schedules

@@ -9,18 +9,9 @@ import numpy as np
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    attribute,
-    blocks_of,
-    body,
-    captures,
-    made_by,
-    ops_of,
-    replace,
-)
+from anyshape.dialect.access import Op, Value, attribute, blocks_of, body, ops_of
 from anyshape.dialect.types import DType, parse_type, type_of
+from anyshape.dialect.usedef import captures, made_by, replace
 from anyshape.passes import toolchain
 from anyshape.passes.build_result import Failure
 from anyshape.passes.codegen.lower import lower_to_llvm

@@ -11,20 +11,11 @@ from collections.abc import Callable
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    blocks_of,
-    body,
-    functions,
-    ops_of,
-    replace,
-    uses,
-    walk,
-)
+from anyshape.dialect.access import Op, Value, blocks_of, body, functions, ops_of, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import type_of
+from anyshape.dialect.usedef import replace, uses
 from anyshape.passes.gpu.accumulating import avoid_collisions
 from anyshape.passes.kernels.anatomy import KERNELS, host_kernels
 from anyshape.passes.kernels.building import allocate, load, new_kernel, shape_of

@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anyshape.dialect.access import Op, Value, attribute, body, home, ops_of, terminator, walk
+from anyshape.dialect.access import Op, Value, attribute, body, ops_of, terminator, walk
 from anyshape.dialect.elementwise import can_regroup, neutral
 from anyshape.dialect.types import DType, type_of
+from anyshape.dialect.usedef import home
 from anyshape.passes.analysis.accesses import STORES
 from anyshape.passes.gpu.schedules import add_up, capacity, pointwise, ptr_store, scratch
 from anyshape.passes.gpu.teams import EXCHANGE_BYTES, Team, combined_before, grid

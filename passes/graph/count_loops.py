@@ -6,19 +6,10 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    blocks_of,
-    constant_of,
-    home,
-    made_by,
-    ops_of,
-    replace,
-    walk,
-)
+from anyshape.dialect.access import Op, Value, blocks_of, ops_of, walk
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.types import SIZE, type_of
+from anyshape.dialect.usedef import constant_of, home, made_by, replace
 from anyshape.passes.structure import hoist_invariants, is_speculable, next_state
 
 

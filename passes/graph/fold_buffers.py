@@ -21,16 +21,12 @@ from anyshape.dialect.access import (
     blocks_of,
     body,
     functions,
-    made_by,
     ops_of,
-    producer,
-    redirect,
-    replace,
-    uses,
     walk,
 )
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import is_tensor, type_of
+from anyshape.dialect.usedef import made_by, producer, redirect, replace, uses
 from anyshape.dialect.views import Shapes, View
 from anyshape.passes.structure import add_slots, extend_terminator
 

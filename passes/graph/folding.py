@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, attribute, constant_of, made_by, producer
+from anyshape.dialect.access import Op, Value, attribute
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import BOOL, I64, type_of
+from anyshape.dialect.usedef import constant_of, made_by, producer
 
 Rule = Callable[[Op, list[Value]], Value | None]
 RULES: dict[str, Rule] = {}

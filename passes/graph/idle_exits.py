@@ -10,23 +10,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    attribute,
-    attributes,
-    blocks_of,
-    constant_of,
-    is_used,
-    made_by,
-    ops_of,
-    own_effect,
-    uses,
-)
+from anyshape.dialect.access import Op, Value, attribute, attributes, blocks_of, ops_of, own_effect
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.ops import Effect
 from anyshape.dialect.types import BOOL, is_ref, type_of
+from anyshape.dialect.usedef import constant_of, is_used, made_by, uses
 from anyshape.passes.graph.count_loops import increment_of, loop_ending
 from anyshape.passes.structure import derived, next_state
 

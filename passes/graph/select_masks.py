@@ -9,10 +9,11 @@ from __future__ import annotations
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, attribute, producer, uses, walk
+from anyshape.dialect.access import Op, Value, attribute, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE, identity
 from anyshape.dialect.types import is_tensor, type_of
+from anyshape.dialect.usedef import producer, uses
 
 
 def select_masks(module: ir.Module) -> bool:

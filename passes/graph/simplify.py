@@ -17,22 +17,17 @@ from anyshape.dialect.access import (
     block_of,
     blocks_of,
     body,
-    constant_of,
     functions,
-    home,
-    is_used,
-    made_by,
     ops_of,
     own_effect,
-    replace,
     terminator,
-    uses,
 )
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.ops import Effect
 from anyshape.dialect.scoped import ScopedDict
 from anyshape.dialect.types import Form, type_of
+from anyshape.dialect.usedef import constant_of, home, is_used, made_by, replace, uses
 from anyshape.passes.graph.dead_code import remove_dead_code
 from anyshape.passes.graph.folding import RULES
 from anyshape.passes.structure import (

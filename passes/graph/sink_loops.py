@@ -13,23 +13,12 @@ from dataclasses import dataclass, field
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    body,
-    functions,
-    home,
-    made_by,
-    ops_of,
-    own_effect,
-    replace,
-    uses,
-    walk,
-)
+from anyshape.dialect.access import Op, Value, body, functions, ops_of, own_effect, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.ops import Effect
 from anyshape.dialect.types import is_ref, is_tensor, type_of
+from anyshape.dialect.usedef import home, made_by, replace, uses
 from anyshape.dialect.views import Shapes
 from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.graph.folding import base_of

@@ -5,9 +5,10 @@ from __future__ import annotations
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, blocks_of, body, ops_of, replace
+from anyshape.dialect.access import Op, Value, blocks_of, body, ops_of
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.scoped import ScopedDict
+from anyshape.dialect.usedef import replace
 from anyshape.passes.structure import LOOPS, extend_terminator, recreate
 
 

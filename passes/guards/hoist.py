@@ -14,19 +14,9 @@ from functools import cache, partial
 
 from mlir import ir
 
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    ancestors,
-    blocks_of,
-    body,
-    captures,
-    constant_of,
-    functions,
-    home,
-    ops_of,
-)
+from anyshape.dialect.access import Op, Value, ancestors, blocks_of, body, functions, ops_of
 from anyshape.dialect.builder import Builder, is_number
+from anyshape.dialect.usedef import captures, constant_of, home
 from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.guards.order import (
     CHECKS,

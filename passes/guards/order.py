@@ -3,7 +3,8 @@ has by then made the same writes to its arguments."""
 
 from __future__ import annotations
 
-from anyshape.dialect.access import Op, attribute, constant_of, made_by, producer
+from anyshape.dialect.access import Op, attribute
+from anyshape.dialect.usedef import constant_of, made_by, producer
 from anyshape.passes.analysis.aliases import WRITERS, Aliases
 from anyshape.passes.structure import with_contents
 

@@ -10,9 +10,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from anyshape.dialect.access import Op, Value, body, captures, home, ops_of, producer
+from anyshape.dialect.access import Op, Value, body, ops_of
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import I64, type_of
+from anyshape.dialect.usedef import captures, home, producer
 from anyshape.passes.structure import is_speculable
 
 _AFFINE = ("ash.add", "ash.subtract", "ash.multiply")

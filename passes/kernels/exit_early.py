@@ -10,22 +10,11 @@ import numpy as np
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    ancestors,
-    body,
-    home,
-    made_by,
-    ops_of,
-    redirect,
-    replace,
-    uses,
-    walk,
-)
+from anyshape.dialect.access import Op, Value, ancestors, body, ops_of, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import type_of
+from anyshape.dialect.usedef import home, made_by, redirect, replace, uses
 from anyshape.passes.analysis.accesses import STORES
 from anyshape.passes.kernels.anatomy import KERNELS
 from anyshape.passes.structure import derived, if_any

@@ -9,20 +9,10 @@ from functools import partial
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    attributes,
-    constant_of,
-    functions,
-    is_used,
-    made_by,
-    redirect,
-    uses,
-    walk,
-)
+from anyshape.dialect.access import Op, Value, attributes, functions, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import is_tensor, type_of
+from anyshape.dialect.usedef import constant_of, is_used, made_by, redirect, uses
 from anyshape.dialect.views import View
 from anyshape.passes.graph.folding import base_of
 from anyshape.passes.kernels.bodies import Body

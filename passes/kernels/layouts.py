@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, attribute, body, producer, terminator
+from anyshape.dialect.access import Op, Value, attribute, body, terminator
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.types import is_tensor, type_of
+from anyshape.dialect.usedef import producer
 from anyshape.dialect.views import Shapes, View
 from anyshape.passes.kernels.building import volume
 

@@ -11,20 +11,10 @@ from collections import defaultdict
 
 from mlir import ir
 
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    attribute,
-    blocks_of,
-    body,
-    functions,
-    made_by,
-    ops_of,
-    uses,
-    walk,
-)
+from anyshape.dialect.access import Op, Value, attribute, blocks_of, body, functions, ops_of, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import is_ref
+from anyshape.dialect.usedef import made_by, uses
 from anyshape.passes.structure import LOOPS
 
 _TAKERS = frozenset({*LOOPS, "scf.yield", "scf.condition", "func.return", "ash.output"})

@@ -11,10 +11,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from anyshape.dialect.access import Op, Value, attribute, blocks_of, body, captures, ops_of, uses
+from anyshape.dialect.access import Op, Value, attribute, blocks_of, body, ops_of
 from anyshape.dialect.builder import is_number
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import is_tensor, type_of
+from anyshape.dialect.usedef import captures, uses
 from anyshape.dialect.views import Shapes, View
 from anyshape.passes.analysis.aliases import WRITERS, Aliases
 from anyshape.passes.analysis.indices import Index, through

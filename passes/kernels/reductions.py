@@ -7,19 +7,9 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    attribute,
-    body,
-    constant_of,
-    made_by,
-    ops_of,
-    producer,
-    replace,
-    yields,
-)
+from anyshape.dialect.access import Op, Value, attribute, body, ops_of, yields
 from anyshape.dialect.builder import Builder, to_attribute
+from anyshape.dialect.usedef import constant_of, made_by, producer, replace
 from anyshape.passes.kernels.anatomy import sizes_of
 
 

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, ancestors, block_of, body, made_by, ops_of, uses
+from anyshape.dialect.access import Op, ancestors, block_of, body, ops_of
 from anyshape.dialect.builder import is_number
+from anyshape.dialect.usedef import made_by, uses
 from anyshape.passes.analysis.accesses import STORES, indices_of
 from anyshape.passes.kernels.anatomy import host_kernels, is_ordered, sizes_of
 

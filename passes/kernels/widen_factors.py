@@ -9,9 +9,10 @@ import numpy as np
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, made_by, walk
+from anyshape.dialect.access import Op, Value, walk
 from anyshape.dialect.builder import Builder, known
 from anyshape.dialect.types import DType, type_of
+from anyshape.dialect.usedef import made_by
 from anyshape.dialect.views import Shapes, Term, View
 from anyshape.passes.kernels.building import dense_buffer, volume
 

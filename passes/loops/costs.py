@@ -6,20 +6,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    blocks_of,
-    body,
-    constant_of,
-    made_by,
-    ops_of,
-    walk,
-    yields,
-)
+from anyshape.dialect.access import Op, Value, blocks_of, body, ops_of, walk, yields
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import BOOL, F64, DType, type_of
+from anyshape.dialect.usedef import constant_of, made_by
 from anyshape.passes.analysis.accesses import ACCESSES, defined_in, enclosing, indices_of
 from anyshape.passes.analysis.indices import Index, extreme, index_of, ranges_of
 from anyshape.passes.analysis.uniformity import has_uniform_loops, is_uniform

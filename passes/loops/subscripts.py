@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, attributes, replace, uses, walk
+from anyshape.dialect.access import Op, Value, attributes, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.ops import OPS
+from anyshape.dialect.usedef import replace, uses
 from anyshape.passes.analysis.accesses import ACCESSES, defined_in, element_of
 from anyshape.passes.kernels.building import position
 

@@ -8,9 +8,10 @@ from typing import Any
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, Value, constant_of, walk
+from anyshape.dialect.access import Op, Value, walk
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import DType, Form, type_of
+from anyshape.dialect.usedef import constant_of
 from anyshape.passes.codegen.words import CONVERSION
 from anyshape.passes.math import (  # noqa: F401  (importing them fills the table of rules)
     complex_arithmetic,

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from anyshape.dialect.access import Op, is_used
+from anyshape.dialect.access import Op
+from anyshape.dialect.usedef import is_used
 from anyshape.passes.codegen.words import WordBuilder
 
 

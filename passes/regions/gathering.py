@@ -7,9 +7,10 @@ from collections.abc import Hashable
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, Value, own_effect, producer
+from anyshape.dialect.access import Op, Value, own_effect
 from anyshape.dialect.ops import Effect
 from anyshape.dialect.types import is_ref
+from anyshape.dialect.usedef import producer
 from anyshape.passes.analysis.accesses import STORES
 from anyshape.passes.graph.folding import base_of
 from anyshape.passes.regions.units import Unit, is_arithmetic

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from anyshape.dialect.access import Op, Value, attributes, producer
+from anyshape.dialect.access import Op, Value, attributes
+from anyshape.dialect.usedef import producer
 from anyshape.passes.regions.units import Unit
 from anyshape.passes.structure import dependents, is_speculable
 

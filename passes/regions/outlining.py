@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, Value, attribute, attributes, made_by, producer, uses, walk
+from anyshape.dialect.access import Op, Value, attribute, attributes, walk
 from anyshape.dialect.builder import Builder, to_attribute
 from anyshape.dialect.canonical import location_of, origin_of
+from anyshape.dialect.usedef import made_by, producer, uses
 from anyshape.passes.regions.matching import Column, Match, operand_columns
 from anyshape.passes.regions.units import Unit
 

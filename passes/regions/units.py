@@ -15,12 +15,12 @@ from anyshape.dialect.access import (
     attributes,
     blocks_of,
     body,
-    made_by,
     ops_of,
     walk,
 )
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import is_ref
+from anyshape.dialect.usedef import made_by
 from anyshape.passes.kernels.anatomy import KERNELS
 from anyshape.passes.structure import LOOPS, STRUCTURED, is_speculable
 

@@ -3,8 +3,9 @@
 import pytest
 
 import anyshape
-from anyshape.dialect.access import replace, walk
+from anyshape.dialect.access import walk
 from anyshape.dialect.builder import Builder
+from anyshape.dialect.usedef import replace
 from anyshape.passes import pipeline
 
 

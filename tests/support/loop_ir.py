@@ -14,19 +14,11 @@ import textwrap
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import (
-    attribute,
-    blocks_of,
-    body,
-    constant_of,
-    ops_of,
-    producer,
-    walk,
-    yields,
-)
+from anyshape.dialect.access import attribute, blocks_of, body, ops_of, walk, yields
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.context import using_mlir
 from anyshape.dialect.ops import Level
+from anyshape.dialect.usedef import constant_of, producer
 from anyshape.dialect.verify import verify
 from anyshape.passes.analysis.accesses import element_of
 from anyshape.passes.analysis.aliases import Aliases

@@ -7,21 +7,9 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    ancestors,
-    block_of,
-    blocks_of,
-    body,
-    constant_of,
-    home,
-    made_by,
-    ops_of,
-    uses,
-    walk,
-)
+from anyshape.dialect.access import Op, Value, ancestors, block_of, blocks_of, body, ops_of, walk
 from anyshape.dialect.builder import Builder, known
+from anyshape.dialect.usedef import constant_of, home, made_by, uses
 from anyshape.passes.analysis.accesses import ACCESSES, STORES, defined_in, indices_of
 from anyshape.passes.analysis.indices import index_of
 from anyshape.passes.kernels.anatomy import (

@@ -4,18 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace as with_fields
 
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    ancestors,
-    body,
-    ops_of,
-    outermost,
-    replace,
-    walk,
-)
+from anyshape.dialect.access import Op, Value, ancestors, body, ops_of, outermost, walk
 from anyshape.dialect.builder import Builder, known, to_attribute
 from anyshape.dialect.ops import MAX_ACCUMULATORS
+from anyshape.dialect.usedef import replace
 from anyshape.passes.analysis.accesses import ELEMENT_STORES, LOADS
 from anyshape.passes.analysis.recurrences import are_subtracted, reduction_of
 from anyshape.passes.build_result import BuildResult

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from anyshape.dialect.access import Op, Value, body, constant_of, ops_of, walk
+from anyshape.dialect.access import Op, Value, body, ops_of, walk
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.types import type_of
+from anyshape.dialect.usedef import constant_of
 from anyshape.passes.analysis.dependences import Dependences
 from anyshape.passes.graph.variables import promote_variables
 from anyshape.passes.guards.order import has_checks

@@ -5,20 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    body,
-    captures,
-    home,
-    ops_of,
-    redirect,
-    replace,
-    terminator,
-    uses,
-    walk,
-)
+from anyshape.dialect.access import Op, Value, body, ops_of, terminator, walk
 from anyshape.dialect.builder import Builder
+from anyshape.dialect.usedef import captures, home, redirect, replace, uses
 from anyshape.passes.analysis.accesses import STORES, indices_of
 from anyshape.passes.analysis.recurrences import carried_by
 from anyshape.passes.guards.order import has_checks

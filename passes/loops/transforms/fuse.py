@@ -11,17 +11,14 @@ from anyshape.dialect.access import (
     Value,
     block_of,
     body,
-    captures,
-    made_by,
     ops_of,
     own_effect,
-    replace,
-    uses,
     walk,
     yields,
 )
 from anyshape.dialect.builder import Builder, to_attribute
 from anyshape.dialect.ops import Effect
+from anyshape.dialect.usedef import captures, made_by, replace, uses
 from anyshape.passes.analysis.accesses import ACCESSES, Element, Footprint, element_of
 from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.analysis.dependences import Dependences

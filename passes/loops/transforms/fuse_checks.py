@@ -15,22 +15,12 @@ import numpy as np
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    block_of,
-    body,
-    constant_of,
-    home,
-    made_by,
-    ops_of,
-    uses,
-    yields,
-)
+from anyshape.dialect.access import Op, Value, block_of, body, ops_of, yields
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import type_of
+from anyshape.dialect.usedef import constant_of, home, made_by, uses
 from anyshape.passes.analysis.accesses import defined_in, indices_of
 from anyshape.passes.analysis.indices import Index, index_of
 from anyshape.passes.kernels.anatomy import instructions, sizes_of

@@ -7,24 +7,10 @@ from itertools import takewhile
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    blocks_of,
-    body,
-    constant_of,
-    home,
-    is_used,
-    made_by,
-    ops_of,
-    redirect,
-    replace,
-    terminator,
-    uses,
-    walk,
-)
+from anyshape.dialect.access import Op, Value, blocks_of, body, ops_of, terminator, walk
 from anyshape.dialect.builder import Builder, to_attribute
 from anyshape.dialect.scoped import ScopedDict
+from anyshape.dialect.usedef import constant_of, home, is_used, made_by, redirect, replace, uses
 from anyshape.passes.analysis.accesses import ACCESSES, Element, defined_in, element_of
 from anyshape.passes.analysis.dependences import is_in_range
 from anyshape.passes.analysis.uniformity import is_uniform

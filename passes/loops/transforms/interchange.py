@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from anyshape.dialect.access import TERMINATORS, Op, body, ops_of, redirect, uses
+from anyshape.dialect.access import TERMINATORS, Op, body, ops_of
 from anyshape.dialect.builder import Builder
+from anyshape.dialect.usedef import redirect, uses
 from anyshape.passes.analysis.accesses import LOADS, defined_in
 from anyshape.passes.analysis.dependences import Verdict
 from anyshape.passes.analysis.indices import INDEXED_LOOPS, Index

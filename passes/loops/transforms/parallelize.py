@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, body, constant_of, ops_of, replace, uses, yields
+from anyshape.dialect.access import Op, Value, body, ops_of, yields
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.elementwise import neutral
 from anyshape.dialect.types import type_of
+from anyshape.dialect.usedef import constant_of, replace, uses
 from anyshape.passes.analysis.recurrences import carried_by
 from anyshape.passes.kernels.anatomy import INNER_LOOPS, sizes_of
 from anyshape.passes.kernels.reductions import Accumulator, accumulators_of, new_reduction

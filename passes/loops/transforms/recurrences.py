@@ -6,25 +6,12 @@ Some of this is exact only for usual values. The others fail a guard of the fast
 from __future__ import annotations
 
 from anyshape.dialect import types
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    block_of,
-    body,
-    constant_of,
-    is_used,
-    made_by,
-    ops_of,
-    producer,
-    replace,
-    terminator,
-    uses,
-    walk,
-)
+from anyshape.dialect.access import Op, Value, block_of, body, ops_of, terminator, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.elementwise import REDUCTIONS, identity
 from anyshape.dialect.types import F64, type_of
+from anyshape.dialect.usedef import constant_of, is_used, made_by, producer, replace, uses
 from anyshape.passes.analysis.accesses import ACCESSES, ELEMENT_STORES, element_of, indices_of
 from anyshape.passes.analysis.indices import Index, index_of
 from anyshape.passes.analysis.recurrences import (

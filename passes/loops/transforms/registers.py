@@ -8,20 +8,9 @@ from collections.abc import Callable
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    block_of,
-    blocks_of,
-    body,
-    made_by,
-    ops_of,
-    redirect,
-    replace,
-    uses,
-    walk,
-)
+from anyshape.dialect.access import Op, Value, block_of, blocks_of, body, ops_of, walk
 from anyshape.dialect.builder import Builder
+from anyshape.dialect.usedef import made_by, redirect, replace, uses
 from anyshape.passes.analysis.accesses import Access, Element, element_of, enclosing
 from anyshape.passes.analysis.dependences import Dependences, Verdict, is_in_range
 from anyshape.passes.analysis.indices import Index

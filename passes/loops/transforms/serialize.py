@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, attributes, body, ops_of, replace, walk
+from anyshape.dialect.access import Op, Value, attributes, body, ops_of, walk
 from anyshape.dialect.builder import Builder, to_attribute
+from anyshape.dialect.usedef import replace
 from anyshape.passes.analysis.accesses import element_of
 from anyshape.passes.analysis.indices import Index
 from anyshape.passes.kernels.anatomy import INNER_LOOPS, sizes_of

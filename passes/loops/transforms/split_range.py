@@ -6,8 +6,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, body, redirect, uses, walk
+from anyshape.dialect.access import Op, Value, body, walk
 from anyshape.dialect.builder import Builder
+from anyshape.dialect.usedef import redirect, uses
 from anyshape.passes.analysis.accesses import defined_in
 from anyshape.passes.analysis.indices import index_of
 from anyshape.passes.kernels.anatomy import sizes_of

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, attributes, body, ops_of, replace, walk
+from anyshape.dialect.access import Op, Value, attributes, body, ops_of, walk
 from anyshape.dialect.builder import Builder, to_attribute
 from anyshape.dialect.types import type_of
+from anyshape.dialect.usedef import replace
 from anyshape.passes.analysis.accesses import ELEMENT_STORES, defined_in
 from anyshape.passes.kernels.anatomy import inner_loops, is_ordered, sizes_of
 from anyshape.passes.kernels.building import allocate, load

@@ -9,19 +9,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    ancestors,
-    block_of,
-    body,
-    made_by,
-    ops_of,
-    uses,
-    walk,
-)
+from anyshape.dialect.access import Op, Value, ancestors, block_of, body, ops_of, walk
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.types import type_of
+from anyshape.dialect.usedef import made_by, uses
 from anyshape.dialect.views import Term, View
 from anyshape.passes.analysis.accesses import ACCESSES, Footprint, element_of, through_views
 from anyshape.passes.analysis.aliases import Aliases

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, body, ops_of, replace
+from anyshape.dialect.access import Op, Value, body, ops_of
 from anyshape.dialect.builder import Builder
+from anyshape.dialect.usedef import replace
 from anyshape.passes.analysis.accesses import defined_in
 from anyshape.passes.analysis.indices import Index, index_of
 from anyshape.passes.guards.order import has_checks

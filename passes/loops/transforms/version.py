@@ -6,19 +6,9 @@ from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 
 from anyshape.dialect import types
-from anyshape.dialect.access import (
-    Op,
-    Value,
-    ancestors,
-    attributes,
-    body,
-    constant_of,
-    made_by,
-    ops_of,
-    replace,
-    walk,
-)
+from anyshape.dialect.access import Op, Value, ancestors, attributes, body, ops_of, walk
 from anyshape.dialect.builder import Builder, is_number, to_attribute
+from anyshape.dialect.usedef import constant_of, made_by, replace
 from anyshape.passes.analysis.accesses import defined_in, enclosing
 from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.analysis.dependences import Dependences, Disjoint, NonZero, Verdict

@@ -10,9 +10,10 @@ import numpy as np
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import body, replace, walk
+from anyshape.dialect.access import body, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.context import using_mlir
+from anyshape.dialect.usedef import replace
 from anyshape.dialect.verify import verify
 from anyshape.passes import toolchain
 from anyshape.passes.math.expand import expand_math
