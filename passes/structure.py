@@ -13,10 +13,13 @@ from mlir import ir
 from anyshape.dialect.access import (
     Op,
     Value,
+    attribute,
     attributes,
     blocks_of,
     body,
+    functions,
     ops_of,
+    outermost,
     own_effect,
     terminator,
     walk,
@@ -152,6 +155,14 @@ def derived(ops: Iterable[Op], values: Iterable[Value]) -> set[Value]:
     """The values, and all that these ops compute from them."""
     dependents(ops, found := set(values))
     return found
+
+
+def arguments_by_callee(module: ir.Module) -> dict[str, list[tuple[Value, ...]]]:
+    """For each function that is called, and each of its parameters, what all the calls pass."""
+    calls: dict[str, list[Op]] = {}
+    for op in outermost(module.operation, ["func.call"]) if len(functions(module)) > 1 else ():
+        calls.setdefault(attribute(op, "callee"), []).append(op)
+    return {name: list(zip(*(op.operands for op in calls[name]), strict=True)) for name in calls}
 
 
 def with_contents(op: Op) -> list[Op]:

@@ -64,6 +64,13 @@ def axes_moved(access: Op, inside: Container[Value]) -> dict[Value, int] | None:
     return axes
 
 
+def is_in_place(root: Op) -> bool:
+    """Whether it loads from an array that it also stores to."""
+    ops = walk(root)
+    stored = {op.operands[0] for op in ops if op.name in ELEMENT_STORES}
+    return any(op.name in LOADS and op.operands[0] in stored for op in ops)
+
+
 def may_coincide(a: Element, b: Element) -> bool:
     """False if they are elements of one array, a fixed distance apart."""
     gaps = map(Index.__sub__, a.subscripts, b.subscripts)

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 
 from anyshape.dialect.access import Op, Value, attributes, blocks_of, ops_of
 from anyshape.dialect.builder import Builder
-from anyshape.dialect.types import type_of
 from anyshape.passes.codegen.nests import Nest
 from anyshape.passes.structure import STRUCTURED
 
@@ -43,8 +42,6 @@ class BodyCopier(ABC):
                 self.mapping.update(zip(op.results, results, strict=True))
             elif op.name in STRUCTURED:
                 self.copy_structured(op)
-            elif op.name == "ash.undefined":
-                self.mapping[op.result] = self.builder.constant(0, type_of(op.result).dtype)
             elif op.name != "ash.position" or self.nest.is_used_as_number(op.result):
                 self.builder.clone(op, self.mapping)
 

@@ -6,7 +6,6 @@ Each launch becomes a task function, which finds what it captured in a frame on 
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from mlir import ir
@@ -31,6 +30,7 @@ from anyshape.passes.build_result import Failure
 from anyshape.passes.codegen.op_lowerings import LOWERINGS, Lowering, pack, unpack
 from anyshape.passes.codegen.routine import SUPPORT, Ref, Routine, Stored, view_words
 from anyshape.passes.codegen.words import CONVERSION, WORD
+from anyshape.passes.structure import arguments_by_callee
 
 _MAX_CHUNKS = 256  # ASH_MAX_CHUNKS
 _SLOT = 2  # words that hold any scalar
@@ -48,17 +48,9 @@ def lower_to_llvm(module: ir.Module, more: Mapping[str, Lowering] | None = None)
 
 def _common_arguments(module: ir.Module) -> dict[str, list[int]]:
     """For each shared function, the scalars that every call passes alike."""
-    calls = defaultdict(list)
-    for op in walk(module.operation) if len(functions(module)) > 1 else ():
-        if op.name == "func.call":
-            calls[attribute(op, "callee")].append(list(op.operands))
     return {
-        name: [
-            index
-            for index, column in enumerate(zip(*rows, strict=True))
-            if len(set(column)) == 1 and not is_ref(column[0])
-        ]
-        for name, rows in calls.items()
+        name: [k for k, each in enumerate(columns) if len(set(each)) == 1 and not is_ref(each[0])]
+        for name, columns in arguments_by_callee(module).items()
     }
 
 

@@ -12,7 +12,7 @@ from anyshape.dialect.access import Op, Value, body, ops_of, walk, yields
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
 from anyshape.dialect.usedef import made_by
-from anyshape.passes.analysis.accesses import ACCESSES, ELEMENT_STORES
+from anyshape.passes.analysis.accesses import ACCESSES, ELEMENT_STORES, is_in_place
 from anyshape.passes.analysis.uniformity import has_uniform_loops
 from anyshape.passes.codegen.copying import BodyCopier
 from anyshape.passes.codegen.host import add_poll
@@ -60,13 +60,6 @@ def at_address(
 
 def _may_have_lanes(loop: Op) -> bool:
     return "scalar" not in loop.attributes and has_uniform_loops(loop)
-
-
-def _is_repeatable(loop: Op) -> bool:
-    """Whether doing a point twice does no harm."""
-    accesses = [op for op in walk(loop) if op.name in ACCESSES]
-    stored = {op.operands[0] for op in accesses if op.name.startswith("ash.store")}
-    return stored.isdisjoint(op.operands[0] for op in accesses if op.name.startswith("ash.load"))
 
 
 class Launch(BodyCopier):
@@ -290,7 +283,7 @@ class Launch(BodyCopier):
             builder.end(*terms)
         if kinds:
             add_combiner(builder, loop, simd, [term.type for term in terms])
-        elif "in_place" not in self.kernel.attributes and _is_repeatable(loop):
+        elif "in_place" not in self.kernel.attributes and not is_in_place(loop):
             simd.attributes["repeatable"] = ir.UnitAttr.get()
         if is_search(loop) and not any(op.name in ELEMENT_STORES for op in walk(loop)):
             simd.attributes["searches"] = ir.UnitAttr.get()

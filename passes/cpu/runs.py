@@ -16,14 +16,40 @@ from anyshape.dialect.access import Op, Value, blocks_of, body, terminator, walk
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.elementwise import ELEMENTWISE
-from anyshape.dialect.types import type_of
-from anyshape.dialect.usedef import home, made_by, uses
+from anyshape.dialect.types import is_ref, type_of
+from anyshape.dialect.usedef import captures, home, made_by, replace, uses
 from anyshape.passes.analysis.accesses import ACCESSES
 from anyshape.passes.kernels.anatomy import INNER_LOOPS, counting_test
 from anyshape.passes.structure import LOOPS
 
 _RUN = 256  # iterations
 _NARROW = np.dtype(np.int32)
+_MOST_OPS = 128
+_ALLOWED = frozenset(ELEMENTWISE).union(
+    ("ash.constant", "ash.view", "ash.position", "ash.load", "ash.store", "ash.guard"),
+    ("scf.if", "scf.yield"),
+)
+
+
+def is_tight(loop: Op) -> bool:
+    """Whether it is a little scalar work, beside which polls and strides would be felt."""
+    if loop.name != "scf.for" or not is_number(loop.operands[2], 1):
+        return False
+    if "short" in loop.attributes or "fallback" in loop.attributes:  # either has few iterations
+        return False
+    ops = walk(loop)[1:]
+    return len(ops) < _MOST_OPS and all(op.name in _ALLOWED for op in ops)
+
+
+def tighten(loop: Op) -> None:
+    """It gets a second copy for dense rows. LLVM puts the strides into that, as constants."""
+    host, tests = Builder.before(loop), []
+    for ref in (value for value in captures(loop) if is_ref(value) and type_of(value).rank):
+        stride = host.stride(ref, type_of(ref).rank - 1)
+        tests.append(host.apply("equal", stride, type_of(ref).dtype.itemsize))
+    copy = partial(copy_in_runs, host, loop, {})
+    kinds = list(loop.results.types)
+    replace(loop, host.branch(host.all_of(*tests), kinds, copy, copy) if tests else copy())
 
 
 def goes_in_runs(loop: Op) -> bool:

@@ -8,13 +8,12 @@ from anyshape.dialect import types
 from anyshape.dialect.access import Op, attribute, blocks_of, body, functions, ops_of
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.dims import INT_MAX
-from anyshape.dialect.types import is_ref, type_of
 from anyshape.dialect.usedef import replace
 from anyshape.passes.analysis.accesses import ACCESSES
 from anyshape.passes.codegen.host import add_poll, check_as_branch
 from anyshape.passes.codegen.nests import address_of
 from anyshape.passes.cpu.launches import Launch, at_address
-from anyshape.passes.cpu.tight_loops import is_tight, tighten
+from anyshape.passes.cpu.runs import is_tight, tighten
 from anyshape.passes.kernels.anatomy import KERNELS, TIMED, mark
 from anyshape.passes.structure import LOOPS
 from anyshape.runtime.targets import Target
@@ -34,8 +33,6 @@ def _map_block(block: ir.Block, target: Target) -> None:
         elif op.name in ACCESSES:
             builder = Builder.before(op)
             replace(op, at_address(builder, op, address_of(builder, op, set())[0], {}))
-        elif op.name == "ash.undefined" and not is_ref(op.result):
-            replace(op, [Builder.before(op).constant(0, type_of(op.result).dtype)])
         elif is_tight(op):
             _map_block(body(op), target)
             tighten(op)

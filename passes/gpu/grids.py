@@ -6,7 +6,6 @@ from mlir import ir
 
 from anyshape.dialect.access import TERMINATORS, Op, attribute, body, functions, ops_of
 from anyshape.dialect.builder import Builder
-from anyshape.dialect.types import is_ref, type_of
 from anyshape.dialect.usedef import replace, uses
 from anyshape.passes.codegen.host import add_poll, check_as_branch
 from anyshape.passes.codegen.nests import address_of
@@ -41,11 +40,8 @@ def _map(op: Op, builder: Builder) -> None:
         store.erase()
         op.erase()
     elif name == "ash.load":
-        replace(
-            op, [builder.value("ash.fetch", [address_of(builder, op, set())[0]], op.result.type)]
-        )
-    elif name == "ash.undefined" and not is_ref(op.result):
-        replace(op, [builder.constant(0, type_of(op.result).dtype)])
+        address, _ = address_of(builder, op, set())
+        replace(op, [builder.value("ash.fetch", [address], op.result.type)])
     elif name == "ash.check":
         check_as_branch(op)
     elif name in LOOPS:

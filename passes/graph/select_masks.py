@@ -13,7 +13,7 @@ from anyshape.dialect.access import Op, Value, attribute, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE, identity
 from anyshape.dialect.types import is_tensor, type_of
-from anyshape.dialect.usedef import producer, uses
+from anyshape.dialect.usedef import is_used, made_by, uses
 
 
 def select_masks(module: ir.Module) -> bool:
@@ -22,6 +22,7 @@ def select_masks(module: ir.Module) -> bool:
     for op in walk(module.operation):
         selector.visit(op)
     selector.rewrite_reductions()
+    selector.erase_unused()
     return selector.changed
 
 
@@ -47,6 +48,9 @@ class _Selector:
             tensors = [value for value in op.operands if is_tensor(value) and not _filling(value)]
             masks = {self._masks.get(value) for value in tensors}
             if len(masks) == 1 and (mask := masks.pop()) is not None:
+                operands = [self._unpacked.get(v) or _filling(v) or v for v in op.operands]
+                kind = types.value_type(type_of(op.result).dtype, type_of(mask).rank)
+                self._unpacked[op.result] = Builder.before(op).value(name, operands, kind)
                 self._masks[op.result] = mask
 
     def _expand(self, op: Op) -> None:
@@ -70,6 +74,11 @@ class _Selector:
             if self._masks[op.operands[0]] not in packed_anyway:
                 self._reduce(op)
 
+    def erase_unused(self) -> None:
+        for packed, value in reversed(self._unpacked.items()):
+            if not is_used(value) and not made_by(packed, "ash.compress"):
+                value.owner.operation.erase()
+
     def _reduce(self, op: Op) -> None:
         builder, packed, kind = Builder.before(op), op.operands[0], attribute(op, "kind")
         dtype, mask = type_of(packed).dtype, self._masks[packed]
@@ -83,25 +92,9 @@ class _Selector:
 
     def _unpack(self, packed: Value) -> Value:
         self.changed = True
-        pending = [packed]
-        while pending:
-            value = pending[-1]
-            op = producer(value)
-            assert op is not None
-            if value in self._unpacked:
-                pending.pop()
-            elif op.name == "ash.fill":
-                self._unpacked[value] = op.operands[0]
-            elif missing := [v for v in op.operands if is_tensor(v) and v not in self._unpacked]:
-                pending += missing
-            else:
-                operands = [self._unpacked.get(operand, operand) for operand in op.operands]
-                rank = type_of(self._masks[value]).rank
-                kind = types.value_type(type_of(value).dtype, rank)
-                self._unpacked[value] = Builder.before(op).value(op.name, operands, kind)
-        return self._unpacked[packed]
+        return _filling(packed) or self._unpacked[packed]
 
 
-def _filling(value: Value) -> bool:
-    op = producer(value)
-    return op is not None and op.name == "ash.fill"
+def _filling(value: Value) -> Value | None:
+    op = made_by(value, "ash.fill")
+    return None if op is None else op.operands[0]

@@ -9,7 +9,7 @@ from anyshape.dialect.access import Op, Value, blocks_of, body, ops_of
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.scoped import ScopedDict
 from anyshape.dialect.usedef import replace
-from anyshape.passes.structure import LOOPS, extend_terminator, recreate
+from anyshape.passes.structure import LOOPS, add_slots, extend_terminator
 
 
 def promote_variables(function: Op) -> None:
@@ -60,18 +60,14 @@ class _Promoter:
             builder = Builder.before(op)
             with builder.region(op, 1):
                 builder.op("scf.yield")
+        op = add_slots(op, initial) if variables else op
         for block in blocks_of(op):
             with self._values.scope():
-                for variable, value in zip(variables, initial, strict=True):
-                    if op.name in LOOPS:
-                        self._values[variable] = block.add_argument(value.type, op.location)
+                carried = list(block.arguments)[::-1] if op.name in LOOPS else ()
+                for variable, argument in zip(reversed(variables), carried, strict=False):
+                    self._values[variable] = argument
                 self.promote(block)
                 if variables:
                     extend_terminator(block, [self._values[variable] for variable in variables])
-        if not variables:
-            return
-        operands = [*op.operands, *(initial if op.name in LOOPS else ())]
-        results = list(recreate(op, operands, [v.type for v in (*op.results, *initial)]).results)
-        for variable, result in zip(variables, results[len(op.results) :], strict=True):
+        for variable, result in zip(reversed(variables), list(op.results)[::-1], strict=False):
             self._values[variable] = result
-        replace(op, results[: len(op.results)])

@@ -11,11 +11,11 @@ from collections import defaultdict
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, Value, attribute, blocks_of, body, functions, ops_of, walk
+from anyshape.dialect.access import Op, Value, attribute, blocks_of, body, functions, ops_of
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import is_ref
 from anyshape.dialect.usedef import made_by, uses
-from anyshape.passes.structure import LOOPS
+from anyshape.passes.structure import LOOPS, arguments_by_callee
 
 _TAKERS = frozenset({*LOOPS, "scf.yield", "scf.condition", "func.return", "ash.output"})
 _BORROWERS = frozenset({"ash.view", "ash.part", "ash.restride"})
@@ -31,13 +31,9 @@ def place_buffers(module: ir.Module) -> None:
 
 def _given_away(module: ir.Module) -> dict[str, list[int]]:
     """The arguments that each function owns: those that most of its callers are done with."""
-    votes: dict[str, list[list[bool]]] = defaultdict(list)
-    for op in walk(module.operation) if len(functions(module)) > 1 else ():
-        if op.name == "func.call":
-            votes[attribute(op, "callee")].append(list(map(_is_temporary, op.operands)))
     return {
-        name: [k for k, column in enumerate(zip(*rows, strict=True)) if 2 * sum(column) > len(rows)]
-        for name, rows in votes.items()
+        name: [k for k, each in enumerate(columns) if 2 * sum(map(_is_temporary, each)) > len(each)]
+        for name, columns in arguments_by_callee(module).items()
     }
 
 

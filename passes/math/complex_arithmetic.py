@@ -97,23 +97,13 @@ def _precedes(a: Complex, b: Complex, tie: Scalar) -> Scalar:
 
 
 @rule("c")
-def less(a: Complex, b: Complex) -> Scalar:
-    return _precedes(a, b, a.im < b.im)
-
-
-@rule("c")
 def less_equal(a: Complex, b: Complex) -> Scalar:
     return _precedes(a, b, a.im <= b.im)
 
 
-@rule("c")
-def maximum(a: Complex, b: Complex) -> Complex:
-    return choose(_has_nan(a) | less_equal(b, a), a, b)
-
-
-@rule("c")
-def minimum(a: Complex, b: Complex) -> Complex:
-    return choose(_has_nan(a) | less_equal(a, b), a, b)
+define("c", less=lambda a, b: _precedes(a, b, a.im < b.im))
+define("c", maximum=lambda a, b: choose(_has_nan(a) | less_equal(b, a), a, b))
+define("c", minimum=lambda a, b: choose(_has_nan(a) | less_equal(a, b), a, b))
 
 
 @rule("c")

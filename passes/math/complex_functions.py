@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-from functools import reduce
+from functools import partial, reduce
 
 from anyshape.passes.math import exponentials, logarithms, scalar
 from anyshape.passes.math.complex_arithmetic import choose, divide, is_zero, multiply
 from anyshape.passes.math.control import rarely, repeat
 from anyshape.passes.math.inverse_trigonometry import arctan2
-from anyshape.passes.math.rules import rule
+from anyshape.passes.math.rules import define, rule
 from anyshape.passes.math.scalar import (
     Complex,
     Scalar,
@@ -124,16 +124,6 @@ def _hyperbolic(z: Complex, odd: bool) -> Complex:
 
 
 @rule("c")
-def sinh(z: Complex) -> Complex:
-    return _hyperbolic(z, odd=True)
-
-
-@rule("c")
-def cosh(z: Complex) -> Complex:
-    return _hyperbolic(z, odd=False)
-
-
-@rule("c")
 def tanh(z: Complex) -> Complex:
     x, y = z
     sine, cosine = sin_and_cos(y)
@@ -156,19 +146,9 @@ def _swapped(z: Complex) -> Complex:
     return Complex(z.im, z.re)
 
 
-@rule("c")
-def sin(z: Complex) -> Complex:
-    return _swapped(sinh(_swapped(z)))
-
-
-@rule("c")
-def cos(z: Complex) -> Complex:
-    return cosh(Complex(-z.im, z.re))
-
-
-@rule("c")
-def tan(z: Complex) -> Complex:
-    return _swapped(tanh(_swapped(z)))
+sinh, cosh = partial(_hyperbolic, odd=True), partial(_hyperbolic, odd=False)
+define("c", sinh=sinh, cosh=cosh, cos=lambda z: cosh(Complex(-z.im, z.re)))
+define("c", sin=lambda z: _swapped(sinh(_swapped(z))), tan=lambda z: _swapped(tanh(_swapped(z))))
 
 
 def _one(model: Scalar) -> Complex:

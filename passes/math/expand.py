@@ -65,10 +65,8 @@ def expand_math(module: ir.Module) -> None:
 
 
 def _is_scalar_math(op: Op) -> bool:
-    name = op.name
-    return name == "ash.constant" or (
-        name in ELEMENTWISE and type_of(op.result).form is Form.SCALAR
-    )
+    is_math = op.name in ELEMENTWISE or op.name in ("ash.constant", "ash.undefined")
+    return is_math and type_of(op.result).form is Form.SCALAR
 
 
 def _split(value: Value) -> Number:
@@ -83,7 +81,7 @@ def _split(value: Value) -> Number:
 def _expand(op: Op, operands: list[Number]) -> Number:
     dtype = type_of(op.result).dtype
     if not operands:
-        return _literal(constant_of(op.result), dtype)
+        return _literal(constant_of(op.result) if op.name == "ash.constant" else 0, dtype)
     name, last = ELEMENTWISE[op.name].name, operands[-1]
     if name == "cast":
         return cast(last, dtype)

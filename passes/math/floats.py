@@ -27,6 +27,9 @@ from anyshape.passes.math.scalar import (
 
 define("f", floor=floor, ceil=partial(step, "math.ceil"), trunc=trunc, rint=rint, sqrt=sqrt)
 define("f", isnan=isnan, isinf=isinf, isfinite=isfinite, signbit=signbit, copysign=copysign)
+define("f", sign=lambda x: select(abs(x) > 0, copysign(1, x), abs(x)), reciprocal=lambda x: 1 / x)
+define("f", fmax=lambda a, b: select(isnan(b), a, at_least(b, a)))
+define("f", fmin=lambda a, b: select(isnan(b), a, at_most(b, a)))
 
 # NumPy's loops for f16 keep the first of two zeros, and its others keep the second.
 HALF_RULES: dict[str, Rule] = {
@@ -35,16 +38,6 @@ HALF_RULES: dict[str, Rule] = {
     "fmax": lambda a, b: select((a >= b) | isnan(b), a, b),
     "fmin": lambda a, b: select((a <= b) | isnan(b), a, b),
 }
-
-
-@rule("f")
-def sign(x: Scalar) -> Scalar:
-    return select(abs(x) > 0, copysign(1, x), abs(x))
-
-
-@rule("f")
-def reciprocal(x: Scalar) -> Scalar:
-    return 1 / x
 
 
 @rule("f")
@@ -73,16 +66,6 @@ def minimum(a: Scalar, b: Scalar) -> Scalar:
     if _is_number(b):
         return at_most(a, b) if b.known else select(a >= b, b, a)
     return select(isnan(a), math.nan, at_most(b, a))
-
-
-@rule("f")
-def fmax(a: Scalar, b: Scalar) -> Scalar:
-    return select(isnan(b), a, at_least(b, a))
-
-
-@rule("f")
-def fmin(a: Scalar, b: Scalar) -> Scalar:
-    return select(isnan(b), a, at_most(b, a))
 
 
 def _short_remainder(a: Scalar, b: Scalar) -> Scalar:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 from anyshape.passes.math.casts import convert
 from anyshape.passes.math.control import rarely
-from anyshape.passes.math.rules import rule
+from anyshape.passes.math.rules import define, rule
 from anyshape.passes.math.scalar import Scalar, fma, isinf, select, sqrt
 
 
@@ -77,11 +78,4 @@ def _compare(a: Scalar, b: Scalar, strict: bool) -> Scalar:
     return rarely(~((radius > 1 / reach) & (radius < reach)), exact, quick)[0]
 
 
-@rule("f")
-def less(a: Scalar, b: Scalar) -> Scalar:
-    return _compare(a, b, strict=True)
-
-
-@rule("f")
-def less_equal(a: Scalar, b: Scalar) -> Scalar:
-    return _compare(a, b, strict=False)
+define("f", less=partial(_compare, strict=True), less_equal=partial(_compare, strict=False))

@@ -8,7 +8,7 @@ from anyshape.dialect.access import Op, Value, ancestors, body, ops_of, outermos
 from anyshape.dialect.builder import Builder, known, to_attribute
 from anyshape.dialect.ops import MAX_ACCUMULATORS
 from anyshape.dialect.usedef import replace
-from anyshape.passes.analysis.accesses import ELEMENT_STORES, LOADS
+from anyshape.passes.analysis.accesses import is_in_place
 from anyshape.passes.analysis.recurrences import are_subtracted, reduction_of
 from anyshape.passes.build_result import BuildResult
 from anyshape.passes.graph.variables import promote_variables
@@ -186,8 +186,7 @@ class KernelFromNest:
             make_explicit(kernel)
         version.simplify()
         for kernel in version.find(*KERNELS):
-            loaded, stored = (_arrays(kernel, names) for names in (LOADS, ELEMENT_STORES))
-            if loaded & stored:
+            if is_in_place(kernel):
                 kernel.attributes["in_place"] = to_attribute(True)
             self._describe(kernel)
         return self._draft.applied("parallelize")
@@ -216,10 +215,6 @@ class KernelFromNest:
             tests.append(host.apply("less_equal", count, _MAX_REORDERED))
             self._draft.note(loop, "keeps its order if it is long, since its sums are subtracted")
         return host.all_of(*tests) if tests and self._machine.is_host else None
-
-
-def _arrays(kernel: Op, names: tuple[str, ...]) -> set[Value]:
-    return {op.operands[0] for op in walk(kernel) if op.name in names}
 
 
 def _loops_in(root: Op) -> list[Op]:

@@ -18,18 +18,16 @@ from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, block_of, body, ops_of, yields
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.dims import INT_MAX
-from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import type_of
 from anyshape.dialect.usedef import constant_of, home, made_by, uses
 from anyshape.passes.analysis.accesses import defined_in, indices_of
 from anyshape.passes.analysis.indices import Index, index_of
 from anyshape.passes.kernels.anatomy import instructions, sizes_of
 from anyshape.passes.kernels.reductions import accumulators_of, combine
-from anyshape.passes.structure import dependents, unless
+from anyshape.passes.structure import dependents, is_speculable, unless
 
 _MOST_POINTS = 512
 _MOST_WORK = 16  # instructions
-_PURE = frozenset(ELEMENTWISE).union(("ash.constant", "ash.position"))
 _UNSIGNED = np.dtype(np.uint64)
 
 
@@ -54,7 +52,7 @@ def _is_light(reduction: Op) -> bool:
     if reduction.name != "ash.reduction" or len(sizes_of(reduction)) != 1:
         return False
     ops = ops_of(body(reduction))[:-2]
-    only_reads = all(op.name in _PURE or op.name == "ash.load" for op in ops)
+    only_reads = all(is_speculable(op) or op.name == "ash.load" for op in ops)
     return only_reads and sum(map(instructions, ops)) <= _MOST_WORK
 
 
@@ -79,7 +77,7 @@ def _is_broadcast(op: Op, reduction: Op) -> bool:
 def _check_before(reduction: Op) -> _Check | None:
     ops, between = ops_of(block_of(reduction)), list[Op]()
     for op in reversed(ops[: ops.index(reduction)]):
-        if op.name not in _PURE and op.name not in ("ash.view", "ash.guard"):
+        if not is_speculable(op) and op.name != "ash.guard":
             return _as_check(op, between) if _is_light(op) else None
         between.insert(0, op)
     return None
