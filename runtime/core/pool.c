@@ -5,6 +5,7 @@
  * are left, and waits only for those who are inside, so a slow waker delays nobody. */
 #include <linux/futex.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -26,6 +27,7 @@ static struct {
 
     _Alignas(CACHE_LINE) atomic_uint job_number;
     atomic_int sleeping_workers;
+    atomic_int caller_cpu;
 
     _Alignas(CACHE_LINE) atomic_uint gate; /* GATE_OPEN, plus the workers inside */
     atomic_bool caller_is_asleep;
@@ -97,9 +99,26 @@ static bool enter_gate(void) {
     return false;
 }
 
+/* Waits for a job after this one, on any CPU but the caller's. In a virtual machine, Linux often
+ * wakes a thread on the CPU of its waker, and leaves the two taking turns for milliseconds. */
+static void wait_elsewhere(unsigned job) {
+    cpu_set_t allowed, others, now;
+    bool is_narrowed = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+    if (is_narrowed) {
+        others = allowed;
+        CPU_CLR(atomic_load(&pool.caller_cpu), &others);
+        is_narrowed = CPU_COUNT(&others) && sched_setaffinity(0, sizeof others, &others) == 0;
+    }
+    while (atomic_load(&pool.job_number) == job) sleep_while_equal(&pool.job_number, job, NULL);
+    /* If someone else has set the thread's CPUs meanwhile, that choice stays. */
+    if (is_narrowed && sched_getaffinity(0, sizeof now, &now) == 0 && CPU_EQUAL(&now, &others))
+        sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 static void *serve(void *number) {
     for (;;) {
         unsigned job = atomic_load(&pool.job_number);
+        if (sched_getcpu() == atomic_load(&pool.caller_cpu)) wait_elsewhere(job - 1); /* only moves */
         if (enter_gate()) {
             int seat = atomic_fetch_add(&pool.next_seat, 1);
             if (seat < pool.threads) take_part((intptr_t)number, seat);
@@ -108,7 +127,7 @@ static void *serve(void *number) {
         }
         if (spin_while_equal(&pool.job_number, job)) continue;
         atomic_fetch_add(&pool.sleeping_workers, 1);
-        while (atomic_load(&pool.job_number) == job) sleep_while_equal(&pool.job_number, job, NULL);
+        wait_elsewhere(job);
         atomic_fetch_sub(&pool.sleeping_workers, 1);
     }
     return NULL;
@@ -168,6 +187,7 @@ void ash_parallel_for(ash_call *call, ash_work work, const void *context, ash_wo
         for (ash_word item = 0; item < count; item++) work(call, context, item, 0);
         return;
     }
+    atomic_store_explicit(&pool.caller_cpu, sched_getcpu(), memory_order_relaxed);
     if (pool.started_workers < threads - 1) start_workers(threads - 1);
     pool.run = call->run;
     pool.work = work;
