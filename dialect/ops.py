@@ -134,8 +134,10 @@ _op("matmul", "a:tensor b:tensor -> out:tensor",
     "Products of matrices with equal leading sizes. For each axis that the factors have more than "
     "the result, one more is summed over: the last ones of `a`, and those before the last of `b`. "
     "The sums have the result's dtype: f32 for f16 factors, and i32 for bytes.")
-_op("sort", "keys:tensor -> out:tensor", "Sorts i32 or i64 keys along the last axis. With "
-    "`positions`, gives those that sort i64 keys stably.", attributes="positions:integer")
+_op("sort", "keys:tensor first:size end:size -> out:tensor",
+    "Sorts i32 or i64 keys along the last axis, at least so far that the ranks from `first` up to "
+    "`end` are in place. With `positions`, gives those that sort i64 keys stably.",
+    attributes="positions:integer")
 _op("gather", "source:tensor indices:tensor* -> out:tensor",
     "Looks up in-range indices, one tensor per source axis.")
 _op("compress", "values:tensor mask:tensor count:size -> out:tensor",
@@ -222,7 +224,7 @@ _op("alloc", "numbers:size* -> out:ref", "A new array, from sizes and then strid
 _op("copy", "target:ref source:ref", "Copies between arrays that do not overlap.",
     Effect.READ | Effect.WRITE)
 _op("gemm", "target:ref a:ref b:ref", "A `matmul` into a new array.", Effect.READ | Effect.WRITE)
-_op("sort_rows", "keys:ref", "A `sort` in place, of a new array in C order.",
+_op("sort_rows", "keys:ref first:size end:size", "A `sort` in place, of a new array in C order.",
     Effect.READ | Effect.WRITE, "positions:integer")
 _op("restride", "source:ref sizes:size* -> out:ref possible:bool",
     "The view that `reshape` would give, if there is one.")

@@ -250,8 +250,7 @@ def _scan(op: Op, operands: list[Type], results: list[Type]) -> None:
 
 @_rule("sort")
 def _sort(op: Op, operands: list[Type], results: list[Type]) -> None:
-    _same_elements(*operands, *results)
-    _same_rank(*operands, *results)
+    _uniform(op, operands[:1], results)
     widths = {0: (4, 8), 1: (8,)}.get(attribute(op, "positions"), ())
     dtype = operands[0].dtype
     _need(dtype.kind == "i" and dtype.itemsize in widths, "needs i64 keys, or i32 for no positions")

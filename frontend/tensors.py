@@ -220,10 +220,11 @@ def gather(source: Tensor, indices: Sequence[Tensor]) -> Tensor:
     return Tensor(current().value("ash.gather", operands, result), shape)
 
 
-def sort(keys: Tensor, positions: bool) -> Tensor:
-    return Tensor(
-        current().value("ash.sort", [keys.ir], keys.ir.type, positions=positions), keys.shape
-    )
+def sort(keys: Tensor, positions: bool, ranks: Sequence[Size] = ()) -> Tensor:
+    """With `ranks`, only those from the first up to the second have to be in place."""
+    operands = [keys.ir, *current().compute_all(ranks or (0, keys.shape[-1]))]
+    ordered = current().value("ash.sort", operands, keys.ir.type, positions=positions)
+    return Tensor(ordered, keys.shape)
 
 
 def matmul(a: Tensor, b: Tensor, depth: int = 1) -> Tensor:

@@ -52,9 +52,10 @@ def checked_indices(array: Any, keys: list[Any]) -> list[Any]:
     return [memory.to_buffer(tensors.in_order(tensors.stretch(each, shape))) for each in places]
 
 
-def sorted_rows(keys: Any, as_positions: bool = False) -> Any:
+def sorted_rows(keys: Any, as_positions: bool = False, ranks: Any = ()) -> Any:
     """Of `int32` or `int64` keys; or the positions that sort `int64` keys stably."""
-    return memory.to_buffer(tensors.sort(operands.tensor(keys), as_positions))
+    wanted = list(map(numbers.size_of, ranks))
+    return memory.to_buffer(tensors.sort(operands.tensor(keys), as_positions, wanted))
 
 
 def along_rows(array: Any, indices: Any) -> Any:

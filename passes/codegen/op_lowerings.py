@@ -155,9 +155,9 @@ def _gemm(routine: Routine, op: Op) -> None:
 
 @_lowering
 def _sort_rows(routine: Routine, op: Op) -> None:
-    routine.runtime(
-        "sort", routine.call, routine.site(), *_views(routine, op), attribute(op, "positions")
-    )
+    keys, *ranks = op.operands
+    given = [*_described(routine, keys), attribute(op, "positions"), *ranks]
+    routine.runtime("partition", routine.call, routine.site(), *given)
 
 
 @_lowering

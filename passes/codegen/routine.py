@@ -21,7 +21,7 @@ _TABLE = {
     **{"launch": True, "matmul": False},
     **{"restride": True, "queue": False, "capacity": True, "fetch": False},
     **{"contract": False, "sweep": True, "compact": False, "share": False, "sort": False},
-    **{"launch_rows": True},
+    **{"launch_rows": True, "partition": False},
 }
 _ITERATIONS_PER_POLL = 1 << 12
 

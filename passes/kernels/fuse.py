@@ -174,7 +174,7 @@ class _Fuser:
         op = node.op
         target = self._buffers[op.result] = self._allocate(op, op.result)
         self._assign(root, target, op.operands[0], may_overlap=lambda ref: False)
-        Builder.before(op).op("ash.sort_rows", [target], **attributes(op))
+        Builder.before(op).op("ash.sort_rows", [target, *op.operands[1:]], **attributes(op))
 
     def _compress(self, node: Node, root: Root) -> None:
         values, mask, count = node.op.operands

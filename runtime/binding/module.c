@@ -75,8 +75,18 @@ static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec) {
     return type && PyModule_AddType(module, type) == 0 ? type : NULL;
 }
 
+/* NumPy's sorts use the widest vectors that the processor has, and need no GIL. */
+static ash_host_sort numpy_sort(int type) {
+    PyArray_Descr *dtype = PyArray_DescrFromType(type);
+    ash_host_sort sort = PyDataType_GetArrFuncs(dtype)->sort[NPY_QUICKSORT];
+    Py_DECREF(dtype);
+    return sort;
+}
+
 PyMODINIT_FUNC PyInit__native(void) {
     if (PyArray_ImportNumPyAPI() < 0) return NULL;
+    ash_host_sorts[0] = numpy_sort(NPY_INT32);
+    ash_host_sorts[1] = numpy_sort(NPY_INT64);
     PyObject *module = PyModule_Create(&definition);
     bool is_ready = module && (memory_type = add_type(module, &memory_spec)) &&
                     (program_type = add_type(module, &program_spec)) &&

@@ -16,7 +16,7 @@
 
 #include <stdint.h>
 
-#define ASH_ABI_VERSION 3
+#define ASH_ABI_VERSION 4
 #define ASH_MAX_RANK 32
 #define ASH_MAX_SIZE ((int64_t)1 << 48) /* of one axis, and of a whole array in elements */
 #define ASH_MAX_CHUNKS 256
@@ -179,6 +179,13 @@ typedef struct ash_runtime {
     ash_word (*launch_rows)(ash_call *call, ash_task task, const void *frame, ash_word rank,
                             ash_word operands, const ash_word *nest, ash_word cost, ash_word lanes,
                             ash_word flags, ash_word *partials);
+
+    /* Since version 4. */
+
+    /* As `sort`, but only the ranks from `first` up to `end` are sure to be in their places. Each
+     * other key is on its side of those. Positions are always sorted whole. */
+    void (*partition)(ash_call *call, ash_word site, ash_word itemsize, ash_word rank,
+                      const ash_word *keys, ash_word gives_positions, ash_word first, ash_word end);
 } ash_runtime;
 
 #define ASH_BLOCK_THREADS 256

@@ -68,6 +68,7 @@ static const ash_runtime table = {
     .compact = ash_compact,
     .share = ash_share,
     .sort = ash_sort,
+    .partition = ash_partition,
     .launch_rows = ash_launch_rows,
 };
 

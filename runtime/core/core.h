@@ -109,6 +109,11 @@ int64_t ash_finish(ash_run *run);
 
 void ash_free(ash_buffer *buffer);
 
+/* A host may lend its own sorts of 4-byte and 8-byte signed integers, before any call. They work in
+ * place, on any thread, and cannot fail. */
+typedef int (*ash_host_sort)(void *keys, intptr_t count, void *unused);
+extern ash_host_sort ash_host_sorts[2];
+
 /* Bytes of freed memory that are kept for reuse. */
 size_t ash_cached_bytes(void);
 

@@ -127,6 +127,8 @@ void ash_share(ash_call *call, ash_task task, const void *frame, ash_word first,
 /* sort.c */
 void ash_sort(ash_call *call, ash_word site, ash_word itemsize, ash_word rank, const ash_word *keys,
               ash_word gives_positions);
+void ash_partition(ash_call *call, ash_word site, ash_word itemsize, ash_word rank,
+                   const ash_word *keys, ash_word gives_positions, ash_word first, ash_word end);
 
 /* views.c */
 void ash_layout(ash_word rule, ash_word rank, ash_word operands, const ash_word *words,

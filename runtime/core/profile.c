@@ -61,6 +61,11 @@ static void sort(ash_call *call, ash_word site, ash_word itemsize, ash_word rank
     TIMED(call->kernel, ash_sort(call, site, itemsize, rank, keys, gives_positions));
 }
 
+static void partition(ash_call *call, ash_word site, ash_word itemsize, ash_word rank,
+                      const ash_word *keys, ash_word gives_positions, ash_word first, ash_word end) {
+    TIMED(call->kernel, ash_partition(call, site, itemsize, rank, keys, gives_positions, first, end));
+}
+
 static void copy(ash_call *call, ash_word itemsize, ash_word rank, const ash_word *target,
                  const ash_word *source) {
     TIMED(NO_KERNEL, ash_copy(call, itemsize, rank, target, source));
@@ -83,6 +88,7 @@ void ash_start_profile(ash_run *run) {
     table->matmul = matmul;
     table->contract = contract;
     table->sort = sort;
+    table->partition = partition;
     table->copy = copy;
     table->reshape = reshape;
     run->root.table = table;

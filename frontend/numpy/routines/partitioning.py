@@ -1,4 +1,4 @@
-"""`np.partition` and its relatives, in linear time."""
+"""`np.partition` and its relatives: sorts that stop once some ranks are in place."""
 
 from __future__ import annotations
 
@@ -6,71 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.routines.sorting import precedes
-from anyshape.frontend.numpy.shortcuts import looked_up, store
+from anyshape.frontend.numpy.routines.common import laid_out_like
+from anyshape.frontend.numpy.routines.sorting import partly_sorted, sort_keys
+from anyshape.frontend.numpy.shortcuts import sorted_rows
 from anyshape.frontend.operands import one_axis
 from anyshape.frontend.registry import routine
 
-_SAMPLED_FROM = 512
+_POSITION_BITS = 48
 
 
-def _split(columns: list[Any], low: Any, high: Any, goes_first: Any) -> Any:
-    """Brings the chosen keys of a range to its front, and gives where the others begin."""
-    front = low
-    for i in range(low, high):
-        chosen = goes_first(looked_up(columns[0], i))
-        for column in columns:
-            held = looked_up(column, i)
-            store(column, i, looked_up(column, front))
-            store(column, front, held)
-        front = front + chosen
-    return front
-
-
-def _pivot(keys: Any, low: Any, high: Any, rank: Any, chance: Any) -> Any:
-    """In a long range, a key of a sample that lies just past the rank, seen from the nearer end."""
-    count = high - low
-    if keys.dtype.kind == "c" or count < _SAMPLED_FROM:
-        return keys[low + chance % count]
-    step = np.sqrt(count).astype(np.int64)
-    sample = np.sort(keys[low + chance % step : high : step])
-    margin = np.sqrt(len(sample)) / 2
-    place = (rank - low) / count * len(sample) + (margin if rank - low < high - rank else -margin)
-    return sample[int(place)]
-
-
-def _quickselect(columns: list[Any], ranks: Any) -> None:
-    """Puts the element of each rank in its sorted place. Later ranks reuse the earlier cuts."""
-    keys, state = columns[0], np.uint64(1)
-    cuts = np.zeros(len(keys) + 1, bool)
-    cuts[0] = cuts[-1] = True
-    for rank in ranks:
-        low, high = rank, rank + 1
-        while not cuts[low]:
-            low -= 1
-        while not cuts[high]:
-            high += 1
-        while high - low > 1:
-            state = state * 6364136223846793005 + 1442695040888963407
-            pivot = _pivot(keys, low, high, rank, (state >> 16).astype(np.int64))
-            cut = _split(columns, low, high, lambda key, pivot=pivot: precedes(key, pivot))
-            if cut == low:  # the pivot is the least, and all that equal it are in place
-                cut = _split(columns, low, high, lambda key, pivot=pivot: ~precedes(pivot, key))
-                cuts[low:cut] = True
-                low, high = (rank, rank + 1) if rank < cut else (low, high)
-            cuts[cut] = True
-            low, high = (low, np.minimum(high, cut)) if rank < cut else (cut, high)
-
-
-def _each_line(work: Any, columns: list[Any]) -> None:
-    if columns[0].ndim == 1:
-        work(columns)
-    else:
-        for i in range(len(columns[0])):
-            _each_line(work, [column[i] for column in columns])
-
-
-def _selector(kth: Any, a: Any, axis: Any) -> Any:
+def _ranks(kth: Any, a: Any, axis: Any) -> Any:
     ranks = np.atleast_1d(kth)
     if ranks.dtype.kind not in "iu":
         raise TypeError("Partition index must be integer")
@@ -78,32 +23,45 @@ def _selector(kth: Any, a: Any, axis: Any) -> Any:
     ranks = ranks.astype(np.intp)
     if ranks.ndim > 1 or (np.size(a) and np.any((ranks < -length) | (ranks >= length))):
         raise ValueError(f"kth is out of bounds ({length})")
-    ranks = (ranks % length)[: len(ranks) * (length > 0)]
-    return lambda columns: _quickselect(columns, ranks)
+    return (ranks % length)[: len(ranks) * (length > 0)]
+
+
+def _partitioned(a: Any, ranks: Any, axis: int) -> Any:
+    span = ranks.min(initial=a.shape[axis]), ranks.max(initial=-1) + 1
+    return np.moveaxis(partly_sorted(np.moveaxis(a, axis, -1), span), -1, axis)
 
 
 @routine(method="partition")
 def partition_in_place(a: Any, kth: Any, axis: Any = -1) -> None:
-    select = _selector(kth, a, axis)
+    ranks = _ranks(kth, a, axis)
     if not a.flags.writeable:
         raise ValueError("the array is read-only")
-    _each_line(select, [np.moveaxis(a, one_axis(axis, a.ndim), -1)])
+    a[...] = _partitioned(a, ranks, one_axis(axis, a.ndim))
 
 
 @routine(np.partition)
 def partition(a: Any, kth: Any, axis: Any = -1) -> Any:
-    result = np.asarray(a).flatten() if axis is None else np.copy(a)
-    partition_in_place(result, kth, -1 if axis is None else axis)
-    return result
+    a, axis = (np.reshape(a, -1), 0) if axis is None else (np.asarray(a), axis)
+    return laid_out_like(_partitioned(a, _ranks(kth, a, axis), one_axis(axis, a.ndim)), a)
 
 
 @routine(np.argpartition, method="argpartition")
 def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
-    select = _selector(kth, a, axis)
-    keys = np.asarray(a).flatten() if axis is None else np.array(a, ndmin=1)
-    axis = one_axis(-1 if axis is None else axis, keys.ndim)
-    order = np.empty(keys.shape, np.intp)
-    lines = np.moveaxis(order, axis, -1)
-    lines[...] = np.arange(keys.shape[axis])
-    _each_line(select, [np.moveaxis(keys, axis, -1), lines])
-    return order
+    ranks = _ranks(kth, a, axis)
+    a, axis = (np.reshape(a, -1), 0) if axis is None else (np.atleast_1d(a), axis)
+    axis = one_axis(axis, a.ndim)
+    lines = np.moveaxis(a, axis, -1)
+    if lines.dtype.kind == "c" or len(ranks) != 1:
+        order = np.argsort(lines)
+    else:
+        order = _order_around(sort_keys(lines), int(ranks[0]))
+    return np.ascontiguousarray(np.moveaxis(order, -1, axis))
+
+
+def _order_around(keys: Any, rank: int) -> Any:
+    """Finds the key of that rank, and then sorts the positions by their side of it."""
+    span = rank, rank + 1
+    pivot = sorted_rows(keys, ranks=span)[..., rank : rank + 1]
+    sides = (keys > pivot).astype(np.int64) + (keys >= pivot)
+    words = sides << _POSITION_BITS | np.arange(keys.shape[-1])
+    return sorted_rows(words, ranks=span) & (2**_POSITION_BITS - 1)

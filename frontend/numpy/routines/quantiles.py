@@ -12,11 +12,9 @@ from anyshape.frontend.numpy.routines.common import (
     merged_last,
     with_axes_kept,
 )
+from anyshape.frontend.numpy.routines.sorting import partly_sorted
 from anyshape.frontend.registry import routine
 
-# Sorting beats selecting on lines as short as this, and for more ranks than these few.
-_SHORT = 256
-_FEW = 8
 _METHODS = ("linear", "lower", "higher", "midpoint", "nearest")
 # Hyndman and Fan's other definitions. The continuous ones have their two plotting positions.
 _STEPWISE = ("inverted_cdf", "closest_observation")
@@ -38,12 +36,7 @@ def _counts(lines: Any, skips_nan: bool) -> Any:
 
 def _ranked(lines: Any, low: Any, high: Any) -> tuple[Any, Any]:
     """The elements of these ranks, which each line has its own of."""
-    if lines.dtype.kind != "c" and (lines.shape[-1] <= _SHORT or low.shape[-1] > _FEW):
-        work = np.sort(lines)
-    else:
-        work, ranks = lines.copy(), np.concatenate([low, high], -1)
-        for index in np.ndindex(work.shape[:-1]):
-            work[index].partition(ranks[index])
+    work = partly_sorted(lines, (low.min(initial=lines.shape[-1]), high.max(initial=0) + 1))
     return np.take_along_axis(work, low, -1), np.take_along_axis(work, high, -1)
 
 

@@ -69,10 +69,18 @@ def _lexical_order(keys: Any, axis: Any = -1) -> Any:
 def _sorted(lines: Any, kind: Any, stable: Any) -> Any:
     np.sort([0], kind=kind, stable=stable)  # raises if they are not valid
     is_stable = stable or (kind or "q")[0].lower() in "sm"
+    return partly_sorted(lines, (), is_stable)
+
+
+def partly_sorted(lines: Any, ranks: Any, is_stable: bool = False) -> Any:
+    """Along the last axis, so far that the ranks from the first up to the second are in place."""
     if lines.dtype.kind == "c" or (lines.dtype.kind == "f" and is_stable):
         return along_rows(lines, _stable_order(lines))
-    keys = _key(lines).astype(np.int64 if lines.dtype.itemsize == 8 else np.int32)
-    return _number(sorted_rows(keys), lines.dtype)
+    return _number(sorted_rows(sort_keys(lines), ranks=ranks), lines.dtype)
+
+
+def sort_keys(x: Any) -> Any:
+    return _key(x).astype(np.int64 if x.dtype.itemsize == 8 else np.int32)
 
 
 def _lines(a: Any, axis: Any) -> Any:
