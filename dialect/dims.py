@@ -102,15 +102,26 @@ class Dim:
     ) -> None:
         self.algebra, self.serial, self.terms, self.constant = algebra, serial, terms, constant
         self.low, self.high = self.range(lambda atom: (atom.low, atom.high))
+        self._replaced: dict[tuple[Atom, Size], Size] = {}
 
     def range(self, of_atom: Callable[[Atom], Range]) -> Range:
         low = high = self.constant
         for product, factor in self.terms:
-            span = (factor, factor)
-            for atom in product:
-                span = _times(span, of_atom(atom))
-            low, high = low + span[0], high + span[1]
+            least, most = of_atom(product[0])
+            for atom in product[1:]:
+                least, most = _times((least, most), of_atom(atom))
+            if factor < 0:
+                least, most = most, least
+            low, high = low + least * factor, high + most * factor
         return low, high
+
+    def replaced(self, atom: Atom, value: Size) -> Size:
+        """With a value for an atom, in the term that holds it alone."""
+        if (atom, value) not in self._replaced:
+            terms = dict(self.terms)
+            factor = terms.pop((atom,))
+            self._replaced[atom, value] = self.algebra.dim(terms, self.constant) + value * factor
+        return self._replaced[atom, value]
 
     @property
     def atom(self) -> Atom | None:

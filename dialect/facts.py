@@ -24,7 +24,7 @@ _Query = TypeVar("_Query", bound=Callable[..., Any])
 
 def _remembered(query: _Query) -> _Query:
     def answer(facts: Facts, *question: Any) -> Any:
-        answers, key = facts._answers(), (query, *question)
+        answers, key = facts._answers(), (query, question)
         if key not in answers:
             answers[key] = query(facts, *question)
         return answers[key]
@@ -178,34 +178,37 @@ class Facts:
         return self._search(size, _PROOF_DEPTH, iter(range(_STEPS_PER_PROOF)))
 
     def _search(self, size: Size, depth: int, budget: Iterator[int]) -> bool:
-        low, high = self.bounds(size)
+        low, high = self._range(size)
         if low >= 0 or high < 0 or isinstance(size, int):
             return low >= 0
         if not depth or len(size.terms) > _WIDEST or next(budget, None) is None:
             return False
         for atom, factor in size.linear_terms():
-            rest = size - size.algebra.of(atom) * factor
-            for cases in self._smaller(atom, factor, rest):
+            for cases in self._smaller(size, atom, factor):
                 if all(self._search(case, depth - 1, budget) for case in cases):
                     return True
         return False
 
-    def _smaller(self, atom: Atom, factor: int, rest: Size) -> Iterator[list[Size]]:
-        """Lists of sizes such that `factor * atom + rest` is not negative if none of them is."""
+    @_remembered
+    def _range(self, size: Size) -> Range:
+        return self.bounds(size)
+
+    def _smaller(self, size: Dim, atom: Atom, factor: int) -> Iterator[list[Size]]:
+        """Lists of sizes such that one with this term is not negative if none of them is."""
         for bound in self._known.get(("lower" if factor > 0 else "upper", atom), ()):
-            yield [rest + bound * factor]
-        is_wide = len(atom.operands) > _WIDEST
+            yield [size.replaced(atom, bound)]
+        is_wide, rest = len(atom.operands) > _WIDEST, size.replaced(atom, 0)
         if atom.kind == ("max" if factor > 0 else "min"):
             operands = atom.operands_near(rest)[:_WIDEST] if is_wide else atom.operands
-            yield from ([rest + operand * factor] for operand in operands)
+            yield from ([size.replaced(atom, operand)] for operand in operands)
         elif is_wide:
             return
         elif atom.kind in ("min", "max", "broadcast", "choose"):
             options = [operand for operand in atom.operands if not isinstance(operand, Test)]
-            yield [rest + option * factor for option in options]
+            yield [size.replaced(atom, option) for option in options]
         elif atom.kind == "mod" and factor < 0:
-            divisor = atom.operands[1]
-            yield [divisor - 1, rest + (divisor - 1) * factor]
+            most = atom.operands[1] - 1
+            yield [most, size.replaced(atom, most)]
         elif atom.kind == "floordiv" and isinstance(by := atom.operands[1], int) and by > 0:
             scaled = atom.operands[0] - (by - 1 if factor > 0 else 0)
             yield [rest * by + scaled * factor + (by - 1)]
