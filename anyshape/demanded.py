@@ -44,7 +44,7 @@ def demanded_elements(text: str, weights: Sequence[NDArray[Any]]) -> list[Mask]:
     """For each weight of a traced program. Indices among the weights count as they are now."""
     with using_mlir():
         module = parse(text)
-        refs = [a for a in body(functions(module)[0]).arguments if type_of(a).form is Form.REF]
+        refs = [a for a in body(functions(module)[-1]).arguments if type_of(a).form is Form.REF]
         given = dict(zip(refs[-len(weights) :], weights, strict=True))
         analysis = _Analysis(given)
         return [analysis.demand(ref, weight.shape, 0) for ref, weight in given.items()]

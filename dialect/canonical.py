@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from anyshape.dialect.access import Source, source_of, walk
+from anyshape.dialect.access import Source, functions, source_of, walk
 from anyshape.dialect.ops import Level
 from anyshape.dialect.verify import parse
 
@@ -24,10 +24,18 @@ def canonical(module: ir.Module) -> Canonical:
 
 
 def parse_numbered(text: str) -> ir.Module:
-    """Parses canonical text. The location of each op is then its number, its "origin"."""
+    """Parses canonical text. The location of each op is then its number, its "origin".
+
+    All that a subroutine does counts as done by its call, so each of its ops has the origin 0.
+    """
     module = parse(text, Level.TRACED)
-    for number, op in enumerate(walk(module.operation)):
-        op.location = location_of(number)
+    ops = walk(module.operation)
+    main = ops.index(functions(module)[-1])
+    for number, op in enumerate(ops):
+        op.location = location_of(origin := number if number >= main else 0)
+        if op.name == "func.call":
+            op.attributes["origins"] = ir.DenseI64ArrayAttr.get([origin])
+            op.attributes["pure"] = ir.BoolAttr.get(True)
     return module
 
 

@@ -38,7 +38,7 @@ _UPSTREAM = (
     ("builtin.module", Level.ANY, Place.HOST, ""),
     ("func.func", Level.ANY, Place.HOST, "function_type sym_name"),
     ("func.return", Level.ANY, Place.HOST, ""),
-    ("func.call", _OUTLINED, Place.HOST, "callee"),
+    ("func.call", Level.ANY, Place.HOST, "callee"),
     ("func.constant", Level.LLVM, Place.HOST, "value"),
     ("scf.if", Level.ANY, Place.ANY, ""),
     ("scf.yield", Level.ANY, Place.ANY, ""),
@@ -86,7 +86,8 @@ DISCARDABLE = tuple(Discardable(*row) for row in (
     ("scan", "scf.for", _OUTLINED, "It carries a running total of this kind, and stores each."),
     ("whole", "scf.for", _OUTLINED, "A region takes all of it, or none."),
     ("sym_visibility", "func.func", _OUTLINED, "It is `private` for the function of a region."),
-    ("origins", "func.call", _OUTLINED, "For each origin in the callee, the one in the caller."),
+    ("pure", "func.call", _STRUCTURED, "It writes to no argument, and returns new arrays."),
+    ("origins", "func.call", _STRUCTURED, "For each origin in the callee, the one in the caller."),
 
     ("repeatable", "ash.simd", Level.CPU, "Its body for unit strides may do a point twice."),
     ("searches", "ash.simd_reduction", Level.CPU, "It may end at its first hit."),

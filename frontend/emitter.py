@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -72,6 +73,16 @@ class Emitter(Builder):
         self.budget = Budget()
         self.source = Source("", 0)
         self.move_to(source)
+        self.subroutines: dict[Any, Any] = {}  # that the module holds, and numbers for their names
+        self.names = itertools.count()
+        self.checks = True  # or else only a `raise` makes a guard
+
+    def for_callee(self, entry: ir.Block) -> Emitter:
+        """For another function of the same module."""
+        other = Emitter(entry, self.source, {})
+        other.interpret, other.errors, other.checks = self.interpret, self.errors, False
+        other.subroutines, other.names = self.subroutines, self.names
+        return other
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -207,9 +218,9 @@ class Emitter(Builder):
         reduced = self.facts.reduce(condition)
         if reduced is False:
             self.fail(error, *message)
-        if reduced is not True:
+        if reduced is not True and self.checks:
             self._guard(self.compute(reduced), error, Message.of(*message))
-            self.facts.assume(reduced)
+        self.facts.assume(reduced)
 
     def forbid(self, flag: Value, error: type[BaseException], *message: Any) -> None:
         """Raises `error` at run time if an `i1` is true."""

@@ -169,7 +169,8 @@ def reserve(shape: Shape, dtype: DType) -> Shape:
     allowed = dims.all_of(*(dims.le(0, size) for size in shape))
     emitter.require(allowed, ValueError, "negative dimensions are not allowed: ", shape)
     if emitter.facts.bounds(dims.product(dims.maximum(size, 1) for size in shape))[1] > 2**24:
-        emitter.op("ash.reserve", emitter.compute_all(shape), itemsize=dtype.itemsize)
+        if emitter.checks:
+            emitter.op("ash.reserve", emitter.compute_all(shape), itemsize=dtype.itemsize)
         for size in shape:
             emitter.facts.assume(dims.le(size, dims.MAX_SIZE))
     return tuple(map(emitter.facts.simplify, shape))

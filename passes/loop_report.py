@@ -24,7 +24,7 @@ _PARALLEL = ("is shared", "is vectorized", "is one more axis")
 
 def source_loops(module: ir.Module) -> list[int]:
     """Takes the module as it was traced."""
-    ops = walk(module.operation)
+    ops = walk(functions(module)[-1])
     return [origin_of(op.location) for op in ops if op.name in ("ash.for", "ash.loop")]
 
 

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from anyshape.dialect import dims
 from anyshape.dialect.types import I64, DType
 from anyshape.frontend import memory, numbers, operands, ordering, overlaps, slicing, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.flow.variables import size_of_axis
 from anyshape.frontend.numpy import reductions, subscripts
-from anyshape.frontend.values import Array
 
 _EXACT_HALVES = 2048
 
@@ -26,13 +25,19 @@ def join(re: Any, im: Any) -> Any:
     return primitive("complex", re, im)
 
 
-def with_plain_sizes(array: Array) -> Array:
-    """The same view, with a symbol for each size, which spares proofs about long expressions.
+def block_of(array: Any, axis: int, number: Any, width: Any) -> Any:
+    """One of the blocks of a width that cover an axis, unchecked. The last may be narrower.
 
-    It is for reading, and so is not marked read-only, which would make a reshape of it branch.
+    Unlike those of a slice, its bounds show plainly that the blocks are apart.
     """
-    sizes = tuple(size_of_axis(array.ir, axis) for axis in range(array.ndim))
-    return Array(array.ir, sizes, array.memory)
+    emitter, whole = current(), tensors.Window.of_axes(array.sizes, range(array.ndim))
+    start, most = (operands.tensor(each, I64) for each in (number, width))
+    start = tensors.apply("multiply", start, most)
+    left = tensors.apply("subtract", tensors.of_size(array.sizes[axis]), start)
+    shape, starts = list(whole.shape), list(whole.starts)
+    shape[axis] = emitter.symbol(tensors.apply("minimum", left, most).ir, 1, dims.MAX_SIZE)
+    starts[axis] = emitter.symbol(start.ir, 0, dims.MAX_SIZE)
+    return memory.view(array, tensors.Window(tuple(shape), starts, whole.terms))
 
 
 def positions(part: slice, size: Any) -> Any:

@@ -97,9 +97,12 @@ def accesses_in(ops: Iterable[Op], inside: Container[Value]) -> list[Access]:
     for op in (op for op in ops if op.name in _TOUCHERS):
         for number, ref in enumerate(filter(is_ref, op.operands)):
             own = element_of(op) if op.name in ACCESSES else through_views(ref, _anywhere(ref))
-            writes = op.name == "func.call" or (op.name in STORES and number == 0)
-            found += [Access(op, each, writes) for each in _origins(own, inside)]
+            found += [Access(op, each, _writes(op, number)) for each in _origins(own, inside)]
     return found
+
+
+def _writes(op: Op, ref: int) -> bool:
+    return "pure" not in op.attributes if op.name == "func.call" else op.name in STORES and not ref
 
 
 def _origins(element: Element, inside: Container[Value]) -> Iterator[Element]:
@@ -134,11 +137,11 @@ class Footprint(NamedTuple):
 
     @classmethod
     def of(cls, roots: Iterable[Op], aliases: Aliases) -> Footprint:
-        touched, written = set(), set()
+        touched, written = set[Value](), set[Value]()
         for op in (op for root in roots for op in walk(root) if op.name in _TOUCHERS):
             groups = [aliases.group(ref) for ref in op.operands if is_ref(ref)]
             touched.update(groups)
-            written.update(groups if op.name == "func.call" else groups[: op.name in STORES])
+            written.update(group for number, group in enumerate(groups) if _writes(op, number))
         return cls(frozenset(touched), frozenset(written))
 
     def __or__(self, other: Footprint) -> Footprint:

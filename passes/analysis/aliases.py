@@ -25,7 +25,7 @@ class Aliases:
             name = op.name
             if name in ("ash.view", "ash.part", "ash.reshape") and is_ref(op.result):
                 self._connect([op.operands[0]], [op.result])
-            elif name == "func.call":
+            elif name == "func.call" and "pure" not in op.attributes:
                 self._connect(*(list(filter(is_ref, each)) for each in (op.operands, op.results)))
             elif name in STRUCTURED:
                 for sources, targets in slots(op):

@@ -28,7 +28,9 @@ def obstacles(op: Op, aliases: Aliases) -> set[str]:
     classes = set()
     for inner in with_contents(op):
         name = inner.name
-        is_final = name == "scf.while" or (name == "ash.guard" and _is_a_raise(inner))
+        is_final = name in ("scf.while", "func.call") or (
+            name == "ash.guard" and _is_a_raise(inner)
+        )
         if is_final or _is_visible(inner, aliases):
             classes.add(IMPASSABLE)
         elif name in ("ash.guard", "ash.reserve") and not is_our_limit(inner):
@@ -37,7 +39,7 @@ def obstacles(op: Op, aliases: Aliases) -> set[str]:
 
 
 def has_checks(op: Op) -> bool:
-    return any(inner.name in CHECKS for inner in with_contents(op))
+    return any(inner.name in (*CHECKS, "func.call") for inner in with_contents(op))
 
 
 def may_pass(check: Op, classes: set[str]) -> bool:

@@ -31,9 +31,10 @@ ALLOWED = held_by(Level.TRACED)
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|//[^\n\r]*+')
 _LONG_WORD = re.compile(rf"\b\w{{{MAX_WORD + 1}}}", re.ASCII)
 _FOREIGN = re.compile(r"(?:(?<!\w)#|#(?![0-9])|!(?!ash\.(?:ref|var)<))[\w.]{0,40}")
+_SUBROUTINE = re.compile(r"routine[0-9]+_[a-z_]+")  # so that it can clash with no other symbol
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"([{<>}])"))
 _STEPS = dict.fromkeys(b"([{<", 1) | dict.fromkeys(b")]}>", -1)
-_PLAIN_ATTRIBUTES = (ir.BoolAttr, ir.DenseI64ArrayAttr, ir.DenseF64ArrayAttr)
+_PLAIN_ATTRIBUTES = (ir.BoolAttr, ir.DenseI64ArrayAttr, ir.DenseF64ArrayAttr, ir.FlatSymbolRefAttr)
 
 
 def admit(text: str) -> None:
@@ -97,13 +98,22 @@ def _check_op(op: Op) -> None:
 def _check_outline(module: ir.Module, ops: list[Op]) -> None:
     top = ops_of(module.body)
     containers = [op for op in ops[1:] if op.name in ("builtin.module", "func.func")]
-    if len(top) != 1 or containers != top or top[0].name != "func.func":
-        raise InvalidIR("it must hold one function, @main, and nothing else")
-    if attribute(top[0], "sym_name") != "main" or attribute(top[0], "function_type").results:
-        raise InvalidIR("its function must be called @main, and return nothing")
-    forms = {types.type_of(value).form for value in blocks_of(top[0])[0].arguments}
-    if not forms <= {Form.SCALAR, Form.REF}:
-        raise InvalidIR("the arguments of @main must be scalars and refs")
+    if not top or containers != top or any(op.name != "func.func" for op in top):
+        raise InvalidIR("it must hold functions, and nothing else")
+    if attribute(top[-1], "sym_name") != "main" or attribute(top[-1], "function_type").results:
+        raise InvalidIR("its last function must be called @main, and return nothing")
+    defined: set[str] = set()
+    for function in top:
+        name, kind = attribute(function, "sym_name"), attribute(function, "function_type")
+        forms = {types.from_mlir(each).form for each in (*kind.inputs, *kind.results)}
+        if not forms <= {Form.SCALAR, Form.REF} or not blocks_of(function):
+            raise InvalidIR(f"@{name} must have a body, and take and give only scalars and refs")
+        if function != top[-1] and not _SUBROUTINE.fullmatch(name):
+            raise InvalidIR(f"@{name} is not named as a subroutine is")
+        calls = (op for op in walk(function) if op.name == "func.call")
+        if not defined.issuperset(attribute(op, "callee") for op in calls):
+            raise InvalidIR(f"@{name} may call only the functions above it")
+        defined.add(name)
 
 
 def _is_plain(value: ir.Attribute) -> bool:

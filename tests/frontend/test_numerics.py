@@ -112,7 +112,7 @@ def test_transforms_along_several_axes(check_lines):
 
 
 def test_transforms_of_many_lines(check_lines):
-    """With few lines the stages take two rounds, and with very many, several blocks."""
+    """Few long lines are folded into matrices, and very many go in several blocks."""
     check_lines(
         """
         y = np.fft.fft(x); y, y.flags.f_contiguous
@@ -120,7 +120,10 @@ def test_transforms_of_many_lines(check_lines):
         y = np.fft.irfft(x, axis=0); y, y.flags.f_contiguous
         """,
         {"x": "f64[n, m]"},
-        [(x,) for x in samples((50, 36), (3, 360), (47, 67), (1100, 128), (5, 1), (1, 5))],
+        [
+            (x,)
+            for x in samples((50, 36), (3, 360), (47, 67), (1100, 128), (9, 4100), (5, 1), (1, 5))
+        ],
     )
 
 
@@ -129,6 +132,9 @@ def test_transforms_are_good_to_a_few_ulp():
     for z in samples(9, 2**16, 10**5, 61**2, 10007, dtype=complex):
         exact = np.fft.fft(z.astype(np.clongdouble))
         assert np.linalg.norm(compiled(z) - exact) < 1e-15 * np.linalg.norm(exact)
+    for z in samples(7 * 11 * 13, 13**3, dtype=complex):  # the largest radices lose the most
+        exact = np.fft.fft(z.astype(np.clongdouble))
+        assert np.linalg.norm(compiled(z) - exact) < 2e-15 * np.linalg.norm(exact)
 
 
 def test_statistics(check_lines):

@@ -50,3 +50,21 @@ def test_sorting_along_any_axis_in_any_layout(target):
     shapes = [(1, 1, 1), (3, 0, 2), (2, 17, 5), (3, 4, 33)]
     calls = [(x,) for shape in shapes for x in layouts(RANDOM.integers(-9, 9, shape))]
     assert_matches(sorts, "i64[a, b, c]", calls=calls, target=target)
+
+
+@pytest.mark.parametrize("dtype", ["i2", "i8", "f4", "f8"])
+def test_partitions_of_short_and_long_rows(dtype):
+    def parted(x, k):
+        return np.partition(x, k), np.argpartition(x, k), np.partition(x, [k // 2, k])
+
+    compiled = anyshape.compile(parted, f"{np.dtype(dtype).name}[n, m]", int)
+    for shape in [(1, 1), (3, 2), (40, 33), (2, 5001), (1, 200_003)]:
+        for x in rows_of(dtype, *shape):
+            wanted = np.sort(x)
+            for k in {0, shape[1] // 3, shape[1] - 1}:
+                values, places, twice = compiled(x, k)
+                for found in (values, np.take_along_axis(x, places, 1), twice):
+                    sides = np.sort(found[:, :k]), found[:, k : k + 1], np.sort(found[:, k + 1 :])
+                    np.testing.assert_array_equal(np.hstack(sides), wanted)
+                np.testing.assert_array_equal(twice[:, k // 2], wanted[:, k // 2])
+                assert (np.sort(places) == np.arange(shape[1])).all()

@@ -6,6 +6,8 @@ from fuzz.statements import Statements, indented
 
 
 class Writer(Statements):
+    calls_library = False
+
     def masked_steps(self):
         """An elementwise loop, under masks that it may change and leave on."""
         shape, m, step = self.pick("n", "nm"), self.fresh("mask"), self.fresh("step")

@@ -1,6 +1,9 @@
 """Writes random programs in which a number is Python's on one path and NumPy's on another."""
 
+import contextlib
+import copy
 import random
+import sys
 
 import numpy as np
 from fuzz.mixed_dtypes import alternatives
@@ -72,4 +75,24 @@ class NumberProgram:
         for n in (0, 0, 1, 1, 2, 3, 3, 5, 9):
             arrays = [draw.integers(0, 5, n).astype(dtype) for dtype in self._dtypes]
             calls.append((*arrays, int(draw.integers(0, 4)), float(draw.integers(-2, 5) / 2)))
-        return calls
+        return [call for call in calls if self._fits_64_bits(call)]
+
+    def _fits_64_bits(self, call):
+        """Beyond that, compiled code is meant to raise where Python goes on."""
+        namespace, seen = {}, [0]
+
+        def watch(frame, event, argument):
+            if frame.f_code is not namespace["program"].__code__:
+                return None
+            seen.extend(value for value in frame.f_locals.values() if type(value) is int)
+            return watch
+
+        exec(self.text, namespace)
+        earlier = sys.gettrace()
+        sys.settrace(watch)
+        try:
+            with contextlib.suppress(Exception), np.errstate(all="ignore"):
+                namespace["program"](*copy.deepcopy(call))
+        finally:
+            sys.settrace(earlier)
+        return -(2**63) <= min(seen) <= max(seen) < 2**63

@@ -1,4 +1,4 @@
-"""Statements that use scans, scatters that combine, and matmuls of narrow factors."""
+"""Statements that use scans, scatters that combine, matmuls of narrow factors and subroutines."""
 
 from functools import partial
 
@@ -48,6 +48,22 @@ def narrow_product(writer):
     return writer.define("nm", f"(np.matmul({factors}) % 50).astype(T) + {writer.name('m')}")
 
 
+def library_call(writer):
+    """A subroutine, or a sort. A transform of one or two points only adds and subtracts."""
+    shape = writer.pick("n", "nm")
+    values = f"np.nan_to_num({writer.small(writer.array(shape, writer.pick(0, 1)))})"
+    writer.points += [shape] * 40
+    text = writer.pick(
+        f"np.fft.fft({values}[..., None] % 9, {writer.pick(1, 2)})[..., -1].real",
+        f"np.linalg.solve(np.eye(1), {values}.ravel()[None] % 9).reshape({', '.join(shape)})",
+        f"np.sort({values}, {writer.pick(0, -1)})",
+    )
+    if writer.chance(0.3):
+        return [f"{writer.view(shape)}[...] = {text}.astype(T)"]
+    return writer.define(shape, f"{text}.astype(T)")
+
+
 def weights(writer, depth):
     shares = {scatter: 3, scan: 3, narrow_product: 0 if depth else 3}
+    shares |= {library_call: 40} if writer.calls_library else {}
     return {partial(write, writer): share for write, share in shares.items()}

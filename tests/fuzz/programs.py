@@ -30,6 +30,7 @@ class LoopProgram:
         self.seed, draw = seed, random.Random(seed)
         self.dtype = np.dtype(draw.choice(_DTYPES))
         self._writer = Writer(draw, self.dtype)
+        self._writer.calls_library = seed % 50 == 48  # seldom, since they are slow to compile
         lines = ["import numpy as np", f"T = np.{self.dtype.name}", *self._writer.function()]
         self.text = "\n".join(lines) + "\n"
         self._width = draw.choice([3, 8]) if draw.random() < 0.1 else None

@@ -76,6 +76,28 @@ def test_the_default_follows_the_affinity(total, in_new_process):
         os.sched_setaffinity(0, allowed)
 
 
+def test_a_sleeping_worker_keeps_off_one_cpu_and_obeys_a_new_affinity(total, in_new_process):
+    allowed = os.sched_getaffinity(0)
+    if len(allowed) < 2:
+        pytest.skip("needs two CPUs")
+    script = """
+        import time
+        x, threads = np.ones(10**6), lambda: set(map(int, os.listdir("/proc/self/task")))
+        before, allowed = threads(), os.sched_getaffinity(0)
+        exe(x)
+        (worker,) = threads() - before
+        deadline = time.monotonic() + 20
+        while os.sched_getaffinity(worker) == allowed and time.monotonic() < deadline:
+            time.sleep(0.01)
+        avoided = allowed - os.sched_getaffinity(worker)
+        os.sched_setaffinity(worker, avoided)
+        for _ in range(20):
+            exe(x), time.sleep(0.005)
+        print(len(avoided), os.sched_getaffinity(worker) == avoided)
+    """
+    assert in_new_process(total, script, ANYSHAPE_THREADS="2") == "1 True"
+
+
 @pytest.mark.parametrize("setting", ["0", "-2", "many", "2.5"])
 def test_a_bad_thread_count_is_an_error(total, in_new_process, setting):
     message = f"ANYSHAPE_THREADS must be a positive integer, but is '{setting}'"

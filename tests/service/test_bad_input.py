@@ -21,7 +21,7 @@ def constant(value, kind="i64"):
 
 
 MODULES = {
-    "empty": ("", "one function"),
+    "empty": ("", "must hold functions"),
     "garbage": ("import os; os.getpid()", "error"),
     "binary": ("\0\1\2", "NUL"),
     "truncated": (module()[:-30], "expected"),
@@ -35,7 +35,7 @@ MODULES = {
     "inline assembly": (module(body='llvm.inline_asm "nop", "" : () -> ()'), "not allowed"),
     "a late op": (module(body='"ash.poll"() : () -> ()'), "'ash.poll' is not"),
     "a late attribute": (module(body='"ash.guard"(%ok) {error = "", message = "", stated} : (i1) -> ()'), "`stated` is not"),  # noqa: E501
-    "a call": (module(body="func.call @main(%ok, %x, %n) : (i1, !ash.ref<tensor<?xf64>>, i64) -> ()"), "'func.call' is not"),  # noqa: E501
+    "a call": (module(body="func.call @main(%ok, %x, %n) : (i1, !ash.ref<tensor<?xf64>>, i64) -> ()"), "only the functions above"),  # noqa: E501
     "module assembly": (f'module attributes {{llvm.module_asm = ["nop"]}} {{{module()}}}', "llvm.module_asm"),  # noqa: E501
     "a function attribute": ("func.func @main() attributes {llvm.naked} { return }", "llvm.naked"),
     "an argument attribute": ("func.func @main(%n: i64 {llvm.inreg}) { return }", "arg_attrs"),
@@ -44,7 +44,9 @@ MODULES = {
     "a wide integer": (constant("1 : i4096"), "not a plain value"),
     "a huge constant": (constant("dense<0> : tensor<99999999999xi64>"), "not a plain value"),
     "an alias": (f"#a = 1\n{module()}", "alias"),
-    "two functions": (module() + module().replace("@main", "@other"), "one function"),
+    "a function after the main one": (module() + module().replace("@main", "@other"), "@main"),
+    "a function with any name": (module().replace("@main", "@memcpy") + module(), "not named as"),
+    "a declaration": ("func.func private @routine0_f()" + module(), "refused"),
     "another name": (module().replace("@main", "@other"), "@main"),
     "a tensor argument": ("func.func @main(%t: tensor<?xf32>) { return }", "scalars and refs"),
     "unverified": (module(body='%0 = "ash.add"(%n, %ok) : (i64, i1) -> i64'), "mixes dtypes"),
@@ -111,9 +113,14 @@ def everything(x, z, at, n):
     return np.array(found), z.real.T @ z.imag, x[x > 0], np.cumsum(at.astype(np.uint8))
 
 
+def with_subroutines(a):
+    return np.linalg.inv(a), np.fft.rfft(a)
+
+
 def test_what_the_frontend_writes_is_admitted(server):
     programs = [(each.function, each.specs) for each in BENCHMARKS]
     programs += [(sample, SPECS), (everything, ["f64[n]", "c64[a, b]", "i64[k]", int])]
+    programs += [(with_subroutines, ["f64[n, n]"])]
     texts = [tracing.trace(function, specs).text for function, specs in programs]
     for text in texts:
         admit(text)

@@ -8,20 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from anyshape.frontend.numpy.routines.common import laid_out_like
 from anyshape.frontend.numpy.routines.fourier_stages import (
+    complex_transform,
+    has_prime_above,
+    in_blocks,
     inverse_real_transform,
-    is_awkward,
     real_transform,
-    transform,
 )
-from anyshape.frontend.numpy.shortcuts import join, store, with_plain_sizes
+from anyshape.frontend.numpy.shortcuts import join, store
 from anyshape.frontend.operands import axes_of, one_axis
 from anyshape.frontend.registry import routine
+from anyshape.frontend.subroutines import subroutine
 from anyshape.runtime.errors import UnsupportedError
 
-# Lines are transformed in blocks of about so many points, which stay in the cache.
-_BLOCK = 2**17
-_LEAST_COLUMNS = 120
+_NUMPYS_RADIX = 61  # With a greater prime factor NumPy may convolve, and so lose any infinity.
 
 
 def _length(n: Any, default: Any) -> int:
@@ -39,31 +40,32 @@ def _scale(norm: Any, length: int, inverse: bool) -> float:
     return 1 / length if (norm == "forward") != inverse else 1.0
 
 
-def _along(work: Any, a: Any, axis: Any, taken: int, given: int, dtype: Any, out: Any) -> Any:
-    """`work` turns columns of `taken` points into columns of `given` points."""
-    shape = list(np.shape(a))
-    shape[axis] = given
-    if out is not None and (out.ndim != len(shape) or out.shape[axis] != given):
+def _along(work: Any, a: Any, axis: Any, taken: Any, given: Any, out: Any, *numbers: Any) -> Any:
+    """`work` turns columns into columns. `taken` and `given` are their lengths and dtypes."""
+    a, (length, dtype) = np.asarray(a), taken
+    axis = one_axis(axis, a.ndim)
+    if out is not None and (out.ndim != a.ndim or out.shape[axis] != given[0]):
         raise ValueError("output array has wrong shape.")
-    result = np.empty_like(a, dtype, shape=shape)
-    source, target = _columns(a, axis)[:taken], _columns(result, axis)
-    if len(source) < taken:
-        padded = np.zeros((taken, *source.shape[1:]), source.dtype)
-        padded[: len(source)] = source
-        source = padded
-    depth = max(math.prod(source.shape[2:]), 1)
-    width = max(max(_BLOCK // taken, _LEAST_COLUMNS) // depth, 1)
-    for start in range(0, source.shape[1], width):
-        block = with_plain_sizes(source[:, start : start + width])
-        done = _minding_infinities(work, block.reshape(taken, math.prod(block.shape[1:])))
-        target[:, start : start + width] = with_plain_sizes(done).reshape(given, *block.shape[1:])
+    before, after = a.shape[:axis], a.shape[axis + 1 :]
+    lines = a.astype(dtype, copy=False).reshape(math.prod(before), a.shape[axis], math.prod(after))
+    if length > lines.shape[1]:
+        padded = np.zeros((len(lines), length, lines.shape[2]), dtype)
+        padded[:, : lines.shape[1]] = lines
+        lines = padded
+    done = _of_lines(work, lines[:, :length], *given, *numbers).reshape(*before, given[0], *after)
     if out is None:
-        return result
-    np.copyto(out, result)
+        return done if a.ndim < 2 or a.flags.c_contiguous else laid_out_like(done, a)
+    np.copyto(out, done)
     return out
 
 
-def _minding_infinities(work: Any, columns: Any) -> Any:
+@subroutine
+def _of_lines(work: Any, lines: Any, length: int, dtype: Any, *numbers: Any) -> Any:
+    return in_blocks(_minding_infinities, lines, length, dtype, work, *numbers)
+
+
+@subroutine
+def _minding_infinities(columns: Any, work: Any, *numbers: Any) -> Any:
     """Our products turn an infinity into NaN, where NumPy's sums may keep it.
 
     NumPy only ever adds the first point to the others, so that is done here too. What it makes of
@@ -75,9 +77,9 @@ def _minding_infinities(work: Any, columns: Any) -> Any:
         rest = columns.copy()
         for k, head in enumerate(columns[0]):
             store(rest[0], k, _parts_of(head, finite=True))
-    done = work(rest)
+    done = work(rest, *numbers)
     if not (is_plain and _is_finite(done[0])):
-        is_convolved = is_awkward(max(len(columns), len(done)))
+        is_convolved = has_prime_above(max(len(columns), len(done)), _NUMPYS_RADIX)
         for column, spectrum in zip(columns.T, done.T, strict=False):
             if is_convolved or not np.isfinite(spectrum[0]):
                 _refuse_infinity(column)
@@ -114,28 +116,14 @@ def _refuse_infinity(line: Any) -> None:
         )
 
 
-def _columns(a: Any, axis: int) -> Any:
-    """A view with the axis first, and at least one more."""
-    return np.moveaxis(a, axis, 0) if np.ndim(a) > 1 else np.asarray(a)[:, None]
-
-
 def _complex_dtype(a: Any) -> Any:
     return np.result_type(np.asarray(a), 1j)
 
 
-def _scaled(z: Any, real: float, imaginary: float) -> Any:
-    return join(z.real * real, z.imag * imaginary)
-
-
 def _complex(a: Any, n: Any, axis: Any, norm: Any, inverse: bool, out: Any) -> Any:
     length, dtype = _length(n, np.shape(a)[axis]), _complex_dtype(a)
-    scale = _scale(norm, length, inverse)
-
-    def work(columns: Any) -> Any:
-        spectra = transform((columns.conj() if inverse else columns).astype(dtype, copy=False))
-        return _scaled(spectra, scale, -scale if inverse else scale)
-
-    return _along(work, a, axis, length, length, dtype, out)
+    sign, scale = 1.0 if inverse else -1.0, _scale(norm, length, inverse)
+    return _along(complex_transform, a, axis, (length, dtype), (length, dtype), out, sign, scale)
 
 
 @routine(np.fft.fft)
@@ -153,24 +141,17 @@ def rfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = Non
     if np.iscomplexobj(a):
         raise TypeError("rfft needs real numbers")
     length = _length(n, np.shape(a)[axis])
-    scale, dtype = _scale(norm, length, False), _complex_dtype(a)
-
-    def work(columns: Any) -> Any:
-        spectra = real_transform(columns.astype(np.finfo(dtype).dtype, copy=False))
-        return _scaled(spectra, scale, scale)
-
-    return _along(work, a, axis, length, length // 2 + 1, dtype, out)
+    dtype = _complex_dtype(a)
+    taken, given = (length, np.finfo(dtype).dtype), (length // 2 + 1, dtype)
+    return _along(real_transform, a, axis, taken, given, out, _scale(norm, length, False))
 
 
 @routine(np.fft.irfft)
 def irfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
     length = _length(n, 2 * (np.shape(a)[axis] - 1))
+    taken, given = (length // 2 + 1, _complex_dtype(a)), (length, np.result_type(np.real(a), 1.0))
     scale = _scale(norm, length, True)
-
-    def work(columns: Any) -> Any:
-        return inverse_real_transform(columns.astype(_complex_dtype(a), "C"), length) * scale
-
-    return _along(work, a, axis, length // 2 + 1, length, np.result_type(np.real(a), 1.0), out)
+    return _along(inverse_real_transform, a, axis, taken, given, out, length, scale)
 
 
 def _swapped(norm: Any) -> Any:

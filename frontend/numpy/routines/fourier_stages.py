@@ -1,7 +1,6 @@
 """The discrete Fourier transform of each column of a matrix, in O(n log n) at any length.
 
-A stage is a stack of small real matrix products, whose left factors hold the twiddles too. That is
-more arithmetic than butterflies need, but it passes over memory once, and at any radix.
+Neighboring columns go side by side in the lanes of a vector. `sign` is that of the exponent.
 """
 
 from __future__ import annotations
@@ -10,148 +9,233 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.shortcuts import join
+from anyshape.frontend.numpy.shortcuts import block_of, join, looked_up
+from anyshape.frontend.subroutines import subroutine
 
-# A stage costs as much as its radix, so a length with a greater prime factor is convolved instead.
-_MAX_RADIX = 61
-_BEST_RADIX = 8
-# With fewer columns than this, making the matrices would cost more than using them.
-_MANY_COLUMNS = 48
-
-
-def _counting(count: int) -> Any:
-    return np.arange(count).astype(np.float64)
-
-
-def _cosine(turns: Any, whole: Any) -> Any:
-    """cos(2 pi turns / whole), exact at quarter turns."""
-    nearest = np.abs(turns - whole * np.rint(turns * (1 / whole)))
-    return np.sin((whole / 4 - nearest) * (2 * np.pi / whole))
+# A stage's time and error grow with its radix. A length with a greater prime factor is convolved.
+_MAX_RADIX = 13
+_LANES = 16  # columns
+_BLOCK = 8192  # points, of which two copies stay in the cache
+_LONG = 2048  # A longer column is folded into a matrix.
+_SHORT = 64  # That is the limit where there are few columns.
+_FINE = 128  # roots that are computed one by one, and not as products
+_LEAST_SHARED = 8  # blocks
 
 
-def _roots(turns: Any, whole: Any, dtype: Any) -> Any:
-    """exp(-2 pi i turns / whole)."""
-    return join(_cosine(turns, whole), _cosine(turns + whole / 4, whole)).astype(dtype)
+def in_blocks(work: Any, lines: Any, length: int, dtype: Any, *more: Any) -> Any:
+    """Gives `work` the lines along the middle axis as columns, a block at a time on each thread.
+
+    Its columns, of this length and dtype, become the lines of the result.
+    """
+    outer, given, inner = lines.shape
+    result = np.empty((outer, length, inner), dtype)
+    source, target = lines.swapaxes(0, 1), result.swapaxes(0, 1)
+    if outer < min(inner, _LEAST_SHARED):
+        source, target = source.swapaxes(1, 2), target.swapaxes(1, 2)
+    count = max(_BLOCK // _LANES // given, 1) * _LANES if given <= 2 * _LONG else 1
+    width = max(count // max(source.shape[2], 1), 1)
+    for number in range((source.shape[1] + width - 1) // width):
+        block, own = block_of(source, 1, number, width), block_of(target, 1, number, width)
+        done = work(block.reshape(given, block.shape[1] * block.shape[2]), *more)
+        own[...] = done.reshape(own.shape)
+    return result
 
 
-def _radix(length: int) -> int:
-    """The factor to take next, or 1 if none is small enough."""
-    best = 1
-    for factor in range(2, min(length, _MAX_RADIX) + 1):
-        is_better = (best == 1) | (factor <= _BEST_RADIX) | (length <= 2 * _BEST_RADIX)
-        best = factor if is_better and length % factor == 0 else best
-    return best
+@subroutine
+def _radix(length: int, most: int) -> int:
+    """The factor to take next. If none is small enough, it is above `most`."""
+    factor = 4 if length % 4 == 0 else 2
+    while factor <= most and length % factor:
+        factor += 1
+    return factor
 
 
-def _factor_above(length: int, least: float) -> int:
-    """The product of the first radices that reaches `least`, or of them all."""
+@subroutine
+def _factor_above(length: int, least: float, most: int) -> Any:
+    """The product of the first radices up to `most` that reaches `least`, or of them all."""
     found = 1
-    while found < least and (radix := _radix(length // found)) > 1:
+    while found < least and (radix := _radix(length // found, most)) <= most:
         found *= radix
     return found
 
 
-def is_awkward(length: int) -> bool:
-    """Whether it has a prime factor that is too large for a stage."""
-    return _factor_above(length, length) < length
+def has_prime_above(length: int, most: int) -> bool:
+    return bool(_factor_above(length, float(length), most) < length)
 
 
-def _stages(planes: Any, length: int) -> Any:
-    """Transforms columns of a length, given as their real and imaginary parts in two rows.
+@subroutine
+def _counting(count: int) -> Any:
+    return np.arange(count).astype(np.float64)
 
-    The state's axes are the frequency's highest digit, its other digits, the part, and what is
-    left of the positions with the columns. Reading it turned keeps the frequencies in order.
-    """
-    done, state = 1, planes[None, None]
+
+@subroutine
+def _cosines(a: Any, b: Any, whole: float) -> Any:
+    """cos(2 pi a b / whole) for each pair, and then the sines. They are exact at quarter turns."""
+    turns = a[:, None] * b - _counting(2)[:, None, None] * (whole / 4)
+    nearest = np.abs(turns - whole * np.rint(turns * (1 / whole)))
+    return np.sin((whole / 4 - nearest) * (2 * np.pi / whole))
+
+
+@subroutine
+def _roots(a: Any, b: Any, whole: float, sign: float, dtype: Any) -> Any:
+    """exp(sign 2 pi i a b / whole), for each pair."""
+    parts = _cosines(a, b, whole)
+    return join(parts[0], parts[1] * sign).astype(dtype)
+
+
+@subroutine
+def roots(count: int, whole: int, sign: float, dtype: Any) -> Any:
+    """The first so many powers of the root of unity of an order."""
+    numbers = _counting(max(count // _FINE + 1, _FINE))
+    fine = _roots(numbers[1:2], numbers[: min(count, _FINE)], float(whole), sign, dtype)
+    if count > _FINE:
+        coarse = _roots(numbers[: count // _FINE + 1], numbers[1:2], whole / _FINE, sign, dtype)
+        fine = coarse * fine
+    return fine.reshape(fine.size)[:count]
+
+
+def _quarter_turned(z: Any, sign: Any) -> Any:
+    return join(z.imag * -sign, z.real * sign)
+
+
+def _stage_of_four(given: Any, turns: Any, sign: Any) -> Any:
+    done, _, rest = given.shape
+    result, twice, thrice = np.empty((4, done, rest), given.dtype), turns[::2], turns[::3]
+    for m in range(rest):
+        for k in range(done):
+            a, b = given[k, 0, m], given[k, 1, m] * looked_up(turns, k)
+            c, d = given[k, 2, m] * looked_up(twice, k), given[k, 3, m] * looked_up(thrice, k)
+            turned = _quarter_turned(b - d, sign)
+            result[0, k, m], result[2, k, m] = (a + c) + (b + d), (a + c) - (b + d)
+            result[1, k, m], result[3, k, m] = (a - c) + turned, (a - c) - turned
+    return result
+
+
+def _any_stage(given: Any, turns: Any) -> Any:
+    """Each result is a polynomial in one root, by Horner's rule."""
+    done, radix, rest = given.shape
+    result, falling = np.empty((radix, done, rest), given.dtype), given[:, ::-1]
+    for m in range(rest):
+        for high in range(radix):
+            for k in range(done):
+                total, root = falling[k, 0, m], looked_up(turns, high * done + k)
+                for j in range(1, radix):
+                    total = total * root + falling[k, j, m]
+                result[high, k, m] = total
+    return result
+
+
+@subroutine
+def _stages(columns: Any, turns: Any, sign: float) -> Any:
+    """Stockham's algorithm. Before each stage, the axes are the frequency so far, the next digit
+    of the position, and its other digits with the columns. So nothing has to be reordered."""
+    (length, count), state, done = columns.shape, columns.copy(), 1
     while done < length:
-        radix = max(_radix(length // done), 2)
-        high, low, _, points = state.shape
-        whole, columns = done * radix, points // radix
-        frequencies = _counting(whole).reshape(radix, high, low).transpose(1, 2, 0)
-        parts = _counting(2)
-        quarters = (parts[:, None] - parts)[:, :, None] * (whole / 4)
-        turns = frequencies[..., None, None, None] * _counting(radix) + quarters
-        matrices = _cosine(turns, whole).astype(planes.dtype, order="C")
-        stack = (high, low, 2 * radix)
-        product = matrices.reshape(*stack, 2 * radix) @ state.reshape(*stack, columns)
-        done, state = whole, product.reshape(done, radix, 2, columns).swapaxes(0, 1)
-    return state
+        radix = _radix(length // done, _MAX_RADIX)
+        left = length // done // radix
+        given, own = state.reshape(done, radix, left * count), turns[::left]
+        if radix == 4:
+            state = _stage_of_four(given, own, turns.real.dtype.type(sign))
+        else:
+            state = _any_stage(given, own)
+        done *= radix
+    return state.reshape(length, count)
 
 
-def _smooth_transform(columns: Any) -> Any:
-    """With few columns, a second round of stages has the first one's frequencies as columns."""
-    length, count = columns.shape
-    first = _factor_above(length, length if count >= _MANY_COLUMNS else length**0.5)
-    line, size, rest = columns.ravel(), first, length // first
-    while True:
-        state = _stages(np.stack([line.real, line.imag]), size)
-        values = join(state[:, :, 0], state[:, :, 1])
-        if rest == 1:
-            return values.copy().reshape(length, count)
-        high, low = state.shape[:2]
-        places = np.repeat(_counting(rest), count)
-        coarse = _roots(_counting(high)[:, None, None] * (places * low), length, columns.dtype)
-        fine = _roots(_counting(low)[:, None] * places, length, columns.dtype)
-        values = np.multiply(values, coarse * fine, order="C").reshape(first, rest, count)
-        line, size, rest = values.swapaxes(0, 1).reshape(length * count), rest, 1
+@subroutine
+def _short_transform(lines: Any, sign: float) -> Any:
+    length = lines.shape[1]
+    turns = roots(length, length, sign, lines.dtype)
+    return in_blocks(_stages, lines, length, lines.dtype, turns, sign)
 
 
-def transform(columns: Any) -> Any:
-    """Bluestein's convolution serves awkward lengths. The loop keeps the stages' code single."""
-    length, count = columns.shape
-    convolves = is_awkward(length)
-    work, chirp = columns, np.empty((0, 1), columns.dtype)
-    if convolves:
-        unit = 2 ** max(length.bit_length() - 2, 0)
-        size = -(-2 * length // unit) * unit
-        turns = (np.arange(length) ** 2 % (2 * length)).astype(np.float64)
-        chirp = _roots(turns, 2 * length, columns.dtype)[:, None]
-        work = np.zeros((size, count + 1), columns.dtype)
-        work[:length, :count] = columns * chirp
-        work[:length, count:] = chirp.conj()
-        work[size - length + 1 :, count:] = work[length - 1 : 0 : -1, count:]
-    for turn in range(1 + convolves):
-        work = _smooth_transform(work)
-        if convolves and turn == 0:
-            work = (work[:, :count] * work[:, count:]).conj() * (1 / len(work))
-    return work[:length].conj() * chirp if convolves else work
+@subroutine
+def _smooth_transform(columns: Any, sign: float) -> Any:
+    """Folded into a matrix, a column needs the transforms of that one's columns, twiddles, and
+    then the transforms of its rows."""
+    (length, count), dtype = columns.shape, columns.dtype
+    if length <= (_LONG if count >= _LANES // 2 else _SHORT):
+        return _stages(columns, roots(length, length, sign, dtype), sign)
+    height = _factor_above(length, length**0.5, _MAX_RADIX)
+    width, low = length // height, _factor_above(height, height**0.5, _MAX_RADIX)
+    folded = _short_transform(columns.reshape(1, height, width * count), sign)
+    numbers = _counting(max(height, width))
+    coarse = _roots(numbers[:height:low], numbers[:width], float(length), sign, dtype)
+    fine = _roots(numbers[:low], numbers[:width], float(length), sign, dtype)
+    parts = folded.reshape(height // low, low, width, count)
+    parts *= (coarse[:, None] * fine)[..., None]
+    turned = folded.reshape(height, width, count).swapaxes(0, 1)
+    return _short_transform(turned.reshape(1, width, height * count), sign).reshape(length, count)
 
 
-def _untangled(half: Any, length: int) -> Any:
+@subroutine
+def _times(columns: Any, factors: Any, length: int) -> Any:
+    """Each column times the factors, as far as both go, and then zeros up to a length."""
+    result = np.zeros((length, columns.shape[1]), columns.dtype)
+    count = min(len(columns), len(factors))
+    result[:count] = columns[:count] * factors[:count, None]
+    return result
+
+
+@subroutine
+def transform(columns: Any, sign: float) -> Any:
+    """Bluestein's convolution with a chirp serves lengths with a large prime factor."""
+    length, dtype = len(columns), columns.dtype
+    if not has_prime_above(length, _MAX_RADIX):
+        return _smooth_transform(columns, sign)
+    unit = 2 ** max(length.bit_length() - 2, 0)
+    size = -(-2 * length // unit) * unit
+    turns, one = (np.arange(length) ** 2 % (2 * length)).astype(np.float64), _counting(2)[1:]
+    chirp, inverse = (_roots(one, turns, 2.0 * length, way, dtype)[0] for way in (sign, -sign))
+    response = np.zeros((size, 1), dtype)
+    response[:length, 0], response[size - length + 1 :, 0] = inverse, inverse[:0:-1]
+    response = scaled(_smooth_transform(response, -1.0), 1 / size)[:, 0]
+    spectra = _smooth_transform(_times(columns, chirp, size), -1.0)
+    return _times(_smooth_transform(_times(spectra, response, size), 1.0), chirp, length)
+
+
+@subroutine
+def scaled(z: Any, scale: float) -> Any:
+    return join(z.real * scale, z.imag * scale)
+
+
+def complex_transform(columns: Any, sign: float, scale: float) -> Any:
+    spectra = transform(columns, sign)
+    return spectra if scale == 1 else scaled(spectra, scale)
+
+
+def _untangled(half: Any, length: int, sign: float, scale: float) -> Any:
     """Between the spectrum of real points and, twice over, that of their pairs as numbers."""
-    turned = _roots(_counting(len(half)) + length / 4, length, half.dtype)[:, None]
     mirrored = half[::-1].conj()
-    return (half + mirrored) + turned * (half - mirrored)
+    turned = roots(len(half), length, sign, half.dtype)[:, None] * (half - mirrored)
+    total = (half + mirrored) + _quarter_turned(turned, sign)
+    return join(total.real * scale, total.imag * scale)
 
 
-def real_transform(columns: Any) -> Any:
-    """The first half of the spectrum. At an even length, two neighbours go as one number."""
-    length = len(columns)
-    is_odd = length % 2 == 1
-    if is_odd:
-        work = join(columns, columns.dtype.type(0))
+def real_transform(columns: Any, scale: float) -> Any:
+    """The first half of the spectrum. At an even length, two neighbors go as one number."""
+    length, columns = len(columns), np.ascontiguousarray(columns)
+    if length % 2:
+        whole = transform(columns.astype(np.result_type(columns, 1j)), -1.0)
+        half = scaled(whole[: length // 2 + 1], scale)
     else:
-        work = join(columns[::2] / 2, columns[1::2] / 2)
-    work = transform(work)
-    half = work[: length // 2 + 1] if is_odd else _untangled(np.vstack([work, work[:1]]), length)
+        work = transform(join(columns[::2], columns[1::2]), -1.0)
+        half = _untangled(np.concatenate([work, work[:1]]), length, -1.0, scale / 2)
     _make_ends_real(half, length)
     return half
 
 
-def inverse_real_transform(half: Any, length: int) -> Any:
-    """The real points that have this half of a spectrum, times their number. It changes `half`."""
-    is_odd = length % 2 == 1
+def inverse_real_transform(given: Any, length: int, scale: float) -> Any:
+    """The real points that have this half of a spectrum."""
+    half = given.copy()
     _make_ends_real(half, length)
-    work = np.vstack([half.conj(), half[:0:-1]]) if is_odd else _untangled(half.conj(), length)[:-1]
-    work = transform(work)
-    if is_odd:
-        return work.real
-    points = np.empty_like(work.real, shape=(length, work.shape[1]))
-    points[::2], points[1::2] = work.real, -work.imag
+    if length % 2:
+        return scaled(transform(np.concatenate([half, half[:0:-1].conj()]), 1.0), scale).real
+    work = transform(_untangled(half, length, 1.0, scale)[:-1], 1.0)
+    points = np.empty((length, half.shape[1]), half.real.dtype)
+    points[::2], points[1::2] = work.real, work.imag
     return points
 
 
 def _make_ends_real(half: Any, length: int) -> None:
-    half.imag[0] = 0
-    if length % 2 == 0:
-        half.imag[-1] = 0
+    half.imag[:: max((length + 1) // 2, 1)] = 0

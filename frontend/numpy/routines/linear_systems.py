@@ -1,4 +1,7 @@
-"""Factoring matrices. Each works on a whole stack at once, in double precision as NumPy does."""
+"""Factoring matrices, in double precision as NumPy does.
+
+The small matrices of a stack are done many at a time, side by side in the lanes of a vector.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from anyshape.frontend.numpy.shortcuts import block_of
 from anyshape.frontend.registry import routine
+from anyshape.frontend.subroutines import subroutine
 
 # Columns are eliminated so many at a time, which leaves most of the work to matrix products.
 _PANEL = 48
+_BLOCK = 16384  # elements of a stack of small matrices, which stay in the cache
+_LANES = 16
 
 _SlogdetResult: Any = type(np.linalg.slogdet([[1.0]]))
 
@@ -29,23 +36,47 @@ def _result_dtype(*arrays: Any) -> Any:
     return np.result_type(*[a.dtype if a.dtype.kind in "fc" else np.float64 for a in arrays])
 
 
-def _workspace(*parts: Any) -> Any:
-    """The matrices side by side, with at most one axis for the stack."""
+def _stacked(*parts: Any) -> list[Any]:
+    """In one dtype of double precision, and with at most one axis for the stack."""
     stack = np.broadcast_shapes(*[part.shape[:-2] for part in parts])
+    count, dtype = (math.prod(stack),) if stack else (), np.result_type(*parts, np.float64)
+    parts = tuple(part.astype(dtype, copy=False) for part in parts)
     whole = [np.broadcast_to(part, (*stack, *part.shape[-2:])) for part in parts]
-    work = np.concatenate(whole, -1, dtype=np.result_type(*parts, np.float64))
-    return work.reshape(math.prod(stack), *work.shape[-2:]) if len(stack) > 1 else work
+    return [part.reshape(*count, *part.shape[-2:]) for part in whole]
+
+
+def _in_blocks(work: Any, a: Any, b: Any, shape: Any) -> Any:
+    """`work(a, b)`, which has this shape for each matrix, a block at a time on each thread."""
+    if a.ndim == 2:
+        return work(a, b)
+    n, result = a.shape[-1], np.empty((len(a), *shape), a.dtype)
+    count = max(_BLOCK // _LANES // max(n * (n + b.shape[-1]), 1) * _LANES, 1)
+    for number in range((len(a) + count - 1) // count):
+        own = block_of(result, 0, number, count)
+        own[...] = work(block_of(a, 0, number, count), block_of(b, 0, number, count))
+    return result
+
+
+def _workspace(a: Any, b: Any) -> Any:
+    """The matrices side by side. The axis of a stack is the dense one."""
+    *stack, n, _ = a.shape
+    work = np.empty((n, n + b.shape[-1], *stack), a.dtype)
+    work = work.transpose(2, 0, 1) if stack else work
+    work[..., :n], work[..., n:] = a, b
+    return work
 
 
 def _weighted(weights: Any, rows: Any) -> Any:
     return (weights[..., None] * rows).sum(-2)
 
 
-def _eliminate(a: Any) -> Any:
-    """Eliminates in place, with partial pivoting, and gives the parity of the swaps.
+@subroutine
+def _eliminated(square: Any, beside: Any) -> tuple[Any, Any]:
+    """Both, after an elimination with partial pivoting, and the parity of the swaps.
 
     What it leaves below the diagonal means nothing.
     """
+    a = _workspace(square, beside)
     n, odd = a.shape[-2], np.zeros(a.shape[:-2], bool)
     stack, is_large = (np.arange(len(a)),) if a.ndim > 2 else (), n > _PANEL
     for start in range(0, n, _PANEL):
@@ -69,7 +100,7 @@ def _eliminate(a: Any) -> Any:
         if is_large:
             left[..., :width, :] = panel[..., :width, :]
             right[..., width:, :] -= panel[..., width:, :] @ right[..., :width, :]
-    return odd
+    return a, odd
 
 
 def _taken_for(rows: Any, place: Any, k: int) -> Any:
@@ -79,23 +110,29 @@ def _taken_for(rows: Any, place: Any, k: int) -> Any:
     return taken
 
 
-def _solved(a: Any, b: Any) -> Any:
-    dtype, n = _result_dtype(a, b), a.shape[-1]
-    if b.shape[-2] != n:
-        raise ValueError(f"solve: the shapes {a.shape} and {b.shape} do not match")
-    work = _workspace(a, b)
-    _eliminate(work)
+@subroutine
+def _solution(a: Any, b: Any) -> Any:
+    n, work = a.shape[-1], _eliminated(a, b)[0]
     if np.any(np.diagonal(work, 0, -2, -1) == 0):
         raise np.linalg.LinAlgError("Singular matrix")
-    x = work[..., n:].copy()
+    x = work[..., n:].copy("K")
     for stop in range(n, 0, -_PANEL):
         start = max(stop - _PANEL, 0)
         for k in range(stop - 1, start - 1, -1):
             known = _weighted(work[..., k, k + 1 : stop], x[..., k + 1 : stop, :])
             x[..., k, :] = (x[..., k, :] - known) / work[..., k, k, None]
-        x[..., :start, :] -= work[..., :start, start:stop] @ x[..., start:stop, :]
-    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    return x.astype(dtype, copy=False).reshape(*stack, *b.shape[-2:])
+        if start:
+            x[..., :start, :] -= work[..., :start, start:stop] @ x[..., start:stop, :]
+    return x
+
+
+def _solved(a: Any, b: Any) -> Any:
+    dtype, stack = _result_dtype(a, b), np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    if b.shape[-2] != a.shape[-1]:
+        raise ValueError(f"solve: the shapes {a.shape} and {b.shape} do not match")
+    squares, sides = _stacked(a, b)
+    x = _in_blocks(_solution, squares, sides, b.shape[-2:])
+    return x.astype(dtype, "C", copy=False).reshape(*stack, *b.shape[-2:])
 
 
 @routine(np.linalg.solve)
@@ -112,15 +149,20 @@ def inv(a: Any) -> Any:
     return _solved(a, np.eye(a.shape[-1], dtype=a.dtype))
 
 
-def _sign_and_logarithm(a: Any) -> tuple[Any, Any]:
-    work = _workspace(a)
-    odd = _eliminate(work)
+@subroutine
+def _signs_and_logarithms(a: Any, nothing: Any) -> Any:
+    work, odd = _eliminated(a, nothing)
     pivots = np.diagonal(work, 0, -2, -1)
     singular, sizes = (pivots == 0).any(-1), np.abs(pivots)
     signs = pivots / sizes if a.dtype.kind == "c" else np.where(pivots < 0, -1.0, 1.0)
     sign = np.where(singular, 0, np.where(odd, -signs.prod(-1), signs.prod(-1)))
-    logarithm = np.where(singular, -np.inf, np.log(sizes).sum(-1))
-    return sign.reshape(a.shape[:-2]), logarithm.reshape(a.shape[:-2])
+    return np.stack([sign, np.where(singular, -np.inf, np.log(sizes).sum(-1))], -1)
+
+
+def _sign_and_logarithm(a: Any) -> tuple[Any, Any]:
+    (stacked,) = _stacked(a)
+    both = _in_blocks(_signs_and_logarithms, stacked, stacked[..., :0], (2,))
+    return both[..., 0].reshape(a.shape[:-2]), both[..., 1].real.reshape(a.shape[:-2])
 
 
 @routine(np.linalg.slogdet)
@@ -137,15 +179,14 @@ def det(a: Any) -> Any:
     return (sign * np.exp(logarithm)).astype(dtype)
 
 
-@routine(np.linalg.cholesky)
-def cholesky(a: Any, /, *, upper: Any = False) -> Any:
-    a = _square(a)
-    dtype, n, work = _result_dtype(a), a.shape[-1], _workspace(a if upper else a.mT)
-    work = np.ascontiguousarray(work)  # the upper factor, whose rows are dense
+@subroutine
+def _upper_factor(a: Any, nothing: Any) -> Any:
+    n, work = a.shape[-1], _workspace(a, nothing)
     for start in range(0, n, _PANEL):
         stop = min(start + _PANEL, n)
-        above = work[..., :start, start:]
-        work[..., start:stop, start:] -= above[..., : stop - start].conj().mT @ above
+        if start:
+            above = work[..., :start, start:]
+            work[..., start:stop, start:] -= above[..., : stop - start].conj().mT @ above
         for k in range(start, stop):
             known = _weighted(work[..., start:k, k].conj(), work[..., start:k, k:])
             row = work[..., k, k:] - known
@@ -154,7 +195,14 @@ def cholesky(a: Any, /, *, upper: Any = False) -> Any:
             root = np.sqrt(row[..., 0].real)
             work[..., k, k:] = row / root[..., None]
             work[..., k, k] = root
-    work = work.reshape(a.shape)
+    return work
+
+
+@routine(np.linalg.cholesky)
+def cholesky(a: Any, /, *, upper: Any = False) -> Any:
+    a = _square(a)
+    dtype, (stacked,) = _result_dtype(a), _stacked(a if upper else a.mT)
+    work = _in_blocks(_upper_factor, stacked, stacked[..., :0], a.shape[-2:]).reshape(a.shape)
     return (np.triu(work) if upper else np.tril(work.mT)).astype(dtype, order="C")
 
 

@@ -125,7 +125,7 @@ def _is_invariant(kernel: Op, ref: Value, sizes: list[Value], context: Context) 
     if loop.name != "scf.for" or not defined_in(loop).isdisjoint([ref, *sizes]):
         return False
     ops, aliases = ops_of(body(loop)), context.aliases
-    is_guarded = any(op.name == "func.call" or has_checks(op) for op in ops[: ops.index(kernel)])
+    is_guarded = any(map(has_checks, ops[: ops.index(kernel)]))
     return not is_guarded and aliases.group(ref) not in Footprint.of([loop], aliases).written
 
 

@@ -1,0 +1,134 @@
+"""Library code that a program holds once, however often it is used.
+
+A subroutine is traced for the dtypes and ranks of its arguments, and knows nothing of their sizes.
+That suits long routines which would gain nothing from being fused with their callers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from mlir import ir
+
+from anyshape.dialect import dims, types
+from anyshape.dialect.access import Op, Value
+from anyshape.dialect.builder import Builder
+from anyshape.dialect.dims import Size
+from anyshape.dialect.types import type_of
+from anyshape.frontend import memory, numbers, operands
+from anyshape.frontend.emitter import Emitter, current
+from anyshape.frontend.flow.variables import size_of_axis
+from anyshape.frontend.registry import Entry
+from anyshape.frontend.values import Array, Data, Memory, Number, Scalar, python_type
+
+
+class _Result(NamedTuple):
+    kind: ir.Type
+    sizes: list[int | None]  # of each axis: its place among the arguments' sizes, if it has one
+    contiguous: bool
+    is_size: bool
+
+
+class _Function(NamedTuple):
+    name: str
+    results: list[_Result]
+    gives_tuple: bool
+
+
+def subroutine(function: Callable[..., Any]) -> Any:
+    """For plain NumPy that writes to no argument, and returns new arrays, NumPy scalars or
+    sizes.
+
+    Arrays and numbers are passed at run time, and an `int` must be fit for a size. Any other
+    argument, such as a dtype, a function or a known `bool`, selects a copy of the code.
+    """
+    return Entry(function.__name__, partial(_call, function))
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    emitter, given = current(), list(map(_passed, arguments))
+    key = function, *(each.ir.type if isinstance(each, Data) else each for each in given)
+    if key not in emitter.subroutines:
+        emitter.subroutines[key] = _trace(function, given, emitter)
+    callee: _Function = emitter.subroutines[key]
+    call = emitter.op(
+        "func.call",
+        [each.ir for each in given if isinstance(each, Data)],
+        [result.kind for result in callee.results],
+        callee=ir.FlatSymbolRefAttr.get(callee.name),
+    )
+    results = tuple(map(partial(_received, _sizes(given)), call.results, callee.results))
+    return results if callee.gives_tuple else results[0]
+
+
+def _passed(value: Any) -> Data | Hashable:
+    kind = python_type(value)
+    if kind in (int, float):
+        return Number(operands.tensor(value).ir)
+    return operands.array(value) if kind is np.ndarray else value
+
+
+def _sizes(arguments: list[Any]) -> list[Size]:
+    found: list[Size] = []
+    for each in arguments:
+        is_size = isinstance(each, Number) and each.kind is int
+        found += (
+            each.sizes if isinstance(each, Array) else [numbers.size_of(each)] if is_size else []
+        )
+    return found
+
+
+def _trace(function: Callable[..., Any], given: list[Any], caller: Emitter) -> _Function:
+    outer: Op = caller.entry.owner.operation
+    builder, name = (
+        Builder.before(outer),
+        f"routine{next(caller.names)}_{function.__name__.strip('_')}",
+    )
+    kinds = [each.ir.type for each in given if isinstance(each, Data)]
+    callee = builder.op("func.func", regions=1, sym_name=name)
+    emitter = caller.for_callee(builder.new_block(callee, 0, kinds))
+    with emitter.active():
+        values = iter(emitter.entry.arguments)
+        parameters = [_parameter(v, next(values)) if isinstance(v, Data) else v for v in given]
+        returned = emitter.interpret(function, parameters, {})
+        results = returned if isinstance(returned, tuple) else (returned,)
+        assert not memory.shared_memory("argument").writes
+        assert all(each.memory.is_own for each in results if isinstance(each, Array))
+        emitter.op("func.return", [each.ir for each in results])
+        known = list(map(emitter.facts.simplify, _sizes(parameters)))
+        described = [_described(each, known) for each in results]
+    signature = ir.FunctionType.get(kinds, [each.kind for each in described])
+    callee.attributes["function_type"] = ir.TypeAttr.get(signature)
+    return _Function(name, described, isinstance(returned, tuple))
+
+
+def _parameter(model: Data, value: Value) -> Data:
+    if isinstance(model, Array):
+        sizes = tuple(size_of_axis(value, axis) for axis in range(model.ndim))
+        return Array(value, sizes, memory.shared_memory("argument"))
+    if isinstance(model, Number) and model.kind is int:
+        current().symbol(value, 0, dims.MAX_SIZE)
+    return Number(value) if isinstance(model, Number) else Scalar(value)
+
+
+def _described(result: Data, known: list[Size]) -> _Result:
+    sizes = map(current().facts.simplify, getattr(result, "sizes", ()))
+    places = [known.index(size) if size in known else None for size in sizes]
+    contiguous = isinstance(result, Array) and result.contiguous
+    return _Result(result.ir.type, places, contiguous, python_type(result) is int)
+
+
+def _received(known: list[Size], value: Value, result: _Result) -> Data:
+    if result.is_size:
+        current().symbol(value, 0, dims.MAX_SIZE)
+        return Number(value)
+    if type_of(value).form is not types.Form.REF:
+        return Scalar(value)
+    places = enumerate(result.sizes)
+    sizes = tuple(size_of_axis(value, axis) if k is None else known[k] for axis, k in places)
+    array = Array(value, sizes, Memory("new"))
+    array.contiguous = result.contiguous
+    return array
