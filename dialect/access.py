@@ -92,6 +92,11 @@ def ancestors(op: Op) -> Iterator[Op]:
         parent = parent.parent
 
 
+def ancestor_in(block: ir.Block, op: Op) -> Op:
+    """The op of a block that is, or holds, this one."""
+    return next(each for each in (op, *ancestors(op)) if block_of(each) == block)
+
+
 def attribute(op: Op, name: str) -> Any:
     """An attribute as a Python string, integer or list of integers."""
     found: Any = op.attributes[name]

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from mlir import ir
 
+from anyshape.dialect.access import Op, functions
 from anyshape.dialect.canonical import parse_numbered
 from anyshape.dialect.context import using_mlir
 from anyshape.dialect.ops import Level
@@ -35,12 +37,16 @@ from anyshape.passes.kernels.exit_early import exit_early
 from anyshape.passes.kernels.fuse import fuse
 from anyshape.passes.kernels.place_buffers import place_buffers
 from anyshape.passes.kernels.reuse_buffers import reuse_buffers
+from anyshape.passes.kernels.trim_fills import trim_fills
 from anyshape.passes.kernels.widen_factors import widen_factors
 from anyshape.passes.loops.scheduler.choices import ACROSS_KERNELS, WITHIN_KERNELS, Choice
+from anyshape.passes.loops.scheduler.context import Context
 from anyshape.passes.math.expand import expand_math
 from anyshape.passes.regions.dedup import dedup_regions
 from anyshape.runtime.errors import Error
 from anyshape.runtime.targets import Target, resolve_target
+
+Run: TypeAlias = Callable[[ir.Module, Target, BuildResult], object]
 
 
 class InternalError(Error):
@@ -49,51 +55,48 @@ class InternalError(Error):
 
 class Pass(NamedTuple):
     name: str
-    run: Callable[[ir.Module, Target, BuildResult], object]
+    run: Run
     optional: bool = False
     only_for: str = ""
     leaves: Level | None = None  # without one, it leaves the level that it was given
 
 
-def _plain(
-    main: Callable[[ir.Module], object], *cleanups: Callable[[ir.Module], object]
-) -> Callable[[ir.Module, Target, BuildResult], bool]:
-    """The clean-ups are skipped if the main step says that it changed nothing."""
+def _by_function(
+    main: Callable[[Op, Target, BuildResult], object], *cleanups: Callable[[Op], object]
+) -> Run:
+    """The clean-ups skip each function of which the main step says that it changed nothing."""
 
     def run(module: ir.Module, target: Target, built: BuildResult) -> bool:
-        if main(module) is False:
-            return False
-        for cleanup in cleanups:
-            cleanup(module)
-        return True
+        changed = [each for each in functions(module) if main(each, target, built) is not False]
+        for function, cleanup in itertools.product(changed, cleanups):
+            cleanup(function)
+        return bool(changed)
 
     return run
+
+
+def _plain(main: Callable[[Op], object], *cleanups: Callable[[Op], object]) -> Run:
+    return _by_function(lambda function, *_: main(function), *cleanups)
 
 
 def _for_gpu(name: str, file: str, leaves: Level | None = None) -> Pass:
     def run(module: ir.Module, target: Target, built: BuildResult) -> None:
         getattr(import_module(f"anyshape.passes.gpu.{file}"), name.replace("-", "_"))(module)
-        simplify(module)
+        _plain(simplify)(module, target, built)
 
     return Pass(name, run, only_for="gpu", leaves=leaves)
 
 
 def _scheduling(choice: Choice) -> Pass:
-    def run(module: ir.Module, target: Target, built: BuildResult) -> bool:
+    def make(function: Op, target: Target, built: BuildResult) -> bool:
         machine = (gpu_machine if target.gpu else cpu_machine).describe(target)
-        return choice.run(module, machine, built)
+        return choice.make(Context(function, machine, built))
 
-    return Pass(choice.name, run, optional=True, only_for="cpu" * choice.needs_host)
-
-
-def _fuse(module: ir.Module, target: Target, built: BuildResult) -> None:
-    fuse(module, for_cpu=not target.gpu)
-    simplify(module)
+    return Pass(choice.name, _by_function(make, simplify), True, "cpu" * choice.needs_host)
 
 
-def _thread_kernels(module: ir.Module, target: Target, built: BuildResult) -> None:
-    thread_kernels(module, target)
-    simplify(module)
+_fuse = _by_function(lambda function, target, _: fuse(function, not target.gpu), simplify)
+_thread_kernels = _by_function(lambda each, target, _: thread_kernels(each, target), simplify)
 
 
 def _lower(module: ir.Module, target: Target, built: BuildResult) -> None:
@@ -119,16 +122,17 @@ PIPELINE = (
     Pass("fuse", _fuse, leaves=Level.LOOPS),
     Pass("exit-early", _plain(exit_early, simplify)),
     Pass("free-lanes", _plain(free_lanes), optional=True, only_for="cpu"),
+    Pass("trim-fills", _plain(trim_fills, simplify), optional=True, only_for="cpu"),
     *map(_scheduling, ACROSS_KERNELS),
     Pass("order-scatters", _plain(order_scatters, simplify), only_for="cpu"),
-    Pass("dedup-regions", _plain(dedup_regions), optional=True),
+    Pass("dedup-regions", lambda module, *_: dedup_regions(module), optional=True),
     _for_gpu("keep-on-device", "residence"),
     Pass("reuse-buffers", _plain(reuse_buffers), optional=True, only_for="cpu"),
     *map(_scheduling, WITHIN_KERNELS),
-    Pass("place-buffers", _plain(place_buffers)),
+    Pass("place-buffers", lambda module, *_: place_buffers(module)),
     Pass("thread-kernels", _thread_kernels, only_for="cpu", leaves=Level.CPU),
     _for_gpu("map-grids", "grids", leaves=Level.GPU),
-    Pass("expand-math", _plain(expand_math)),
+    Pass("expand-math", lambda module, *_: expand_math(module)),
     Pass("vectorize", lambda module, target, _: vectorize(module, target)),
     Pass("lower-to-llvm", _lower, leaves=Level.LLVM),
 )

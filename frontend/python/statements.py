@@ -21,7 +21,7 @@ from anyshape.frontend.python.scopes import usable
 from anyshape.frontend.python.syntax import leaves_or_yields
 from anyshape.frontend.raising import raise_at_run_time
 from anyshape.frontend.signals import Refusal, unsupported
-from anyshape.frontend.values import UNBOUND, boolean, constant
+from anyshape.frontend.values import UNBOUND, Array, boolean, constant
 
 _ADVICE = {
     "Try": ("`try`", "test for the condition with `if`, or catch the error around the call"),
@@ -120,7 +120,13 @@ class Interpreter(Evaluator):
 
         def update_item(index: ast.expr, container: Any) -> None:
             container, key = usable(container), self.value(index)
-            update(objects.get_item(container, key), partial(objects.set_item, container, key))
+            old = objects.get_item(container, key)
+
+            def store(new: Any) -> None:
+                if new is not old or not _is_fixed_view(old, container, key):
+                    objects.set_item(container, key, new)
+
+            update(old, store)
 
         if isinstance(target, ast.Subscript):
             resolving(partial(update_item, target.slice), self.value(target.value), depth=0)
@@ -275,3 +281,11 @@ def _raise(raised: Any) -> NoReturn:
     if plain.is_plain(raised.args):
         raise_at_run_time(raised)
     raise_at_run_time(raised, parts[0] if len(parts) == 1 else parts)
+
+
+def _is_fixed_view(item: Any, container: Any, key: Any) -> bool:
+    """Whether `container[key]` is that very memory, and no write can change the key."""
+    parts = key if isinstance(key, tuple) else (key,)
+    bounds = [x for p in parts if isinstance(p, slice) for x in (p.start, p.stop, p.step)]
+    is_view = isinstance(item, Array) and isinstance(container, Array)
+    return is_view and item.memory is container.memory and Array not in map(type, bounds)

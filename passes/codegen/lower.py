@@ -27,6 +27,7 @@ from anyshape.dialect.access import (
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.dialect.usedef import captures, made_by
 from anyshape.passes.build_result import Failure
+from anyshape.passes.codegen.nests import SEARCHES
 from anyshape.passes.codegen.op_lowerings import LOWERINGS, Lowering, pack, unpack
 from anyshape.passes.codegen.routine import SUPPORT, Ref, Routine, Stored, view_words
 from anyshape.passes.codegen.words import CONVERSION, WORD
@@ -198,7 +199,7 @@ class _Lowerer:
 
     def _launch_reduction(self, routine: Routine, op: Op) -> list[Value]:
         count = len(op.results)
-        table = routine.scratch([routine.word(0)], _SLOT * _MAX_CHUNKS * (1 + count))
+        table = routine.scratch([routine.word(0)] * _SLOT, _SLOT * _MAX_CHUNKS * (1 + count))
         chunks = self._run(routine, op, list(op.operands)[count:], table)
 
         def iteration(chunk: Value, accumulators: list[Value]) -> list[Value]:
@@ -276,8 +277,8 @@ def _read_frame(routine: Routine, frame: Value, values: list[Value]) -> dict[Val
 
 
 class _Chunk:
-    """A chunk's accumulators. Their table starts with a flag for each chunk, which the runtime
-    clears."""
+    """A chunk's accumulators. Their table starts with two flags for each chunk, which the
+    runtime clears: whether it has begun, and whether a search has found something."""
 
     def __init__(self, routine: Routine, reduction: Op, table: Value, chunk: Value) -> None:
         self._routine, self._reduction, slot = routine, reduction, WORD * _SLOT
@@ -303,6 +304,10 @@ class _Chunk:
             lambda: _combine(routine, self._reduction, mapping, self.load(), values),
         )
         routine.ptr_store(self._flag, routine.word(1))
+        if attribute(self._reduction, "flags") & SEARCHES:
+            identity = routine.clone(self._reduction.operands[0].owner.operation, {}).result
+            is_hit = routine.compare("ne", accumulators[0], identity)
+            routine.ptr_store(routine.plus(self._flag, WORD), is_hit)
         for place, accumulator in zip(self._places, accumulators, strict=True):
             routine.ptr_store(place, accumulator)
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, body, walk
+from anyshape.dialect.access import Op, Value, body, ops_of, walk
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.types import type_of
 from anyshape.dialect.usedef import made_by, uses
@@ -23,7 +23,7 @@ from anyshape.passes.analysis.indices import ranges_of
 from anyshape.passes.kernels.anatomy import may_overlap, sizes_of
 
 # As in abi.h.
-ORDERED, _SHORT_ROWS, MAY_OVERLAP, IN_STRIPS = 1, 2, 4, 8
+ORDERED, _SHORT_ROWS, MAY_OVERLAP, IN_STRIPS, SEARCHES = 1, 2, 4, 8, 16
 READS, _WRITES, _IN_PLACE = 0x100, 0x200, 0x400
 _USES = {"ash.load": READS, "ash.store": _WRITES}
 
@@ -77,7 +77,7 @@ class Nest:
     def __init__(self, host: Builder, kernel: Op) -> None:
         ops, self._axes = walk(kernel), list(body(kernel).arguments)
         self.inside = inside = defined_in(kernel)
-        self.rank = len(self._axes)
+        self.rank, self.per_point = len(self._axes), ops_of(body(kernel))
         self.addresses: dict[Op, Address] = {}
         self.counters: dict[Value, int] = {}  # the operand for each index that is used as a number
         self.words = sizes_of(kernel)

@@ -2,32 +2,24 @@
 
 from __future__ import annotations
 
-from mlir import ir
-
-from anyshape.dialect.access import attribute
+from anyshape.dialect.access import Op, attribute
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.usedef import constant_of, replace
 from anyshape.passes.kernels.anatomy import host_kernels, inner_loops, sizes_of
 from anyshape.passes.kernels.building import load
-from anyshape.passes.loops.transforms.serialize import (
-    accumulates,
-    colliding_axes,
-    in_order,
-    serialize,
-)
+from anyshape.passes.loops.transforms import serialize
 
 
-def order_scatters(module: ir.Module) -> bool:
-    """Says whether it found any."""
-    if not accumulates(module.operation):
+def order_scatters(function: Op) -> bool:
+    if not serialize.accumulates(function):
         return False
-    for kernel in filter(accumulates, host_kernels(module)):
-        axes = colliding_axes(kernel)
+    for kernel in filter(serialize.accumulates, host_kernels(function)):
+        axes = serialize.colliding_axes(kernel)
         if len(axes) == len(sizes_of(kernel)) and not inner_loops(kernel):  # so, a plain loop
-            replace(kernel, in_order(Builder.before(kernel), kernel, axes, {}))
+            replace(kernel, serialize.in_order(Builder.before(kernel), kernel, axes, {}))
         else:
-            serialize(kernel)
-    for op in accumulates(module.operation):
+            serialize.serialize(kernel)
+    for op in serialize.accumulates(function):
         builder, (target, value, condition, *indices) = Builder.before(op), op.operands
         if constant_of(condition):
             total = builder.apply(attribute(op, "kind"), load(builder, target, indices), value)

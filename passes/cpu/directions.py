@@ -82,4 +82,5 @@ def _longest_staged(nest: Nest, leaves: list[Op]) -> int:
         return 0
     reductions = sum(len(leaf.results) for leaf in leaves)
     widest = (_REDUCTIONS_BYTES if reductions > 1 else _ONE_REDUCTION_BYTES) // max(itemsizes)
+    widest += sum(map(instructions, nest.per_point))  # which would otherwise have no lanes
     return min(widest, _STAGED_BYTES // sum(itemsizes))

@@ -24,10 +24,9 @@ _STEADY = frozenset(
 ) | {"ash.less", "ash.less_equal", "ash.bitwise_and", "ash.bitwise_or", "ash.invert"}
 
 
-def free_lanes(module: ir.Module) -> bool:
-    """Says whether it changed anything."""
+def free_lanes(function: Op) -> bool:
     loops = [
-        op for kernel in host_kernels(module) for op in walk(kernel) if "counted" in op.attributes
+        op for kernel in host_kernels(function) for op in walk(kernel) if "counted" in op.attributes
     ]
     changed = False
     for loop in loops:

@@ -16,24 +16,10 @@ from anyshape.passes.analysis.accesses import ACCESSES, ELEMENT_STORES, is_in_pl
 from anyshape.passes.analysis.uniformity import has_uniform_loops
 from anyshape.passes.codegen.copying import BodyCopier
 from anyshape.passes.codegen.host import add_poll
-from anyshape.passes.codegen.nests import IN_STRIPS, MAY_OVERLAP, ORDERED, READS
+from anyshape.passes.codegen.nests import IN_STRIPS, MAY_OVERLAP, ORDERED, READS, SEARCHES
 from anyshape.passes.cpu.directions import goes_across
 from anyshape.passes.cpu.runs import copy_in_runs, goes_in_runs
-from anyshape.passes.kernels.anatomy import (
-    INNER_LOOPS,
-    inner_loops,
-    is_across,
-    is_ordered,
-    leaf_loops,
-    may_overlap,
-    walking_loops,
-)
-from anyshape.passes.kernels.reductions import (
-    add_combiner,
-    combine,
-    is_search,
-    narrowed,
-)
+from anyshape.passes.kernels import anatomy, reductions
 from anyshape.passes.loops import costs
 from anyshape.passes.structure import LOOPS
 from anyshape.runtime.targets import Target
@@ -69,13 +55,13 @@ class Launch(BodyCopier):
         own = {inner.name: inner for inner in ops_of(body(op))}
         self._has_cursor = "ash.cursor" in own
         self._packed = own.get("ash.store_if") if self._has_cursor else None
-        self._ordered = is_ordered(op) and self._packed is None
-        self._may_cross = is_across(op) or _may_have_lanes(op)
-        is_nested = inner_loops(op) or walking_loops(op)
+        self._ordered = anatomy.is_ordered(op) and self._packed is None
+        self._may_cross = anatomy.is_across(op) or _may_have_lanes(op)
+        is_nested = anatomy.inner_loops(op) or anatomy.walking_loops(op)
         self._is_flat = not self._ordered and not is_nested and self._may_cross
         if not self._is_flat:
             self.nest.arrange(self.builder, self._ordered)
-            for leaf in leaf_loops(op):
+            for leaf in anatomy.leaf_loops(op):
                 self.nest.arrange_leaf(self.builder, leaf)
         self._steps: list[Value] = []  # of each operand, from one point to the next
         self._across = False
@@ -85,12 +71,14 @@ class Launch(BodyCopier):
         host = self.builder
         lanes = 1 if self._ordered else costs.width_of(self.kernel, self._bits).most
         cost = costs.cost_of_point(host, self.kernel, lanes)
-        if self._ordered or self._is_flat or is_across(self.kernel):
+        if self._ordered or self._is_flat or anatomy.is_across(self.kernel):
             return self._launch(cost, lanes, across=not self._ordered)
         if not self._may_cross:
             return self._launch(cost, 1, across=False)
         across, along = (partial(self._launch, cost, *how) for how in ((lanes, True), (1, False)))
-        choice = goes_across(host, self.nest, leaf_loops(self.kernel), walking_loops(self.kernel))
+        choice = goes_across(
+            host, self.nest, anatomy.leaf_loops(self.kernel), anatomy.walking_loops(self.kernel)
+        )
         if isinstance(choice, bool):
             return across()
         return host.branch(choice, list(self.kernel.results.types), across, along)
@@ -105,8 +93,8 @@ class Launch(BodyCopier):
         words += [row.length for row in rows]
         settings = {"rank": nest.rank, "lanes": lanes, "uses": nest.uses if self._is_flat else []}
         settings["rows"] = [n for row in rows for n in (row.operand, row.itemsize | row.use)]
-        flags = ORDERED * self._ordered + MAY_OVERLAP * may_overlap(op)
-        flags += IN_STRIPS * (across and nest.rereads_rows)
+        flags = ORDERED * self._ordered + MAY_OVERLAP * anatomy.may_overlap(op)
+        flags += IN_STRIPS * (across and nest.rereads_rows) + SEARCHES * reductions.ends_at_hit(op)
         if self._packed is not None:
             target = self._packed.operands[0]
             place = builder.value("ash.address", [target], types.SIZE)
@@ -117,7 +105,7 @@ class Launch(BodyCopier):
         elif op.name == "ash.reduction":
             words, kinds = [*self.identities(op), *words], list(op.results.types)
             launch = builder.op("ash.launch_reduction", words, kinds, 2, flags=flags, **settings)
-            add_combiner(builder, op, launch, kinds)
+            reductions.add_combiner(builder, op, launch, kinds)
         else:
             if self._has_cursor:
                 cell = builder.value("ash.spare", [], types.SIZE, bytes=16)
@@ -167,7 +155,7 @@ class Launch(BodyCopier):
         builder = self.builder
         if op.name in ACCESSES:
             return at_address(builder, op, self.address(op), self.mapping)
-        if op.name in INNER_LOOPS:
+        if op.name in anatomy.INNER_LOOPS:
             return self._inner(op, 0)
         if op.name == "ash.cursor" and self._packed is not None:
             stored = map(self.mapped, (self._packed.operands[1], op.operands[0]))
@@ -188,7 +176,7 @@ class Launch(BodyCopier):
     def _is_brief(self, loop: Op) -> bool:
         """Whether it is an innermost loop that walks an array, whose size then limits it."""
         ops = walk(loop)[1:]
-        if loop.name == "scf.while" or any(op.name in (*LOOPS, *INNER_LOOPS) for op in ops):
+        if loop.name == "scf.while" or any(op.name in (*LOOPS, *anatomy.INNER_LOOPS) for op in ops):
             return False
         addresses = (self.nest.addresses[op] for op in ops if op.name in ACCESSES)
         return any(not set(body(loop).arguments).isdisjoint(address.steps) for address in addresses)
@@ -196,14 +184,17 @@ class Launch(BodyCopier):
     def _inner(self, loop: Op, axis: int) -> list[Value]:
         indices = list(body(loop).arguments)
         size, last = self.mapped(self.nest.sizes_of(loop)[axis]), axis == len(indices) - 1
-        innermost, along = last and not inner_loops(loop), not self._across and not self._ordered
+        innermost, along = (
+            last and not anatomy.inner_loops(loop),
+            not self._across and not self._ordered,
+        )
         has_lanes = innermost and along and _may_have_lanes(loop)
 
         def work(index: Value) -> list[Value]:
             self.mapping[indices[axis]] = index
             if not innermost or (self._across and not self._is_brief(loop)):
                 self.builder.op("ash.poll")
-            elif has_lanes and loop in leaf_loops(self.kernel)[1:2]:
+            elif has_lanes and loop in anatomy.leaf_loops(self.kernel)[1:2]:
                 self._prefetch_next_rows(index)
             return self._body(loop) if last else self._inner(loop, axis + 1)
 
@@ -229,7 +220,7 @@ class Launch(BodyCopier):
 
         def iteration(index: Value, state: list[Value]) -> list[Value]:
             self._cursor = next(iter(state[accumulators:]), None)
-            return combine(builder, loop, state[:accumulators], work(index)) + cursors()
+            return reductions.combine(builder, loop, state[:accumulators], work(index)) + cursors()
 
         bounds = [builder.size(0), count, builder.size(1)]
         final = builder.count(bounds, self.identities(loop) + cursors(), iteration)
@@ -239,16 +230,18 @@ class Launch(BodyCopier):
     def _sum_of_subtotals(self, loop: Op, count: Value, work: Work) -> list[Value]:
         """Each subtotal is narrow, and is widened only if there are several."""
         builder, step = self.builder, self.builder.size(_SUBTOTAL)
-        identities, terms = self.identities(loop), narrowed(loop, yields(body(loop)))
+        identities, terms = self.identities(loop), reductions.narrowed(loop, yields(body(loop)))
 
         def like(values: Sequence[Value], models: Sequence[Value]) -> list[Value]:
             return [builder.cast(v, type_of(m).dtype) for v, m in zip(values, models, strict=True)]
 
         def iteration(index: Value, subtotals: list[Value]) -> list[Value]:
-            return combine(builder, loop, subtotals, narrowed(loop, work(index)))
+            return reductions.combine(
+                builder, loop, subtotals, reductions.narrowed(loop, work(index))
+            )
 
         def added(state: list[Value]) -> list[Value]:
-            return combine(
+            return reductions.combine(
                 builder, loop, state[: len(terms)], like(state[len(terms) :], identities)
             )
 
@@ -279,12 +272,12 @@ class Launch(BodyCopier):
         operands = [*self.identities(loop), count]
         simd = builder.op(name, operands, kinds, 2 if kinds else 1, **settings)
         with builder.region(simd, 0, [types.SIZE]) as (index,):
-            terms = narrowed(loop, work(index))
+            terms = reductions.narrowed(loop, work(index))
             builder.end(*terms)
         if kinds:
-            add_combiner(builder, loop, simd, [term.type for term in terms])
+            reductions.add_combiner(builder, loop, simd, [term.type for term in terms])
         elif "in_place" not in self.kernel.attributes and not is_in_place(loop):
             simd.attributes["repeatable"] = ir.UnitAttr.get()
-        if is_search(loop) and not any(op.name in ELEMENT_STORES for op in walk(loop)):
+        if reductions.is_search(loop) and not any(op.name in ELEMENT_STORES for op in walk(loop)):
             simd.attributes["searches"] = ir.UnitAttr.get()
         return list(simd.results)

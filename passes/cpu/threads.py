@@ -5,7 +5,7 @@ from __future__ import annotations
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, attribute, blocks_of, body, functions, ops_of
+from anyshape.dialect.access import Op, attribute, blocks_of, body, ops_of
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.usedef import replace
@@ -19,9 +19,8 @@ from anyshape.passes.structure import LOOPS
 from anyshape.runtime.targets import Target
 
 
-def thread_kernels(module: ir.Module, target: Target) -> None:
-    for function in functions(module):
-        _map_block(body(function), target)
+def thread_kernels(function: Op, target: Target) -> None:
+    _map_block(body(function), target)
 
 
 def _map_block(block: ir.Block, target: Target) -> None:

@@ -25,7 +25,7 @@ _STORES = ("ash.store", "ash.accumulate")
 
 
 def keep_on_device(module: ir.Module) -> None:
-    for kernel in host_kernels(module):
+    for kernel in host_kernels(module.operation):
         avoid_collisions(kernel)
     for function in functions(module):
         for op in host_ops(body(function)):

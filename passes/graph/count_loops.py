@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from mlir import ir
-
 from anyshape.dialect.access import Op, Value, blocks_of, ops_of, walk
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.types import SIZE, type_of
@@ -48,9 +46,8 @@ def increment_of(new: Value, old: Value) -> Op | None:
     return step if step and step.operands[0] == old and is_number(step.operands[1], 1) else None
 
 
-def count_loops(module: ir.Module) -> bool:
-    """Says whether it found any."""
-    loops = [op for op in walk(module.operation) if op.name == "scf.while"]
+def count_loops(function: Op) -> bool:
+    loops = [op for op in walk(function) if op.name == "scf.while"]
     return sum(map(_count, reversed(loops))) > 0
 
 

@@ -20,7 +20,6 @@ from anyshape.dialect.access import (
     block_of,
     blocks_of,
     body,
-    functions,
     ops_of,
     walk,
 )
@@ -42,9 +41,8 @@ class _Step:
     others: list[Op] = field(default_factory=list)
 
 
-def fold_buffers(module: ir.Module) -> bool:
-    """Says whether any read or write became a value."""
-    return sum(_fold_block(body(function)) for function in functions(module)) > 0
+def fold_buffers(function: Op) -> bool:
+    return _fold_block(body(function)) > 0
 
 
 def _fold_block(block: ir.Block) -> int:

@@ -13,7 +13,6 @@ from anyshape.dialect.access import (
     attribute,
     blocks_of,
     body,
-    functions,
     ops_of,
     terminator,
 )
@@ -39,10 +38,9 @@ class _Flow(NamedTuple):
     falls_through: bool = True
 
 
-def loops_to_scf(module: ir.Module) -> None:
-    for function in functions(module):
-        _Structurer(body(function)).run()
-        promote_variables(function)
+def loops_to_scf(function: Op) -> None:
+    _Structurer(body(function)).run()
+    promote_variables(function)
 
 
 def _target(jump: Op) -> _Target:

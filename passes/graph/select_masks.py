@@ -6,8 +6,6 @@ op can trap, so computing the unselected elements too is harmless.
 
 from __future__ import annotations
 
-from mlir import ir
-
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, attribute, walk
 from anyshape.dialect.builder import Builder
@@ -16,10 +14,9 @@ from anyshape.dialect.types import is_tensor, type_of
 from anyshape.dialect.usedef import is_used, made_by, uses
 
 
-def select_masks(module: ir.Module) -> bool:
-    """Says whether it changed anything."""
+def select_masks(function: Op) -> bool:
     selector = _Selector()
-    for op in walk(module.operation):
+    for op in walk(function):
         selector.visit(op)
     selector.rewrite_reductions()
     selector.erase_unused()

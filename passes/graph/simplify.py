@@ -17,7 +17,6 @@ from anyshape.dialect.access import (
     block_of,
     blocks_of,
     body,
-    functions,
     ops_of,
     own_effect,
     terminator,
@@ -28,26 +27,14 @@ from anyshape.dialect.ops import Effect
 from anyshape.dialect.scoped import ScopedDict
 from anyshape.dialect.types import Form, type_of
 from anyshape.dialect.usedef import constant_of, home, is_used, made_by, replace, uses
+from anyshape.passes import structure
 from anyshape.passes.graph.dead_code import remove_dead_code
 from anyshape.passes.graph.folding import RULES
-from anyshape.passes.structure import (
-    STRUCTURED,
-    dissolve,
-    ends_loop,
-    is_speculable,
-    next_state,
-    slots,
-)
 
 _DISTINCT = frozenset({*TERMINATORS, "ash.yield", "ash.spare", "ash.any"})
 
 
-def simplify(module: ir.Module) -> None:
-    for function in functions(module):
-        simplify_regions(function)
-
-
-def simplify_regions(op: Op) -> None:
+def simplify(op: Op) -> None:
     _Simplifier().block(body(op))
     remove_dead_code(op)
 
@@ -115,19 +102,19 @@ class _Simplifier:
         if op.name == "scf.if":
             truth = constant_of(op.operands[0])
             if truth is not None and len(blocks_of(op)) == 2:
-                return dissolve(op, 0 if truth else 1)
+                return structure.dissolve(op, 0 if truth else 1)
             if exposed := _raise_as_guard(op):
                 return exposed
         if op.name == "ash.check" and constant_of(op.operands[0]):
             op.erase()
             return []
         self._epoch += op.name != "scf.if"
-        if op.name in STRUCTURED:
+        if op.name in structure.STRUCTURED:
             _bypass_invariant_slots(op)
         for block in blocks_of(op):
             self.block(block)
         shared = self._hoist_shared(op) if op.name == "scf.if" and len(op.results) else []
-        if op.name in STRUCTURED:
+        if op.name in structure.STRUCTURED:
             _bypass_invariant_slots(op)
         if op.name == "scf.while":
             _merge_exit_copies(op)
@@ -179,7 +166,7 @@ def _with_subscripts(access: Op, view: Op) -> list[Op]:
 def _bypass_invariant_slots(op: Op) -> None:
     """A slot that only ever holds one value from outside is that value."""
     inner = blocks_of(op)
-    for sources, targets in slots(op):
+    for sources, targets in structure.slots(op):
         given = {source for source in sources if source not in targets}
         defined = {source for source in given if not made_by(source, "ash.undefined")} or given
         if len(defined) == 1 and home(value := defined.pop()) not in inner:
@@ -190,7 +177,7 @@ def _bypass_invariant_slots(op: Op) -> None:
 def _bypass_unread_slots(loop: Op) -> None:
     """A scalar that each iteration sets to one value from outside, and none reads, needs no
     slot."""
-    for (initial, last), (result, argument) in slots(loop):
+    for (initial, last), (result, argument) in structure.slots(loop):
         is_invariant = home(last) != body(loop) and type_of(last).form is Form.SCALAR
         if is_invariant and is_used(result) and not is_used(argument):
             builder = Builder.before(loop)
@@ -209,8 +196,10 @@ def _merge_exit_copies(loop: Op) -> None:
         if branch is None or not made_by(initial, "ash.undefined"):
             continue
         for leaving, going in (blocks_of(branch), blocks_of(branch)[::-1]):
-            left, kept = (next_state(loop, branch, arm) for arm in (leaving, going))
-            if kept[slot] == iteration.arguments[slot] and ends_loop(loop, branch, leaving):
+            left, kept = (structure.next_state(loop, branch, arm) for arm in (leaving, going))
+            if kept[slot] == iteration.arguments[slot] and structure.ends_loop(
+                loop, branch, leaving
+            ):
                 twins = [k for k, other in enumerate(left) if other == left[slot]]
                 defined = [k for k in twins if not made_by(loop.operands[k], "ash.undefined")]
                 for twin in defined[:1]:
@@ -232,7 +221,7 @@ def _raise_as_guard(branch: Op) -> list[Op]:
         new = builder.op("ash.guard", [holds, *list(guard.operands)[1:]], **attributes(guard))
         new.attributes["stated"] = ir.UnitAttr.get()  # so that no other guard passes it
         negation = [] if index else [holds.owner.operation]
-        return [*ops[:at], *negation, new, *dissolve(branch, 1 - index)]
+        return [*ops[:at], *negation, new, *structure.dissolve(branch, 1 - index)]
     return []
 
 
@@ -242,4 +231,4 @@ def _is_scalar_math(op: Op) -> bool:
 
 
 def _is_movable(op: Op) -> bool:
-    return is_speculable(op) and _treatment(op.name) == "pure"
+    return structure.is_speculable(op) and _treatment(op.name) == "pure"

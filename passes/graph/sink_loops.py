@@ -10,10 +10,8 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass, field
 
-from mlir import ir
-
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, body, functions, ops_of, own_effect, walk
+from anyshape.dialect.access import Op, Value, body, ops_of, own_effect, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.ops import Effect
@@ -30,21 +28,18 @@ _POINTWISE = frozenset({*ELEMENTWISE, "ash.like", "ash.in_order", "ash.fill", "a
 _CHECKS = ("ash.guard", "ash.reserve")
 
 
-def sink_loops(module: ir.Module) -> bool:
-    """Says whether it sank any loop."""
-    changed = False
-    for function in functions(module):
-        for loop in [op for op in walk(function) if op.name == "scf.while"]:
-            _drop_idle_exit(function, loop)
-        aliases = None
-        for loop in [op for op in walk(function) if op.name == "scf.for"]:
-            if any(len(op.regions) for op in ops_of(body(loop))):
-                continue
-            hoist_invariants(loop)
-            aliases = aliases or Aliases(function)
-            if plan := _Plan(loop).judged(aliases):
-                plan.rewrite()
-                aliases, changed = None, True
+def sink_loops(function: Op) -> bool:
+    for loop in [op for op in walk(function) if op.name == "scf.while"]:
+        _drop_idle_exit(function, loop)
+    aliases, changed = None, False
+    for loop in [op for op in walk(function) if op.name == "scf.for"]:
+        if any(len(op.regions) for op in ops_of(body(loop))):
+            continue
+        hoist_invariants(loop)
+        aliases = aliases or Aliases(function)
+        if plan := _Plan(loop).judged(aliases):
+            plan.rewrite()
+            aliases, changed = None, True
     return changed
 
 

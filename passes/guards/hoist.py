@@ -14,18 +14,11 @@ from functools import cache, partial
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, Value, ancestors, blocks_of, body, functions, ops_of
+from anyshape.dialect.access import Op, Value, ancestors, blocks_of, body, ops_of
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.usedef import captures, constant_of, home
 from anyshape.passes.analysis.aliases import Aliases
-from anyshape.passes.guards.order import (
-    CHECKS,
-    is_replay,
-    may_pass,
-    obstacles,
-    raises,
-    writes_arguments,
-)
+from anyshape.passes.guards import order
 from anyshape.passes.guards.ranges import RangeChecks
 from anyshape.passes.structure import (
     LOOPS,
@@ -37,20 +30,18 @@ from anyshape.passes.structure import (
 )
 
 
-def hoist_guards(module: ir.Module) -> bool:
-    """Says whether it moved any."""
-    changed = False
-    for function in filter(raises, functions(module)):
-        hoister = _Hoister(Aliases(function))
-        hoister.block(body(function))
-        hoister.move_up(body(function))
-        changed |= hoister.changed
-    return changed
+def hoist_guards(function: Op) -> bool:
+    if not order.raises(function):
+        return False
+    hoister = _Hoister(Aliases(function))
+    hoister.block(body(function))
+    hoister.move_up(body(function))
+    return hoister.changed
 
 
 def _inputs(check: Op) -> list[Value]:
     """A replay that moves is replaced by a wider one, so only its condition counts."""
-    return [*check.operands, *(() if is_replay(check) else captures(check))]
+    return [*check.operands, *(() if order.is_replay(check) else captures(check))]
 
 
 class _Hoister:
@@ -61,11 +52,11 @@ class _Hoister:
 
     def block(self, block: ir.Block, in_loop: bool = False) -> None:
         for op in ops_of(block):
-            if op.name not in STRUCTURED or not raises(op):
+            if op.name not in STRUCTURED or not order.raises(op):
                 continue
             repeats = in_loop or op.name in LOOPS
             hoist_invariants(op)  # first, so that a branch inside finds its condition invariant
-            may_replay = repeats and writes_arguments(op, self._aliases)
+            may_replay = repeats and order.writes_arguments(op, self._aliases)
             original = op.clone(ip=False).operation if may_replay else None
             for inner in blocks_of(op):
                 self.block(inner, repeats)
@@ -98,9 +89,11 @@ class _Hoister:
         behind: set[str] = set()
         reached = cache(reached)
         for op in ops:
-            free = op.name in CHECKS and not any(home(value) in inside for value in _inputs(op))
-            if not free or not may_pass(op, behind):
-                behind |= obstacles(op, self._aliases)
+            free = op.name in order.CHECKS and not any(
+                home(value) in inside for value in _inputs(op)
+            )
+            if not free or not order.may_pass(op, behind):
+                behind |= order.obstacles(op, self._aliases)
                 if not free or self._early is None or op.name == "ash.reserve":
                     continue
                 self._early.append(op)
@@ -143,8 +136,8 @@ class _Hoister:
             self._early.append(iterations.hoist(checks, with_search=False))
         else:
             staying = set(iterations.ops).difference(checks)
-            others = set[str]().union(*(obstacles(op, self._aliases) for op in staying))
-            if not all(may_pass(check, others) for check in checks):
+            others = set[str]().union(*(order.obstacles(op, self._aliases) for op in staying))
+            if not all(order.may_pass(check, others) for check in checks):
                 return
             iterations.hoist(checks, with_search=True)
         self.changed = True
@@ -172,7 +165,7 @@ class _Hoister:
                         taken = builder.apply("invert", taken) if index else taken
                         reached = partial(builder.apply, "bitwise_and", runs, taken)
                         self._lift(ops_of(arm), loop, [iteration, arm], reached)
-            if obstacles(op, self._aliases):
+            if order.obstacles(op, self._aliases):
                 return
 
     def move_up(self, block: ir.Block) -> None:
@@ -192,12 +185,12 @@ class _Hoister:
             tails[anchor] = op
 
         for position, op in enumerate(ops):
-            is_check = op.name in CHECKS and not is_replay(op)
+            is_check = op.name in order.CHECKS and not order.is_replay(op)
             inputs = _inputs(op) if is_check else list(op.operands)
             anchor = max((anchors.get(value, -1) for value in inputs), default=-1)
             if is_check:
                 for name, barrier in barriers.items():
-                    anchor = anchor if may_pass(op, {name}) else max(anchor, barrier)
+                    anchor = anchor if order.may_pass(op, {name}) else max(anchor, barrier)
                 for _, needed in _take_slice(inputs, unplaced):
                     place(needed, anchors[needed.results[0]])
                 place(op, anchor)
@@ -207,7 +200,7 @@ class _Hoister:
             else:
                 anchor = last_work = position
             anchors.update(dict.fromkeys(op.results, anchor))
-            for name in obstacles(op, self._aliases):
+            for name in order.obstacles(op, self._aliases):
                 barriers[name] = max(barriers.get(name, -1), anchor)
 
 

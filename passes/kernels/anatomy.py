@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from mlir import ir
-
 from anyshape.dialect.access import Op, Value, attribute, blocks_of, body, ops_of, outermost, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
@@ -49,9 +47,9 @@ def sizes_of(loop: Op) -> list[Value]:
     return list(loop.operands)[len(loop.results) :]
 
 
-def host_kernels(root: Op | ir.Module) -> list[Op]:
+def host_kernels(root: Op) -> list[Op]:
     """The kernels and reductions that are inside no other."""
-    return outermost(root.operation, KERNELS)
+    return outermost(root, KERNELS)
 
 
 def host_loops(root: Op, nested: bool = False) -> list[Op]:

@@ -22,9 +22,8 @@ from anyshape.passes.structure import derived, if_any
 _COSTLY = 40  # instructions
 
 
-def exit_early(module: ir.Module) -> bool:
-    """Says whether it found any loop to work on."""
-    loops = [op for op in walk(module.operation) if op.name == "scf.for" and _is_in_kernel(op)]
+def exit_early(function: Op) -> bool:
+    loops = [op for op in walk(function) if op.name == "scf.for" and _is_in_kernel(op)]
     loops = [loop for loop in loops if not any(op.name in STORES for op in walk(loop))]
     for loop in loops:
         _skip_unselected(_rewrite(loop))

@@ -9,7 +9,7 @@ from functools import partial
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, attributes, functions, walk
+from anyshape.dialect.access import Op, Value, attributes, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import is_tensor, type_of
 from anyshape.dialect.usedef import constant_of, is_used, made_by, redirect, uses
@@ -21,9 +21,8 @@ from anyshape.passes.kernels.layouts import Layouts
 from anyshape.passes.kernels.planning import WRAPPERS, Node, Plan, Root
 
 
-def fuse(module: ir.Module, for_cpu: bool = True) -> None:
-    for function in functions(module):
-        _Fuser(Plan(function, for_cpu), for_cpu).run()
+def fuse(function: Op, for_cpu: bool = True) -> None:
+    _Fuser(Plan(function, for_cpu), for_cpu).run()
 
 
 class _Fuser:

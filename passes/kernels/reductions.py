@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, Value, attribute, body, ops_of, yields
+from anyshape.dialect.access import Op, Value, attribute, body, ops_of, walk, yields
 from anyshape.dialect.builder import Builder, to_attribute
+from anyshape.dialect.types import FLAG
 from anyshape.dialect.usedef import constant_of, made_by, producer, replace
+from anyshape.passes.analysis.accesses import STORES
 from anyshape.passes.kernels.anatomy import sizes_of
 
 
@@ -92,6 +94,15 @@ def is_search(loop: Op) -> bool:
     _, place, missing = select.operands
     is_neutral = constant_of(missing) == constant_of(accumulators[0].identity)
     return is_neutral and _never_falls(place, loop)
+
+
+def ends_at_hit(kernel: Op) -> bool:
+    """Whether no later point matters once one has changed its result, as in `any` and `all`."""
+    if len(kernel.results) != 1 or any(op.name in STORES for op in walk(kernel)):
+        return False
+    is_truth = kernel.result.type == FLAG.mlir and attribute(kernel, "kind") != "bitwise_xor"
+    is_first = len(sizes_of(kernel)) == 1 and is_search(kernel)
+    return constant_of(kernel.operands[0]) is not None and (is_truth or is_first)
 
 
 def _never_falls(place: Value, loop: Op) -> bool:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, ancestors, block_of, body, ops_of
+from anyshape.dialect.access import Op, ancestor_in, block_of, body, ops_of
 from anyshape.dialect.builder import is_number
 from anyshape.dialect.usedef import made_by, uses
 from anyshape.passes.analysis.accesses import STORES, indices_of
@@ -16,10 +16,9 @@ from anyshape.passes.kernels.anatomy import host_kernels, is_ordered, sizes_of
 _DIRECT = (*STORES, "ash.load", "ash.stride")  # uses that leave no other name for an array
 
 
-def reuse_buffers(module: ir.Module) -> bool:
-    """Says whether it changed anything."""
+def reuse_buffers(function: Op) -> bool:
     changed, positions = False, dict[Op, int]()
-    for kernel in host_kernels(module):
+    for kernel in host_kernels(function):
         ops = ops_of(body(kernel))
         stores = [op for op in ops if op.name == "ash.store"]
         if len(stores) != 1 or is_ordered(kernel) or any(len(op.regions) for op in ops):
@@ -48,8 +47,7 @@ def _can_serve(load: Op, store: Op, positions: dict[Op, int]) -> bool:
         return False
 
     def distance(user: Op) -> int:
-        top = next(op for op in (user, *ancestors(user)) if block_of(op) == block_of(kernel))
-        return positions[top] - positions[kernel]
+        return positions[ancestor_in(block_of(kernel), user)] - positions[kernel]
 
     is_fresh = all(distance(op) > 0 for op, _ in uses(target) if op != store)
     is_spent = all(op.name in _DIRECT and distance(op) < 0 for op, _ in uses(source) if op != load)

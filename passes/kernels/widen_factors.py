@@ -6,7 +6,6 @@ import math
 from functools import partial
 
 import numpy as np
-from mlir import ir
 
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, walk
@@ -21,9 +20,8 @@ _EXACT_IN_F32 = 2**24
 _THIN = 3  # fewer rows or columns do not repay converting the other factor
 
 
-def widen_factors(module: ir.Module) -> bool:
-    """Says whether it changed anything."""
-    matmuls = [op for op in walk(module.operation) if op.name == "ash.matmul"]
+def widen_factors(function: Op) -> bool:
+    matmuls = [op for op in walk(function) if op.name == "ash.matmul"]
     narrow = [op for op in matmuls if any(type_of(v).dtype.itemsize < 4 for v in op.operands)]
     for op in narrow:
         builder, dtype = Builder.before(op), type_of(op.result).dtype

@@ -6,17 +6,8 @@ import math
 
 from anyshape.passes.math.magnitudes import hypot
 from anyshape.passes.math.rules import define, rule
-from anyshape.passes.math.scalar import (
-    Complex,
-    Scalar,
-    at_most,
-    copysign,
-    isfinite,
-    isinf,
-    isnan,
-    rint,
-    select,
-)
+from anyshape.passes.math.scalar import Complex, Scalar, rint, select
+from anyshape.passes.math.signs import at_most, copysign, isfinite, isinf, isnan
 
 
 def choose(condition: Scalar, if_true: Complex | complex, if_false: Complex) -> Complex:

@@ -11,20 +11,8 @@ from anyshape.passes.math.complex_arithmetic import choose, divide, is_zero, mul
 from anyshape.passes.math.control import rarely, repeat
 from anyshape.passes.math.inverse_trigonometry import arctan2
 from anyshape.passes.math.rules import define, rule
-from anyshape.passes.math.scalar import (
-    Complex,
-    Scalar,
-    at_least,
-    at_most,
-    copysign,
-    floor,
-    fma,
-    isfinite,
-    isinf,
-    isnan,
-    select,
-    trunc,
-)
+from anyshape.passes.math.scalar import Complex, Scalar, floor, fma, select, trunc
+from anyshape.passes.math.signs import at_least, at_most, copysign, isfinite, isinf, isnan
 from anyshape.passes.math.trigonometry import sin_and_cos
 
 _MULTIPLIED_BELOW = 100  # NumPy multiplies for the integer exponents that are smaller in size

@@ -5,7 +5,8 @@ from __future__ import annotations
 from anyshape.passes.math.exponentials import exp, scaled_exp
 from anyshape.passes.math.polynomials import polynomial
 from anyshape.passes.math.rules import rule
-from anyshape.passes.math.scalar import Scalar, at_most, copysign, fma, select
+from anyshape.passes.math.scalar import Scalar, fma, select
+from anyshape.passes.math.signs import at_most, copysign
 
 # By width, from where `erfc` rounds to 0.
 _ZERO_FROM = {32: 10.5, 64: 27.5}

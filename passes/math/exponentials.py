@@ -6,7 +6,8 @@ import math
 
 from anyshape.passes.math.polynomials import parts, polynomial
 from anyshape.passes.math.rules import rule
-from anyshape.passes.math.scalar import Scalar, at_least, at_most, copysign, fma, select
+from anyshape.passes.math.scalar import Scalar, fma, select
+from anyshape.passes.math.signs import at_least, at_most, copysign
 
 _LN2 = math.log(2)
 

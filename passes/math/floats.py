@@ -7,23 +7,8 @@ from functools import partial
 
 from anyshape.passes.math.control import rarely, repeat
 from anyshape.passes.math.rules import Rule, define, rule
-from anyshape.passes.math.scalar import (
-    Scalar,
-    at_least,
-    at_most,
-    copysign,
-    floor,
-    fma,
-    isfinite,
-    isinf,
-    isnan,
-    rint,
-    select,
-    signbit,
-    sqrt,
-    step,
-    trunc,
-)
+from anyshape.passes.math.scalar import Scalar, floor, fma, rint, select, sqrt, step, trunc
+from anyshape.passes.math.signs import at_least, at_most, copysign, isfinite, isinf, isnan, signbit
 
 define("f", floor=floor, ceil=partial(step, "math.ceil"), trunc=trunc, rint=rint, sqrt=sqrt)
 define("f", isnan=isnan, isinf=isinf, isfinite=isfinite, signbit=signbit, copysign=copysign)

@@ -18,7 +18,8 @@ from anyshape.passes.math.pairs import Pair, exact_sum, over, plus, scaled, time
 from anyshape.passes.math.polynomials import parts, polynomial, precise_polynomial
 from anyshape.passes.math.powers import precise_log
 from anyshape.passes.math.rules import rule
-from anyshape.passes.math.scalar import Scalar, floor, isfinite, isinf, rint, select
+from anyshape.passes.math.scalar import Scalar, floor, rint, select
+from anyshape.passes.math.signs import isfinite, isinf
 
 # Stirling's series takes over from here. The factorials below it are exact.
 _FAR = 24

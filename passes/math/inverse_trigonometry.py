@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from anyshape.passes.math.polynomials import parts, polynomial
 from anyshape.passes.math.rules import rule
-from anyshape.passes.math.scalar import Scalar, copysign, fma, select, signbit, sqrt
+from anyshape.passes.math.scalar import Scalar, fma, select, sqrt
+from anyshape.passes.math.signs import copysign, signbit
 
 
 def _odd_series(name: str, x: Scalar, square: Scalar) -> Scalar:

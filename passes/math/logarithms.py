@@ -7,7 +7,8 @@ import math
 from anyshape.passes.math.control import rarely
 from anyshape.passes.math.polynomials import parts, polynomial
 from anyshape.passes.math.rules import rule
-from anyshape.passes.math.scalar import Scalar, copysign, fma, isfinite, select, sqrt
+from anyshape.passes.math.scalar import Scalar, fma, select, sqrt
+from anyshape.passes.math.signs import copysign, isfinite
 
 _LN2 = math.log(2)
 

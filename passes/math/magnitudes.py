@@ -8,7 +8,8 @@ from functools import partial
 from anyshape.passes.math.casts import convert
 from anyshape.passes.math.control import rarely
 from anyshape.passes.math.rules import define, rule
-from anyshape.passes.math.scalar import Scalar, fma, isinf, select, sqrt
+from anyshape.passes.math.scalar import Scalar, fma, select, sqrt
+from anyshape.passes.math.signs import isinf
 
 
 def _sum_of_squares(x: Scalar, y: Scalar) -> Scalar:

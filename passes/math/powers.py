@@ -6,23 +6,14 @@ import math
 import operator
 
 from anyshape.passes.math.control import rarely
-from anyshape.passes.math.exponentials import clamp, exp2, saturation, scaled_exp
+from anyshape.passes.math.exponentials import clamp, saturation, scaled_exp
 from anyshape.passes.math.integers import by_squaring
-from anyshape.passes.math.logarithms import decompose, is_irregular, log2
+from anyshape.passes.math.logarithms import decompose, is_irregular
 from anyshape.passes.math.pairs import Pair, exact_product, plus_product, scaled, times
 from anyshape.passes.math.polynomials import parts, polynomial
 from anyshape.passes.math.rules import rule
-from anyshape.passes.math.scalar import (
-    Scalar,
-    copysign,
-    fma,
-    isfinite,
-    isinf,
-    isnan,
-    select,
-    sqrt,
-    trunc,
-)
+from anyshape.passes.math.scalar import Scalar, fma, select, sqrt, trunc
+from anyshape.passes.math.signs import copysign, isfinite, isinf, isnan
 
 _PLAIN_EXPONENTS = (-2, -1, 1, 2, 3, 4)  # few enough roundings to need no correction
 _HALF_EXPONENTS = (-1.5, -0.5, 0.5, 1.5, 2.5)
@@ -101,7 +92,16 @@ def power(x: Scalar, y: Scalar) -> Scalar:
 
 @rule("f")
 def cbrt(x: Scalar) -> Scalar:
-    size = abs(x)
-    guess = exp2(log2(size) * (1 / 3))
-    root = fma(size / (guess * guess) - guess, 1 / 3, guess)  # one step of Newton's method
-    return select(isnan(root), x, copysign(root, x))
+    """Newton's steps towards the reciprocal of the root need no division."""
+    (exponent, f), digits = decompose(abs(x)), x.format.fraction_bits
+    thirds = fma(exponent, 1 / 3, x.format.rounder)
+    rest = fma(thirds - x.format.rounder, -3, exponent)  # -1, 0 or 1
+    size = (f + 1) * fma(fma(rest, 0.25, 0.75), rest, 1)
+    guess = fma(fma(f, 2 / 9, -1 / 3), f, 1) * fma(fma(rest, 0.0268, -0.2331), rest, 1)
+    for _ in range(x.width // 32):
+        error = fma(guess * guess, guess * -size, 1)
+        guess = fma(guess * error, fma(error, 2 / 9, 1 / 3), guess)
+    root = size * (guess * guess)
+    root = fma(fma(root * root, -root, size), guess * guess * (1 / 3), root)
+    root = (root.view("u") + (thirds.view("u") << digits)).view("f")
+    return select(isfinite(exponent), copysign(root, x), x)

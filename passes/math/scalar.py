@@ -21,8 +21,6 @@ F32: DType = np.dtype(np.float32)
 
 Operand: TypeAlias = "Scalar | float"
 
-_UNORDERED = 14  # MLIR's predicate
-
 
 class Format(NamedTuple):
     """The layout of a floating-point dtype."""
@@ -201,34 +199,3 @@ def fma(a: Scalar, b: Operand, c: Operand) -> Scalar:
 
 sqrt, floor = partial(step, "math.sqrt"), partial(step, "math.floor")
 trunc, rint = partial(step, "math.trunc"), partial(step, "math.roundeven")
-
-
-def copysign(size: Operand, sign: Scalar) -> Scalar:
-    return step("math.copysign", sign.like(size), sign)
-
-
-def signbit(x: Scalar) -> Scalar:
-    return x.view("i") < 0
-
-
-def isnan(x: Scalar) -> Scalar:
-    if x.known is not None:
-        return x.ne(x)
-    return step("arith.cmpf", x, x, dtype=BOOL, predicate=_UNORDERED)
-
-
-def isinf(x: Scalar) -> Scalar:
-    return abs(x).eq(math.inf)
-
-
-def isfinite(x: Scalar) -> Scalar:
-    return abs(x) < math.inf
-
-
-def at_most(x: Scalar, limit: Operand) -> Scalar:
-    """Keeps a NaN in `x`. This form is one instruction on x86."""
-    return select(x.like(limit) < x, limit, x)
-
-
-def at_least(x: Scalar, limit: Operand) -> Scalar:
-    return select(x.like(limit) > x, limit, x)

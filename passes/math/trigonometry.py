@@ -12,8 +12,9 @@ from anyshape.passes.math.control import rarely, repeat
 from anyshape.passes.math.pairs import exact_sum
 from anyshape.passes.math.polynomials import parts, polynomial
 from anyshape.passes.math.rules import rule
-from anyshape.passes.math.scalar import Scalar, at_least, constant, floor, fma, rint, select, sized
+from anyshape.passes.math.scalar import Scalar, constant, floor, fma, rint, select, sized
 from anyshape.passes.math.scopes import scopes
+from anyshape.passes.math.signs import at_least
 
 # Up to here, three parts of pi/2 are enough. The polynomials allow for the misjudged quadrants.
 _MODERATE = {32: 2.0**20, 64: 2.0**40}

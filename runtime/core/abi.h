@@ -49,6 +49,7 @@ typedef void (*ash_task)(ash_call *call, const void *frame, const ash_word *bloc
 
 enum { ASH_LAYOUT_UFUNC = 0, ASH_LAYOUT_LIKE = 1 };
 enum { ASH_ORDERED = 1, ASH_SHORT_ROWS = 2, ASH_MAY_OVERLAP = 4, ASH_IN_STRIPS = 8 };
+enum { ASH_SEARCHES = 16 };
 enum { ASH_READS = 0x100, ASH_WRITES = 0x200, ASH_IN_PLACE = 0x400 };
 
 typedef struct ash_runtime {
@@ -103,7 +104,9 @@ typedef struct ash_runtime {
      * ASH_IN_STRIPS is a hint that a point reads much, and the same as those in other rows do.
      *
      * If `partials` is not NULL it has two words for each possible chunk, and those of chunk 0
-     * are copied to the others in use before any task runs. */
+     * are copied to the others in use before any task runs. With ASH_SEARCHES, a point may be
+     * visited twice, and once a task has set the second word of its chunk, later points need not
+     * be visited at all. */
     ash_word (*launch)(ash_call *call, ash_task task, const void *frame, ash_word rank,
                        ash_word operands, const ash_word *nest, ash_word cost, ash_word lanes,
                        ash_word flags, ash_word *partials);

@@ -16,6 +16,7 @@
 #define BAND_BLOCK_POINTS 512 /* in each row of a band, so that all its rows fit in cache */
 #define STRIP_BYTES (24 << 10) /* a point's cost is at least the bytes that it reads */
 #define STRIP_ROWS 8
+#define GLANCE_POINTS 256 /* that a search looks at before it starts any thread */
 
 typedef struct {
     ash_task task;
@@ -28,6 +29,8 @@ typedef struct {
     ash_word block_points; /* the longest part of a row that one block takes */
     ash_word strip_points; /* the same, in a block of several whole rows */
     ash_word chunks;
+    const ash_word *hits; /* of a search: the second word of each chunk's partials */
+    atomic_long *first_hit; /* the least chunk that has one */
 } schedule;
 
 /* Fills in a block's operands for the first point of the nest. */
@@ -43,6 +46,7 @@ static inline void start_block(ash_word *block, ash_word rank, ash_word operands
 
 static void run_block(ash_call *call, const schedule *plan, ash_word *block, const ash_word *index,
                       ash_word rows, ash_word count) {
+    if (plan->hits && atomic_load_explicit(plan->first_hit, memory_order_relaxed) <= block[0]) return;
     const ash_word *from = plan->nest + plan->rank;
     for (ash_word operand = 0; operand < plan->operands; operand++, from += 1 + plan->rank) {
         ash_word value = from[0];
@@ -53,6 +57,8 @@ static void run_block(ash_call *call, const schedule *plan, ash_word *block, con
     block[2] = count;
     plan->task(call, plan->frame, block);
     ash_spend(call, rows * count * plan->cost + LAUNCH_COST);
+    if (plan->hits && plan->hits[2 * block[0]]) /* a race may leave a later chunk, which is safe */
+        atomic_store_explicit(plan->first_hit, block[0], memory_order_relaxed);
 }
 
 static void skip_rows(const schedule *plan, ash_word *index, ash_word rows) {
@@ -159,21 +165,32 @@ ash_word ash_launch(ash_call *call, ash_task task, const void *frame, ash_word r
     if (__builtin_mul_overflow(points, cost, &work)) work = INT64_MAX;
 
     ash_word count = rank > 0 ? nest[rank - 1] : 1, rows = rank > 1 ? nest[rank - 2] : 1;
+    ash_word block[3 + 3 * operands];
+    block[0] = 0;
+    start_block(block, rank, operands, nest);
+    if (flags & ASH_SEARCHES && points >= 16 * GLANCE_POINTS) {
+        block[1] = max_word(min_word(rows, GLANCE_POINTS / count), 1);
+        block[2] = min_word(count, GLANCE_POINTS);
+        task(call, frame, block);
+        if (partials[1]) return 1;
+    }
     if (rank == 0 || (work < PARALLEL_COST && rows * count == points)) {
-        ash_word block[3 + 3 * operands];
-        block[0] = 0;
         block[1] = rows;
         block[2] = count;
-        start_block(block, rank, operands, nest);
         task(call, frame, block);
         ash_spend(call, work + LAUNCH_COST);
         return 1;
     }
 
-    schedule plan = {task, frame, rank, operands, cost, .nest = nest};
+    atomic_long first_hit = ASH_MAX_CHUNKS;
+    schedule plan = {task, frame, rank, operands, cost, .nest = nest, .first_hit = &first_hit};
+    if (flags & ASH_SEARCHES) plan.hits = partials + 1, partials[0] = 0;
     cut(&plan, points, work, max_word(lanes, 1), flags);
     for (ash_word chunk = 1; partials && chunk < plan.chunks; chunk++)
         memcpy(partials + 2 * chunk, partials, 2 * sizeof *partials);
     ash_parallel_for(call, run_chunk, &plan, plan.chunks, ash_thread_count());
+    /* Every chunk up to a hit has a result, unless an earlier one has a hit too. */
+    for (ash_word chunk = 0; plan.hits && chunk < plan.chunks; chunk++)
+        if (plan.hits[2 * chunk]) return chunk + 1;
     return plan.chunks;
 }

@@ -124,7 +124,7 @@ ash_word ash_launch_staged(ash_call *call, const flat_kernel *kernel, ash_word f
 ash_word ash_sweep(ash_call *call, ash_task task, const void *frame, ash_word rank,
                    ash_word operands, ash_word *nest, ash_word cost, ash_word lanes, ash_word flags,
                    ash_word *partials) {
-    if (rank == 1 && nest[0] < MIN_STAGED_POINTS && !flags) /* a loop may come here very often */
+    if (rank == 1 && nest[0] < MIN_STAGED_POINTS && !(flags & ASH_MAY_OVERLAP)) /* a loop may come here very often */
         return ash_launch(call, task, frame, rank, operands, nest, cost, lanes, 0, partials);
     if (is_empty(rank, nest)) return 0;
     const ash_word *uses = nest + nest_words(rank, operands);
@@ -133,5 +133,5 @@ ash_word ash_sweep(ash_call *call, ash_task task, const void *frame, ash_word ra
     while (addresses < operands && uses[addresses]) addresses++;
     ash_arrange(rank, operands, addresses, ASH_SHORT_ROWS, nest);
     if (flags & ASH_MAY_OVERLAP && ash_overwrite(call, &kernel)) return 1;
-    return ash_launch_staged(call, &kernel, 0, partials);
+    return ash_launch_staged(call, &kernel, flags & ASH_SEARCHES, partials);
 }

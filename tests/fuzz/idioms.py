@@ -1,8 +1,12 @@
 """Longer pieces that people write, with random parts, and the choice among all statements."""
 
+import random
+
 from fuzz import primitives
 from fuzz.expressions import SHAPES, Index
 from fuzz.statements import Statements, indented
+
+_MARGINS = [("1:-1", "2:"), ("2:", ":-2"), (":-1", "1:"), (":", "::-1"), ("2:-1", ":-3")]
 
 
 class Writer(Statements):
@@ -160,6 +164,21 @@ class Writer(Statements):
 
         return lines + self.loop("n", body)
 
+    def bordered(self):
+        """A new array, of which a stencil overwrites all but the border."""
+        shape = self.pick("n", "nm", "nm")
+        source = self.name(shape)
+        lines = self.define(shape, self.pick(f"{source}.copy()", f"np.zeros_like({source})"))
+        new = self.arrays[shape][-1]
+        box, shifted = (
+            ", ".join(each) for each in zip(*(self.pick(*_MARGINS) for _ in shape), strict=True)
+        )
+        lines += self.pick([], [], [], [f"{source} += 1"], [f"{new}[1::2] = 5"])
+        return [
+            *lines,
+            f"{new}[{box}] = {source}[{shifted}] + {self.pick(source, source, new)}[{box}]",
+        ]
+
     def growing_list(self):
         found = self.fresh("found")
         start = self.pick("", "", "0")
@@ -219,5 +238,9 @@ class Writer(Statements):
         newest = [names[-1] for names in self.arrays.values()]
         results = [name for name in made if name in newest or self.chance(0.4)]
         results += [*self.scalars, *self.random.sample("abxyr", self.pick(0, 0, 1))]
+        self.random = random.Random(repr(body))  # so that the sampled seeds keep their programs
+        if self.chance(0.15):
+            body += self.bordered()
+            results.append(body[-1].split("[")[0])
         lines = ["n, m = a.shape", *body, f"return {', '.join(results) or None}"]
         return ["def program(a, b, x, y, r, p, k):", *indented(lines)]

@@ -16,6 +16,12 @@ class Mutation(NamedTuple):
 
 MUTATIONS = [
     Mutation(
+        "kernels.trim_fills",
+        "the far border is too narrow",
+        "found.append((start, gap - start))",
+        "found.append((start, 0))",
+    ),
+    Mutation(
         "analysis.indices",
         "a subtraction is read as an addition",
         "return self + _index(other) * -1",

@@ -9,7 +9,7 @@ from support import assert_matches, fresh_copy, in_all_layouts, run_python
 RANDOM = np.random.default_rng(8)
 # How a launch asks the runtime for each of its ways through a kernel.
 STAGED, TRANSPOSED = "uses = array<i64:", "rows = array<i64:"
-MAY_OVERLAP, IN_STRIPS = "flags = 4", "flags = 8"
+MAY_OVERLAP, IN_STRIPS, SEARCHES = "flags = 4", "flags = 8", "flags = 16"
 
 
 def floats(*shape, dtype=np.float64):
@@ -398,3 +398,63 @@ def test_a_reduction_joins_its_user_unless_it_is_broadcast():
     assert_matches(weigh, "f64[_, _, _]", "f64[_]", calls=in_all_layouts(*calls))
     stages = anyshape.explain(weigh, "f64[_, _, _]", "f64[_]").stages
     assert stages["inline-producers"].count("scf.if") == 2
+
+
+@pytest.mark.parametrize("start", ["copy", "zeros_like"])
+def test_only_the_border_of_a_stencils_new_array_is_filled(start):
+    def steps(u, count):
+        for _ in range(count):
+            new = getattr(np, start)(u)
+            u += 1
+            new[1:-2, 2:] = u[:-3, 1:-1] - u[3:, :-2]
+            u = new
+        return u
+
+    def sees_the_interior(u, count):
+        new = getattr(np, start)(u)
+        new[1:-1, 1:-1] += u[2:, 2:] * count
+        return new
+
+    shapes = [(0, 0), (1, 5), (2, 1), (3, 2), (4, 3), (30, 17), (300, 401)]
+    calls = in_all_layouts(*((numbers(*shape), 3) for shape in shapes))
+    assert_matches(steps, "i64[n, m]", int, calls=calls, fires="trim-fills")
+    assert_matches(sees_the_interior, "i64[n, m]", int, calls=calls)
+
+
+def test_any_and_all_end_early_and_miss_nothing():
+    def truths(x):
+        flags = x > 0
+        first = flags.ravel().argmax(), (x.ravel() < 1).argmin()
+        return flags.any(), (x < 1).all(), np.logical_xor.reduce(flags, None), first
+
+    calls = []
+    for shape in [(1, 1), (1, 4097), (3000, 3), (50, 90), (701, 1003)]:
+        size = shape[0] * shape[1]
+        for places in ([], [0], [255], [256, -1], [size // 2, size // 2 + 1], [-1]):
+            x = np.zeros(shape)
+            x.flat[[place % size for place in places]] = 1
+            calls.append((x,))
+    assert_matches(truths, "f64[n, m]", calls=in_all_layouts(*calls), emits=SEARCHES)
+
+
+def test_a_search_reads_little_beyond_an_early_hit():
+    endless = np.broadcast_to(np.arange(3.0)[::-1], (10**13, 3))
+    assert anyshape.jit(lambda x: (x > 1).any())(endless)
+
+
+def test_products_with_a_tall_matrix_and_its_transpose():
+    def gradient(x, w):
+        return x.T @ np.tanh(x @ w)
+
+    shapes = [(0, 2), (5, 1), (300, 30), (20_001, 30), (2000, 130)]
+    calls = in_all_layouts(*((floats(n, m) / 50, floats(m)) for n, m in shapes))
+    assert_matches(gradient, "f64[n, m]", "f64[m]", calls=calls, fires="split-columns")
+
+
+def test_an_update_of_a_slice_is_not_copied_back():
+    def eliminate(a, w):
+        a[5:, 5:] -= np.outer(a[5:, 5], w)
+
+    calls = [(floats(n, n), floats(n - 5)) for n in (6, 40)]
+    assert_matches(eliminate, "f64[n, m]", "f64[k]", calls=calls)
+    assert "ash.copy" not in stage(eliminate, "f64[n, m]", "f64[k]", name="fuse")

@@ -14,7 +14,7 @@ import textwrap
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import attribute, blocks_of, body, ops_of, walk, yields
+from anyshape.dialect.access import attribute, blocks_of, body, functions, ops_of, walk, yields
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.context import using_mlir
 from anyshape.dialect.ops import Level
@@ -66,7 +66,7 @@ class Program:
                 builder.op("ash.output", [self.values[name]], word=0)
             builder.op("func.return")
         promote_variables(self.function)
-        simplify(self.module)
+        simplify(functions(self.module)[0])
         self.aliases = Aliases(self.function)
 
     def find(self, *names, root=None):
@@ -154,7 +154,7 @@ class Program:
         raise SyntaxError(ast.unparse(node))
 
     def __str__(self):
-        simplify(self.module)
+        simplify(functions(self.module)[0])
         verify(self.module, Level.LOOPS)
         return "\n".join(_Printer(self._names).block(body(self.function), 0))
 

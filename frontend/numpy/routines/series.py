@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend.numpy.routines.common import along, inexact
-from anyshape.frontend.numpy.shortcuts import join
+from anyshape.frontend.numpy.shortcuts import join, looked_up
 from anyshape.frontend.operands import axes_of, one_axis
 from anyshape.frontend.registry import routine
 from anyshape.frontend.signals import unsupported
@@ -149,7 +149,7 @@ def interp(
         return np.empty(x.shape)[()]
     low = np.maximum(np.searchsorted(xp, x, "right") - 1, 0)
     high = np.minimum(low + 1, len(xp) - 1)
-    x0, x1, y0, y1 = xp[low], xp[high], fp[low], fp[high]
+    x0, x1, y0, y1 = (looked_up(line, at)[()] for line in (xp, fp) for at in (low, high))
     slope = (y1 - y0) / (x1 - x0)
     y = slope * (x - x0) + y0
     y = np.where(np.isnan(y), slope * (x - x1) + y1, y)

@@ -12,12 +12,13 @@ from mlir import ir
 from anyshape.dialect.access import Value, walk
 from anyshape.dialect.builder import Builder
 from anyshape.passes.kernels.anatomy import inner_loops
-from anyshape.passes.kernels.building import shape_of
+from anyshape.passes.kernels.building import shape_of, volume
 from anyshape.passes.loops.scheduler.context import Context
 from anyshape.passes.loops.scheduler.serial import mark_shared
 from anyshape.passes.loops.transforms.tile_rows import Chain, chain_of, tile_rows
 
 _LEAST_ROWS = 96  # of a tile. Each packs the right factors again.
+_LEAST_TILES = 16
 _REGISTER_ROWS = 12  # that the runtime's matmul takes at a time
 
 
@@ -37,8 +38,7 @@ def block_rows(context: Context) -> bool:
 
 
 def _pays(chain: Chain) -> bool:
-    kernels = [op for op in chain.producers if op.name == "ash.kernel"]
-    return len(kernels) < len(chain.producers) and any(map(inner_loops, kernels))
+    return len({op.name for op in chain.producers}) > 1  # a matmul, and work on its result
 
 
 def _extents(host: Builder, chain: Chain) -> list[Value]:
@@ -46,6 +46,10 @@ def _extents(host: Builder, chain: Chain) -> list[Value]:
     first = next(op for op in chain.producers if op.name == "ash.gemm")
     depth, one = shape_of(host, first.operands[1])[-1], host.size(1)
     wanted = host.apply("maximum", host.multiply(depth, 2), _LEAST_ROWS)
+    if not any(map(inner_loops, chain.producers)):  # less is saved, so a few tiles do not pay
+        rows = volume(host, shape_of(host, chain.last.operands[0])[:-1])
+        are_few = host.apply("less", rows, host.multiply(wanted, _LEAST_TILES))
+        wanted = host.apply("select", are_few, host.apply("maximum", rows, one), wanted)
     extents: list[Value] = []
     for size in reversed(shape_of(host, chain.last.operands[0])[:-1]):
         parts = host.apply("maximum", host.apply("floor_divide", size, wanted), one)

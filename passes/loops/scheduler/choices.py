@@ -5,12 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from mlir import ir
-
-from anyshape.dialect.access import functions
-from anyshape.passes.build_result import BuildResult
-from anyshape.passes.graph.simplify import simplify
-from anyshape.passes.loops.machine import Machine
 from anyshape.passes.loops.scheduler import fusion, locality, nests, serial
 from anyshape.passes.loops.scheduler.block_rows import block_rows
 from anyshape.passes.loops.scheduler.context import Context
@@ -21,12 +15,6 @@ class Choice(NamedTuple):
     name: str
     make: Callable[[Context], bool]  # says whether it changed anything
     needs_host: bool = True  # it is about a core's caches and registers, or its scalar code
-
-    def run(self, module: ir.Module, machine: Machine, built: BuildResult) -> bool:
-        changed = [self.make(Context(function, machine, built)) for function in functions(module)]
-        if any(changed):
-            simplify(module)
-        return any(changed)
 
 
 # These decide which kernels there are.

@@ -12,24 +12,10 @@ from anyshape.dialect.builder import Builder, known
 from anyshape.dialect.usedef import constant_of, home, made_by, uses
 from anyshape.passes.analysis.accesses import ACCESSES, STORES, defined_in, indices_of
 from anyshape.passes.analysis.indices import index_of
-from anyshape.passes.kernels.anatomy import (
-    INNER_LOOPS,
-    KERNELS,
-    host_kernels,
-    inner_loops,
-    instructions,
-    is_ordered,
-    sizes_of,
-)
+from anyshape.passes.kernels import anatomy
 from anyshape.passes.loops import costs
 from anyshape.passes.loops.scheduler.context import Context, place_of
-from anyshape.passes.loops.transforms.fuse import (
-    bring_together,
-    can_sink,
-    compute_at,
-    domain_of,
-    fuse,
-)
+from anyshape.passes.loops.transforms import fuse
 from anyshape.passes.loops.transforms.unroll import unroll_last_axis
 from anyshape.passes.regions.units import repeated_kernels
 from anyshape.passes.structure import LOOPS, unless
@@ -47,22 +33,22 @@ def merge_siblings(context: Context) -> bool:
 
 
 def _merge_in(block: ir.Block, context: Context, repeated: set[Op]) -> bool:
-    kernels, changed = [op for op in ops_of(block) if op.name in KERNELS], False
+    kernels, changed = [op for op in ops_of(block) if op.name in anatomy.KERNELS], False
     earlier: dict[object, list[Op]] = defaultdict(list)
     for kernel in kernels if len(kernels) > 1 else ():
-        if (domain := domain_of(kernel)) is None:
+        if (domain := fuse.domain_of(kernel)) is None:
             continue
         peers = earlier[domain, kernel in repeated]
         for peer in reversed(peers[-_MAX_TRIED:]):
-            if _pays(peer, kernel, context) and bring_together(peer, kernel, context.aliases):
+            if _pays(peer, kernel, context) and fuse.bring_together(peer, kernel, context.aliases):
                 peers.remove(peer)
                 repeated -= {peer, kernel}
                 context.note(peer, f"is fused with {place_of(kernel)}")
                 context.note(kernel, f"is fused with {place_of(peer)}")
-                kernel, changed = fuse(peer, kernel), context.applied("fuse")
+                kernel, changed = fuse.fuse(peer, kernel), context.applied("fuse")
         peers.append(kernel)
     for op in ops_of(block):
-        for inner in blocks_of(op)[: 1 if op.name in KERNELS else None]:
+        for inner in blocks_of(op)[: 1 if op.name in anatomy.KERNELS else None]:
             changed |= _merge_in(inner, context, repeated)
     return changed
 
@@ -70,9 +56,9 @@ def _merge_in(block: ir.Block, context: Context, repeated: set[Op]) -> bool:
 def _pays(first: Op, second: Op, context: Context) -> bool:
     ops = walk(first) + walk(second)
     return (
-        domain_of(first) == domain_of(second)  # a merge may have replaced a size since
+        fuse.domain_of(first) == fuse.domain_of(second)  # a merge may have replaced a size since
         and sum(len(op.results) for op in ops if len(op.regions)) <= context.machine.accumulators
-        and sum(map(instructions, ops)) <= _MAX_WORK
+        and sum(map(anatomy.instructions, ops)) <= _MAX_WORK
         and sum(op.name in ACCESSES for op in ops) <= _MAX_ACCESSES
         and not costs.streams(first).isdisjoint(costs.streams(second))
     )
@@ -88,11 +74,11 @@ def inline_producers(context: Context) -> bool:
     """`inline-producers`: a kernel joins the one reader of its result, if that takes each element
     once. Where a size of 1 could repeat a reduction, or a last axis may be short enough to unroll,
     the reader gets a version for either case."""
-    kernels, changed = host_kernels(context.function), False
+    kernels, changed = anatomy.host_kernels(context.function), False
     links: dict[Op, list[_Link]] = defaultdict(list)  # by consumer
     for producer in kernels:
         if load := _only_reader(producer):
-            consumer = [op for op in ancestors(load) if op.name in KERNELS][-1]
+            consumer = [op for op in ancestors(load) if op.name in anatomy.KERNELS][-1]
             if (skipped := _skipped_axes(load)) in ([], list(body(consumer).arguments)[-1:]):
                 links[consumer].append(_Link(producer, load, bool(skipped)))
     for consumer in reversed(kernels):
@@ -115,13 +101,13 @@ def _extended(
         may_follow = is_next and _fits(consumer, [*chain, link], context)
         if may_follow and (longer := _extended(consumer, [*chain, link], links, context)):
             return longer
-    is_legal = all(can_sink(link.producer, consumer, context.aliases) for link in chain)
+    is_legal = all(fuse.can_sink(link.producer, consumer, context.aliases) for link in chain)
     return chain if chain and is_legal and _repays_version(chain) else []
 
 
 def _only_reader(kernel: Op) -> Op | None:
     """The one load of the new array that a kernel fills."""
-    if kernel.name != "ash.kernel" or is_ordered(kernel) or "in_place" in kernel.attributes:
+    if kernel.name != "ash.kernel" or anatomy.is_ordered(kernel) or "in_place" in kernel.attributes:
         return None
     store, *more = [op for op in walk(kernel) if op.name in STORES] or [kernel]
     if more or store.name != "ash.store" or block_of(store) != body(kernel):
@@ -134,13 +120,16 @@ def _only_reader(kernel: Op) -> Op | None:
     if not alloc or not is_new or [op.name for op in others] != ["ash.load"]:
         return None
     sizes = [size for size in list(alloc.operands)[: len(indices)] if constant_of(size) != 1]
-    is_inside = any(op.name in KERNELS for op in ancestors(others[0]))
-    return others[0] if is_inside and sizes == sizes_of(kernel) else None
+    is_inside = any(op.name in anatomy.KERNELS for op in ancestors(others[0]))
+    return others[0] if is_inside and sizes == anatomy.sizes_of(kernel) else None
 
 
 def _places(load: Op) -> list[tuple[Value, Value | None]]:
     """Each subscript as an index and its step, if it is just their product. Otherwise itself."""
-    places, inside = [], defined_in([op for op in ancestors(load) if op.name in KERNELS][-1])
+    places, inside = (
+        [],
+        defined_in([op for op in ancestors(load) if op.name in anatomy.KERNELS][-1]),
+    )
     for index in indices_of(load):
         terms = list(index_of(index, inside).terms.items())
         atoms = sorted(terms[0][0], key=lambda atom: atom not in inside) if terms else []
@@ -155,7 +144,7 @@ def _steps(chain: list[_Link]) -> list[Value]:
 
 def _skipped_axes(load: Op) -> list[Value] | None:
     """The axes around a load that do not move it. None unless each other one is an index."""
-    loops = [op for op in ancestors(load) if op.name in (*KERNELS, *INNER_LOOPS)]
+    loops = [op for op in ancestors(load) if op.name in (*anatomy.KERNELS, *anatomy.INNER_LOOPS)]
     axes, places = [axis for loop in loops for axis in body(loop).arguments], _places(load)
     moving = [axis for axis, _ in places if constant_of(axis) is None]
     are_flags = all(step is None or made_by(step, "ash.select") for _, step in places)  # 0 or 1
@@ -165,10 +154,10 @@ def _skipped_axes(load: Op) -> list[Value] | None:
 
 def _copies_for(kernel: Op, context: Context) -> int:
     """How many copies of its body cover the last axis, if that is short. 0 if it cannot be so."""
-    domain = domain_of(kernel) if "in_place" not in kernel.attributes else None
+    domain = fuse.domain_of(kernel) if "in_place" not in kernel.attributes else None
     if domain is None or len(domain) < 2 or len(domain[0]) < 2:
         return 0
-    length, [reduction] = known(domain[0][-1]), inner_loops(kernel)
+    length, [reduction] = known(domain[0][-1]), anatomy.inner_loops(kernel)
     copies = length if isinstance(length, int) else _USUAL_SHORT_AXIS
     return copies if copies * len(reduction.results) <= context.machine.accumulators else 0
 
@@ -176,7 +165,7 @@ def _copies_for(kernel: Op, context: Context) -> int:
 def _fits(consumer: Op, chain: list[_Link], context: Context) -> bool:
     copies = _copies_for(consumer, context) if chain[0].skips_last_axis else 1
     ops = walk(consumer) * copies + [op for link in chain for op in walk(link.producer)]
-    is_small = sum(map(instructions, ops)) <= _MAX_WORK
+    is_small = sum(map(anatomy.instructions, ops)) <= _MAX_WORK
     return copies > 0 and is_small and not any(op.name in LOOPS for op in ops)
 
 
@@ -186,7 +175,7 @@ def _repays_version(chain: list[_Link]) -> bool:
     if chain[0].skips_last_axis:
         read = {ref for link in chain for ref in costs.streams(link.producer)}
         return read <= {link.load.operands[0] for link in chain}
-    return bool(inner_loops(chain[-1].producer)) or not _steps(chain[-1:])
+    return bool(anatomy.inner_loops(chain[-1].producer)) or not _steps(chain[-1:])
 
 
 def _make_versions(consumer: Op, chain: list[_Link], context: Context) -> None:
@@ -194,7 +183,7 @@ def _make_versions(consumer: Op, chain: list[_Link], context: Context) -> None:
     copies = _copies_for(consumer, context) if chain[0].skips_last_axis else 0
     tests = [host.apply("equal", step, 1) for step in _steps(chain)]
     if copies:  # they must cover the last axis, and the one before it must fill the lanes
-        *_, row, length = sizes_of(consumer)
+        *_, row, length = anatomy.sizes_of(consumer)
         limits = ((1, length), (length, copies), (costs.WIDE_ROW, row))
         tests += [host.apply("less_equal", *pair) for pair in limits]
     context.applied(*["version"] * bool(tests), *["unroll-and-jam"] * bool(copies))
@@ -211,7 +200,7 @@ def _make_versions(consumer: Op, chain: list[_Link], context: Context) -> None:
             [store] = (op for op, _ in uses(load.operands[0]) if op.name == "ash.store")
             pairs = zip(indices_of(store), _places(load), strict=True)
             point = [axis for index, (axis, _) in pairs if constant_of(index) is None]
-            mapping = compute_at(load, link.producer, point)
+            mapping = fuse.compute_at(load, link.producer, point)
         return list(copy.results)
 
     pairs = ((link.load.operands[0].owner.operation, link.producer) for link in reversed(chain))

@@ -8,7 +8,13 @@ from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, ancestors, body, ops_of, walk
 from anyshape.dialect.builder import Builder, known
 from anyshape.dialect.types import type_of
-from anyshape.passes.analysis.accesses import ELEMENT_STORES, Footprint, axes_moved, defined_in
+from anyshape.passes.analysis.accesses import (
+    ELEMENT_STORES,
+    Footprint,
+    axes_moved,
+    defined_in,
+    element_of,
+)
 from anyshape.passes.guards.order import has_checks
 from anyshape.passes.kernels.anatomy import (
     INNER_LOOPS,
@@ -27,9 +33,9 @@ from anyshape.passes.loops.transforms.pack import packed
 from anyshape.passes.loops.transforms.serialize import as_loops
 from anyshape.passes.structure import LOOPS, unless
 
-_BAND_ROWS = 32  # at least: about as many as the processor can prefetch side by side
+_BAND_ROWS = 16  # at least: about as many as the processor can prefetch side by side
 _BAND_POINTS = 8192
-_LEAST_BANDS = 4
+_LEAST_BANDS = 8
 _LIGHT = 24  # instructions
 _MAX_SCALAR_POINTS = 64
 
@@ -66,9 +72,9 @@ def _step_down(host: Builder, kernel: Op, reduction: Op) -> Value | None:
     steps, inside = [], defined_in(kernel)
     for load in (op for op in ops_of(body(reduction)) if op.name == "ash.load"):
         axes, ref = axes_moved(load, inside) or {}, load.operands[0]
-        across = [axes[each] for each in body(kernel).arguments if each in axes]
-        if index in axes and across:
-            if max(across) <= axes[index] and not others:
+        if index in axes and not axes.keys().isdisjoint(body(kernel).arguments):
+            last = [each for each in element_of(load).subscripts if each.uses_any(inside)][-1:]
+            if last and index in last[0].atoms and not others:
                 return None
             stride = host.apply("absolute", host.stride(ref, axes[index]))
             shift = type_of(ref).dtype.itemsize.bit_length() - 1

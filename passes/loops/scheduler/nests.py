@@ -13,12 +13,7 @@ from anyshape.passes.kernels.anatomy import INNER_LOOPS, KERNELS, host_loops, is
 from anyshape.passes.loops import costs
 from anyshape.passes.loops.scheduler.context import Context
 from anyshape.passes.loops.scheduler.kernels import KernelFromNest
-from anyshape.passes.loops.transforms.distribute import (
-    distribute,
-    reload_stored,
-    slice_of,
-    writers_in,
-)
+from anyshape.passes.loops.transforms import distribute
 from anyshape.passes.loops.transforms.version import Version
 from anyshape.passes.structure import LEADING_OPERANDS
 
@@ -68,20 +63,20 @@ def _can_absorb_kernels(loop: Op) -> bool:
 
 def _distributed(loop: Op, context: Context) -> list[Op]:
     """Takes the statements that carry nothing out of a sequential loop, if they are much work."""
-    statements = len(writers_in(loop)) + bool(len(loop.results))
+    statements = len(distribute.writers_in(loop)) + bool(len(loop.results))
     if has_checks(loop) or statements < 2:
         return []
     version = Version(loop, context.aliases)
     [copy], chosen = version.find("scf.for"), list[Op]()
-    reload_stored(copy)
+    distribute.reload_stored(copy)
     found, index = version.dependences(copy), body(copy).arguments[0]
-    for writer in writers_in(copy):
-        part = slice_of(copy, [*chosen, writer])
+    for writer in distribute.writers_in(copy):
+        part = distribute.slice_of(copy, [*chosen, writer])
         own = found.accesses_of(*part.ops)
         if not part.slots and found.between(own, own, [(index, "<", index)]).is_legal:
             chosen.append(writer)
-    pays = sum(map(costs.work_of, slice_of(copy, chosen).ops)) >= costs.WORTH_A_LOOP
-    if len(chosen) == statements or not pays or not distribute(copy, chosen, version):
+    pays = sum(map(costs.work_of, distribute.slice_of(copy, chosen).ops)) >= costs.WORTH_A_LOOP
+    if len(chosen) == statements or not pays or not distribute.distribute(copy, chosen, version):
         version.abandon()
         return []
     parts = version.find("scf.for")

@@ -11,6 +11,7 @@ from anyshape.dialect.access import Op, Value, blocks_of, body, ops_of, terminat
 from anyshape.dialect.builder import Builder, to_attribute
 from anyshape.dialect.scoped import ScopedDict
 from anyshape.dialect.usedef import constant_of, home, is_used, made_by, redirect, replace, uses
+from anyshape.passes import structure
 from anyshape.passes.analysis.accesses import ACCESSES, Element, defined_in, element_of
 from anyshape.passes.analysis.dependences import is_in_range
 from anyshape.passes.analysis.uniformity import is_uniform
@@ -18,14 +19,6 @@ from anyshape.passes.guards.order import CHECKS, has_checks
 from anyshape.passes.kernels.anatomy import INNER_LOOPS, instructions
 from anyshape.passes.kernels.building import load
 from anyshape.passes.kernels.reductions import Accumulator, with_accumulator
-from anyshape.passes.structure import (
-    LOOPS,
-    add_slots,
-    extend_terminator,
-    hoist_invariants,
-    if_any,
-    is_speculable,
-)
 
 _WORTH_SKIPPING = 40  # instructions
 # A point that comes after a failed one may never end, and Python would not have started it.
@@ -50,11 +43,13 @@ def _move_out_of(branch: Op) -> None:
     """Its arithmetic, the loads that are safe, and a store to one element that ends both arms."""
     arms = blocks_of(branch)
     for arm in arms:
-        for op in takewhile(lambda op: is_speculable(op) or op.name == "ash.load", ops_of(arm)):
+        for op in takewhile(
+            lambda op: structure.is_speculable(op) or op.name == "ash.load", ops_of(arm)
+        ):
             is_free = not any(home(value) == arm for value in op.operands)
             if is_free and (op.name != "ash.load" or is_in_range(op, branch)):
                 op.move_before(branch)
-    hoist_invariants(branch)
+    structure.hoist_invariants(branch)
     last = [op for arm in arms for op in ops_of(arm)[-2:-1] if op.name == "ash.store"]
     is_free = not any(home(value) in arms for op in last for value in op.operands)
     if len(last) == 2 and is_free and element_of(last[0]) == element_of(last[1]):
@@ -208,9 +203,9 @@ class _Converter:
             op, own = self.parallel(op, active)
             after = _both(builder, good, own)
         elif self._may_fail(op):
-            op = add_slots(op, [good or builder.flag(True)])
+            op = structure.add_slots(op, [good or builder.flag(True)])
             own = self.block(body(op), mask, body(op).arguments[-1])
-            extend_terminator(body(op), [own])
+            structure.extend_terminator(body(op), [own])
             after = op.results[-1]
         else:
             after = good
@@ -230,7 +225,7 @@ class _Converter:
         builder = Builder.before(op)
         kept = [slot for slot, result in enumerate(op.results) if is_used(result)]
         always = builder.flag(True)
-        op = add_slots(op, [good or always, _both(builder, mask, good) or always])
+        op = structure.add_slots(op, [good or always, _both(builder, mask, good) or always])
         for block in blocks_of(op):
             *state, so_far, active = block.arguments
             own, end = self.block(block, active, None), terminator(block)
@@ -242,7 +237,7 @@ class _Converter:
             if is_test:
                 active = _both(inside, active, end.operands[0])
                 end.operands[0] = inside.value("ash.any", [active], types.FLAG)
-            extend_terminator(block, [_both(inside, so_far, own), active])
+            structure.extend_terminator(block, [_both(inside, so_far, own), active])
         if self._given_up is None:
             return good
         is_good, is_unfinished, _ = list(_limited(op, self._given_up).results)[-3:]
@@ -259,32 +254,32 @@ def _limited(loop: Op, given_up: Value) -> Op:
     """Ends a `while` loop after very many iterations, or at once if another has ended so."""
     builder = Builder.before(loop)
     limits = builder.size(0), builder.size(MAX_SPECULATED)
-    loop = add_slots(loop, [builder.apply("select", load(builder, given_up), *limits)])
+    loop = structure.add_slots(loop, [builder.apply("select", load(builder, given_up), *limits)])
     test, iteration = blocks_of(loop)
     inside, left = Builder.before(end := terminator(test)), test.arguments[-1]
     end.operands[0] = inside.all_of(end.operands[0], inside.apply("less", 0, left))
-    extend_terminator(test, [left])
+    structure.extend_terminator(test, [left])
     inside = Builder.before(terminator(iteration))
-    extend_terminator(iteration, [inside.apply("add", iteration.arguments[-1], -1)])
+    structure.extend_terminator(iteration, [inside.apply("add", iteration.arguments[-1], -1)])
     return loop
 
 
 def _is_costly(arm: ir.Block) -> bool:
     ops = [inner for op in ops_of(arm) for inner in walk(op)]
-    has_loops = any(op.name in (*LOOPS, *INNER_LOOPS) for op in ops)
+    has_loops = any(op.name in (*structure.LOOPS, *INNER_LOOPS) for op in ops)
     return has_loops or sum(map(instructions, ops)) >= _WORTH_SKIPPING
 
 
 def _yielded(branch: Op, goods: list[Mask]) -> Value:
     """Makes one more result of a branch."""
     for arm, good in zip(blocks_of(branch), goods, strict=True):
-        extend_terminator(arm, [good or Builder.before(terminator(arm)).flag(True)])
-    return add_slots(branch, [Builder.before(branch).flag(True)]).results[-1]
+        structure.extend_terminator(arm, [good or Builder.before(terminator(arm)).flag(True)])
+    return structure.add_slots(branch, [Builder.before(branch).flag(True)]).results[-1]
 
 
 def _if_any(builder: Builder, mask: Mask, ops: list[Op], values: list[Value]) -> Op:
     """Moves ops into a branch that is taken if any lane is in the mask, and that gives values."""
     others = [builder.value("ash.undefined", [], value.type) for value in values]
-    branch = if_any(builder, mask, ops, values, others)
+    branch = structure.if_any(builder, mask, ops, values, others)
     branch.attributes["usual"] = to_attribute(True)
     return branch

@@ -12,17 +12,9 @@ from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.elementwise import REDUCTIONS, identity
 from anyshape.dialect.types import F64, type_of
 from anyshape.dialect.usedef import constant_of, is_used, made_by, producer, replace, uses
+from anyshape.passes.analysis import recurrences
 from anyshape.passes.analysis.accesses import ACCESSES, ELEMENT_STORES, element_of, indices_of
 from anyshape.passes.analysis.indices import Index, index_of
-from anyshape.passes.analysis.recurrences import (
-    Reduction,
-    carried_by,
-    depending_on_state,
-    extreme_of,
-    induction_step,
-    may_reorder,
-    reduction_of,
-)
 from anyshape.passes.graph.variables import promote_variables
 from anyshape.passes.guards.order import CHECKS
 from anyshape.passes.kernels.building import emit
@@ -37,7 +29,7 @@ _SMALL_TERM = 16  # no loop runs long enough to use up that room with these
 
 def substitute_inductions(loop: Op) -> bool:
     """`k += 2` becomes a function of the loop's index."""
-    steps = [induction_step(loop, slot) for slot in range(len(loop.results))]
+    steps = [recurrences.induction_step(loop, slot) for slot in range(len(loop.results))]
     host, inside = Builder.before(loop), Builder.before(ops_of(body(loop))[0])
     passed = Index.of(body(loop).arguments[0]) - Index.of(loop.operands[0])
     for slot, step in enumerate(steps):
@@ -52,7 +44,7 @@ def substitute_inductions(loop: Op) -> bool:
 def make_associative(loop: Op, slot: int) -> None:
     """Replaces comparisons by `minimum` or `maximum`, and tests for overflow by bounds."""
     host, start = Builder.before(loop), loop.operands[3 + slot]
-    reduction = reduction_of(loop, slot)
+    reduction = recurrences.reduction_of(loop, slot)
     assert reduction is not None
     if reduction.extremes:
         _refuse_unordered(host, start, not all(each.skips_nan for each in reduction.extremes))
@@ -88,7 +80,7 @@ def _refuse_unordered(builder: Builder, value: Value, with_nan: bool) -> None:
         speculate(builder, builder.apply("invert", is_odd))
 
 
-def _bound_terms(loop: Op, reduction: Reduction) -> None:
+def _bound_terms(loop: Op, reduction: recurrences.Reduction) -> None:
     """If no iteration adds more than its share of the room, no order of them overflows."""
     numbers = [constant_of(term) for _, term in reduction.updates]
     if not all(isinstance(number, int) and abs(number) <= _SMALL_TERM for number in numbers):
@@ -117,8 +109,8 @@ def _bound_terms(loop: Op, reduction: Reduction) -> None:
 def split_selections(loop: Op, may_replay: bool) -> None:
     """Where the loop keeps values from one of its iterations, as `argmin` does, it finds only
     which iteration that is. A replay of that one then gives the values."""
-    stateful, groups = depending_on_state(loop), dict[Value | None, list[int]]()
-    for slot, (old, new) in enumerate(carried_by(loop)):
+    stateful, groups = recurrences.depending_on_state(loop), dict[Value | None, list[int]]()
+    for slot, (old, new) in enumerate(recurrences.carried_by(loop)):
         select, flag, value = made_by(new, "ash.select"), None, new
         if select is not None and select.operands[2] == old and len(uses(old)) == 1:
             flag, value = select.operands[0], select.operands[1]
@@ -154,9 +146,11 @@ def _place_of_extreme(
     builder: Builder, loop: Op, flag: Value, stateful: set[Value]
 ) -> Value | None:
     """A second loop looks for the extreme that the first has found. -1 if it never changed."""
-    for slot, (old, new) in enumerate(carried_by(loop)):
+    for slot, (old, new) in enumerate(recurrences.carried_by(loop)):
         select = made_by(new, "ash.select")
-        extreme = extreme_of(select, old) if select and select.operands[0] == flag else None
+        extreme = (
+            recurrences.extreme_of(select, old) if select and select.operands[0] == flag else None
+        )
         if not extreme or not extreme.skips_nan or stateful & {extreme.term, extreme.mask}:
             continue
         best, mapping = loop.results[slot], dict[Value, Value]()
@@ -182,7 +176,7 @@ def _replay(
     def iteration() -> list[Value]:
         index = builder.apply("add", first, place)
         mapping = dict(zip(body(loop).arguments, [index, *initial], strict=True))
-        kept = [carried_by(loop)[slot][1] for slot in members]
+        kept = [recurrences.carried_by(loop)[slot][1] for slot in members]
         kept = [value.owner.operands[1] for value in kept] if is_selected else kept
         for op in slice_of(loop, [], values=kept).ops:
             without_effects(builder.clone(op, mapping))
@@ -225,7 +219,7 @@ def _update(store: Op) -> tuple[Op, Op, Value] | None:
     name = "" if combiner is None else combiner.name.removeprefix("ash.")
     if combiner is None or name not in (*REDUCTIONS, "subtract"):
         return None
-    if not may_reorder(name.replace("subtract", "add"), dtype):
+    if not recurrences.may_reorder(name.replace("subtract", "add"), dtype):
         return None
     for port, value in enumerate(list(combiner.operands)[: 1 if name == "subtract" else 2]):
         load = made_by(value, "ash.load")

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from anyshape.dialect.access import Op, Value, ancestors, block_of, body, ops_of, walk
+from anyshape.dialect.access import Op, Value, ancestor_in, block_of, body, ops_of, walk
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.types import type_of
 from anyshape.dialect.usedef import made_by, uses
@@ -66,7 +66,7 @@ def _producer(ref: Value, readers: set[Op], chain: Chain, aliases: Aliases) -> O
     alloc, block = made_by(ref, "ash.alloc"), block_of(chain.last)
     if alloc is None or block_of(alloc) != block:
         return None
-    users = {next(op for op in (u, *ancestors(u)) if block_of(op) == block) for u, _ in uses(ref)}
+    users = {ancestor_in(block, user) for user, _ in uses(ref)}
     if len(users - readers) != 1 or _rows(ref) != _rows([*chain.temporaries, ref][0]):
         return None
     [writer] = users - readers

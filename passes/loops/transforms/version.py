@@ -13,7 +13,7 @@ from anyshape.passes.analysis.accesses import defined_in, enclosing
 from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.analysis.dependences import Dependences, Disjoint, NonZero, Verdict
 from anyshape.passes.analysis.indices import INDEXED_LOOPS, Index, extreme, index_of
-from anyshape.passes.graph.simplify import simplify_regions
+from anyshape.passes.graph.simplify import simplify
 from anyshape.passes.kernels.building import emit, shape_of
 from anyshape.passes.structure import LOOPS, hoist_invariants, is_speculable, unless
 
@@ -56,7 +56,7 @@ class Version:
                     inside.difference_update(op.results)
             for op in reversed([op for op in walk(root) if op.name in (*LOOPS, *INDEXED_LOOPS)]):
                 hoist_invariants(op)
-        simplify_regions(self.holder)
+        simplify(self.holder)
 
     def assume_no_negative_indices(self) -> None:
         """Leaves out the counting from the end of an axis, where a subscript is affine."""
