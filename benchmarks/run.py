@@ -18,6 +18,7 @@ from pathlib import Path
 
 import element_loops
 import generality
+import held_out
 import machine
 import networks
 import products
@@ -27,7 +28,17 @@ from programs import BENCHMARKS
 
 import anyshape
 
-PARTS = ("programs", "loops", "products", "models", "sizes", "first", "calls", "scaling")
+PARTS = (
+    "held-out",
+    "programs",
+    "loops",
+    "products",
+    "models",
+    "sizes",
+    "first",
+    "calls",
+    "scaling",
+)
 _PACKAGES = ("numpy", "numba", "jax", "torch", "onnxruntime")
 
 
@@ -52,6 +63,7 @@ def main() -> None:
     programs = [each for each in BENCHMARKS if each.name in options.only]
     models = [name for name in networks.MODELS if name in options.only]
     parts: dict[str, Callable[[], object]] = {
+        "held-out": held_out.run,
         "programs": lambda: suite.run(programs, options.peers, options.chart),
         "loops": element_loops.run,
         "products": products.run,

@@ -8,9 +8,11 @@ import sys
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from support import assert_matches, run_python
+import anyshape
+from support import assert_behaves_like, assert_matches, run_python
 
 ROOT = Path(__file__).parents[2]
 BENCHMARKS = runpy.run_path(ROOT / "benchmarks" / "programs.py")["BENCHMARKS"]
@@ -35,6 +37,13 @@ def test_a_benchmark_matches_numpy(benchmark):
     assert_matches(
         benchmark.function, *benchmark.specs, calls=calls, may_differ=benchmark.may_differ
     )
+
+
+def test_the_held_out_benchmarks_match_numpy():
+    for program in runpy.run_path(ROOT / "benchmarks" / "held_out_programs.py")["PROGRAMS"]:
+        call = program.arguments(np.random.default_rng(0), *program.sizes[-1])
+        compiled = anyshape.jit(program.function)
+        assert_behaves_like(compiled, program.function, [call], tolerance=1e-9)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/language.md"])
