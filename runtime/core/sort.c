@@ -11,6 +11,7 @@
 #define KEY_COST CYCLES(1)
 #define MAX_HOST_COUNT (1 << 20) /* keys that the host sorts between two polls */
 #define FEW 5                    /* keys, which do not repay calling it */
+#define CHECKED_COUNT 64         /* keys, from which a row is first tested for being in order */
 #define SAMPLES 63
 #define SAMPLED_COUNT 2048
 
@@ -164,6 +165,12 @@ typedef struct {
     int threads_in_a_row;
 } job;
 
+static bool is_ascending(const char *keys, ash_word itemsize, ash_word count) {
+    for (ash_word i = 1; i < count; i++)
+        if (key_at(keys, itemsize, i) < key_at(keys, itemsize, i - 1)) return false;
+    return true;
+}
+
 static void sort_rows(ash_call *call, const void *context, ash_word part, int seat) {
     const job *work = context;
     ash_word count = work->count, bytes = count * work->steps->itemsize;
@@ -172,13 +179,16 @@ static void sort_rows(ash_call *call, const void *context, ash_word part, int se
         row line = {work->steps, work->keys + at * bytes, work->scratch + seat * work->scratch_bytes,
                     work->first_wanted, work->end_wanted};
         ash_spend(call, count * KEY_COST);
+        bool is_done = count >= CHECKED_COUNT && is_ascending(line.keys, work->steps->itemsize, count);
         if (!work->gives_positions) {
-            sort_row(call, line, count, work->threads_in_a_row);
+            if (!is_done) sort_row(call, line, count, work->threads_in_a_row);
             continue;
         }
-        int64_t *words = (int64_t *)line.keys, *keys = memcpy(line.spare + bytes, words, bytes);
-        int bits = 64 - __builtin_clzll(count);
+        int64_t *words = (int64_t *)line.keys, *keys = (int64_t *)(line.spare + bytes);
+        if (!is_done) memcpy(keys, words, bytes);
         for (ash_word i = 0; i < count; i++) words[i] = i;
+        if (is_done) continue;
+        int bits = 64 - __builtin_clzll(count);
         order_positions(call, line, keys, count, bits, work->threads_in_a_row);
         for (ash_word i = 0; i < count; i++) words[i] &= ((int64_t)1 << bits) - 1;
     }

@@ -22,7 +22,9 @@ def rows_of(dtype, rows, count):
     picked = RANDOM.choice(few, (rows, count))
     if dtype.kind == "c":
         picked.imag = RANDOM.choice(SPECIAL, picked.shape)
-    return [noise.copy(), picked, np.sort(noise)[:, ::-1], np.full_like(noise, few[0])]
+    ordered = np.sort(noise)
+    nearly = np.roll(np.sort(picked), -1, 1)  # only its last key is out of place
+    return [noise.copy(), picked, ordered, nearly, ordered[:, ::-1], np.full_like(noise, few[0])]
 
 
 def orders(x):

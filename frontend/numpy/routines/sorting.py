@@ -74,9 +74,14 @@ def _sorted(lines: Any, kind: Any, stable: Any) -> Any:
 
 def partly_sorted(lines: Any, ranks: Any, is_stable: bool = False) -> Any:
     """Along the last axis, so far that the ranks from the first up to the second are in place."""
-    if lines.dtype.kind == "c" or (lines.dtype.kind == "f" and is_stable):
+    if lines.dtype.kind == "c" or (lines.dtype.kind == "f" and is_stable and _ties_show(lines)):
         return along_rows(lines, _stable_order(lines))
     return _number(sorted_rows(sort_keys(lines), ranks=ranks), lines.dtype)
+
+
+def _ties_show(lines: Any) -> bool:
+    """Whether floats that sort as equal may have other bits."""
+    return bool(np.any(np.isnan(lines) | (np.signbit(lines) & (lines == 0))))
 
 
 def sort_keys(x: Any) -> Any:
