@@ -33,9 +33,9 @@ from anyshape.passes.loops.transforms.pack import packed
 from anyshape.passes.loops.transforms.serialize import as_loops
 from anyshape.passes.structure import LOOPS, unless
 
-_BAND_ROWS = 16  # at least: about as many as the processor can prefetch side by side
+_BAND_ROWS = 32  # at least: about as many as the processor can prefetch side by side
 _BAND_POINTS = 8192
-_LEAST_BANDS = 8
+_LEAST_BANDS = 4
 _LIGHT = 24  # instructions
 _MAX_SCALAR_POINTS = 64
 
