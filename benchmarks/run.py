@@ -1,4 +1,4 @@
-"""Times anyshape beside its peers, and prints the tables of docs/speed.md.
+"""Times anyshape beside its peers, and prints the tables that docs/speed.md draws on.
 
 python benchmarks/run.py                         everything
 python benchmarks/run.py products first          some parts
