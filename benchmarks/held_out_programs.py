@@ -78,7 +78,7 @@ def river_flow(rain: Array, capacity: Array) -> Array:
     return flow
 
 
-def quake_triggers(trace: Array, short: int, long: int) -> Array:
+def quake_triggers(trace: Array, short: int, long: int) -> Any:
     energy = np.cumsum(trace**2)
     recent = (energy[long:] - energy[long - short : -short]) / short
     usual = (energy[long:] - energy[:-long]) / long
@@ -86,7 +86,7 @@ def quake_triggers(trace: Array, short: int, long: int) -> Array:
     return np.flatnonzero(loud[1:] & ~loud[:-1])
 
 
-def back_project(sinogram: Array) -> Array:
+def back_project(sinogram: Array) -> Any:
     views, width = sinogram.shape
     places = np.arange(width) - width / 2
     image = np.zeros((width, width))
@@ -138,13 +138,13 @@ def site_dissimilarity(abundance: Array) -> Array:
     return result
 
 
-def word_weights(counts: Array) -> Array:
+def word_weights(counts: Array) -> Any:
     rarity = np.log((1 + len(counts)) / (1 + (counts > 0).sum(axis=0))) + 1
     weights = np.log1p(counts) * rarity
     return weights / np.sqrt((weights**2).sum(axis=1)).reshape(-1, 1)
 
 
-def steer_beams(echoes: Array, sines: Array) -> Array:
+def steer_beams(echoes: Array, sines: Array) -> Any:
     """The power that a line of antennas gets from each direction."""
     covariance = echoes @ echoes.conj().T / echoes.shape[1]
     steering = np.exp(1j * np.pi * np.outer(np.arange(len(echoes)), sines))
