@@ -88,26 +88,22 @@ def _eliminated(square: Any, beside: Any) -> tuple[Any, Any]:
             column = panel[..., k:, k]
             best = k + (np.abs(column.real) + np.abs(column.imag)).argmax(-1)
             odd ^= best != k
-            own = _taken_for(panel, (*stack, best), k)
-            panel[..., k, :] = own
-            if is_large:
-                rest = _taken_for(right, (*stack, best), k)
-                right[..., k, :] = rest - _weighted(own[..., :k], right[..., :k, :])
+            own = panel[*stack, best].copy()
+            if stack or best != k:
+                panel[*stack, best] = panel[..., k, :]
+                panel[..., k, :] = own
             pivot = own[..., k, None]
             factors = panel[..., k + 1 :, k] / np.where(pivot == 0, 1, pivot)
-            panel[..., k + 1 :, k] = factors
+            if is_large:
+                rest = right[*stack, best].copy()
+                right[*stack, best] = right[..., k, :]
+                right[..., k, :] = rest - _weighted(own[..., :k], right[..., :k, :])
+                panel[..., k + 1 :, k] = factors
             panel[..., k + 1 :, k + 1 :] -= factors[..., None] * own[..., None, k + 1 :]
         if is_large:
             left[..., :width, :] = panel[..., :width, :]
             right[..., width:, :] -= panel[..., width:, :] @ right[..., :width, :]
     return a, odd
-
-
-def _taken_for(rows: Any, place: Any, k: int) -> Any:
-    """Takes out the row at a place, and puts row `k` there."""
-    taken = rows[place].copy()
-    rows[place] = rows[..., k, :]
-    return taken
 
 
 @subroutine
