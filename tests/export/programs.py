@@ -48,6 +48,19 @@ def sized(edges, cells, count):
     return np.zeros((count, 3)), np.cumsum(edges[1::2] * cells)[cells.argmax()]
 
 
+def ordered(count, modulus):
+    """An export sorts by steps of its own, so these rows are long. It also calls subroutines."""
+    keys = np.arange(count) ** 2 % modulus - 5
+    wide, narrow, order = (
+        np.sort(keys),
+        np.sort(keys.astype(np.int32)),
+        np.argsort(keys, stable=True),
+    )
+    sums = [(each * np.arange(count) % 997).sum() for each in (wide, narrow, order)]
+    matrix = np.eye(3) * 99 + keys[:3] % 7
+    return *sums, np.median(keys), np.linalg.inv(matrix)
+
+
 def _pair(n):
     return RNG.integers(-99, 99, n).astype(np.int8), noise(n, dtype=np.float16)
 
@@ -64,6 +77,7 @@ PROGRAMS = {
         [(_pair(n), False, result) for n in (1, 70) for result in (1.0, 200.0, -0.1, -100.0)]
         + [(_pair(2), True, 0.0), (_pair(2), False, 5.0), (_pair(0), False, 200.0)],
     ),
+    ordered: ([int, int], [(3, 5), (150, 1009), (5001, 7), (70_001, 1_000_003)]),
     sized: (
         ["f64[2*n + 1]", "f64[n]", int],
         [(noise(2 * n + 1, dtype=float), noise(n, dtype=float), 2) for n in (0, 1, 50)]

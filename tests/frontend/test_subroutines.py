@@ -93,3 +93,19 @@ def test_stacks_of_several_blocks():
 def test_a_traced_size_is_known_to_the_caller():
     text = tracing.trace(lambda a: np.linalg.inv(a) + a, ["f64[n, n]"]).text
     assert "broadcast" not in text[text.index("@main") :]
+
+
+def test_transforms_on_the_simulator():
+    def filtered(x):
+        return np.fft.irfft(np.fft.rfft(x) / 2, x.shape[1])
+
+    calls = [(RANDOM.random(shape),) for shape in [(0, 2), (1, 1), (3, 24), (2, 17), (1, 200)]]
+    assert_matches(filtered, "f64[n, m]", calls=calls, tolerance=1e-12, target="cuda:sim")
+
+
+def test_eliminations_that_swap_most_rows():
+    def program(a):
+        return np.linalg.solve(a, a[0]), np.linalg.slogdet(a)
+
+    calls = [(matrices(n, n)[RANDOM.permutation(n)],) for n in (2, 7, 48, 49, 131)]
+    assert_matches(program, "f64[n, n]", calls=calls, tolerance=1e-9)

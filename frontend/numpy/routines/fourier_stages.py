@@ -129,17 +129,18 @@ def _any_stage(given: Any, turns: Any) -> Any:
 def _stages(columns: Any, turns: Any, sign: float) -> Any:
     """Stockham's algorithm. Before each stage, the axes are the frequency so far, the next digit
     of the position, and its other digits with the columns. So nothing has to be reordered."""
-    (length, count), state, done = columns.shape, columns.copy(), 1
-    while done < length:
-        radix = _radix(length // done, _MAX_RADIX)
+    (length, count), state, done = columns.shape, columns.reshape(columns.size), 1
+    while True:  # at least once, so that the result is a new array
+        radix = _radix(length // done, _MAX_RADIX) if length > 1 else 1
         left = length // done // radix
         given, own = state.reshape(done, radix, left * count), turns[::left]
         if radix == 4:
-            state = _stage_of_four(given, own, turns.real.dtype.type(sign))
+            result = _stage_of_four(given, own, turns.real.dtype.type(sign))
         else:
-            state = _any_stage(given, own)
-        done *= radix
-    return state.reshape(length, count)
+            result = _any_stage(given, own)
+        state, done = result.reshape(columns.size), done * radix
+        if done == length:
+            return result.reshape(length, count)
 
 
 @subroutine
