@@ -25,7 +25,8 @@ from anyshape.runtime.constants import describe, same_value
 from anyshape.runtime.errors import CallError, SpecError
 from anyshape.runtime.executable import Dispatcher, Executable
 from anyshape.runtime.objects import first_misfit
-from anyshape.runtime.signature import Tree
+from anyshape.runtime.signature import Parameter, Tree
+from anyshape.traces.storing import StoredTrace
 
 # Each variant keeps its constants alive, and a call tries them in turn.
 MAX_VARIANTS = 256
@@ -80,26 +81,42 @@ class _Variant:
 
 def _trace(function: Callable[..., object], call: Call) -> tuple[tracing.Program, frozenset[int]]:
     """The program, and the leaves that turned out to be needed as constants."""
-    with importing_compiler():
-        from anyshape.frontend.reporting import AlwaysRaises, ConstantNeeded
     constants = frozenset[int]()
     while True:
-        try:
-            return tracing.trace_parameters(function, call.parameters(constants)), constants
-        except ConstantNeeded as error:
-            needed = call.scalars_among(error.leaves)
-            if needed <= constants:
-                raise
-            constants |= needed
-        except AlwaysRaises as error:
-            if call.too_long:
-                raise SpecError(call.too_long) from None
-            if not call.converted:
-                raise
-            raise SpecError(
-                f"{call.converted[0]}, which is compiled as a plain array, number or container, "
-                f"without attributes or operators of its own. For a plain one, {error}"
-            ) from None
+        parameters = call.parameters(constants)
+        stored = StoredTrace(function, parameters)
+        if (found := stored.found) is None:
+            found = _program_or_constants(function, call, parameters, constants)
+            stored.keep(found)
+        if isinstance(found, tracing.Program):
+            return found, constants
+        constants |= found
+
+
+def _program_or_constants(
+    function: Callable[..., object],
+    call: Call,
+    parameters: list[Parameter],
+    constants: frozenset[int],
+) -> tracing.Program | frozenset[int]:
+    with importing_compiler():
+        from anyshape.frontend.reporting import AlwaysRaises, ConstantNeeded
+    try:
+        return tracing.trace_parameters(function, parameters)
+    except ConstantNeeded as error:
+        needed = call.scalars_among(error.leaves)
+        if needed <= constants:
+            raise
+        return constants | needed
+    except AlwaysRaises as error:
+        if call.too_long:
+            raise SpecError(call.too_long) from None
+        if not call.converted:
+            raise
+        raise SpecError(
+            f"{call.converted[0]}, which is compiled as a plain array, number or container, "
+            f"without attributes or operators of its own. For a plain one, {error}"
+        ) from None
 
 
 def _what_changed(last: _Variant, new: _Variant, call: Call) -> str:

@@ -39,6 +39,7 @@ class Program:
     errors: Mapping[str, type[BaseException]] = field(default_factory=dict)
     imports: Imports = NO_IMPORTS
     shapes: Sequence[Sequence[Any]] = ()  # see `frontend/result_sizes.py`
+    depends_on_hashes: bool = False  # as the order of a set of strings does
     generation: Mapping[str, Any] | None = None  # see `runtime/generation.py`
 
     def line_of(self, origin: int) -> SourceLine:
@@ -109,6 +110,7 @@ def _record(run: Callable[[], Trace], with_locations: bool) -> Program:
             errors=traced.errors,
             imports=traced.imports,
             shapes=traced.shapes,
+            depends_on_hashes=traced.depends_on_hashes,
         )
 
     was_tracing, _thread.is_tracing = is_tracing(), True

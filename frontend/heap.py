@@ -109,6 +109,10 @@ class Heap:
         while pending:
             item = pending.pop()
             kind = type(item)
+            if issubclass(kind, (set, frozenset)) and any(
+                type(k) is not int for k in members(item)
+            ):
+                self.outside.has_read_hashes = True
             if issubclass(kind, (tuple, frozenset)):
                 pending += members(item)
             elif outside and kind in (types.MethodType, types.BuiltinMethodType):
@@ -156,6 +160,7 @@ class Heap:
     def touch(self, value: Any, contents: Any = None) -> None:
         """Announces a change to `value`, or one that replaced `contents`."""
         if not isinstance(value, (*_STATELESS, tuple)):
+            self.outside.has_read_hashes |= isinstance(value, set)
             self.before_change(value)
             self.note_join(value, contents)
 

@@ -19,6 +19,8 @@ class Outside:
 
     def __init__(self) -> None:
         self._found: dict[Hashable, tuple[Any, Assumption]] = {}
+        self.final: list[Assumption] = []  # filled when the trace ends
+        self.has_read_hashes = False  # other than those of integers, which every process shares
 
     def _note(self, owner: Any, place: Hashable, *parts: Any) -> None:
         if (id(owner), place) not in self._found:
@@ -78,8 +80,9 @@ class Outside:
         """The bytes of an array that is read now, and not at run time."""
         self.answer(buffer, _bytes_of, buffer)
 
-    def assumptions(self) -> tuple[Assumption, ...]:
-        return tuple(assumption for _, assumption in self._found.values())
+    def finish(self) -> tuple[Assumption, ...]:
+        self.final[:] = (assumption for _, assumption in self._found.values())
+        return tuple(self.final)
 
     def owners(self, kind: type) -> list[Any]:
         """The objects of this class that something is assumed of."""

@@ -68,6 +68,7 @@ class Trace:
     errors: dict[str, type[BaseException]]  # by what the guards call them
     imports: Imports
     shapes: Sequence[Sequence[Any]]  # see `result_sizes`
+    depends_on_hashes: bool
 
 
 def trace(function: Callable[..., Any], specs: Sequence[object]) -> Trace:
@@ -146,9 +147,16 @@ def _trace_until_settled(
                 tuple(findings.captured.values()),
             )
             signature = Signature(name, given.parameters, outcomes, given.captured)
-            assumptions = emitter.heap.outside.assumptions()
+            outside = emitter.heap.outside
             return Trace(
-                module, signature, given.weights, assumptions, emitter.errors, imports, shapes
+                module,
+                signature,
+                given.weights,
+                outside.finish(),
+                emitter.errors,
+                imports,
+                shapes,
+                outside.has_read_hashes,
             )
 
 

@@ -16,7 +16,7 @@ from anyshape.runtime.signature import Group, ObjectSpec, Tree, attribute_name
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
-def _global_generators() -> dict[str, Any]:
+def global_generators() -> dict[str, Any]:
     return {"RandomState": np.random.mtrand._rand, "Random": vars(random)["_inst"]}
 
 
@@ -30,7 +30,7 @@ def copy_of(spec: Tree, value: Any) -> Any:
         held = value.values() if spec.kind == "dict" else value
         return list(map(copy_of, spec.items, held))
     if isinstance(spec, ObjectSpec):
-        if value is _global_generators().get(spec.kind):
+        if value is global_generators().get(spec.kind):
             return None
         value = _state_of(value)
     if not is_storable(value):
@@ -77,7 +77,7 @@ def restored(spec: Tree, data: Any) -> Any:
         return items if spec.kind == "list" else tuple(items)
     if not isinstance(spec, ObjectSpec):
         return decode_value(data)
-    return _global_generators()[spec.kind] if data is None else _generator(spec.kind, data)
+    return global_generators()[spec.kind] if data is None else _generator(spec.kind, data)
 
 
 def _generator(kind: str, data: Any) -> Any:

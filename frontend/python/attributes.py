@@ -95,12 +95,14 @@ def lookup(kind: type, name: str, after: type | None = None) -> Any:
         else:
             found = vars(base).get(name, MISSING)
         if found is not MISSING:
-            return heap.adopt(found, outside=True)
+            return found if origins.is_ours(base.__module__) else heap.adopt(found, outside=True)
     return MISSING
 
 
 def _may_change(kind: type) -> bool:
-    return not origins.is_ours(kind.__module__) and origins.is_interpreted(kind)
+    module = str(kind.__module__)
+    is_fixed = module.partition(".")[0] == "anyshape" or module == "collections.abc"
+    return not is_fixed and origins.is_interpreted(kind)
 
 
 def is_users_code(found: Any) -> bool:
@@ -303,6 +305,8 @@ def _of_module(module: ModuleType, name: str) -> Any:
     heap, namespace = current().heap, vars(module)
     if module is sys and name in ("stdout", "stderr"):  # which a caller may redirect
         return hosting.ask(f"`sys.{name}`", Made(getattr, sys, name), ObjectSpec("new handle"))
+    if origins.is_ours(module.__name__) and name in namespace:
+        return usable(namespace[name])
     if (instance := current().state.holding(namespace, name)) is not None:
         return if_set(instance.read(name), functools.partial(_missing, module, name))
     if not origins.is_interpreted(module) and name not in namespace:

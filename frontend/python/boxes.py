@@ -276,7 +276,7 @@ def call(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -
         )
         front = (host_functions.call_on_copies, name, copies) if copies else ()
         made = hosting.at_line(*front, function, *arguments, **keywords)
-        parts = Transient(emitter.heap.outside.assumptions), name, made.function, *made.arguments
+        parts = Transient(emitter.heap.outside.final.copy), name, made.function, *made.arguments
         watched = Made(host_functions.watch, *parts, **keywords)
         return hosting.call(
             f"`{name}`" if " " not in name else name, watched, returns, "memory", True

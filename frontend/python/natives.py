@@ -116,6 +116,8 @@ def run(
     """Calls a function now. What it raises, the program raises at run time."""
     if not origins.is_pure(function):
         origins.refuse_impure(function)
+    if getattr(function, "__name__", None) in ("hash", "__hash__"):
+        current().heap.outside.has_read_hashes = True
     is_method = isinstance(function, (types.MethodType, types.BuiltinMethodType, _SLOT))
     owner = getattr(function, "__self__", None) if is_method else None
     owner = None if isinstance(owner, types.ModuleType) else owner

@@ -15,6 +15,7 @@ import numpy as np
 from anyshape.frontend.registry import numpy_name
 from anyshape.frontend.signals import Refusal
 from anyshape.runtime.constants import IMMUTABLE_TYPE
+from anyshape.runtime.packages import LIBRARIES, is_known
 
 # Code that may run while compiling: it reads nothing but its arguments, and changes nothing else.
 _PURE_MODULES = """
@@ -39,7 +40,6 @@ _IMPURE = """
 """
 _POLYNOMIALS = ("numpy.lib._polynomial_impl", "numpy.polynomial.")
 _BORROWED = ("numpy.lib._", "numpy.linalg._linalg", *_POLYNOMIALS)
-_LIBRARIES = ("numba", "numpy", "scipy", "tqdm")
 _PURE, _BUILTINS, _EXCEPTIONS = (
     frozenset(text.split()) for text in (_PURE_MODULES, _PURE_BUILTINS, _IMPURE)
 )
@@ -68,7 +68,7 @@ def is_borrowed(module: str | None) -> bool:
 def is_library(function: FunctionType) -> bool:
     """Whether it is traced at its caller's line, and taken never to change."""
     module = function.__globals__.get("__name__")
-    return is_ours(module) or is_borrowed(module)
+    return is_ours(module) or is_borrowed(module) or module == "anyshape.runtime.errors"
 
 
 def _module_of(thing: Any) -> str:
@@ -113,13 +113,6 @@ def is_scipy(function: Any) -> bool:
     return getattr(special, name, None) is function and vars(np).get(name) is not function
 
 
-def _is_standard(module: str) -> bool:
-    if module.partition(".")[0] not in sys.stdlib_module_names:
-        return False
-    file = getattr(sys.modules.get(module), "__file__", None)  # a user's file may take the name
-    return file is None or file.startswith((sys.base_prefix, sys.base_exec_prefix))
-
-
 def _has_its_name(thing: Any) -> bool:
     """Whether its module has it, which one that a factory made for the user only claims."""
     found: Any = sys.modules.get(thing.__module__)
@@ -159,13 +152,11 @@ def is_interpreted(thing: type | FunctionType | ModuleType) -> bool:
         if _is_written_in_c(thing):
             return False
         if thing in _MIXINS or not _has_its_name(thing):
-            return module.partition(".")[0] not in _LIBRARIES
+            return module.partition(".")[0] not in LIBRARIES
     elif isinstance(thing, FunctionType) and module in ("collections", "functools"):
         name = thing.__code__.co_qualname
         return name in _ORDERINGS or name.startswith(("UserDict.", "UserList."))
-    if module == "collections.abc":
-        return True
-    return not _is_standard(module) and module.partition(".")[0] not in _LIBRARIES
+    return module == "collections.abc" or not is_known(module)
 
 
 def _prefixes(module: str) -> list[str]:

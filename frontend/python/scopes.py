@@ -94,7 +94,14 @@ class Scope:
 
     def _load_outside(self, name: str) -> Any:
         cell = self._cell(name)
-        value = read_global(self.function, name) if cell is None else read_cell(cell)
+        if cell is None:
+            value = read_global(self.function, name)
+        elif is_library(self.function) and (
+            callable(held := cell.cell_contents) or type(held) is str
+        ):
+            value = held
+        else:
+            value = read_cell(cell)
         return if_set(value, lambda: current().fail(NameError, f"name '{name}' is not defined"))
 
     def _store_outside(self, name: str, value: Any) -> None:

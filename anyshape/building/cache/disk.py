@@ -36,6 +36,7 @@ DEFAULT_MEGABYTES = 256
 
 # The folder may hold a user's own files too, and those are never removed.
 _PARTIAL = re.compile(r"[0-9a-f]{64}\.[0-9a-f]{16}\.partial")
+_TRACE = re.compile(r"[0-9a-f]{64}\.trace")
 _ABANDONED_SECONDS = 3600
 
 
@@ -81,8 +82,8 @@ class DiskCache:
         )
         return False
 
-    def get(self, key: str) -> bytes | None:
-        path = self.folder / entry_name(key)
+    def get(self, key: str, kind: str = "entry") -> bytes | None:
+        path = self.folder / entry_name(key, kind)
         if not self.is_trusted():
             return None
         try:
@@ -99,8 +100,8 @@ class DiskCache:
     def has(self, key: str) -> bool:
         return os.path.isfile(self.folder / entry_name(key)) and self.is_trusted()
 
-    def put(self, key: str, data: bytes) -> None:
-        path = self.folder / entry_name(key)
+    def put(self, key: str, data: bytes, kind: str = "entry") -> None:
+        path = self.folder / entry_name(key, kind)
         if len(data) > self.max_bytes:
             return
         partial = self.folder / f"{key}.{secrets.token_hex(8)}.partial"
@@ -152,7 +153,7 @@ class DiskCache:
                     status = file.stat()
                     found = _File(status.st_mtime_ns, status.st_size, file.path)
                     is_old = status.st_mtime < time.time() - _ABANDONED_SECONDS
-                    if ENTRY_NAME.fullmatch(file.name):
+                    if ENTRY_NAME.fullmatch(file.name) or _TRACE.fullmatch(file.name):
                         entries.append(found)
                     elif is_old and _PARTIAL.fullmatch(file.name):
                         abandoned.append(found)
@@ -168,7 +169,9 @@ def _say_once(message: str, on_error: OnError) -> None:
 
 
 def _total(files: list[_File]) -> Usage:
-    return Usage(len(files), sum(file.size for file in files))
+    """The traces of `jit` functions take room, but only builds are counted."""
+    builds = sum(not file.path.endswith(".trace") for file in files)
+    return Usage(builds, sum(file.size for file in files))
 
 
 def _mark_used(path: Path) -> None:

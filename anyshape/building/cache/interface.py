@@ -66,10 +66,10 @@ class Cache(Protocol):
         """Removes the entries and nothing else, and returns what they took."""
 
 
-def entry_name(key: str) -> str:
+def entry_name(key: str, kind: str = "entry") -> str:
     if not KEY.fullmatch(key):
         raise ValueError("a key is 64 lowercase hexadecimal digits")
-    return f"{key}.entry"
+    return f"{key}.{kind}"
 
 
 def ignore_error(action: str, error: Exception) -> None:

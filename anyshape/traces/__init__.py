@@ -1,0 +1,1 @@
+"""Keeps the traces of `jit` functions in the cache, so that a program's next run skips them."""
