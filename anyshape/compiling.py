@@ -105,10 +105,11 @@ def make_executable(
     obtain: Callable[[str, Options], tuple[BuildResult, bool]] = build_or_fetch,
 ) -> Executable:
     built, cache_hit = obtain(program.text, options)
-    sites = tuple(
-        Site(failure.error, failure.message, *program.line_of(failure.origin))
-        for failure in built.failures
-    )
+    site_of = {  # a call of a subroutine brings many that are equal
+        failure: Site(failure.error, failure.message, *program.line_of(failure.origin))
+        for failure in set(built.failures)
+    }
+    sites = tuple(map(site_of.__getitem__, built.failures))
     kernels = tuple(Kernel(each.text, program.lines_of(each.origins)) for each in built.kernels)
     artifact = Artifact(
         program.signature,

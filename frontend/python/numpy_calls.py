@@ -287,7 +287,8 @@ def _loops_of(ufunc: Any, module: str) -> Callable[..., Any] | None:
     name = getattr(ufunc, "__name__", "")
     if type(ufunc) is not np.ufunc or getattr(sys.modules.get(module), name, None) is not ufunc:
         return None
-    return partial(unlisted("library_loops.call", name), ufunc, f"{module}:{name}")
+    home = "least_squares" if name == "lstsq" else "library_loops"
+    return partial(unlisted(f"{home}.call", name), ufunc, f"{module}:{name}")
 
 
 def code_for(function: Any, has_traced: bool) -> Callable[..., Any] | None:

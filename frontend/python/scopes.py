@@ -96,10 +96,8 @@ class Scope:
         cell = self._cell(name)
         if cell is None:
             value = read_global(self.function, name)
-        elif is_library(self.function) and (
-            callable(held := cell.cell_contents) or type(held) is str
-        ):
-            value = held
+        elif is_library(self.function) and current().heap.is_outside(cell):
+            value = current().heap.adopt(cell.cell_contents, outside=True)
         else:
             value = read_cell(cell)
         return if_set(value, lambda: current().fail(NameError, f"name '{name}' is not defined"))

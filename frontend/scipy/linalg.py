@@ -9,6 +9,7 @@ import numpy as np
 
 from anyshape.frontend import hosting
 from anyshape.frontend.registry import foreign
+from anyshape.frontend.scipy import tridiagonal
 from anyshape.frontend.signals import unsupported
 from anyshape.runtime.errors import UnsupportedError
 
@@ -197,6 +198,10 @@ def solve_banded(
     if n == 1 or not x.size:
         return x / ab[above, 0] if n else x
     if below == above == 1:
+        if x.ndim == 1 and dtype.kind == "f":
+            found, is_stable = tridiagonal.solved(ab.astype(dtype, copy=False), x)
+            if is_stable:
+                return found
         bands = [np.array(each, dtype) for each in (ab[2, :-1], ab[1], ab[0, 1:])]
         info = _lapack("gtsv", dtype, n, columns, *bands, x, n, writes=[*bands, x])
     else:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from anyshape.frontend.numpy.shortcuts import looked_up, store
 from anyshape.frontend.registry import foreign
 from anyshape.frontend.scipy.fft import smooth_length
 from anyshape.frontend.subroutines import subroutine
@@ -16,9 +17,43 @@ _BOUNDARIES = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
 _DIRECT_TAPS = 400  # beyond so many, transforms are quicker
 
 
-@subroutine
 def weighted_windows(padded: Any, weights: Any) -> Any:
     """The sum of products with the weights, at each place where they lie wholly inside."""
+    is_image = padded.ndim == 2 and padded.dtype == weights.dtype and weights.dtype.char in "fd"
+    if is_image and len(weights) > 2 and len(padded) > len(weights) + 2:
+        return _by_four_rows(padded, weights)
+    return _by_points(padded, weights)
+
+
+@subroutine
+def _by_four_rows(padded: Any, weights: Any) -> Any:
+    """Loads limit the speed, so each serves the four results below each other that need it."""
+    (height, width), zero = weights.shape, weights.dtype.type(0)
+    rows, columns = len(padded) - height + 1, padded.shape[1] - width + 1
+    result = np.empty((rows, columns), weights.dtype)
+    for band in range(rows // 4):
+        for x in range(columns):
+            first = second = third = fourth = zero
+            for j in range(width):
+                a, b, c = [_at(padded, 4 * band + k, x + j) for k in range(3)]
+                for i in range(height):
+                    d, weight = _at(padded, 4 * band + 3 + i, x + j), weights[i, j]
+                    first, second = first + weight * a, second + weight * b
+                    third, fourth = third + weight * c, fourth + weight * d
+                    a, b, c = b, c, d
+            for k, total in enumerate((first, second, third, fourth)):
+                store(looked_up(result, 4 * band + k), x, total)
+    if rows % 4:
+        result[rows - rows % 4 :] = _by_points(padded[rows - rows % 4 :], weights)
+    return result
+
+
+def _at(table: Any, row: int, column: int) -> Any:
+    return looked_up(looked_up(table, row), column)
+
+
+@subroutine
+def _by_points(padded: Any, weights: Any) -> Any:
     shape = [n - k + 1 for n, k in zip(padded.shape, weights.shape, strict=True)]
     windows = np.lib.stride_tricks.sliding_window_view(padded, weights.shape)
     return np.ascontiguousarray(

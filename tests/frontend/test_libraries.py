@@ -5,6 +5,8 @@ import math
 import numba
 import numpy as np
 import pytest
+import scipy.linalg
+import scipy.signal
 import scipy.sparse
 import sympy
 
@@ -47,6 +49,72 @@ def test_decompositions(check_lines):
         refused=1,
         tolerance=1e-6,
     )
+
+
+def conditioned(rows, columns, condition):
+    left, right = np.linalg.qr(normal(rows, columns))[0], np.linalg.qr(normal(columns, columns))[0]
+    return left * np.geomspace(1, 1 / condition, columns) @ right
+
+
+def test_least_squares_of_tall_matrices_are_as_accurate_as_lapacks():
+    compiled = anyshape.compile(np.linalg.lstsq, "f64[m, n]", "f64[m, k]", float)
+    for condition in (1, 30, 900, 1e4, 1e9):
+        for rows, columns in ((501, 1), (300, 3), (20_001, 17)):
+            a, x = conditioned(rows, columns, condition), normal(columns, 2)
+            got = compiled(a, a @ x, 1e-14)
+            assert abs(got[0] - x).max() < 2e-14 * condition
+            assert abs(got[3] - np.linalg.svdvals(a)).max() < 1e-12
+    a, b = normal(300, 4), normal(300, 2)
+    for call in [
+        *((each, b, -1.0) for each in layouts(a) if each.flags.aligned),
+        *((a * scale, b, -1.0) for scale in (0, 1e-170, 1e170, [1, 1e5, 1e-3, 7], [1, 1, 1, 0])),
+        *((a, b * scale, -1.0) for scale in (0, 1e-300, 1e150, [1, np.nan])),
+        *((a * [1, 1, 0.1, 1e-3], b, rcond) for rcond in (0.0, 1e-4, 0.01, 0.5, 2.0)),
+        (a[:, [0, 1, 2, 0]], b, 1e-12),
+    ]:
+        for got, want in zip(compiled(*call), np.linalg.lstsq(*call), strict=True):
+            np.testing.assert_allclose(got, want, 1e-8, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_tridiagonal_systems(dtype):
+    def solve(ab, b):
+        return scipy.linalg.solve_banded((1, 1), ab, b)
+
+    compiled = anyshape.jit(solve)
+    for n in (2, 3, 4, 5, 64, 1001):
+        bands, b = normal(3, n).astype(dtype), normal(n).astype(dtype)
+        tiny_ends = np.abs(bands) + 1
+        tiny_ends[1, [0, -1]] = 1e-20
+        for ab in [
+            *(
+                each
+                for each in layouts(bands + np.array([[0], [9], [0]], dtype))
+                if each.flags.aligned
+            ),
+            np.tile(np.array([[-1], [2], [-1]], dtype), n),
+            *([bands, tiny_ends] if n > 3 else []),  # which need pivots
+        ]:
+            x = compiled(ab, b)
+            matrix = np.diag(ab[1]) + np.diag(ab[0, 1:], 1) + np.diag(ab[2, :-1], -1)
+            limit = 8 * np.finfo(dtype).eps * abs(matrix).max() * abs(x).max()
+            assert x.dtype == dtype
+            assert abs(matrix.astype("f8") @ x - b).max() < limit
+        insulated = np.tile(np.array([[-0.7], [1.4], [-0.7]], dtype), n)
+        insulated[1, [0, -1]] = 0.7
+        with pytest.raises(np.linalg.LinAlgError, match="singular"):
+            compiled(insulated, b)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_a_convolution_spreads_a_nan_only_to_its_windows(dtype):
+    compiled = anyshape.jit(lambda a, w: scipy.signal.convolve2d(a, w, "valid"))
+    for rows, columns in ((5, 3), (6, 40), (8, 9), (11, 33), (13, 4), (301, 257)):
+        a, w = normal(rows, columns).astype(dtype), normal(3, 2).astype(dtype)
+        a[rows // 2, 1] = np.nan
+        for each in layouts(a):
+            want = scipy.signal.convolve2d(each, w, "valid")
+            np.testing.assert_allclose(compiled(each, w), want, 0, 1e-5, strict=True)
 
 
 def test_polynomials(check_lines):

@@ -87,9 +87,10 @@ def _roots(a: Any, b: Any, whole: float, sign: float, dtype: Any) -> Any:
 @subroutine
 def roots(count: int, whole: int, sign: float, dtype: Any) -> Any:
     """The first so many powers of the root of unity of an order."""
-    numbers = _counting(max(count // _FINE + 1, _FINE))
-    fine = _roots(numbers[1:2], numbers[: min(count, _FINE)], float(whole), sign, dtype)
-    if count > _FINE:
+    direct = count if count < 2 * _FINE else _FINE
+    numbers = _counting(max(count // _FINE + 1, direct, 2))
+    fine = _roots(numbers[1:2], numbers[:direct], float(whole), sign, dtype)
+    if count > direct:
         coarse = _roots(numbers[: count // _FINE + 1], numbers[1:2], whole / _FINE, sign, dtype)
         fine = coarse * fine
     return fine.reshape(fine.size)[:count]
@@ -151,6 +152,16 @@ def _short_transform(lines: Any, sign: float) -> Any:
     return in_blocks(_stages, lines, length, lines.dtype, turns, sign)
 
 
+def _twiddled(folded: Any, turns: Any) -> Any:
+    height, width, count = folded.shape
+    turned = np.empty((width, height, count), folded.dtype)
+    for column in range(count):
+        for w in range(width):
+            for h in range(height):
+                turned[w, h, column] = folded[h, w, column] * looked_up(turns, h * w)
+    return turned
+
+
 @subroutine
 def _smooth_transform(columns: Any, sign: float) -> Any:
     """Folded into a matrix, a column needs the transforms of that one's columns, twiddles, and
@@ -159,7 +170,15 @@ def _smooth_transform(columns: Any, sign: float) -> Any:
     if length <= (_LONG if count >= _LANES // 2 else _SHORT):
         return _stages(columns, roots(length, length, sign, dtype), sign)
     height = _factor_above(length, length**0.5, _MAX_RADIX)
-    width, low = length // height, _factor_above(height, height**0.5, _MAX_RADIX)
+    width = length // height
+    if columns.size <= _BLOCK // 2:
+        turns = roots(length, length, sign, dtype)
+        folded = _stages(columns.reshape(height, width * count), turns[::width], sign)
+        turned = _twiddled(folded.reshape(height, width, count), turns)
+        return _stages(turned.reshape(width, height * count), turns[::height], sign).reshape(
+            length, count
+        )
+    low = _factor_above(height, height**0.5, _MAX_RADIX)
     folded = _short_transform(columns.reshape(1, height, width * count), sign)
     numbers = _counting(max(height, width))
     coarse = _roots(numbers[:height:low], numbers[:width], float(length), sign, dtype)
