@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -157,15 +156,17 @@ def numbers(kinds: Sequence[Any], *lines: NDArray[Any]) -> list[Any]:
 
 def arrays(values: NDArray[Any], table: NDArray[Any], rank: int) -> list[NDArray[Any]]:
     """Each row of the table has where an array starts, its shape, and its `ordering.OrderBits`."""
-    found = []
-    for start, *rest in table.tolist():
-        shape, words, depths = rest[:rank], rest[rank:], [0] * rank
+    starts, shapes = table[:, 0], table[:, 1 : 1 + rank]
+    parts = zip(starts.tolist(), (starts + shapes.prod(1)).tolist(), shapes.tolist(), strict=True)
+    found = [values[start:stop].reshape(shape).copy() for start, stop, shape in parts]
+    for row in np.flatnonzero(table[:, 1 + rank :].any(1)):
+        words, depths = table[row, 1 + rank :].tolist(), [0] * rank
         for number, (outer, inner) in enumerate(combinations(range(rank), 2)):
             is_swapped = words[number // 31] >> 2 * (number % 31) & 1
             depths[outer if is_swapped else inner] += 1
         order = sorted(range(rank), key=depths.__getitem__)
-        array = values[start : start + math.prod(shape)].reshape(shape).transpose(order).copy()
-        found.append(array if order == sorted(order) else array.transpose(np.argsort(order)))
+        if order != sorted(order):
+            found[row] = found[row].transpose(order).copy().transpose(np.argsort(order))
     return found
 
 

@@ -2,7 +2,8 @@
 
 A ref from `alloc`, `reshape`, a call or an `scf` op owns one reference, and so does one that a
 loop carries. Views borrow from their source, and a function borrows most arguments. Whatever is
-yielded, carried, returned or output takes a reference with it.
+yielded, carried, returned or output takes a reference with it. A branch that gives refs owns
+those that it is the last to use, so an arm that only passes one on need not count.
 """
 
 from __future__ import annotations
@@ -26,7 +27,9 @@ def place_buffers(module: ir.Module) -> None:
     for function in functions(module):
         arguments = body(function).arguments
         owned = [arguments[index] for index in given.get(attribute(function, "sym_name"), ())]
-        _Placer(given).block(body(function), owned)
+        placer = _Placer(given)
+        placer.survey(body(function))
+        placer.place(body(function), owned)
 
 
 def _given_away(module: ir.Module) -> dict[str, list[int]]:
@@ -45,44 +48,56 @@ class _Placer:
     def __init__(self, given: dict[str, list[int]]) -> None:
         self._given = given
         self._lenders: dict[Value, Value] = {}
+        self._borrowed: dict[Op, set[Value]] = {}  # by the regions of each op
 
     def _owner(self, ref: Value) -> Value:
         return self._lenders.get(ref, ref)
 
-    def block(self, block: ir.Block, owned: list[Value] | None = None) -> set[Value]:
+    def _used_by(self, op: Op) -> set[Value]:
+        return self._borrowed[op].union(map(self._owner, filter(is_ref, op.operands)))
+
+    def survey(self, block: ir.Block) -> set[Value]:
         """Gives the owners from outside that the block uses."""
-        ops = ops_of(block)
-        last_use = dict.fromkeys(filter(is_ref, block.arguments) if owned is None else owned, -1)
-        outside: set[Value] = set()
-        borrowed: list[set[Value]] = []  # by the regions of each op
-        for position, op in enumerate(ops):
+        own, used = set[Value](block.arguments), set[Value]()
+        for op in ops_of(block):
             inner = blocks_of(op) if len(op.regions) else []
-            borrowed.append(set().union(*map(self.block, inner)))
-            for owner in borrowed[-1].union(map(self._owner, filter(is_ref, op.operands))):
-                if owner in last_use:
-                    last_use[owner] = position
-                else:
-                    outside.add(owner)
+            self._borrowed[op] = set().union(*map(self.survey, inner))
+            used |= self._used_by(op)
             for result in filter(is_ref, op.results):
+                own.add(result)
                 if op.name in _BORROWERS:
                     self._lenders[result] = self._owner(op.operands[0])
-                else:
-                    last_use[result] = position
+        return used - own
+
+    def place(self, block: ir.Block, owned: list[Value]) -> None:
+        ops = ops_of(block)
+        last_use = dict.fromkeys(owned, -1)
+        for position, op in enumerate(ops):
+            for owner in self._used_by(op):
+                if owner in last_use:
+                    last_use[owner] = position
+            if op.name not in _BORROWERS:
+                last_use |= dict.fromkeys(filter(is_ref, op.results), position)
         dying = defaultdict(list)
         for owner, position in last_use.items():
             dying[position].append(owner)
         for owner in dying[-1]:
             Builder.before(ops[0]).op("ash.release", [owner])
         for position, op in enumerate(ops):
-            if op.name in _TAKERS:
-                self._hand_over(op, list(op.operands), dying[position], borrowed[position])
+            ending, borrowed, passed = dying[position], self._borrowed[op], []
+            if op.name == "scf.if" and any(map(is_ref, op.results)):
+                passed = [owner for owner in ending if owner in borrowed]
+                ending = [owner for owner in ending if owner not in borrowed]
+            elif op.name in _TAKERS:
+                self._hand_over(op, list(op.operands), ending, borrowed)
             elif op.name == "func.call":
                 taken, operands = self._given[attribute(op, "callee")], list(op.operands)
                 lent = {self._owner(value) for k, value in enumerate(operands) if k not in taken}
-                self._hand_over(op, [operands[k] for k in taken], dying[position], lent)
-            for owner in dying[position]:
+                self._hand_over(op, [operands[k] for k in taken], ending, lent)
+            for inner in blocks_of(op) if len(op.regions) else ():
+                self.place(inner, [*filter(is_ref, inner.arguments), *passed])
+            for owner in ending:
                 Builder.before(ops[position + 1]).op("ash.release", [owner])
-        return outside
 
     def _hand_over(
         self, op: Op, taken: list[Value], dying: list[Value], borrowed: set[Value]
