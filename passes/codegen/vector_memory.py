@@ -285,15 +285,26 @@ class Lanes:
         return (self._inserted if inserts else self._one_by_one)(address, dtype)
 
     def _scatter(self, address: Address, parts: Sequence[Value], dtype: DType) -> None:
+        """AVX-512's own scatter takes AMD's processors several times as long as these stores."""
         builder = self.builder
-        if self._is_avx512 and dtype.itemsize >= 4:
-            kind, every = self.wide(parse_type("!llvm.ptr")), builder.integer(1, types.FLAG.mlir)
-            mask = self.splat(every) if self.mask is None else self.mask
-            for part, places in zip(parts, self._parts(self.spread(address), dtype), strict=True):
-                operands = [part, builder.value("llvm.inttoptr", [places], kind), mask]
-                builder.op("llvm.intr.masked.scatter", operands, alignment=_i32(1))
+        if self.count > self._most_inserted or not isinstance(address, Linear):
+            self._lane_by_lane(address, parts, dtype, is_store=True)
             return
-        self._lane_by_lane(address, parts, dtype, is_store=True)
+
+        def extracted() -> None:
+            for lane in map(builder.word, range(self.count)):
+                places = self._parts(builder.offset(*address, lane), dtype)
+                for part, place in zip(parts, places, strict=True):
+                    item = builder.value("llvm.extractelement", [part, lane], _element(dtype))
+                    builder.store(place, item)
+
+        def some() -> None:
+            self._lane_by_lane(address, parts, dtype, is_store=True)
+
+        if self.active is None:
+            extracted()
+        else:
+            builder.branch(builder.compare("eq", self.active, self.count), [], extracted, some)
 
     def _inserted(self, address: Address, dtype: DType) -> list[Value]:
         """Faster than the gathers of AVX2 or of Zen 4. An idle lane loads what the first does."""

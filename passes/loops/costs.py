@@ -9,7 +9,7 @@ from typing import NamedTuple
 from anyshape.dialect.access import Op, Value, blocks_of, body, ops_of, walk, yields
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import ELEMENTWISE
-from anyshape.dialect.types import BOOL, F64, DType, type_of
+from anyshape.dialect.types import BOOL, F64, DType, is_ref, type_of
 from anyshape.dialect.usedef import constant_of, made_by
 from anyshape.passes.analysis.accesses import ACCESSES, defined_in, enclosing, indices_of
 from anyshape.passes.analysis.indices import Index, extreme, index_of, ranges_of
@@ -35,6 +35,7 @@ _MOST_REGISTERS_PER_VALUE = 4
 _SHORT_CHAIN = 12
 _LONG_CHAIN = 20  # as an elementary function is
 _LONG_BODY = 400
+_LIVE_VALUES = 28  # beyond which chains side by side would spill, and each has enough to overlap
 _UNKNOWN_COUNT = 128  # iterations, of a loop whose end depends on data
 
 
@@ -164,8 +165,21 @@ def width_of(loop: Op, vector_bits: int) -> Width:
         chains = 4
     else:
         chains = 2 if work < _LONG_CHAIN else 4
+    while chains > 1 and chains * _most_live(loop) > _LIVE_VALUES:
+        chains //= 2
     least = min(register // size, limit)
     return Width(least, min(least * chains, limit))
+
+
+def _most_live(loop: Op) -> int:
+    """How many real numbers of the loop's own wait for a later use at one time."""
+    ops, live, most = ops_of(body(loop)), set[Value](), 0
+    own = {result for op in ops if op.name != "ash.constant" for result in op.results}
+    for op in reversed(ops):
+        live.difference_update(op.results)
+        live.update(value for value in op.operands if value in own and not is_ref(value))
+        most = max(most, sum({"c": 2, "f": 1}.get(type_of(each).dtype.kind, 0) for each in live))
+    return most
 
 
 def is_worth_two_bodies(loop: Op) -> bool:
