@@ -28,6 +28,7 @@ from anyshape.passes.cpu.free_lanes import free_lanes
 from anyshape.passes.cpu.packed_gemm import PackedGemms
 from anyshape.passes.cpu.packed_tiles import tile_packed
 from anyshape.passes.cpu.repeated_factors import index_repeats
+from anyshape.passes.cpu.scalar_paths import shorten_paths
 from anyshape.passes.cpu.threads import thread_kernels
 from anyshape.passes.gpu import machine as gpu_machine
 from anyshape.passes.graph.count_loops import count_loops
@@ -37,6 +38,7 @@ from anyshape.passes.graph.loops_to_scf import MAX_DEPTH, loops_to_scf
 from anyshape.passes.graph.select_masks import select_masks
 from anyshape.passes.graph.simplify import simplify
 from anyshape.passes.graph.sink_loops import sink_loops
+from anyshape.passes.graph.unroll_loops import unroll_loops
 from anyshape.passes.guards.hoist import hoist_guards
 from anyshape.passes.kernels.exit_early import exit_early
 from anyshape.passes.kernels.fuse import fuse
@@ -120,6 +122,7 @@ PIPELINE = (
     Pass("fold-buffers", _plain(fold_buffers), optional=True),
     Pass("simplify", _plain(simplify)),
     Pass("count-loops", _plain(count_loops, simplify), optional=True),
+    Pass("unroll-loops", _plain(unroll_loops, simplify), optional=True),
     Pass("select-masks", _plain(select_masks, simplify), optional=True),
     Pass("hoist-guards", _plain(hoist_guards, simplify), optional=True),
     Pass("sink-loops", _plain(sink_loops, fold_buffers, simplify), optional=True),
@@ -139,6 +142,7 @@ PIPELINE = (
     Pass("reuse-buffers", _plain(reuse_buffers), optional=True, only_for="cpu"),
     *map(_scheduling, WITHIN_KERNELS),
     Pass("place-buffers", lambda module, *_: place_buffers(module)),
+    Pass("shorten-paths", _plain(shorten_paths), optional=True, only_for="cpu"),
     Pass("thread-kernels", _thread_kernels, only_for="cpu", leaves=Level.CPU),
     _for_gpu("map-grids", "grids", leaves=Level.GPU),
     Pass("expand-math", lambda module, target, _: expand_math(module, not target.gpu)),

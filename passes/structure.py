@@ -194,6 +194,13 @@ def if_any(builder: Builder, mask: Value, ops: list[Op], *results: list[Value]) 
     return branch
 
 
+def guards_rare_path(flag: Op) -> bool:
+    """Of an `ash.any`."""
+    return all(
+        user.name == "scf.if" and "usual" not in user.attributes for user, _ in uses(flag.result)
+    )
+
+
 def next_state(loop: Op, branch: Op, arm: ir.Block) -> list[Value]:
     """What an `scf.while` carries to its next iteration, if a branch in its body takes this arm."""
     renamed = dict(zip(branch.results, terminator(arm).operands, strict=True))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, body, ops_of, walk
-from anyshape.dialect.builder import Builder, is_number
+from anyshape.dialect.builder import Builder, is_number, known
 from anyshape.dialect.types import type_of
 from anyshape.dialect.usedef import made_by, uses
 from anyshape.passes.analysis.accesses import (
@@ -43,7 +43,7 @@ def address_of(host: Builder, access: Op, inside: set[Value]) -> tuple[Value, di
     start: Value | int = host.value("ash.address", [ref], types.SIZE)
     steps: dict[Value, Value | int] = defaultdict(int)
     for axis, index in enumerate(indices_of(access)):
-        stride = host.stride(ref, axis)
+        stride = _stride(host, ref, axis)
         terms: list[tuple[Value | int, Value]] = [(1, index)]
         position = made_by(index, "ash.position")
         if position is not None and inside.isdisjoint(position.operands[1::2]):
@@ -56,6 +56,13 @@ def address_of(host: Builder, access: Op, inside: set[Value]) -> tuple[Value, di
             else:
                 start = host.add(start, host.multiply(scaled, value))
     return host.size(start), {index: host.size(step) for index, step in steps.items()}
+
+
+def _stride(host: Builder, ref: Value, axis: int) -> Value | int:
+    """Of an array that has elements. An empty one's are 0, which LLVM could not rule out."""
+    alloc, kind = made_by(ref, "ash.alloc"), type_of(ref)
+    step = known(alloc.operands[kind.rank + axis]) if alloc else None
+    return step * kind.dtype.itemsize if isinstance(step, int) else host.stride(ref, axis)
 
 
 @dataclass

@@ -14,6 +14,7 @@ from anyshape.dialect.types import is_ref, type_of
 from anyshape.dialect.views import View
 from anyshape.passes.codegen.routine import Ref, Routine, view_words
 from anyshape.passes.codegen.words import WORD, part_types
+from anyshape.passes.structure import guards_rare_path
 
 Lowering = Callable[[Routine, Op], Ref | Sequence[Value | Ref] | None]
 LOWERINGS: dict[str, Lowering] = {
@@ -25,7 +26,6 @@ LOWERINGS: dict[str, Lowering] = {
     "ash.copy": lambda routine, op: routine.runtime("copy", routine.call, *_views(routine, op)),
     "ash.position": lambda routine, op: [routine.offset(*op.operands)],
     "ash.spare": lambda routine, op: [routine.lasting(-(-attribute(op, "bytes") // WORD))],
-    "ash.any": lambda routine, op: [op.operands[0]],
     "ash.poll": lambda routine, op: routine.branch(routine.is_poll_needed(), [], routine.poll),
     "ash.poll_needed": lambda routine, op: [routine.is_poll_needed()],
     "ash.poll_runtime": lambda routine, op: routine.poll(),
@@ -48,6 +48,11 @@ def _first(routine: Routine, op: Op) -> Ref:
 def _undefined(routine: Routine, op: Op) -> Ref:
     kind = type_of(op.result)
     return Ref.of(kind.dtype, [routine.word(0)] * view_words(kind.rank))
+
+
+@_lowering
+def _any(routine: Routine, op: Op) -> list[Value]:
+    return [routine.expect(op.operands[0], False) if guards_rare_path(op) else op.operands[0]]
 
 
 @_lowering

@@ -10,18 +10,12 @@ from mlir import ir
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, attribute, attributes, blocks_of, body, ops_of, walk
 from anyshape.dialect.types import type_of
-from anyshape.dialect.usedef import made_by, producer, uses
+from anyshape.dialect.usedef import made_by, producer
 from anyshape.passes.codegen.vector_memory import Address, Lanes, Linear, Scattered
 from anyshape.passes.codegen.words import CONVERSION, WORD, part_types
-from anyshape.passes.structure import LEADING_OPERANDS, LOOPS, STRUCTURED, slots
+from anyshape.passes.structure import LEADING_OPERANDS, LOOPS, STRUCTURED, guards_rare_path, slots
 
 _BY_METHOD = ("ash.position", "ash.ptr_load", "ash.ptr_store", "ash.prefetch", "ash.any")
-
-
-def _guards_rare_path(flag: Op) -> bool:
-    return all(
-        user.name == "scf.if" and "usual" not in user.attributes for user, _ in uses(flag.result)
-    )
 
 
 def _mask_of(access: Op) -> Value | None:
@@ -61,7 +55,7 @@ class Kinds:
         # Rare paths that the loop's own values have no say in, by the flags that decide them.
         inside.update(value for op in (loop, *ops) for b in blocks_of(op) for value in b.arguments)
         deciding = (op for op in ops if op.name == "ash.any" and inside.isdisjoint(op.operands))
-        self.settled = {op.result: op.operands[0] for op in deciding if _guards_rare_path(op)}
+        self.settled = {op.result: op.operands[0] for op in deciding if guards_rare_path(op)}
         self.accesses = [op for op in ops if op.name in ("ash.ptr_load", "ash.ptr_store")]
         self.least_lanes: int = attribute(loop, "lanes")
         self.length, self.has_loops = len(ops), any(op.name in LOOPS for op in ops)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from anyshape.dialect.access import Op, attribute
+from anyshape.dialect.access import Op
 from anyshape.dialect.builder import Builder
-from anyshape.dialect.usedef import constant_of, replace
+from anyshape.dialect.usedef import replace
 from anyshape.passes.kernels.anatomy import host_kernels, inner_loops, sizes_of
-from anyshape.passes.kernels.building import load
 from anyshape.passes.loops.transforms import serialize
 
 
@@ -20,13 +19,5 @@ def order_scatters(function: Op) -> bool:
         else:
             serialize.serialize(kernel)
     for op in serialize.accumulates(function):
-        builder, (target, value, condition, *indices) = Builder.before(op), op.operands
-        if constant_of(condition):
-            total = builder.apply(attribute(op, "kind"), load(builder, target, indices), value)
-            builder.op("ash.store", [target, total, *indices])
-        else:
-            old = builder.value("ash.load_if", [target, value, condition, *indices], value.type)
-            total = builder.apply(attribute(op, "kind"), old, value)
-            builder.op("ash.store_if", [target, total, condition, *indices])
-        op.erase()
+        serialize.as_update(op)
     return True

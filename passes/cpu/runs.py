@@ -27,7 +27,7 @@ _NARROW = np.dtype(np.int32)
 _MOST_OPS = 128
 _ALLOWED = frozenset(ELEMENTWISE).union(
     ("ash.constant", "ash.view", "ash.position", "ash.load", "ash.store", "ash.guard"),
-    ("scf.if", "scf.yield"),
+    ("ash.any", "scf.if", "scf.yield"),
 )
 
 

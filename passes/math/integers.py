@@ -127,7 +127,11 @@ def floor_divide(a: Scalar, b: Scalar) -> Scalar:
 
 @rule("iu")
 def remainder(a: Scalar, b: Scalar) -> Scalar:
-    return _through_floats(a, b, 1, _remainder)
+    if b.known is not None or a.dtype.kind != "i" or scopes[-1].emitter.has_lanes:
+        return _through_floats(a, b, 1, _remainder)
+    # An index that wraps around is nearly always in range already.
+    is_outside = a.view("u") >= maximum(b, b.like(0)).view("u")
+    return rarely(is_outside, lambda: [_remainder(a, b)], a)[0]
 
 
 def _floor_divide(a: Scalar, b: Scalar) -> Scalar:

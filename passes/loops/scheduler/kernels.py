@@ -17,13 +17,19 @@ from anyshape.passes.guards.order import CHECKS, has_checks
 from anyshape.passes.kernels import anatomy
 from anyshape.passes.kernels.anatomy import INNER_LOOPS, KERNELS, leaf_loops
 from anyshape.passes.loops import costs
+from anyshape.passes.loops.scheduler.candidates import ARRAY_WORK
 from anyshape.passes.loops.scheduler.context import Context, place_of
 from anyshape.passes.loops.subscripts import make_explicit
 from anyshape.passes.loops.transforms import jam, recurrences
 from anyshape.passes.loops.transforms.checks import may_repeat, may_speculate, place_checks
 from anyshape.passes.loops.transforms.if_convert import branches_to_selects, if_convert
 from anyshape.passes.loops.transforms.interchange import interchange, sole_inner_loop
-from anyshape.passes.loops.transforms.parallelize import collapse, iteration_count, parallelize
+from anyshape.passes.loops.transforms.parallelize import (
+    collapse,
+    iteration_count,
+    loads_ahead,
+    parallelize,
+)
 from anyshape.passes.loops.transforms.registers import carry_stores, promote_invariants
 from anyshape.passes.loops.transforms.serialize import accumulates, as_loops
 from anyshape.passes.loops.transforms.version import Version
@@ -33,14 +39,12 @@ from anyshape.passes.structure import LOOPS, hoist_invariants
 _MAX_REORDERED = 1 << 17
 
 
-ARRAY_WORK = (*KERNELS, "ash.alloc", "ash.copy", "ash.layout")
-
-
 class KernelFromNest:
     """Works on a version of the nest, and gives that up if any step is refused."""
 
-    def __init__(self, loop: Op, context: Context) -> None:
+    def __init__(self, loop: Op, context: Context, can_be_cut: bool) -> None:
         self._loop, self._context, self._machine = loop, context, context.machine
+        self._can_be_cut = can_be_cut  # into chunks of the loop as it is written
         self._draft = with_fields(context, built=BuildResult())
         self._inner = {op.name for op in walk(loop)[1:]}
         count = known(loop.operands[1]) if self._machine.is_host else None
@@ -132,7 +136,11 @@ class KernelFromNest:
 
     def _parallelize(self) -> bool:
         version, [root] = self._version, self._version.find("scf.for")
-        if not self._is_independent(root):
+        is_independent = self._is_independent(root)
+        if not is_independent and self._machine.is_host and loads_ahead(root, version):
+            parallelize(root, [], is_kernel=True).attributes["overlaps"] = to_attribute(True)
+            return True
+        if not is_independent:
             scatters = not len(root.results) and recurrences.updates_to_accumulates(root)
             if not scatters or not self._is_independent(root):
                 return False
@@ -192,6 +200,10 @@ class KernelFromNest:
                 loop.attributes["scalar"] = to_attribute(True)
             # With no lanes, `share-loops` serves better, if it can: it times the iterations.
             is_brief = self._is_repeated and self._inner.isdisjoint(LOOPS)
+            if self._can_be_cut and (scalar == loops or accumulates(kernel)):
+                return False
+            if self._is_repeated and accumulates(kernel) and has_checks(kernel):
+                return False  # making its checks first would do all the work twice
             if scalar == loops and (is_brief or not (len(kernel.results) or accumulates(kernel))):
                 return False
             if self._is_short and len(body(kernel).arguments) == 1:

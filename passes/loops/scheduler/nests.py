@@ -3,29 +3,19 @@ it may be distributed, and the search goes on in its parts or inside it."""
 
 from __future__ import annotations
 
-from anyshape.dialect.access import Op, body, walk
-from anyshape.dialect.builder import is_number
-from anyshape.dialect.elementwise import ELEMENTWISE
-from anyshape.dialect.types import is_ref
-from anyshape.dialect.usedef import uses
-from anyshape.passes.analysis.accesses import defined_in
-from anyshape.passes.guards.order import has_checks
-from anyshape.passes.kernels.anatomy import INNER_LOOPS, KERNELS, host_loops, is_ordered
+from anyshape.dialect.access import Op, ancestors, body, walk
+from anyshape.dialect.usedef import constant_of
+from anyshape.passes.guards.order import CHECKS, has_checks
+from anyshape.passes.kernels.anatomy import KERNELS, host_loops, is_ordered
 from anyshape.passes.loops import costs
+from anyshape.passes.loops.scheduler.candidates import is_plain_nest
 from anyshape.passes.loops.scheduler.context import Context
-from anyshape.passes.loops.scheduler.kernels import ARRAY_WORK, KernelFromNest
+from anyshape.passes.loops.scheduler.kernels import KernelFromNest
+from anyshape.passes.loops.scheduler.privatize_scatters import share_in_chunks
 from anyshape.passes.loops.transforms import distribute
-from anyshape.passes.loops.transforms.jam import carried_arrays
+from anyshape.passes.loops.transforms.chunks import private_targets
 from anyshape.passes.loops.transforms.version import Version
-from anyshape.passes.structure import LEADING_OPERANDS
-
-_MAX_OPS = 600  # of a nest, since all of it is compiled for each direction of the lanes
-_QUERIES = ("ash.dim", "ash.stride", "ash.writable")
-_IN_KERNELS = frozenset(ELEMENTWISE).union(
-    (*LEADING_OPERANDS, *KERNELS, *INNER_LOOPS, *_QUERIES, "ash.yield", "ub.unreachable"),
-    ("ash.constant", "ash.undefined", "ash.view", "ash.position", "ash.any", "arith.bitcast"),
-    ("ash.load", "ash.store", "ash.guard", "ash.check"),
-)
+from anyshape.passes.structure import LOOPS
 
 
 def widen_loops(context: Context) -> bool:
@@ -33,8 +23,14 @@ def widen_loops(context: Context) -> bool:
     while pending:
         loop, may_distribute = pending.pop()
         is_candidate = is_plain_nest(loop, with_arrays=True) and _can_absorb_kernels(loop)
-        if is_candidate and KernelFromNest(loop, context).build():
+        may_cut = is_candidate and context.machine.is_host and _suits_chunks(loop)
+        targets = private_targets(loop, context.aliases) if may_cut else None
+        if is_candidate and KernelFromNest(loop, context, targets is not None).build():
             changed = True
+        elif targets is not None:
+            share_in_chunks(loop, targets, context)
+            changed = True
+            pending += [(inner, True) for inner in host_loops(loop)]
         elif is_candidate and may_distribute and (parts := _distributed(loop, context)):
             changed = True
             pending += [(part, False) for part in parts]
@@ -43,32 +39,13 @@ def widen_loops(context: Context) -> bool:
     return changed
 
 
-def is_plain_nest(loop: Op, with_arrays: bool = False) -> bool:
-    """Whether it is a counted loop that calls nothing. `with_arrays`, it may make and copy some."""
-    is_counted = loop.name == "scf.for" and is_number(loop.operands[2], 1)
-    if not is_counted or "scan" in loop.attributes or "fallback" in loop.attributes:
+def _suits_chunks(loop: Op) -> bool:
+    """Whether it may be long, and has scalar work that masks would slow."""
+    names, count = {op.name for op in walk(loop)[1:]}, constant_of(loop.operands[1])
+    is_brief = names.isdisjoint(LOOPS) and any(op.name in LOOPS for op in ancestors(loop))
+    if is_brief or (isinstance(count, int) and count < costs.WIDE_ROW):
         return False
-    ops = walk(loop)
-    ops = list(set(ops).difference(*(walk(op)[1:] for op in ops if op.name == "ash.check")))
-    allowed = _IN_KERNELS.union(ARRAY_WORK if with_arrays else ())
-    if len(ops) > _MAX_OPS or not allowed.issuperset(op.name for op in ops):
-        return False
-    makers = ["ash.view", "ash.alloc"]
-    others = [op for op in ops if op.name not in makers and any(map(is_ref, op.results))]
-    if others and (others != [loop] or not with_arrays or carried_arrays(loop) is None):
-        return False
-    inside = defined_in(loop)
-    asked = (op for op in ops if op.name in _QUERIES and op.operands[0] in inside)
-    return all(with_arrays and _serves_layout(op) for op in asked)
-
-
-def _serves_layout(query: Op) -> bool:
-    """Whether it only orders the axes of new arrays, which a kernel has none of."""
-    users = (user for result in query.results for user, _ in uses(result))
-    return all(
-        op.name == "ash.layout" or (op.name == "ash.multiply" and _serves_layout(op))
-        for op in users
-    )
+    return is_plain_nest(loop) and not names.isdisjoint(("scf.if", "scf.while", *CHECKS))
 
 
 def _can_absorb_kernels(loop: Op) -> bool:

@@ -12,8 +12,8 @@ from anyshape.passes.graph.variables import promote_variables
 from anyshape.passes.guards.order import has_checks
 from anyshape.passes.kernels.anatomy import TIMED, host_loops
 from anyshape.passes.loops import costs
+from anyshape.passes.loops.scheduler.candidates import is_plain_nest
 from anyshape.passes.loops.scheduler.context import Context, place_of
-from anyshape.passes.loops.scheduler.nests import is_plain_nest
 from anyshape.passes.loops.transforms import registers
 from anyshape.passes.loops.transforms.if_convert import branches_to_selects
 from anyshape.passes.loops.transforms.interchange import (

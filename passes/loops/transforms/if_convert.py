@@ -9,11 +9,22 @@ from mlir import ir
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, blocks_of, body, ops_of, terminator, walk
 from anyshape.dialect.builder import Builder, to_attribute
+from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.scoped import ScopedDict
-from anyshape.dialect.usedef import constant_of, home, is_used, made_by, redirect, replace, uses
+from anyshape.dialect.usedef import (
+    constant_of,
+    home,
+    is_used,
+    made_by,
+    producer,
+    redirect,
+    replace,
+    uses,
+)
 from anyshape.passes import structure
 from anyshape.passes.analysis.accesses import ACCESSES, Element, defined_in, element_of
 from anyshape.passes.analysis.dependences import is_in_range
+from anyshape.passes.analysis.indices import ranges_of
 from anyshape.passes.analysis.uniformity import is_uniform
 from anyshape.passes.guards.order import CHECKS, has_checks
 from anyshape.passes.kernels.anatomy import INNER_LOOPS, instructions
@@ -110,6 +121,8 @@ class _Converter:
             kind = types.ref(types.BOOL, 0)
             self._given_up = Builder.before(kernel).value("ash.alloc", [], kind, zeroed=True)
         self._wrapped: set[Op] = set()
+        self._inside, self._counters = inside, {c for op in ops for c, _, _ in ranges_of(op)}
+        self._of_floats: set[Mask] = {None}  # values of `good` that say nothing about any index
         self._touched: ScopedDict[Element, None] = ScopedDict()  # by all lanes, on the way here
 
     def block(self, block: ir.Block, mask: Mask, good: Mask) -> Mask:
@@ -120,7 +133,9 @@ class _Converter:
                     holds = op.operands[0]
                     if mask is not None:
                         holds = builder.apply("bitwise_or", builder.apply("invert", mask), holds)
+                    is_of_floats = good in self._of_floats and _tests_floats(op.operands[0])
                     good = _both(builder, good, holds)
+                    self._of_floats.update([good] * is_of_floats)
                     op.erase()
                 elif op.name in ACCESSES:
                     self._access(op, mask, good)
@@ -147,6 +162,9 @@ class _Converter:
 
     def _access(self, op: Op, mask: Mask, good: Mask) -> None:
         builder, (ref, *rest), element = Builder.before(op), op.operands, element_of(op)
+        atoms = {atom for each in element.subscripts for atom in each.atoms} & self._inside
+        if good in self._of_floats and atoms <= self._counters and op.name != "ash.accumulate":
+            good = None  # the address is valid anyway, and nobody sees what a failed run stores
         is_optional = op.name == "ash.load" or (mask is None and op.name == "ash.store")
         is_certain = mask is None and good is None
         if is_certain or (is_optional and (element in self._touched or is_in_range(op, op))):
@@ -248,6 +266,14 @@ class _Converter:
 
         after.branch(after.value("ash.any", [is_unfinished], types.FLAG), [], give_up)
         return after.all_of(is_good, after.apply("invert", is_unfinished))
+
+
+def _tests_floats(flag: Value) -> bool:
+    op = producer(flag)
+    if op is None or op.name not in ELEMENTWISE or not len(op.operands):
+        return False
+    kinds = ((each, types.type_of(each).dtype.kind) for each in op.operands)
+    return all(_tests_floats(each) if kind == "b" else kind == "f" for each, kind in kinds)
 
 
 def _limited(loop: Op, given_up: Value) -> Op:

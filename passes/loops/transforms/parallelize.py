@@ -8,11 +8,13 @@ from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.elementwise import neutral
 from anyshape.dialect.types import type_of
 from anyshape.dialect.usedef import constant_of, replace, uses
+from anyshape.passes.analysis.indices import Index
 from anyshape.passes.analysis.recurrences import carried_by
 from anyshape.passes.kernels.anatomy import INNER_LOOPS, sizes_of
 from anyshape.passes.kernels.reductions import Accumulator, accumulators_of, new_reduction
 from anyshape.passes.loops.transforms.interchange import make_perfect
 from anyshape.passes.loops.transforms.version import Version
+from anyshape.passes.structure import is_speculable
 
 
 def iteration_count(builder: Builder, loop: Op) -> Value:
@@ -48,6 +50,25 @@ def parallelize(loop: Op, kinds: list[str], is_kernel: bool) -> Op:
             results[number] = builder.apply(each.kind, start, results[number])
     replace(loop, results)
     return new
+
+
+def loads_ahead(loop: Op, version: Version) -> bool:
+    """Whether it is like `v[:-1] = f(v[:-1], v[1:])`, in which all loads could come first."""
+    *ops, store, _ = ops_of(body(loop))
+    is_plain = all(is_speculable(op) or op.name == "ash.load" for op in ops)
+    if len(loop.results) or store.name != "ash.store" or not is_plain:
+        return False
+    found, counter = version.dependences(loop), body(loop).arguments[0]
+    [stored] = found.accesses_of(store)
+    for ref, subscripts in (each.element for each in found.accesses):
+        parts = [part for each in subscripts for part in each.split(counter)]
+        if any(part.uses_any(found.inside) for part in parts):
+            return False
+        if ref == stored.element.ref:
+            shifts = map(Index.__sub__, subscripts, stored.element.subscripts)
+            if any(shift.uses_any(found.inside) for shift in shifts):
+                return False
+    return version.allows(found.between([stored], found.accesses, [(counter, "<", counter)]))
 
 
 def new_parallel(

@@ -33,14 +33,6 @@ def can_privatize(kernel: Op) -> bool:
     return regroups and bool(colliding_axes(kernel))
 
 
-def target_elements(host: Builder, kernel: Op) -> Value:
-    """How many each chunk needs a copy of, and at least 1."""
-    total: Value | int = 0
-    for target in dict.fromkeys(op.operands[0] for op in accumulates(kernel)):
-        total = host.add(total, volume(host, shape_of(host, target)))
-    return host.apply("maximum", total, 1)
-
-
 def privatize(kernel: Op, chunks: Value) -> Op:
     """Cuts the first colliding axis, and gives the loop over the chunks, which ends in the kernel.
 
@@ -49,7 +41,7 @@ def privatize(kernel: Op, chunks: Value) -> Op:
     host, axis, ops = Builder.after(kernel), colliding_axes(kernel)[0], accumulates(kernel)
     size, is_cut = sizes_of(kernel)[axis], host.apply("less", 1, chunks)
     kinds = {op.operands[0]: attribute(op, "kind") for op in ops}
-    tables = {ref: _copies(host, ref, kind, chunks, is_cut) for ref, kind in kinds.items()}
+    tables = {ref: copies(host, ref, kind, chunks, is_cut) for ref, kind in kinds.items()}
     each = host.parts_of(size, chunks)
 
     def iteration(chunk: Value) -> None:
@@ -57,19 +49,29 @@ def privatize(kernel: Op, chunks: Value) -> Op:
         kernel.operands[axis] = host.apply("maximum", host.apply("minimum", left, each), 0)
         shift_index(body(kernel).arguments[axis], each, chunk, host)
         host.move(kernel)
-        for op in ops:
-            target, value, condition, *indices = op.operands
-            operands = [tables[target], value, condition, chunk, *indices]
-            Builder.before(op).op(op.name, operands, kind=kinds[target])
-            op.erase()
+        redirect_to(ops, tables, chunk)
 
     loop = host.each(chunks, iteration)
-    for target, kind in kinds.items():
-        host.branch(is_cut, [], partial(_combine, host, target, kind, tables[target], chunks))
+    combine_all(host, kinds, tables, chunks, is_cut)
     return loop
 
 
-def _copies(host: Builder, target: Value, kind: str, chunks: Value, is_cut: Value) -> Value:
+def redirect_to(ops: list[Op], tables: dict[Value, Value], chunk: Value) -> None:
+    for op in ops:
+        target, value, condition, *indices = op.operands
+        operands = [tables[target], value, condition, chunk, *indices]
+        Builder.before(op).op(op.name, operands, kind=attribute(op, "kind"))
+        op.erase()
+
+
+def combine_all(
+    host: Builder, kinds: dict[Value, str], tables: dict[Value, Value], chunks: Value, is_cut: Value
+) -> None:
+    for target, kind in kinds.items():
+        host.branch(is_cut, [], partial(_combine, host, target, kind, tables[target], chunks))
+
+
+def copies(host: Builder, target: Value, kind: str, chunks: Value, is_cut: Value) -> Value:
     """An array with one more axis than the target, for the chunks."""
     dtype, shape = type_of(target).dtype, shape_of(host, target)
     axes = range(len(shape))

@@ -80,10 +80,14 @@ def _refuse_unordered(builder: Builder, value: Value, with_nan: bool) -> None:
         speculate(builder, builder.apply("invert", is_odd))
 
 
+def has_small_terms(reduction: recurrences.Reduction) -> bool:
+    numbers = [constant_of(term) for _, term in reduction.updates]
+    return all(isinstance(number, int) and abs(number) <= _SMALL_TERM for number in numbers)
+
+
 def _bound_terms(loop: Op, reduction: recurrences.Reduction) -> None:
     """If no iteration adds more than its share of the room, no order of them overflows."""
-    numbers = [constant_of(term) for _, term in reduction.updates]
-    if not all(isinstance(number, int) and abs(number) <= _SMALL_TERM for number in numbers):
+    if not has_small_terms(reduction):
         host, inside = Builder.before(loop), Builder.before(ops_of(body(loop))[0])
         kind = types.scalar(F64).mlir
         added = inside.value("ash.declare", [], types.variable_of(kind))

@@ -8,18 +8,32 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, attributes, body, ops_of, walk
+from anyshape.dialect.access import Op, Value, attribute, attributes, body, ops_of, walk
 from anyshape.dialect.builder import Builder, to_attribute
-from anyshape.dialect.usedef import replace
+from anyshape.dialect.usedef import constant_of, replace
 from anyshape.passes.analysis.accesses import element_of
 from anyshape.passes.analysis.indices import Index
 from anyshape.passes.kernels.anatomy import INNER_LOOPS, sizes_of
+from anyshape.passes.kernels.building import load
 from anyshape.passes.kernels.reductions import combine
 from anyshape.passes.structure import hoist_invariants
 
 
 def accumulates(root: Op) -> list[Op]:
     return [op for op in walk(root) if op.name == "ash.accumulate"]
+
+
+def as_update(op: Op) -> None:
+    """An `accumulate` becomes a load and a store."""
+    builder, (target, value, condition, *indices) = Builder.before(op), op.operands
+    if constant_of(condition):
+        total = builder.apply(attribute(op, "kind"), load(builder, target, indices), value)
+        builder.op("ash.store", [target, total, *indices])
+    else:
+        old = builder.value("ash.load_if", [target, value, condition, *indices], value.type)
+        total = builder.apply(attribute(op, "kind"), old, value)
+        builder.op("ash.store_if", [target, total, condition, *indices])
+    op.erase()
 
 
 def colliding_axes(loop: Op) -> list[int]:

@@ -1,0 +1,140 @@
+"""`shorten-paths`: makes the usual path through a scalar loop cheap.
+
+Lanes need selects, and arithmetic that stands above the branches. A scalar loop is better off with
+a branch that the core predicts, and with work that waits until its branch is taken.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+from mlir import ir
+
+from anyshape.dialect import types
+from anyshape.dialect.access import Op, Value, block_of, blocks_of, ops_of
+from anyshape.dialect.builder import Builder, is_number
+from anyshape.dialect.elementwise import ELEMENTWISE
+from anyshape.dialect.usedef import constant_of, made_by, producer, uses
+from anyshape.passes.analysis.indices import index_of
+from anyshape.passes.graph.dead_code import remove_dead_code
+from anyshape.passes.kernels.anatomy import host_loops
+from anyshape.passes.structure import STRUCTURED
+
+_HUGE = 2.0**63
+
+
+def shorten_paths(function: Op) -> bool:
+    loops = [loop for loop in host_loops(function) if "fallback" not in loop.attributes]
+    for op in [op for loop in loops for op in _scalar_ops(loop) if op.name == "ash.guard"]:
+        _test_index_once(op)
+        _test_float_once(op)
+    if loops:
+        remove_dead_code(function)
+    for op in reversed([op for loop in loops for op in _scalar_ops(loop)]):
+        if op.name in ELEMENTWISE:
+            _sink(op)
+    return bool(loops)
+
+
+def _scalar_ops(holder: Op) -> Iterator[Op]:
+    for op in (op for block in blocks_of(holder) for op in ops_of(block)):
+        yield op
+        if op.name in STRUCTURED and "fallback" not in op.attributes:
+            yield from _scalar_ops(op)
+
+
+def _sink(op: Op) -> None:
+    """Into the one arm of a branch that needs it."""
+    while True:
+        arms = {_arm_around(user, block_of(op)) for user, _ in uses(op.result)}
+        if len(arms) != 1 or (arm := arms.pop()) is None:
+            return
+        op.move_before(ops_of(arm)[0])
+
+
+def _arm_around(op: Op, block: ir.Block) -> ir.Block | None:
+    """The arm that holds the op, of a branch in this block."""
+    arm = None
+    while block_of(op) != block:
+        arm, op = block_of(op), op.parent
+    return arm if op.name == "scf.if" else None
+
+
+def _test_index_once(guard: Op) -> None:
+    """One unsigned comparison shows that an index is in range and does not count from the end."""
+    both = made_by(guard.operands[0], "ash.bitwise_and")
+    if both is None or len(guard.operands) != 3:
+        return
+    _, index, size = guard.operands
+    low, high = map(made_by, both.operands, ("ash.less_equal", "ash.less"))
+    if not (low and high and list(high.operands) == [index, size] and low.operands[1] == index):
+        return
+    if (index_of(low.operands[0]) + index_of(size)).number != 0:
+        return
+    places = [(user, port) for each in _wrapped(index, size) for user, port in uses(each)]
+    places = [(user, port) for user, port in places if _comes_after(user, guard)]
+    builder = Builder.before(guard)
+    limit = builder.apply("maximum", size, 0)
+    is_odd = builder.apply(
+        "less_equal", *(builder.cast(n, np.dtype(np.uint64)) for n in (limit, index))
+    )
+
+    def from_end() -> list[Value]:
+        guard.operands[0] = builder.all_of(*(builder.clone(op, {}).result for op in (low, high)))
+        builder.move(guard)
+        return [builder.apply("add", index, size)]
+
+    is_taken = builder.value("ash.any", [is_odd], types.FLAG)
+    [place] = builder.branch(is_taken, [types.SIZE], from_end, lambda: [index])
+    for user, port in places:
+        user.operands[port] = place
+
+
+def _test_float_once(guard: Op) -> None:
+    """The guards of `int(x)` all hold if `abs(x)` is small, which the conversion asks as well."""
+    negation = made_by(guard.operands[0], "ash.invert")
+    tested = negation and _true_only_if_huge(negation.operands[0])
+    if tested is None:
+        return
+    builder = Builder.before(guard)
+    limit = builder.constant(_HUGE, types.F64)
+    is_small = builder.apply("less", builder.apply("absolute", tested), limit)
+    is_taken = builder.value("ash.any", [builder.apply("invert", is_small)], types.FLAG)
+    builder.branch(is_taken, [], lambda: builder.move(guard))
+
+
+def _true_only_if_huge(flag: Value) -> Value | None:
+    """The `f64` that must be huge or NaN for the flag to be true."""
+    op = producer(flag)
+    if op is None or not len(op.operands):
+        return None
+    if op.name == "ash.bitwise_or":
+        first, second = map(_true_only_if_huge, op.operands)
+        return first if first == second else None
+    if types.type_of(op.operands[0]).dtype != types.F64:
+        return None
+    if op.name in ("ash.less", "ash.less_equal"):
+        low, high = map(constant_of, op.operands)
+        return op.operands[0] if high == -_HUGE else op.operands[1] if low == _HUGE else None
+    return op.operands[0] if op.name == "ash.isnan" else None
+
+
+def _wrapped(index: Value, size: Value) -> list[Value]:
+    """The values that are `index + size if index < 0 else index`."""
+    found = []
+    for user, port in uses(index):
+        test = made_by(user.operands[0], "ash.less") if user.name == "ash.select" else None
+        is_signed = test and port == 2 and test.operands[0] == index
+        if test and is_signed and is_number(test.operands[1], 0):
+            rest = index_of(user.operands[1]) - index_of(index) - index_of(size)
+            found += [user.result] * (rest.number == 0)
+    return found
+
+
+def _comes_after(op: Op, first: Op) -> bool:
+    while block_of(op) != block_of(first):
+        if op.name == "func.func":
+            return False
+        op = op.parent
+    return bool(first.is_before_in_block(op))
