@@ -10,7 +10,12 @@ from anyshape.dialect.access import Op, attribute
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
 from anyshape.passes.kernels.anatomy import sizes_of
-from anyshape.passes.loops.transforms.privatize import can_privatize, privatize, target_elements
+from anyshape.passes.loops.transforms.privatize import (
+    can_privatize,
+    privatize,
+    target_elements,
+    targets_of,
+)
 from anyshape.passes.loops.transforms.serialize import accumulates, colliding_axes, serialize
 
 _LEAST_POINTS = 64  # of a chunk
@@ -33,7 +38,7 @@ def avoid_collisions(kernel: Op) -> None:
         serialize(kernel)
         return
     host, size = Builder.before(kernel), sizes_of(kernel)[colliding_axes(kernel)[0]]
-    room = host.apply("floor_divide", _MOST_ELEMENTS, target_elements(host, kernel))
+    room = host.apply("floor_divide", _MOST_ELEMENTS, target_elements(host, targets_of(kernel)))
     wanted = host.apply("floor_divide", size, _LEAST_POINTS)
     chunks = host.apply("minimum", host.apply("minimum", wanted, room), _MOST_CHUNKS)
     serialize(kernel, privatize(kernel, host.apply("maximum", chunks, 1)))

@@ -28,6 +28,7 @@ TRANSFORMATIONS = {
     *(
         "unroll-and-jam",
         "privatize",
+        "chunk",
         "keep-in-registers",
         "pack",
         "fuse",

@@ -509,6 +509,46 @@ class NestWriter(Parts):
 
         return lines + self.nest(shape, body)
 
+    def few_times(self):
+        """Loops with a few constant iterations, inside others."""
+        lines, shape = [], self.pick("n", "n", "nm")
+        out = self.target(lines, shape)
+
+        def inner(total, depth):
+            index = Index(self.fresh("d"), "k")
+            bounds = self.pick("2", "3", "-1, 2", "1", "0", "4, 0, -2", "9", "10")
+
+            def body():
+                if depth and self.chance(0.4):
+                    return inner(total, depth - 1)
+                i = self.axes[0].name
+                place = self.pick(f"({i} + {index.name}) % n", f"{i} - {index.name}", index.name)
+                near = self.at(self.source("n"), place)
+                step = self.pick(f"{total} :+ `{near}`", f"{total} = {total} % 4 * 2 + {near}")
+                return self.sometimes(lambda: [step]) + self.jump(0.1)
+
+            return self.counted(index, bounds, body)
+
+        def point():
+            total = self.fresh("s")
+            return [f"{total} = T(0)", *inner(total, 1), *self.store(out, total)]
+
+        return lines + self.nest(shape, point)
+
+    def look_ahead(self):
+        """In place, from elements that are overwritten only later, or that have been."""
+        lines, self.oddness, self.danger, self.feedback = [], 0, 0, 0
+        shape = self.pick("n", "n", "nm")
+        line = self.target(lines, shape, may_be_flat=False)
+
+        def update():
+            *rows, i = (index.name for index in self.axes)
+            places = [i, *[f"{i} + 1", f"{i} + 2"] * 4, f"{i} - 1", "-1"]
+            near = [self.at(line, *rows, self.pick(*places)) for _ in range(self.pick(1, 2))]
+            return [f"{self.at(line, *rows, i)} := {' - '.join(near)} + {self.load()}"]
+
+        return lines + self.nest(shape, update, (1, 2))
+
     def cursor(self):
         """A subscript that the program counts up itself."""
         lines, shape, count = [], self.pick("n", "n", "nm"), self.fresh("at")
@@ -598,7 +638,9 @@ class NestWriter(Parts):
             self.convolution: 2,
             self.scratch_row: 4,
             self.iterate: 3,
-            self.histogram: 6,
+            self.histogram: 10,
+            self.few_times: 9,
+            self.look_ahead: 4,
             self.cursor: 1,
             self.square: 3,
         }

@@ -7,14 +7,19 @@ from collections.abc import Iterable
 from anyshape.dialect.access import Op, Value
 from anyshape.dialect.builder import Builder, known
 from anyshape.passes.kernels.anatomy import host_kernels, sizes_of
-from anyshape.passes.kernels.building import shape_of, volume
+from anyshape.passes.kernels.building import volume
 from anyshape.passes.loops import costs
 from anyshape.passes.loops.scheduler.context import Context
 from anyshape.passes.loops.scheduler.serial import mark_tiles
 from anyshape.passes.loops.transforms.chunks import cut
 from anyshape.passes.loops.transforms.parallelize import iteration_count
-from anyshape.passes.loops.transforms.privatize import can_privatize, privatize
-from anyshape.passes.loops.transforms.serialize import accumulates, colliding_axes
+from anyshape.passes.loops.transforms.privatize import (
+    can_privatize,
+    privatize,
+    target_elements,
+    targets_of,
+)
+from anyshape.passes.loops.transforms.serialize import colliding_axes
 
 _LEAST_CHUNKS, _MOST_CHUNKS = 8, 64
 _LEAST_POINTS = 4096  # of a chunk
@@ -28,7 +33,7 @@ def privatize_scatters(context: Context) -> bool:
     kernels = [op for op in host_kernels(context.function) if can_privatize(op) and _may_pay(op)]
     for kernel in kernels:
         host, sizes = Builder.before(kernel), sizes_of(kernel)
-        targets = dict.fromkeys(op.operands[0] for op in accumulates(kernel))
+        targets = targets_of(kernel)
         chunks = _chunks(host, volume(host, sizes), sizes[colliding_axes(kernel)[0]], targets)
         mark_tiles(privatize(kernel, chunks), at_once=True)
     return bool(kernels) and context.applied("privatize", "tile")
@@ -48,11 +53,8 @@ def share_in_chunks(loop: Op, targets: list[Value], context: Context) -> None:
 
 
 def _chunks(host: Builder, points: Value, most: Value, targets: Iterable[Value]) -> Value:
-    least: Value | int = _LEAST_POINTS
-    for target in targets:
-        copy = host.multiply(volume(host, shape_of(host, target)), _POINTS_PER_ELEMENT)
-        least = host.add(least, copy)
-    chunks = host.apply("floor_divide", points, host.size(least))
+    copy = host.multiply(target_elements(host, targets), _POINTS_PER_ELEMENT)
+    chunks = host.apply("floor_divide", points, host.size(host.add(copy, _LEAST_POINTS)))
     for limit in (most, host.size(_MOST_CHUNKS)):
         chunks = host.apply("minimum", chunks, limit)
     return host.apply("select", host.apply("less", chunks, _LEAST_CHUNKS), 1, chunks)

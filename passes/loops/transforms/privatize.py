@@ -6,6 +6,7 @@ say in how a sum is rounded.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
 
 from mlir import ir
@@ -31,6 +32,18 @@ def can_privatize(kernel: Op) -> bool:
         return False
     regroups = all(can_regroup(kind, type_of(target).dtype) for target, kind in pairs)
     return regroups and bool(colliding_axes(kernel))
+
+
+def targets_of(kernel: Op) -> list[Value]:
+    return list(dict.fromkeys(op.operands[0] for op in accumulates(kernel)))
+
+
+def target_elements(host: Builder, targets: Iterable[Value]) -> Value:
+    """How many each chunk needs a copy of, and at least 1."""
+    total: Value | int = 0
+    for target in targets:
+        total = host.add(total, volume(host, shape_of(host, target)))
+    return host.apply("maximum", total, 1)
 
 
 def privatize(kernel: Op, chunks: Value) -> Op:
