@@ -230,7 +230,11 @@ _op("accumulate", "target:ref value:scalar condition:bool indices:size*",
     Effect.READ | Effect.WRITE, "kind:string")
 _op("dot", "a:ref b:ref indices:size* -> out:scalar",
     "One element of a `matmul`, in a kernel that has a point for each. The rest of that kernel is "
-    "the matmul's epilogue.", Effect.READ)
+    "the matmul's epilogue. Several in one kernel share `a`, and no store needs two.", Effect.READ)
+_op("attention", "values:ref floor:scalar indices:size* -> sum:scalar top:scalar total:scalar",
+    "A `dot` whose left factor is exp(score - top), and the `total` of that row. The body yields "
+    "the score of a key, from one `dot`. `top` is the greatest of the scores and the floor.",
+    Effect.READ, regions="body", place=Place.KERNEL)
 _op("position", "start:size pairs:size* -> out:size", "start + step * index, for each such pair.",
     levels=Level.BUFFERS)
 _op("cursor", "condition:bool -> out:size",

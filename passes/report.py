@@ -114,6 +114,7 @@ def _summary(ops: list[Op]) -> str:
         "ash.gemm": "matmul",
         "ash.packed_gemm": "matmul",
         "ash.dot": "matmul",
+        "ash.attention": "attention",
         "ash.sort_rows": "sort",
         "scf.for": "loop",
         "scf.while": "loop with an early exit",

@@ -10,6 +10,7 @@ from anyshape.dialect.usedef import replace, uses
 from anyshape.passes.codegen.host import add_poll, check_as_branch
 from anyshape.passes.codegen.nests import address_of
 from anyshape.passes.gpu import scans, schedules
+from anyshape.passes.gpu.attention import attention
 from anyshape.passes.gpu.matmul import matmul
 from anyshape.passes.gpu.residence import host_ops
 from anyshape.passes.gpu.serial import ON_HOST
@@ -63,8 +64,10 @@ def _kernel(op: Op, builder: Builder) -> None:
         scans.count_selected(Walker(builder, op), own["ash.cursor"])
     elif loop := scans.shared_scan(op):
         scans.scan_rows(Walker(builder, op), loop)
+    elif "ash.attention" in own:
+        attention(Walker(builder, op, arranged=False), own["ash.attention"])
     elif "ash.dot" in own:
-        matmul(Walker(builder, op, arranged=False), own["ash.dot"])
+        matmul(builder, op)
     elif attribute(op, "ordered"):
         schedules.scatter(builder, op, own["ash.store"])
     elif schedules.team_loops(op):

@@ -23,7 +23,7 @@ from anyshape.passes.structure import LOOPS, hoist_invariants, unless
 _LEAST_ITERATIONS = 256  # fewer are simply queued, which needs no wait
 _MOST_POINTS = 128  # of a kernel, with those of its inner loops
 _MOST_OPS = 600
-_ONLY_ON_DEVICE = ("func.call", "ash.sort_rows", "ash.cursor")
+_ONLY_ON_DEVICE = ("func.call", "ash.sort_rows", "ash.cursor", "ash.attention")
 
 
 def version_small_loops(root: Op) -> None:

@@ -65,7 +65,7 @@ class Team(NamedTuple):
 
         def exchange(bit: Word, state: list[Value]) -> list[Value]:
             partner = (thread ^ (one << bit)) % WARP
-            return [combine(state[0], _shuffle(state[0], partner))]
+            return [combine(state[0], shuffle(state[0], partner))]
 
         [value] = self.low.up_to(self.high.at_most(_WARP_BITS), 1, [value], exchange)
         low = self.low.at_least(_WARP_BITS)
@@ -86,7 +86,7 @@ class Team(NamedTuple):
         return builder.branch((low < self.high).ir, [value.type], between_warps, lambda: [value])[0]
 
 
-def _shuffle(value: Value, lane: Word) -> Value:
+def shuffle(value: Value, lane: Word) -> Value:
     return lane.builder.value("ash.shuffle", [value, lane.ir], value.type)
 
 
@@ -98,7 +98,7 @@ def combined_before(
     lane, warp, select = thread % WARP, thread // WARP, partial(builder.apply, "select")
 
     def earlier(own: Value, distance: int) -> Value:
-        theirs = _shuffle(own, (lane + (WARP - distance)) % WARP)
+        theirs = shuffle(own, (lane + (WARP - distance)) % WARP)
         return select((lane < distance).ir, identity, theirs)
 
     for bit in range(_WARP_BITS):

@@ -65,6 +65,12 @@ class Walker(BodyCopier):
     def go_to(self, point: Word) -> None:
         self.go_to_indices(point.digits(self.sizes))
 
+    def go_to_element(self, places: Sequence[Value], point: Sequence[Word]) -> None:
+        """Each of the `places` is an axis of the kernel, or 0."""
+        known = dict(zip(places, point, strict=True))
+        axes = body(self.kernel).arguments
+        self.go_to_indices([known.get(axis, Word(self.builder, 0)) for axis in axes])
+
     def go_to_indices(self, indices: Sequence[Word]) -> None:
         rank, words = self.nest.rank, self.nest.words
         self.operands = []

@@ -204,7 +204,8 @@ class Plan:
         if node.weight <= _CHEAP:
             if node.reduces_rows and len(demands) == 1:
                 return False  # it goes where its reduction does
-            if node.weight >= _WORTH_KEEPING and any(map(indices.is_repeated, points)):
+            is_worth_keeping = self._for_cpu and node.weight >= _WORTH_KEEPING  # but not a launch
+            if is_worth_keeping and any(map(indices.is_repeated, points)):
                 return True
             kernels = len({root for root, _ in demands})
             is_mask = name in ELEMENTWISE and type_of(node.op.result).dtype.kind == "b"
