@@ -117,6 +117,7 @@ def _lower(module: ir.Module, target: Target, built: BuildResult) -> None:
 PIPELINE = (
     Pass("loops-to-scf", _plain(loops_to_scf), leaves=Level.ARRAYS),
     Pass("know-target", _by_function(lambda each, target, _: know_target(each, target), simplify)),
+    _for_gpu("merge-arms", "equal_arms"),
     Pass("fold-buffers", _plain(fold_buffers), optional=True),
     Pass("simplify", _plain(simplify)),
     Pass("count-loops", _plain(count_loops, simplify), optional=True),

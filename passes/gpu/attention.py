@@ -16,7 +16,7 @@ from anyshape.dialect.builder import known
 from anyshape.dialect.types import type_of
 from anyshape.passes.gpu import tiles
 from anyshape.passes.gpu.factors import Factor, factor_of
-from anyshape.passes.gpu.matmul import MOST_WAVES
+from anyshape.passes.gpu.matmul import MOST_WAVES, size_along
 from anyshape.passes.gpu.schedules import capacity
 from anyshape.passes.gpu.teams import grid, shuffle
 from anyshape.passes.gpu.tiles import Lines, shared_load, shared_store
@@ -49,7 +49,7 @@ class _Attention:
         self._side = side = _ROW_BYTES // self._dtype.itemsize
         self._scoring = tiles.method_for([self._queries.dtype, self._keys.dtype], products, side)
         self._weighing = tiles.method_for([self._values.dtype], sums, side)
-        columns = known(self._columns.ir)
+        columns = known(size_along(walker.kernel, self._places[-1]))
         columns = min(columns, _MOST_COLUMNS) if isinstance(columns, int) else _MOST_COLUMNS
         self._parts = max(-(-columns // side), 1)  # the tiles of the result that a block sums
 

@@ -17,6 +17,7 @@ from anyshape.passes.gpu.teams import grid
 from anyshape.passes.gpu.tiles import Lines
 from anyshape.passes.gpu.walking import Walker
 from anyshape.passes.gpu.words import Word, product
+from anyshape.passes.kernels.anatomy import sizes_of
 from anyshape.passes.structure import dependents
 
 MOST_WAVES = 64
@@ -25,6 +26,11 @@ _ROW_BYTES = 512  # of a tile's sums
 
 def dots_of(kernel: Op) -> list[Op]:
     return [op for op in ops_of(body(kernel)) if op.name == "ash.dot"]
+
+
+def size_along(kernel: Op, place: Value) -> Value | int:
+    """For an index of its `dot`, which is one of its axes or 0."""
+    return dict(zip(body(kernel).arguments, sizes_of(kernel), strict=True)).get(place, 1)
 
 
 def matmul(builder: Builder, kernel: Op) -> None:

@@ -1,4 +1,4 @@
-"""`spare-reshapes`: a new array that is transposed and reshaped gets a layout that needs no copy.
+"""`spare-reshapes`: a new array that is reshaped gets a layout that needs no copy.
 
 That is done only where kernels alone use it, so that nothing can see its strides.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, Value, block_of, ops_of, walk
+from anyshape.dialect.access import Op, Value, ancestor_in, block_of, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import type_of
 from anyshape.dialect.usedef import made_by, uses
@@ -31,23 +31,22 @@ def _is_only_read(ref: Value) -> bool:
 
 
 def _lay_out_for(reshape: Op) -> None:
-    view = made_by(reshape.operands[0], "ash.view")
-    alloc = view and made_by(view.operands[0], "ash.alloc")
-    if view is None or alloc is None or len(uses(view.result)) > 1:
+    source, block = reshape.operands[0], block_of(reshape)
+    view = made_by(source, "ash.view")
+    alloc = made_by(view.operands[0] if view else source, "ash.alloc")
+    if alloc is None or block_of(alloc) != block:
         return
-    # Kernels write it before it is reshaped, and never afterwards.
-    ops, rank = ops_of(block_of(reshape)), type_of(alloc.result).rank
-    earlier = {inner for op in ops[: ops.index(reshape)] for inner in walk(op)}
-    users = [user for user, _ in uses(alloc.result) if user != view]
-    if block_of(alloc) != block_of(reshape) or any(
-        op.name != "ash.store" or op not in earlier for op in users
+    # A later write would show in a view, and not in a copy.
+    users = [
+        op for ref in {source, alloc.result} for op, _ in uses(ref) if op not in {view, reshape}
+    ]
+    if not all(
+        op.name == "ash.store" and ancestor_in(block, op).is_before_in_block(reshape)
+        for op in users
     ):
         return
-    terms = sorted(View.of(view).terms, key=lambda term: term.result)
-    order, sizes = [term.source for term in terms], list(alloc.operands)[:rank]
-    if len(set(order)) < len(order):
-        return
-    order = [axis for axis in range(rank) if axis not in order] + order
-    host = Builder.before(alloc)
+    axes, sizes = range(type_of(alloc.result).rank), list(alloc.operands)
+    places = {term.source: term.result for term in View.of(view).terms} if view else {}
+    order, host = sorted(axes, key=lambda axis: places.get(axis, -1)), Builder.before(alloc)
     for place, axis in enumerate(order):
-        alloc.operands[rank + axis] = volume(host, [sizes[k] for k in order[place + 1 :]])
+        alloc.operands[len(axes) + axis] = volume(host, [sizes[k] for k in order[place + 1 :]])

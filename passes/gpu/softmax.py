@@ -82,7 +82,7 @@ def _widens(narrow: DType, wide: DType) -> bool:
 def _before_widening(value: Value) -> Value:
     cast = made_by(value, "ash.cast")
     is_wider = cast and _widens(type_of(cast.operands[0]).dtype, type_of(value).dtype)
-    return cast.operands[0] if cast and is_wider else value
+    return _before_widening(cast.operands[0]) if cast and is_wider else value
 
 
 def _numbered(loops: list[Op]) -> dict[Value, int]:

@@ -27,8 +27,8 @@ from anyshape.passes.analysis.accesses import (
     through_views,
 )
 from anyshape.passes.analysis.aliases import Aliases
-from anyshape.passes.analysis.indices import Index, Span, index_of
-from anyshape.passes.gpu.matmul import dots_of
+from anyshape.passes.analysis.indices import Atom, Index, Span, index_of
+from anyshape.passes.gpu.matmul import dots_of, size_along
 from anyshape.passes.gpu.softmax import Softmax, softmax_of
 from anyshape.passes.graph.folding import base_of
 from anyshape.passes.kernels.anatomy import host_kernels, is_ordered, sizes_of
@@ -141,7 +141,7 @@ def _takes_whole_rows(view: Value, length: Value) -> bool:
 
 def _fuse(kernel: Op, softmax: Softmax, tables: list[_Table]) -> None:
     host = Builder.after(kernel)
-    columns = shape_of(host, dots_of(kernel)[0].operands[1])[-1]
+    columns = size_along(kernel, list(dots_of(kernel)[0].operands)[-1])
     are_few = host.apply("less_equal", columns, _MOST_COLUMNS)
     fused = host.clone(kernel, {})
     if not _Rewriter(fused, softmax, tables).run():
@@ -209,37 +209,37 @@ class _Rewriter:
     def _align(self, op: Op) -> bool:
         """Gives the scores' `dot` views of its factors that have the second matmul's axes."""
         host, [dot], (values, _, *places) = self._host, dots_of(op), op.operands
-        (queries, keys, *indices), rank = dot.operands, len(places)
-        axes = [*places[:-1], body(op).arguments[0]]
-        sizes = dict(zip(body(self._kernel).arguments, sizes_of(self._kernel), strict=True))
-        shape = [*(sizes.get(axis, 1) for axis in axes[:-1]), shape_of(host, values)[-2]]
-        *stack, row, column = map(index_of, indices)
-        depth, inside = shape_of(host, queries)[-1], defined_in(self._kernel)
-
-        def view(ref: Value, subscripts: list[Index | None], summed: int) -> Value | None:
-            """The summed axis has no subscript, and becomes the axis `summed`."""
-            starts, terms = [], []
-            for source, rest in enumerate(subscripts):
-                steps = {summed: Index.of(1)} if rest is None else {}
-                for number, axis in enumerate(axes):
-                    if rest is not None and number != summed and axis in sizes | {axes[-1]: None}:
-                        steps[number], rest = rest.split(axis)
-                starts.append(rest or Index())
-                terms += [(source, number, step) for number, step in steps.items() if step.terms]
-            if any(each.uses_any(inside) for each in (*starts, *(step for *_, step in terms))):
-                return None
-            return host.view(
-                ref,
-                View(
-                    [depth if number == summed else size for number, size in enumerate(shape)],
-                    [emit(host, start) for start in starts],
-                    [Term(source, number, emit(host, step)) for source, number, step in terms],
-                ),
-            )
-
-        left = view(queries, [*stack, row, None], rank - 1)
-        right = view(keys, [*stack, None, column], rank - 2)
+        (queries, keys, *indices), inside = dot.operands, defined_in(self._kernel)
+        *outer, query, key = axes = [*places[:-1], body(op).arguments[0]]
+        *stack, height = (size_along(self._kernel, axis) for axis in axes[:-1])
+        *leading, row, column = map(index_of, indices)
+        depth, length, term = shape_of(host, queries)[-1], shape_of(host, values)[-2], Span()
+        view, k = partial(_view, host, inside), Index.of(term)
+        left = view(queries, [*leading, row, k], [*outer, query, term], [*stack, height, depth])
+        right = view(keys, [*leading, k, column], [*outer, term, key], [*stack, depth, length])
         if left is None or right is None:
             return False
         replace(dot, [Builder.before(dot).value("ash.dot", [left, right, *axes], dot.result.type)])
         return True
+
+
+def _view(
+    host: Builder,
+    inside: set[Value],
+    ref: Value,
+    subscripts: list[Index],
+    axes: list[Atom],
+    sizes: list[Value | int],
+) -> Value | None:
+    """The element at these subscripts, for each point of the axes. None if they depend on anything
+    else `inside` the kernel."""
+    starts, terms = [], []
+    for source, rest in enumerate(subscripts):
+        for number, axis in enumerate(axes):
+            step, rest = rest.split(axis)
+            terms += [(source, number, step)] * bool(step.terms)
+        starts.append(rest)
+    if any(each.uses_any(inside) for each in (*starts, *(step for *_, step in terms))):
+        return None
+    moves = [Term(source, number, emit(host, step)) for source, number, step in terms]
+    return host.view(ref, View(sizes, [emit(host, start) for start in starts], moves))

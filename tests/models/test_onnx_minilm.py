@@ -62,3 +62,11 @@ def test_the_six_layers_share_their_code(path):
     shared = " ".join(line.text for e in report.regions if e.uses >= 6 for line in e.lines)
     assert all(f"/layer.{layer}/attention/self/Softmax" in shared for layer in range(6))
     assert len(report.kernels) < 30
+
+
+def test_a_gpu_needs_under_fifty_launches(path):
+    exe, ids = anyshape.compile_model(path, target="cuda:sim"), np.arange(1000, 1010).reshape(2, 5)
+    inputs = {"input_ids": ids, "attention_mask": 1 * (ids < 1008), "token_type_ids": ids % 2}
+    profile, [want] = exe.profile(**inputs), session(path).run(None, inputs)
+    np.testing.assert_allclose(profile.result["last_hidden_state"], want, atol=1e-4)
+    assert profile.launches == 47
