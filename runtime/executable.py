@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from anyshape.runtime import _native
+from anyshape.runtime import _native, gpu_settings
 from anyshape.runtime._native import allocation_stats, thread_count
 from anyshape.runtime.arguments import changed_object, convert_arguments, convert_result
 from anyshape.runtime.artifact import Artifact, PathLike
@@ -52,7 +52,9 @@ class Executable(_native.Program):
             plan = make_plan(
                 artifact.signature, artifact.weights, artifact.target.gpu, artifact.imports, hosts
             )
-            super().__init__(open_library(artifact.library), plan, artifact.target.gpu)
+            gpu = artifact.target.gpu
+            settings = (gpu, gpu_settings.uses_graphs()) if gpu else ()
+            super().__init__(open_library(artifact.library), plan, *settings)
         self.artifact = artifact
         self.cache_hit = cache_hit
         self._errors = errors or {}
@@ -98,7 +100,7 @@ class Executable(_native.Program):
         before, start = _native.device_activity(), time.perf_counter()
         result = self._profile(timings.data, args, kwargs)
         seconds = time.perf_counter() - start
-        launches, waits = np.subtract(_native.device_activity(), before).tolist()
+        launches, waits, *_ = np.subtract(_native.device_activity(), before).tolist()
         timed = [
             KernelTime(kernel.text, kernel.lines, nanoseconds / 1e9, runs)
             for kernel, (nanoseconds, runs) in zip(kernels, timings.tolist(), strict=True)

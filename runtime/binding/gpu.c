@@ -143,8 +143,8 @@ typedef struct {
 static bool enter_place(place *at) {
     at->thread = PyEval_SaveThread();
     ash_device *device = ash_open_device(at->simulated, at->ordinal);
-    at->stream =
-        (ash_stream){device && ash_enter_device(device) ? device : NULL, (cu_stream)at->handle};
+    bool is_entered = device && ash_enter_device(device);
+    at->stream = (ash_stream){is_entered ? device : NULL, (cu_stream)at->handle, NULL};
     return at->stream.device;
 }
 
@@ -201,8 +201,9 @@ PyObject *share_with_stream(PyObject *module, PyObject *args) {
 
 PyObject *device_activity(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
-    return Py_BuildValue("LL", (long long)ash_thread_activity.launches,
-                         (long long)ash_thread_activity.waits);
+    ash_activity so_far = ash_thread_activity;
+    ash_word counts[] = {so_far.launches, so_far.waits, so_far.replays};
+    return tuple_of_words(counts, sizeof counts / sizeof *counts);
 }
 
 PyObject *release_device_memory(PyObject *module, PyObject *unused) {

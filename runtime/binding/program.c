@@ -139,7 +139,9 @@ static int program_init(PyObject *object, PyObject *args, PyObject *kwargs) {
     program *self = (program *)object;
     PyObject *library, *source;
     const char *gpu = "";
-    if (!PyArg_ParseTuple(args, "OO!|s", &library, &PyTuple_Type, &source, &gpu)) return -1;
+    int uses_graphs = false;
+    if (!PyArg_ParseTuple(args, "OO!|sp", &library, &PyTuple_Type, &source, &gpu, &uses_graphs))
+        return -1;
     if (self->source) { /* another thread may be running its code */
         PyErr_SetString(PyExc_RuntimeError, "a program cannot be initialised twice");
         return -1;
@@ -153,6 +155,7 @@ static int program_init(PyObject *object, PyObject *args, PyObject *kwargs) {
         raise_complaint();
         return -1;
     }
+    if (self->gpu) self->gpu->uses_graphs = uses_graphs;
     self->entry = (ash_main)dlsym(handle, "ash_main");
     return 0;
 }

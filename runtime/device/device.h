@@ -25,7 +25,7 @@ extern _Thread_local ash_complaint ash_last_complaint;
 
 /* What this thread has asked of devices so far. */
 typedef struct {
-    int64_t launches, waits;
+    int64_t launches, waits, replays;
 } ash_activity;
 
 extern _Thread_local ash_activity ash_thread_activity;
@@ -42,12 +42,18 @@ typedef struct {
 
     pthread_mutex_t pool_lock;
     ash_block *bins[ASH_POOL_BINS];
-    size_t cached_bytes, cache_limit;
+    _Atomic size_t cached_bytes;
+    size_t cache_limit;
+    uint64_t epoch, idle_epoch; /* the work of all epochs before the second has finished */
+    cu_event epoch_end;         /* of the one before `epoch` */
 } ash_device;
+
+typedef struct ash_batch ash_batch;
 
 typedef struct {
     ash_device *device;
     cu_stream handle;
+    ash_batch *batch; /* NULL, or a call's launches that the driver has not been given yet */
 } ash_stream;
 
 __attribute__((format(printf, 1, 2))) bool ash_complain(const char *format, ...);
@@ -58,7 +64,8 @@ bool ash_check(const ash_driver *driver, cu_result result, const char *action);
 ash_device *ash_open_device(bool simulated, int ordinal);
 ash_device *ash_opened_device(bool simulated, int ordinal); /* NULL, if it has not been used */
 
-/* Every function below that takes a stream needs its device entered. */
+/* Every function below that takes a stream needs its device entered. Those that wait for it, or
+ * copy on it, submit its batch first. */
 bool ash_enter_device(ash_device *device);
 void ash_leave_device(ash_device *device);
 
@@ -81,9 +88,14 @@ struct ash_block {
     cu_address start;
     int bin;
     uint64_t order; /* names the one stream that uses it; 0 if any may */
+    uint64_t epoch; /* in which it was freed */
     ash_block *next;
 };
 
+/* Names a stream. It is never 0. */
+uint64_t ash_order_of(cu_stream handle);
+
+/* No launch in the stream's batch uses the block, so work on it may pass them. */
 ash_buffer *ash_take_block(ash_stream stream, size_t bytes);
 
 /* Says that other streams use the buffer too, so that it is not reused before they are done. */
@@ -94,6 +106,68 @@ bool ash_empty_pool(ash_device *device);
 
 /* Over all devices. */
 extern _Atomic int64_t ash_device_bytes, ash_device_cached_bytes;
+
+/* batches.c */
+
+typedef struct {
+    cu_function function;
+    ash_word blocks, count;
+    const ash_word *parameters;
+} ash_gpu_launch;
+
+/* A launch's parameters, in the form of the driver's `extra`. */
+typedef struct {
+    size_t bytes;
+    void *extra[5];
+} ash_packed;
+
+static inline void **ash_pack(const ash_gpu_launch *launch, ash_packed *packed) {
+    *packed = (ash_packed){launch->count * sizeof(ash_word),
+                           {DRIVER_LAUNCH_PARAM_BUFFER_POINTER, (void *)launch->parameters,
+                            DRIVER_LAUNCH_PARAM_BUFFER_SIZE, &packed->bytes,
+                            DRIVER_LAUNCH_PARAM_END}};
+    return launch->count ? packed->extra : NULL;
+}
+
+struct ash_batch {
+    struct ash_graphs *graphs;
+    char *launches;
+    size_t bytes, room, kernels;
+    ash_buffer *held;
+    size_t held_bytes;
+};
+
+/* Reads the one at byte `at` of a batch's launches, and moves on. */
+static inline ash_gpu_launch ash_next_launch(const char *launches, size_t *at) {
+    const ash_gpu_launch *stored = (const ash_gpu_launch *)(launches + *at);
+    *at += sizeof *stored + stored->count * sizeof(ash_word);
+    return (ash_gpu_launch){stored->function, stored->blocks, stored->count, (ash_word *)(stored + 1)};
+}
+
+bool ash_launch_now(ash_stream stream, const ash_gpu_launch *launch); /* ahead of the batch */
+bool ash_queue(ash_stream stream, ash_gpu_launch launch);
+bool ash_submit(ash_stream stream);
+void ash_clear_batch(ash_batch *batch);
+
+/* Frees a detached buffer once the batch, which is not empty, is submitted. Until then the call may
+ * take it again, for work that comes later in the batch. */
+bool ash_hold(ash_stream stream, ash_buffer *buffer);
+ash_buffer *ash_take_held(ash_stream stream, size_t bytes); /* NULL if it has none of this size */
+
+/* graphs.c */
+
+typedef struct ash_graph ash_graph;
+
+typedef struct ash_graphs {
+    pthread_mutex_t lock;
+    ash_graph *first;
+} ash_graphs;
+
+/* Whether it has launched the stream's batch. It never complains. */
+bool ash_replay(ash_stream stream);
+
+/* With no driver, as after a fork, only the host's memory is freed. */
+void ash_free_graphs(const ash_driver *driver, ash_graphs *graphs);
 
 /* transfer.c */
 
@@ -134,6 +208,7 @@ typedef struct ash_residence {
     cu_module module;
     cu_function *kernels;
     struct ash_weight **weights;
+    ash_graphs graphs;
 } ash_residence;
 
 typedef struct {
@@ -143,6 +218,7 @@ typedef struct {
     ash_word kernel_count;
     size_t weight_count;
     bool writes_arguments, shares_weights;
+    bool uses_graphs; /* the host sets it */
     pthread_mutex_t lock;
     _Atomic(ash_residence *) residences[ASH_MAX_DEVICES];
 } ash_gpu_program;
@@ -151,7 +227,7 @@ typedef struct {
 ash_gpu_program *ash_new_gpu_program(void *library, const char *gpu, size_t weight_count);
 void ash_free_gpu_program(ash_gpu_program *program); /* waits for its kernels */
 
-const ash_residence *ash_load_program(ash_gpu_program *program, ash_device *device);
+ash_residence *ash_load_program(ash_gpu_program *program, ash_device *device);
 
 /* Rewrites the view of weight `number` to its copy on the device, until `ash_drop_weight`. */
 bool ash_hold_weight(ash_gpu_program *program, ash_stream stream, size_t number, ash_array *array);
@@ -180,7 +256,8 @@ typedef struct {
     void *allocator;
 
     ash_stream stream;
-    const ash_residence *residence;
+    ash_batch batch;
+    ash_residence *residence;
     bool has_started, has_left; /* the second if its device could not be entered again */
     int64_t launches;
     ash_mirror *mirrors;
@@ -191,6 +268,9 @@ static inline ash_gpu_run *ash_gpu_of(ash_call *call) { return (ash_gpu_run *)ca
 
 /* Ends the call with the last complaint, unless `is_done`. */
 void ash_require(ash_call *call, bool is_done);
+
+/* As `ash_release`, for a buffer that the call's batch may still need. */
+void ash_release_after_batch(ash_call *call, ash_buffer *buffer);
 
 /* The host's memory for an array on the device, which does not count as one more array. */
 ash_buffer *ash_allocate_copy(ash_call *call, ash_word bytes);

@@ -91,6 +91,9 @@ static const ash_driver *open_libcuda(void) {
 #define FIND(name, symbol, parameters) \
     if (!(driver.name = dlsym(library, #symbol))) missing = #symbol;
     DRIVER_CALLS(FIND)
+    if (version_of(&driver) >= GRAPH_DRIVER) {
+        DRIVER_GRAPH_CALLS(FIND)
+    }
     if (version_of(&driver) >= NEWER_DRIVER) {
         DRIVER_NEWER_CALLS(FIND)
     }
@@ -195,7 +198,8 @@ void ash_leave_device(ash_device *device) {
 bool ash_wait(ash_stream stream) {
     const ash_driver *driver = stream.device->driver;
     ash_thread_activity.waits++;
-    return ash_check(driver, driver->wait_for_stream(stream.handle), "finish its queued work");
+    return ash_submit(stream) &&
+           ash_check(driver, driver->wait_for_stream(stream.handle), "finish its queued work");
 }
 
 bool ash_wait_for_device(ash_device *device) {
@@ -228,12 +232,16 @@ bool ash_order_after_all(ash_stream stream) {
 
 bool ash_upload(ash_stream stream, ash_word target, const void *source, size_t bytes) {
     const ash_driver *driver = stream.device->driver;
-    return !bytes || ash_check(driver, driver->upload(target, source, bytes, stream.handle),
-                               "copy to the GPU");
+    if (!bytes) return true;
+    return ash_submit(stream) &&
+           ash_check(driver, driver->upload(target, source, bytes, stream.handle),
+                     "copy to the GPU");
 }
 
 bool ash_download(ash_stream stream, void *target, ash_word source, size_t bytes) {
     const ash_driver *driver = stream.device->driver;
-    return !bytes || ash_check(driver, driver->download(target, source, bytes, stream.handle),
-                               "copy from the GPU");
+    if (!bytes) return true;
+    return ash_submit(stream) &&
+           ash_check(driver, driver->download(target, source, bytes, stream.handle),
+                     "copy from the GPU");
 }

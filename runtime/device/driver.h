@@ -15,6 +15,18 @@ typedef struct CUmod_st *cu_module;
 typedef struct CUfunc_st *cu_function;
 typedef struct CUstream_st *cu_stream;
 typedef struct CUevent_st *cu_event;
+typedef struct CUgraph_st *cu_graph;
+typedef struct CUgraphNode_st *cu_graph_node;
+typedef struct CUgraphExec_st *cu_graph_exec;
+
+/* CUDA_KERNEL_NODE_PARAMS_v2 */
+typedef struct {
+    cu_function func;
+    unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
+    void **kernelParams, **extra;
+    struct CUkern_st *kern;
+    cu_context ctx;
+} cu_kernel_node;
 
 enum {
     DRIVER_SUCCESS = 0,
@@ -25,6 +37,7 @@ enum {
     DRIVER_ERROR_INVALID_CONTEXT = 201,
     DRIVER_ERROR_UNSUPPORTED_PTX_VERSION = 222,
     DRIVER_ERROR_NOT_FOUND = 500,
+    DRIVER_ERROR_NOT_READY = 600,
     DRIVER_ERROR_LAUNCH_FAILED = 719,
 
     DRIVER_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
@@ -75,8 +88,22 @@ enum {
     X(is_capturing, cuStreamIsCapturing, (cu_stream, cu_enum *))                                  \
     X(create_event, cuEventCreate, (cu_event *, unsigned flags))                                  \
     X(record_event, cuEventRecord, (cu_event, cu_stream))                                         \
+    X(query_event, cuEventQuery, (cu_event))                                                      \
     X(queue_wait, cuStreamWaitEvent, (cu_stream, cu_event, unsigned flags))                       \
     X(destroy_event, cuEventDestroy_v2, (cu_event))
+
+/* These have this form since CUDA 12.0, and are NULL with an older driver. */
+#define GRAPH_DRIVER 12000
+#define DRIVER_GRAPH_CALLS(X)                                                                    \
+    X(create_graph, cuGraphCreate, (cu_graph *, unsigned flags))                                 \
+    X(add_node, cuGraphAddKernelNode_v2,                                                         \
+      (cu_graph_node *, cu_graph, const cu_graph_node *after, size_t, const cu_kernel_node *))   \
+    X(instantiate, cuGraphInstantiateWithFlags, (cu_graph_exec *, cu_graph, unsigned long long)) \
+    X(update_node, cuGraphExecKernelNodeSetParams_v2,                                            \
+      (cu_graph_exec, cu_graph_node, const cu_kernel_node *))                                    \
+    X(launch_graph, cuGraphLaunch, (cu_graph_exec, cu_stream))                                   \
+    X(destroy_graph_exec, cuGraphExecDestroy, (cu_graph_exec))                                   \
+    X(destroy_graph, cuGraphDestroy, (cu_graph))
 
 /* These came with CUDA 12.5, and are NULL with an older driver. */
 #define NEWER_DRIVER 12050
@@ -85,12 +112,13 @@ enum {
 typedef struct {
 #define DECLARE(name, symbol, parameters) cu_result(*name) parameters;
     DRIVER_CALLS(DECLARE)
+    DRIVER_GRAPH_CALLS(DECLARE)
     DRIVER_NEWER_CALLS(DECLARE)
 #undef DECLARE
 
-    /* The simulator's alone: from this point of the stream on, only these bytes of their
-     * allocation are in use, and they hold nothing yet. */
-    cu_result (*reuse)(cu_address, size_t, cu_stream);
+    /* The simulator's alone, and launched with an address and a length: from this point of the
+     * stream on, only these bytes of their allocation are in use, and they hold nothing yet. */
+    cu_function reuse;
 } ash_driver;
 
 /* The "image" of one of its modules is the handle of a loaded library. */

@@ -328,6 +328,7 @@ bool ash_is_lent_on_device(const ash_buffer *buffer) {
 
 void ash_before_python(ash_call *call, bool may_write) {
     ash_gpu_run *gpu = ash_gpu_of(call);
+    ash_require(call, ash_submit(gpu->stream));
     for (ash_array *array = gpu->arrays; array < gpu->arrays + gpu->array_count; array++)
         if (array->origin == ASH_ON_HOST) mirror_of(call, buffer_of(array));
     for (ash_mirror *each = gpu->mirrors; each; each = each->next) {
@@ -392,6 +393,7 @@ static bool settle(ash_gpu_run *gpu, ash_mirror *mirror) {
 void ash_release_on_gpu(ash_call *call, ash_buffer *buffer) {
     ash_mirror *mirror = buffer && buffer->references == 1 ? buffer->mirror : NULL;
     ash_gpu_run *gpu = ash_gpu_of(call);
+    if (mirror) ash_require(call, ash_submit(gpu->stream));
     if (mirror && (mirror->source == buffer || !mirror->source))
         ash_require(call, settle(gpu, mirror));
     if (mirror && mirror->source == buffer) {
@@ -405,7 +407,7 @@ void ash_release_on_gpu(ash_call *call, ash_buffer *buffer) {
         else if (!mirror->members)
             drop_mirror(call, mirror);
     }
-    ash_release(call, buffer);
+    ash_release_after_batch(call, buffer);
 }
 
 bool ash_settle_mirrors(ash_gpu_run *gpu) {

@@ -2,13 +2,20 @@
  *
  * A block is freed while work that uses it is still queued. Later work on the same stream can
  * have it at once. Nobody knows which streams use a block that another library has had, or whether
- * they still exist, so the stream that takes it next waits for an event of the whole context. */
+ * they still exist. So it is left alone until all the work that was queued before it was freed has
+ * finished. An event tells when that is, and nothing waits for that event. */
 #include <stdlib.h>
 
 #include "../core/internal.h"
 #include "device.h"
 
 #define STEP_BITS 3 /* eight sizes for each power of two, so a block wastes at most an eighth */
+
+/* Of so many blocks that were freed last, the lowest is taken. So a call gets the addresses of the
+ * one before, in whichever order they were freed, and its graphs need no update. */
+#define CHOICES 32
+
+#define MOST_BUSY 8 /* blocks of one size, before the host waits with a driver that has no such event */
 
 _Atomic int64_t ash_device_bytes, ash_device_cached_bytes;
 
@@ -24,7 +31,7 @@ static size_t bin_bytes(int bin) {
 }
 
 /* One handle stands for the default stream of every thread. Real handles are even. */
-static uint64_t order_of(cu_stream handle) {
+uint64_t ash_order_of(cu_stream handle) {
     static atomic_ullong threads;
     static _Thread_local uint64_t own;
     if (handle != DRIVER_STREAM_PER_THREAD) return (uintptr_t)handle;
@@ -40,6 +47,7 @@ static void count_cached(ash_device *device, int64_t bytes) {
 static void cache_block(ash_block *block) {
     ash_device *device = block->device;
     pthread_mutex_lock(&device->pool_lock);
+    block->epoch = device->epoch;
     block->next = device->bins[block->bin];
     device->bins[block->bin] = block;
     count_cached(device, bin_bytes(block->bin));
@@ -55,18 +63,58 @@ static void return_block(ash_buffer *buffer) {
         cache_block(block);
 }
 
-static ash_block *take_cached(ash_device *device, int bin, uint64_t order, bool *is_over_limit) {
+/* Also counts the blocks that other streams may still be using. */
+static ash_block *take_cached(ash_device *device, int bin, uint64_t order, int *busy) {
     pthread_mutex_lock(&device->pool_lock);
-    ash_block **link = &device->bins[bin];
-    while (*link && (*link)->order != order) link = &(*link)->next;
-    ash_block *block = *link;
+    ash_block **best = NULL;
+    int choices = *busy = 0;
+    for (ash_block **link = &device->bins[bin]; *link && choices < CHOICES; link = &(*link)->next) {
+        const ash_block *each = *link;
+        bool is_busy = !each->order && each->epoch >= device->idle_epoch;
+        *busy += is_busy;
+        if (is_busy || (each->order && each->order != order)) continue;
+        if (!choices++ || each->start < (*best)->start) best = link;
+    }
+    ash_block *block = best ? *best : NULL;
     if (block) {
-        *link = block->next;
+        *best = block->next;
         count_cached(device, -bin_bytes(bin));
     }
-    *is_over_limit = device->cached_bytes > device->cache_limit;
     pthread_mutex_unlock(&device->pool_lock);
     return block;
+}
+
+static bool has_ended(ash_device *device) {
+    if (device->idle_epoch < device->epoch && !device->driver->query_event(device->epoch_end))
+        device->idle_epoch = device->epoch;
+    return device->idle_epoch == device->epoch;
+}
+
+/* Learns what has finished, and starts a new epoch unless the last is still under way. A failure
+ * only leaves blocks busy. */
+static void poll_epochs(ash_device *device) {
+    const ash_driver *driver = device->driver;
+    pthread_mutex_lock(&device->pool_lock);
+    cu_event event;
+    if (!device->epoch_end && !driver->create_event(&event, DRIVER_EVENT_DISABLE_TIMING))
+        device->epoch_end = event;
+    if (device->epoch_end && has_ended(device) &&
+        !driver->record_context(device->context, device->epoch_end)) {
+        device->epoch++;
+        has_ended(device);
+    }
+    pthread_mutex_unlock(&device->pool_lock);
+}
+
+static bool wait_for_epoch(ash_device *device) {
+    pthread_mutex_lock(&device->pool_lock);
+    uint64_t epoch = ++device->epoch;
+    pthread_mutex_unlock(&device->pool_lock);
+    if (!ash_wait_for_device(device)) return false;
+    pthread_mutex_lock(&device->pool_lock);
+    device->idle_epoch = max_word(device->idle_epoch, epoch);
+    pthread_mutex_unlock(&device->pool_lock);
+    return true;
 }
 
 bool ash_empty_pool(ash_device *device) {
@@ -114,25 +162,23 @@ static ash_block *new_block(ash_device *device, int bin, size_t bytes) {
     return block;
 }
 
-static ash_block *find_block(ash_stream stream, size_t bytes, uint64_t order) {
-    ash_device *device = stream.device;
-    int bin = bin_of(bytes);
-    bool is_over_limit;
-    ash_block *block = take_cached(device, bin, order, &is_over_limit);
+static ash_block *find_block(ash_device *device, size_t bytes, uint64_t order) {
+    int bin = bin_of(bytes), busy;
+    ash_block *block = take_cached(device, bin, order, &busy);
     if (block) return block;
-    if ((block = take_cached(device, bin, 0, &is_over_limit))) {
-        if (ash_order_after_all(stream)) return block;
-        cache_block(block);
+    if (busy && device->driver->record_context)
+        poll_epochs(device);
+    else if (busy >= MOST_BUSY && !wait_for_epoch(device))
         return NULL;
-    }
-    if (is_over_limit && !ash_empty_pool(device)) return NULL;
+    if (busy && (block = take_cached(device, bin, order, &busy))) return block;
+    if (device->cached_bytes > device->cache_limit && !ash_empty_pool(device)) return NULL;
     return new_block(device, bin, bytes);
 }
 
 ash_buffer *ash_take_block(ash_stream stream, size_t bytes) {
     const ash_driver *driver = stream.device->driver;
-    uint64_t order = order_of(stream.handle);
-    ash_block *block = find_block(stream, bytes, order);
+    uint64_t order = ash_order_of(stream.handle);
+    ash_block *block = find_block(stream.device, bytes, order);
     if (!block) return NULL;
     block->order = order;
     /* At the end of the block, where the simulator has a page that faults. */
@@ -146,7 +192,8 @@ ash_buffer *ash_take_block(ash_stream stream, size_t bytes) {
         .dispose = return_block,
     };
     ash_device_bytes += bytes;
-    if (!driver->reuse || ash_check(driver, driver->reuse(data, bytes, stream.handle), "go on"))
+    ash_word range[] = {data, bytes};
+    if (!driver->reuse || ash_launch_now(stream, &(ash_gpu_launch){driver->reuse, 1, 2, range}))
         return &block->buffer;
     return_block(&block->buffer);
     return NULL;

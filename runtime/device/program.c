@@ -40,6 +40,7 @@ ash_gpu_program *ash_new_gpu_program(void *library, const char *gpu, size_t weig
 static void free_residence(const ash_gpu_program *program, ash_residence *residence) {
     for (size_t i = 0; residence->weights && i < program->weight_count; i++)
         ash_drop_weight(residence->weights[i]);
+    ash_free_graphs(NULL, &residence->graphs);
     free(residence->weights);
     free(residence->kernels);
     free(residence);
@@ -52,6 +53,7 @@ void ash_free_gpu_program(ash_gpu_program *program) {
         ash_device *device = ash_opened_device(!program->ptx, ordinal);
         if (residence->module && device && ash_enter_device(device)) {
             device->driver->wait_for_context();
+            ash_free_graphs(device->driver, &residence->graphs);
             device->driver->unload_module(residence->module);
             ash_leave_device(device);
         }
@@ -97,6 +99,7 @@ static ash_residence *new_residence(const ash_gpu_program *program, ash_device *
     }
     ash_residence *residence = calloc(1, sizeof *residence);
     if (!residence) return ash_complain("the host is out of memory"), NULL;
+    pthread_mutex_init(&residence->graphs.lock, NULL);
     residence->kernels = calloc(program->kernel_count + 1, sizeof *residence->kernels);
     residence->weights = calloc(program->weight_count + 1, sizeof *residence->weights);
     if (!residence->kernels || !residence->weights)
@@ -109,7 +112,7 @@ static ash_residence *new_residence(const ash_gpu_program *program, ash_device *
     return NULL;
 }
 
-const ash_residence *ash_load_program(ash_gpu_program *program, ash_device *device) {
+ash_residence *ash_load_program(ash_gpu_program *program, ash_device *device) {
     _Atomic(ash_residence *) *slot = &program->residences[device->ordinal];
     if (!*slot) {
         pthread_mutex_lock(&program->lock);

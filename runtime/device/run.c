@@ -1,4 +1,6 @@
 /* One call of a program for a GPU: its table, and the way in and out for its arrays. */
+#include <stdlib.h>
+
 #include "../core/internal.h"
 #include "device.h"
 
@@ -25,7 +27,12 @@ static ash_buffer *allocate(ash_call *call, ash_word site, ash_word itemsize, as
     ash_stream stream = ash_gpu_of(call)->stream;
     const ash_driver *driver = stream.device->driver;
     size_t bytes = ash_checked_bytes(call, site, itemsize, rank, sizes);
-    ash_buffer *buffer = take_memory(call, bytes);
+    /* A fill goes ahead of the batch, so it needs memory that the batch does not use. */
+    ash_buffer *buffer = (zeroed ? NULL : ash_take_held(stream, bytes)) ?: take_memory(call, bytes);
+    if (!buffer && ash_last_complaint.is_out_of_memory && ash_gpu_of(call)->batch.held) {
+        ash_require(call, ash_submit(stream));
+        buffer = take_memory(call, bytes);
+    }
     if (!buffer && ash_last_complaint.is_out_of_memory)
         ash_fail_on_shape(call, ASH_OUT_OF_DEVICE_MEMORY, site, itemsize, rank, sizes);
     ash_require(call, buffer);
@@ -38,6 +45,17 @@ static ash_buffer *allocate(ash_call *call, ash_word site, ash_word itemsize, as
     return buffer;
 }
 
+void ash_release_after_batch(ash_call *call, ash_buffer *buffer) {
+    ash_gpu_run *gpu = ash_gpu_of(call);
+    bool is_needed = gpu->batch.bytes && buffer && buffer->references == 1;
+    if (is_needed && buffer->dispose && !buffer->forget && !buffer->host) {
+        ash_detach(call->run, buffer);
+        return ash_require(call, ash_hold(gpu->stream, buffer));
+    }
+    if (is_needed) ash_require(call, ash_submit(gpu->stream));
+    ash_release(call, buffer);
+}
+
 /* Such a wait is the profile's and not the program's, so it is not counted. */
 static void wait_for_profile(ash_call *call) {
     ash_require(call, ash_wait(ash_gpu_of(call)->stream));
@@ -47,7 +65,6 @@ static void wait_for_profile(ash_call *call) {
 static void queue(ash_call *call, ash_word number, ash_word blocks, const ash_word *parameters,
                   ash_word count) {
     ash_gpu_run *gpu = ash_gpu_of(call);
-    const ash_driver *driver = gpu->stream.device->driver;
     ash_poll(call);
     if (blocks == 0) return;
     if (number < 0 || number >= gpu->program->kernel_count || blocks < 0 || blocks > INT32_MAX)
@@ -55,15 +72,10 @@ static void queue(ash_call *call, ash_word number, ash_word blocks, const ash_wo
                                        (long long)number, (long long)blocks));
     ash_require(call, ash_flush_mirrors(gpu));
     gpu->launches++;
-    size_t bytes = count * sizeof *parameters;
-    void *extra[] = {DRIVER_LAUNCH_PARAM_BUFFER_POINTER, (void *)parameters,
-                     DRIVER_LAUNCH_PARAM_BUFFER_SIZE, &bytes, DRIVER_LAUNCH_PARAM_END};
     if (call->run->profile) wait_for_profile(call);
     int64_t start = call->run->profile ? nanoseconds(CLOCK_MONOTONIC) : 0;
-    cu_result result =
-        driver->launch(gpu->residence->kernels[number], blocks, 1, 1, ASH_BLOCK_THREADS, 1, 1, 0,
-                       gpu->stream.handle, NULL, count ? extra : NULL);
-    ash_require(call, ash_check(driver, result, "launch a kernel"));
+    ash_gpu_launch launch = {gpu->residence->kernels[number], blocks, count, parameters};
+    ash_require(call, ash_queue(gpu->stream, launch));
     ash_thread_activity.launches++;
     if (!call->run->profile) return;
     wait_for_profile(call);
@@ -135,7 +147,7 @@ static void start(ash_call *call, const ash_word *arguments, ash_word *results) 
     ash_gpu_program *program = gpu->program;
     ash_device *device = ash_open_device(!program->ptx, gpu->ordinal);
     ash_require(call, device && ash_enter_device(device));
-    ash_stream stream = gpu->stream = (ash_stream){device, gpu->handle};
+    ash_stream stream = gpu->stream = (ash_stream){device, gpu->handle, NULL};
     ash_require(call, refuse_capture(stream));
     ash_require(call, (gpu->residence = ash_load_program(program, device)));
     for (size_t i = 0, number = 0; i < gpu->array_count; i++) {
@@ -151,6 +163,9 @@ static void start(ash_call *call, const ash_word *arguments, ash_word *results) 
                                 program->writes_arguments));
     for (size_t i = 0; i < gpu->array_count; i++)
         buffer_of(&gpu->arrays[i])->data = (char *)gpu->arrays[i].view[1];
+    gpu->batch.graphs = &gpu->residence->graphs;
+    if (program->uses_graphs && device->driver->launch_graph && !call->run->profile)
+        gpu->stream.batch = &gpu->batch;
     gpu->has_started = true;
     call->table = &table;
     gpu->entry(call, arguments, results);
@@ -196,6 +211,7 @@ static void duplicate_result(ash_gpu_run *gpu, ash_word *view, ash_word itemsize
     view[0] = (ash_word)copy;
     view[1] += (ash_word)copy->data - span.low;
     if (!bytes) return;
+    ash_require(call, ash_submit(gpu->stream));
     cu_result result = driver->copy((cu_address)copy->data, span.low, bytes, gpu->stream.handle);
     ash_require(call, ash_check(driver, result, "copy a result"));
 }
@@ -223,7 +239,8 @@ void ash_deliver(ash_gpu_run *gpu, ash_word *view, ash_word itemsize, ash_word r
 
 /* Also after a failure, since NumPy keeps the writes that came before it. */
 static bool settle_arguments(ash_gpu_run *gpu) {
-    bool is_done = ash_settle_mirrors(gpu), must_wait = !gpu->keeps_results || gpu->has_strangers;
+    bool is_done = ash_submit(gpu->stream) && ash_settle_mirrors(gpu);
+    bool must_wait = !gpu->keeps_results || gpu->has_strangers;
     bool writes = gpu->has_started && gpu->program->writes_arguments;
     for (ash_array *array = gpu->arrays; array < gpu->arrays + gpu->array_count; array++) {
         if (array->origin != ASH_ON_HOST) continue;
@@ -239,13 +256,19 @@ ash_status ash_end_gpu_run(ash_gpu_run *gpu) {
     ash_device *device = gpu->stream.device;
     if (!device) return run->status;
     if (run->status == ASH_DEVICE_FAILED) {
-        /* Copies may still be using the host's memory. The first complaint is the one to keep. */
+        ash_complaint first = ash_last_complaint;
+        if (!gpu->has_left) ash_submit(gpu->stream);
+        ash_last_complaint = first;
+        /* Copies may still be using the host's memory. */
         if (gpu->residence) device->driver->wait_for_stream(gpu->stream.handle);
     } else if (!settle_arguments(gpu) && run->status != ASH_INTERRUPTED) {
         run->status = ASH_DEVICE_FAILED;
     }
     if (!gpu->has_left) ash_leave_device(device);
 
+    ash_clear_batch(&gpu->batch);
+    free(gpu->batch.launches);
+    gpu->stream.batch = NULL;
     ash_drop_mirrors(gpu);
     for (ash_array *array = gpu->arrays; array < gpu->arrays + gpu->array_count; array++) {
         if (array->block) ash_free(array->block);

@@ -12,21 +12,15 @@
 
 #define MULTIPROCESSORS 4
 #define MAX_QUEUED 64
-#define MAX_PARAMETER_BYTES 4096
 
-typedef enum { LAUNCH, UPLOAD, DOWNLOAD, COPY, FILL, REUSE, WAIT } work_kind;
+typedef enum { LAUNCH, UPLOAD, DOWNLOAD, COPY, FILL, WAIT } work_kind;
 
 typedef struct queue queue;
 
 struct CUevent_st {
     queue *stream; /* NULL for all of them */
     uint64_t time; /* it stands for the work that was queued before this */
-};
-
-struct CUfunc_st {
-    sim_kernel kernel;
-    char name[32];
-    cu_function next;
+    bool was_queried;
 };
 
 struct CUmod_st {
@@ -73,6 +67,17 @@ static void add_fault(const char *where, const char *text) {
     faults++;
 }
 
+static bool reuse_range(const ash_word *range, char *fault) {
+    return (void)fault, sim_reuse(range[0], range[1]), true;
+}
+
+static struct CUfunc_st reuse = {.routine = reuse_range};
+
+static void run_routine(const work *job) {
+    char fault[FAULT_BYTES];
+    if (!job->function->routine(job->parameters, fault)) add_fault(job->function->name, fault);
+}
+
 static void run_kernel(const work *job) {
     char fault[FAULT_BYTES];
     sim_expose(0, true);
@@ -107,10 +112,8 @@ static void advance(queue *stream, uint64_t time) {
         work *job = stream->first;
         if (job->kind == WAIT)
             advance(job->event.stream, job->event.time);
-        else if (job->kind == REUSE)
-            sim_reuse(job->target, job->bytes);
-        else if (job->faults == faults)
-            (job->kind == LAUNCH ? run_kernel : run_copy)(job);
+        else if (job->faults == faults || job->function == &reuse)
+            (!job->function ? run_copy : job->function->routine ? run_routine : run_kernel)(job);
         stream->first = job->next;
         stream->length--;
         free(job);
@@ -294,23 +297,34 @@ DEFINE(fill, cu_address target, unsigned char value, size_t bytes, cu_stream str
     return enqueue_copy(FILL, target, value, bytes, stream);
 }
 
-DEFINE(reuse, cu_address target, size_t bytes, cu_stream stream) {
-    return enqueue_copy(REUSE, target, 0, bytes, stream);
+cu_result sim_read_launch(const cu_kernel_node *launch, const void **words, size_t *bytes) {
+    *words = NULL, *bytes = 0;
+    for (void **extra = launch->extra; extra && *extra != DRIVER_LAUNCH_PARAM_END; extra += 2) {
+        if (*extra == DRIVER_LAUNCH_PARAM_BUFFER_POINTER) *words = extra[1];
+        if (*extra == DRIVER_LAUNCH_PARAM_BUFFER_SIZE) *bytes = *(size_t *)extra[1];
+    }
+    bool is_valid = launch->func && launch->gridDimX && launch->gridDimY == 1 &&
+                    launch->gridDimZ == 1 && launch->blockDimX == ASH_BLOCK_THREADS &&
+                    launch->blockDimY == 1 && launch->blockDimZ == 1 && !launch->sharedMemBytes &&
+                    !launch->kernelParams && *bytes <= SIM_PARAMETER_BYTES;
+    return is_valid ? DRIVER_SUCCESS : DRIVER_ERROR_INVALID_VALUE;
+}
+
+cu_result sim_launch(cu_function function, ash_word blocks, const void *words, size_t bytes,
+                     cu_stream stream) {
+    work job = {LAUNCH, .bytes = bytes, .function = function, .blocks = blocks};
+    return enqueue(stream, job, words);
 }
 
 DEFINE(launch, cu_function function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
        cu_stream stream, void **parameters, void **extra) {
-    work job = {LAUNCH, .function = function, .blocks = grid_x};
-    const void *words = NULL;
-    for (; extra && *extra != DRIVER_LAUNCH_PARAM_END; extra += 2) {
-        if (*extra == DRIVER_LAUNCH_PARAM_BUFFER_POINTER) words = extra[1];
-        if (*extra == DRIVER_LAUNCH_PARAM_BUFFER_SIZE) job.bytes = *(size_t *)extra[1];
-    }
-    if (!grid_x || grid_y != 1 || grid_z != 1 || block_x != ASH_BLOCK_THREADS || block_y != 1 ||
-        block_z != 1 || shared_bytes || parameters || job.bytes > MAX_PARAMETER_BYTES)
-        return DRIVER_ERROR_INVALID_VALUE;
-    return enqueue(stream, job, words);
+    cu_kernel_node launch = {function, grid_x,       grid_y,     grid_z, block_x, block_y,
+                             block_z,  shared_bytes, parameters, extra,  NULL,    NULL};
+    const void *words;
+    size_t bytes;
+    return sim_read_launch(&launch, &words, &bytes)
+               ?: sim_launch(function, grid_x, words, bytes, stream);
 }
 
 DEFINE(create_event, cu_event *event, unsigned flags) {
@@ -320,14 +334,26 @@ DEFINE(create_event, cu_event *event, unsigned flags) {
 DEFINE(record_event, cu_event event, cu_stream handle) {
     cu_result result = begin();
     if (!result && !(event->stream = queue_of(handle))) result = DRIVER_ERROR_OUT_OF_MEMORY;
-    if (!result) event->time = now;
+    if (!result) *event = (struct CUevent_st){event->stream, now, false};
     return end(result);
 }
 
 DEFINE(record_context, cu_context context, cu_event event) {
     cu_result result = begin();
-    *event = (struct CUevent_st){NULL, now};
+    *event = (struct CUevent_st){NULL, now, false};
     return (void)context, end(result);
+}
+
+/* A GPU makes progress by itself, so the work has finished by the second time of asking. */
+DEFINE(query_event, cu_event event) {
+    cu_result result = begin();
+    if (!result && event->was_queried) advance(event->stream, event->time);
+    event->was_queried = true;
+    for (queue *each = queues; !result && each; each = each->next)
+        if ((!event->stream || each == event->stream) && each->first &&
+            each->first->time < event->time)
+            result = DRIVER_ERROR_NOT_READY;
+    return end(result ? result : health());
 }
 
 DEFINE(queue_wait, cu_stream stream, cu_event event, unsigned flags) {
@@ -337,5 +363,8 @@ DEFINE(queue_wait, cu_stream stream, cu_event event, unsigned flags) {
 DEFINE(destroy_event, cu_event event) { return free(event), DRIVER_SUCCESS; }
 
 #define ENTRY(name, symbol, parameters) .name = do_##name,
-const ash_driver ash_simulated_driver = {DRIVER_CALLS(ENTRY) DRIVER_NEWER_CALLS(ENTRY).reuse =
-                                             do_reuse};
+#define GRAPH_ENTRY(name, symbol, parameters) .name = sim_##name,
+const ash_driver ash_simulated_driver = {
+    .reuse = &reuse,
+    DRIVER_CALLS(ENTRY) DRIVER_GRAPH_CALLS(GRAPH_ENTRY) DRIVER_NEWER_CALLS(ENTRY)
+};

@@ -1,4 +1,5 @@
-/* What the files of the GPU simulator share. `driver.c` holds one lock around all of it. */
+/* What the files of the GPU simulator share. `driver.c` holds one lock around the memory and the
+ * threads. */
 #ifndef ANYSHAPE_SIMULATOR_H
 #define ANYSHAPE_SIMULATOR_H
 
@@ -30,5 +31,25 @@ typedef struct {
 
 /* False after a fault, which it describes. */
 bool sim_run_grid(sim_kernel kernel, ash_word blocks, const ash_word *parameters, char *fault);
+
+/* driver.c */
+#define SIM_PARAMETER_BYTES 4096
+
+struct CUfunc_st {
+    sim_kernel kernel;
+    bool (*routine)(const ash_word *parameters, char *fault); /* runs once, in place of a kernel */
+    char name[32];
+    cu_function next;
+};
+
+/* Checks a launch, and finds its parameters. */
+cu_result sim_read_launch(const cu_kernel_node *launch, const void **parameters, size_t *bytes);
+cu_result sim_launch(cu_function function, ash_word blocks, const void *parameters, size_t bytes,
+                     cu_stream stream);
+
+/* graphs.c */
+#define DECLARE(name, symbol, parameters) cu_result sim_##name parameters;
+DRIVER_GRAPH_CALLS(DECLARE)
+#undef DECLARE
 
 #endif

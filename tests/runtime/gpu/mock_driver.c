@@ -9,7 +9,7 @@
 #define MEMORY (1 << 20)
 
 int allocations, live_allocations, loads, live_modules, uploads, waits, last_device, last_grid;
-int context_waits, context_events;
+int context_waits, context_events, stream_waits, launches, replays, updates, live_graphs;
 __thread int depth;
 static __thread int stack[8];
 static size_t used[2];
@@ -23,7 +23,7 @@ int cuGetErrorName(int error, const char **name) { return *name = "CUDA_ERROR_MO
 int cuGetErrorString(int error, const char **text) { return *text = "mock failure", 0; }
 
 int cuDriverGetVersion(int *version) {
-    return *version = is("old") ? 11040 : is("12.4") ? 12040 : 12050, 0;
+    return *version = is("old") ? 11040 : is("11.8") ? 11080 : is("12.4") ? 12040 : 12050, 0;
 }
 
 int cuInit(unsigned flags) {
@@ -90,17 +90,62 @@ int cuMemsetD8Async(void *to, unsigned char value, size_t bytes) {
     return memset(to, value, bytes), 0;
 }
 
+typedef struct {
+    intptr_t function;
+    unsigned x, y, z, threads_x, threads_y, threads_z, shared;
+    void **parameters, **extra;
+} launch;
+
+static const int64_t *parameters_of(const launch *l) {
+    assert(l->function == 1 + current() && l->threads_x == 256);
+    assert(l->y * l->z * l->threads_y * l->threads_z == 1 && !l->parameters);
+    assert(l->extra[0] == (void *)1 && l->extra[2] == (void *)2 && !l->extra[4]);
+    assert(*(size_t *)l->extra[3] == 7 * 8);
+    return l->extra[1];
+}
+
+static void add(const int64_t *p) {
+    for (int64_t i = 0; i < p[0]; i++)
+        *(double *)(p[1] + i * p[2]) = *(double *)(p[3] + i * p[4]) + *(double *)(p[5] + i * p[6]);
+}
+
 int cuLaunchKernel(intptr_t function, unsigned x, unsigned y, unsigned z, unsigned threads_x,
                    unsigned threads_y, unsigned threads_z, unsigned shared, void *stream,
                    void **parameters, void **extra) {
-    assert(function == 1 + current() && y * z * threads_y * threads_z == 1 && threads_x == 256);
-    assert(!parameters && extra[0] == (void *)1 && extra[2] == (void *)2 && !extra[4]);
-    assert(*(size_t *)extra[3] == 7 * 8);
+    launch given = {function, x, y, z, threads_x, threads_y, threads_z, shared, parameters, extra};
     if (is("launch")) return 701;
-    const int64_t *p = extra[1];
-    for (int64_t i = 0; i < p[0]; i++)
-        *(double *)(p[1] + i * p[2]) = *(double *)(p[3] + i * p[4]) + *(double *)(p[5] + i * p[6]);
-    return last_device = current(), last_grid = x, 0;
+    add(parameters_of(&given));
+    return launches++, last_device = current(), last_grid = x, 0;
+}
+
+/* A node is its number, from 1. Each has to follow the one before. */
+typedef struct {
+    intptr_t count;
+    int64_t nodes[128][7];
+} graph;
+
+int cuGraphCreate(graph **made) { return live_graphs++, *made = calloc(1, sizeof **made), 0; }
+int cuGraphDestroy(graph *old) { return live_graphs--, free(old), 0; }
+int cuGraphExecDestroy(graph *old) { return cuGraphDestroy(old); }
+
+int cuGraphAddKernelNode_v2(intptr_t *node, graph *to, intptr_t *after, size_t count, launch *l) {
+    assert(!is("11.8") && to->count < 128);
+    assert(to->count ? count == 1 && *after == to->count : !count);
+    return memcpy(to->nodes[to->count], parameters_of(l), 7 * 8), *node = ++to->count, 0;
+}
+
+int cuGraphInstantiateWithFlags(graph **made, graph *source) {
+    return is("no graph") ? 2 : (cuGraphCreate(made), **made = *source, 0);
+}
+
+int cuGraphExecKernelNodeSetParams_v2(graph *exec, intptr_t node, launch *l) {
+    if (is("no update")) return 1;
+    return memcpy(exec->nodes[node - 1], parameters_of(l), 7 * 8), updates++, 0;
+}
+
+int cuGraphLaunch(graph *exec, void *stream) {
+    for (intptr_t i = 0; i < exec->count; i++) add(exec->nodes[i]);
+    return current(), replays++, 0;
 }
 
 int cuEventCreate(void **event, unsigned flags) { return current(), *event = malloc(1), 0; }
@@ -110,5 +155,6 @@ int cuCtxRecordEvent(intptr_t context, void *event) {
     return assert(!is("12.4") && context == 100 + 10 * current()), context_events++, 0;
 }
 
-int cuStreamWaitEvent(void *stream, void *event, unsigned flags) { return 0; }
+int cuEventQuery(void *event) { return is("busy") ? 600 : 0; }
+int cuStreamWaitEvent(void *stream, void *event, unsigned flags) { return stream_waits++, 0; }
 int cuEventDestroy_v2(void *event) { return free(event), 0; }

@@ -139,7 +139,7 @@ def test_a_consumer_on_another_stream_waits_and_keeps_the_memory(library, add, b
     np.testing.assert_array_equal(later.read(), 2 * X[::-1] + 200 + X)
 
 
-def test_the_host_does_not_wait_to_reuse_what_another_stream_is_reading(library, add):
+def test_nothing_waits_to_reuse_what_another_stream_is_reading(library, add):
     cupy = library("cupy")
     anyshape.release_device_memory()
     cupy.stream = 64
@@ -149,7 +149,9 @@ def test_the_host_does_not_wait_to_reuse_what_another_stream_is_reading(library,
     del first
     before = _native.device_activity()
     second = add(x, x1)
-    assert (second._address, _native.device_activity()[1]) == (address, before[1])
+    assert second._address != address
+    third = add(x1, x1)  # by now the simulator has caught up
+    assert (third._address, _native.device_activity()[1]) == (address, before[1])
     np.testing.assert_array_equal(add(second, second).to_numpy(), 4 * X + 200)
     np.testing.assert_array_equal(later.read(), 3 * X + 200)
 

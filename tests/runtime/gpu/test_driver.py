@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import anyshape
+from anyshape.runtime.signature import ArrayResult
 
 PRELUDE = """
 import ctypes, anyshape
@@ -136,15 +137,46 @@ def test_a_steady_call_only_launches(with_mock):
     assert with_mock(script) == ["False", f"True {108 * 8}", "0 0"]
 
 
-@pytest.mark.parametrize(("driver", "counts"), [("", "0 10"), ("12.4", "10 0")])
-def test_reusing_what_another_stream_had_takes_an_event_if_it_can(with_mock, driver, counts):
+@pytest.mark.parametrize(
+    ("driver", "counts"), [("", "0 10 2"), ("busy", "0 1 12"), ("12.4", "1 0 9")]
+)
+def test_what_another_stream_had_is_reused_once_that_is_done(with_mock, driver, counts):
+    """The only streams that wait are those to which a result is lent."""
     script = """
         y = anyshape.to_device(x)
         for _ in range(11):
             exe(y, y).__dlpack__(stream=64)
         print(count("context_waits"), count("context_events"), count("allocations"))
+        print(count("stream_waits"))
     """
-    assert with_mock(script, MOCK=driver) == [f"{counts} 2"]
+    assert with_mock(script, MOCK=driver) == [counts, "11"]
+
+
+@pytest.mark.parametrize(
+    ("driver", "graphs", "counts"),
+    [
+        ("", "", "5 4 5 2"),
+        ("", "0", "25 0 0 0"),
+        ("11.8", "", "25 0 0 0"),
+        ("no graph", "", "25 0 0 1"),
+        ("no update", "", "10 3 0 2"),
+    ],
+)
+def test_a_graph_is_updated_only_where_a_call_differs(
+    with_mock, gpu_program, driver, graphs, counts
+):
+    body = """new_vector(call, out + 1, in[2], 1);
+              for (int i = 0; i < 5; i++) QUEUE(0, 1, in[2], out[2], 8, out[2], 8, in[1], in[3]);"""
+    script = """
+        first, second = anyshape.to_device(x), anyshape.to_device(np.arange(3.0))
+        print([exe(y).to_numpy().tolist() for y in [first] * 4 + [second]])
+        print(*map(count, ("launches", "replays", "updates", "live_graphs")))
+        del exe
+        print(count("live_graphs"))
+    """
+    exe = gpu_program(body, "f64[n]", returns=ArrayResult(np.dtype(float), 1), gpu="sm_80")
+    lines = with_mock(script, exe, MOCK=driver, ANYSHAPE_CUDA_GRAPHS=graphs)
+    assert lines == [str([[5.0, 5.0]] * 4 + [[0.0, 5.0, 10.0]]), counts, "0"]
 
 
 def test_a_call_runs_where_its_arguments_are_and_restores_the_context(with_mock):
