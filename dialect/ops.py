@@ -313,6 +313,8 @@ _op("fetch", "source:ref address:size -> out:scalar", "The host loads an element
     "waits for the device if it has to.", Effect.READ)
 _op("send", "target:ref address:size value:scalar", "The host stores an element of the array.",
     Effect.WRITE)
+_op("offer_product", "words:size* -> taken:bool", "Lets the runtime give a matmul to a library. "
+    "`abi.h` describes the words.", Effect.READ | Effect.WRITE)
 _op("grid", "blocks:size", "Runs the body, given its block and thread, for each thread of each "
     "block. A block has `shared` bytes.", attributes="shared:integer", regions="body")
 _op = _section(Level.GPU, Place.KERNEL)

@@ -53,7 +53,9 @@ class Executable(_native.Program):
                 artifact.signature, artifact.weights, artifact.target.gpu, artifact.imports, hosts
             )
             gpu = artifact.target.gpu
-            settings = (gpu, gpu_settings.uses_graphs()) if gpu else ()
+            settings = (
+                (gpu, gpu_settings.uses_graphs(), gpu_settings.cublaslt_paths(gpu)) if gpu else ()
+            )
             super().__init__(open_library(artifact.library), plan, *settings)
         self.artifact = artifact
         self.cache_hit = cache_hit

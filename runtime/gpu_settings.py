@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import os
+import sys
+from pathlib import Path
 
 from anyshape.runtime.errors import Error
+
+# Each with the folder of its wheel.
+_FILES = ("cu13", "libcublasLt.so.13"), ("cublas", "libcublasLt.so.12")
 
 
 def _switch(name: str, default: bool) -> bool:
@@ -16,3 +21,13 @@ def _switch(name: str, default: bool) -> bool:
 
 def uses_graphs() -> bool:
     return _switch("ANYSHAPE_CUDA_GRAPHS", True)
+
+
+def cublaslt_paths(gpu: str) -> bytes:
+    """Where to look for cuBLASLt, each ended by a NUL. The simulator has a stand-in on request."""
+    if not _switch("ANYSHAPE_CUBLASLT", gpu != "sim"):
+        return b""
+    # PyTorch, CuPy and JAX use a wheel's copy if there is one, and a process should have only one.
+    wheels = [Path(root, "nvidia", part, "lib", name) for part, name in _FILES for root in sys.path]
+    paths = [*filter(os.path.isfile, wheels), *(name for _, name in _FILES)]
+    return b"".join(os.fsencode(path) + b"\0" for path in paths)

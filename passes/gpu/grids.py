@@ -11,6 +11,7 @@ from anyshape.passes.codegen.host import add_poll, check_as_branch
 from anyshape.passes.codegen.nests import address_of
 from anyshape.passes.gpu import scans, schedules
 from anyshape.passes.gpu.attention import attention
+from anyshape.passes.gpu.library_products import offer_products
 from anyshape.passes.gpu.matmul import matmul
 from anyshape.passes.gpu.residence import host_ops
 from anyshape.passes.gpu.serial import ON_HOST
@@ -67,7 +68,7 @@ def _kernel(op: Op, builder: Builder) -> None:
     elif "ash.attention" in own:
         attention(Walker(builder, op, arranged=False), own["ash.attention"])
     elif "ash.dot" in own:
-        matmul(builder, op)
+        matmul(builder, op, unless=offer_products(builder, op))
     elif attribute(op, "ordered"):
         schedules.scatter(builder, op, own["ash.store"])
     elif schedules.team_loops(op):

@@ -36,6 +36,11 @@ def _send(routine: Routine, op: Op) -> None:
     routine.runtime("write", routine.call, ref.buffer, op.operands[1], ref.dtype.itemsize, place)
 
 
+def _offer_product(routine: Routine, op: Op) -> list[Value]:
+    [taken] = routine.runtime("offer_product", routine.call, routine.scratch(list(op.operands)))
+    return [routine.compare("ne", taken, 0)]
+
+
 def _host_address(routine: Routine, call: Op, place: int) -> Value:
     ref, writes = routine.ref(call.operands[place]), place in attribute(call, "writes")
     return routine.runtime("host_address", routine.call, ref.buffer, ref.data, int(writes))[0]
@@ -56,6 +61,7 @@ HOST_LOWERINGS: dict[str, Lowering] = {
     "ash.restride": _restride,
     "ash.fetch": _fetch,
     "ash.send": _send,
+    "ash.offer_product": _offer_product,
     "ash.native": _native,
     "ash.host": _host,
 }

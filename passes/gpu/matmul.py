@@ -33,24 +33,22 @@ def size_along(kernel: Op, place: Value) -> Value | int:
     return dict(zip(body(kernel).arguments, sizes_of(kernel), strict=True)).get(place, 1)
 
 
-def matmul(builder: Builder, kernel: Op) -> None:
+def matmul(builder: Builder, kernel: Op, unless: Word | None) -> None:
     dots = dots_of(kernel)
     a, _, *places = dots[0].operands
     with product_of(builder, a, [dot.operands[1] for dot in dots], len(places)) as whole:
-        _in_tiles(Walker(builder, kernel, arranged=False), dots, whole)
+        _in_tiles(Walker(builder, kernel, arranged=False), dots, whole, unless)
 
 
-def _in_tiles(walker: Walker, dots: list[Op], whole: Product) -> None:
-    builder, places, dtype = (
-        walker.builder,
-        list(dots[0].operands)[2:],
-        type_of(dots[0].result).dtype,
-    )
+def _in_tiles(walker: Walker, dots: list[Op], whole: Product, unless: Word | None) -> None:
+    builder, places = walker.builder, list(dots[0].operands)[2:]
+    dtype = type_of(dots[0].result).dtype
     left, rights, _, height, depth, columns = whole
     method = tiles.method_for([left.dtype, rights[0].dtype], dtype, _ROW_BYTES // dtype.itemsize)
     shape = [whole.stacks, height.parts_of(method.side), columns.parts_of(method.side)]
     count = product(builder, [*shape, len(dots)])
     blocks = count.at_most(capacity(builder) * MOST_WAVES)
+    blocks = blocks if unless is None else unless.choose(0, blocks)
 
     def epilogue(dot: Op, point: list[Word], total: Value) -> None:
         others = [other for other in dots if other != dot]

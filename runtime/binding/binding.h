@@ -127,6 +127,7 @@ typedef struct {
     PyObject *library;
     PyObject *source; /* the plan as Python gave it, which owns all that `plan` points to */
     ash_main entry;   /* NULL unless the program can run */
+    PyObject *cublaslt_paths;
     ash_gpu_program *gpu; /* NULL for the CPU */
     call_plan plan;
 } program;

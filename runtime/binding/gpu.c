@@ -202,7 +202,7 @@ PyObject *share_with_stream(PyObject *module, PyObject *args) {
 PyObject *device_activity(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
     ash_activity so_far = ash_thread_activity;
-    ash_word counts[] = {so_far.launches, so_far.waits, so_far.replays};
+    ash_word counts[] = {so_far.launches, so_far.waits, so_far.replays, so_far.library_products};
     return tuple_of_words(counts, sizeof counts / sizeof *counts);
 }
 

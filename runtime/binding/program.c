@@ -140,7 +140,9 @@ static int program_init(PyObject *object, PyObject *args, PyObject *kwargs) {
     PyObject *library, *source;
     const char *gpu = "";
     int uses_graphs = false;
-    if (!PyArg_ParseTuple(args, "OO!|sp", &library, &PyTuple_Type, &source, &gpu, &uses_graphs))
+    PyObject *paths = NULL;
+    if (!PyArg_ParseTuple(args, "OO!|spS", &library, &PyTuple_Type, &source, &gpu, &uses_graphs,
+                          &paths))
         return -1;
     if (self->source) { /* another thread may be running its code */
         PyErr_SetString(PyExc_RuntimeError, "a program cannot be initialised twice");
@@ -156,6 +158,8 @@ static int program_init(PyObject *object, PyObject *args, PyObject *kwargs) {
         return -1;
     }
     if (self->gpu) self->gpu->uses_graphs = uses_graphs;
+    if (self->gpu && paths && PyBytes_Size(paths))
+        self->gpu->cublaslt_paths = PyBytes_AsString(self->cublaslt_paths = Py_NewRef(paths));
     self->entry = (ash_main)dlsym(handle, "ash_main");
     return 0;
 }
@@ -179,6 +183,7 @@ static int program_clear(PyObject *object) {
     free_plan(&self->plan);
     Py_CLEAR(self->source);
     Py_CLEAR(self->library);
+    Py_CLEAR(self->cublaslt_paths);
     return 0;
 }
 

@@ -16,7 +16,7 @@
 
 #include <stdint.h>
 
-#define ASH_ABI_VERSION 6
+#define ASH_ABI_VERSION 7
 #define ASH_MAX_RANK 32
 #define ASH_MAX_SIZE ((int64_t)1 << 48) /* of one axis, and of a whole array in elements */
 #define ASH_MAX_CHUNKS 256
@@ -222,6 +222,14 @@ typedef struct ash_runtime {
     /* As `host`. `reach` is an ASH_REACH_*, as the dialect's `REACHES` describes them. Below
      * ASH_REACH_MEMORY, each operand that it writes to goes through `host_address` first. */
     void (*host_from_gpu)(ash_call *call, ash_word number, ash_word *words, ash_word reach);
+
+    /* Since version 7. This serves programs for a GPU. */
+
+    /* Queues out = a @ b in a library and gives 1, or gives 0 if the program has to multiply.
+     * `words` holds the item sizes of the result and of the factors, which are floats, a rank, and
+     * a nest of `out`, `a` and `b` whose last axes are the rows, the columns and the terms.
+     * With an `out` at address 0, it only says whether to try. */
+    ash_word (*offer_product)(ash_call *call, const ash_word *words);
 } ash_runtime;
 
 #define ASH_BLOCK_THREADS 256

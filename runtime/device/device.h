@@ -25,12 +25,13 @@ extern _Thread_local ash_complaint ash_last_complaint;
 
 /* What this thread has asked of devices so far. */
 typedef struct {
-    int64_t launches, waits, replays;
+    int64_t launches, waits, replays, library_products;
 } ash_activity;
 
 extern _Thread_local ash_activity ash_thread_activity;
 
 typedef struct ash_block ash_block;
+typedef struct ash_cublas ash_cublas;
 
 /* Lasts as long as the process. */
 typedef struct {
@@ -46,6 +47,9 @@ typedef struct {
     size_t cache_limit;
     uint64_t epoch, idle_epoch; /* the work of all epochs before the second has finished */
     cu_event epoch_end;         /* of the one before `epoch` */
+
+    pthread_mutex_t cublas_lock;
+    _Atomic(ash_cublas *) cublas; /* NULL until a product is large enough */
 } ash_device;
 
 typedef struct ash_batch ash_batch;
@@ -218,7 +222,11 @@ typedef struct {
     ash_word kernel_count;
     size_t weight_count;
     bool writes_arguments, shares_weights;
-    bool uses_graphs; /* the host sets it */
+
+    /* The host sets these. Each path ends with a NUL, and another follows the last. */
+    bool uses_graphs;
+    const char *cublaslt_paths; /* NULL if it is not to be used */
+
     pthread_mutex_t lock;
     _Atomic(ash_residence *) residences[ASH_MAX_DEVICES];
 } ash_gpu_program;
@@ -269,6 +277,10 @@ static inline ash_gpu_run *ash_gpu_of(ash_call *call) { return (ash_gpu_run *)ca
 /* Ends the call with the last complaint, unless `is_done`. */
 void ash_require(ash_call *call, bool is_done);
 
+/* These stand around the queueing of any kernel. The first gives the time for the second. */
+int64_t ash_before_launch(ash_call *call);
+void ash_after_launch(ash_call *call, int64_t start);
+
 /* As `ash_release`, for a buffer that the call's batch may still need. */
 void ash_release_after_batch(ash_call *call, ash_buffer *buffer);
 
@@ -284,6 +296,10 @@ ash_status ash_execute_on_gpu(ash_gpu_run *gpu, const ash_word *arguments, ash_w
 void ash_deliver(ash_gpu_run *gpu, ash_word *view, ash_word itemsize, ash_word rank,
                  bool to_host);
 ash_status ash_end_gpu_run(ash_gpu_run *gpu);
+
+/* products.c */
+
+ash_word ash_offer_product(ash_call *call, const ash_word *words); /* the entry of the table */
 
 /* mirrors.c. Those that take a call end it if they fail. */
 

@@ -148,6 +148,7 @@ static ash_device *new_device(const ash_driver *driver, int ordinal, int handle)
     device->capability = 10 * values[2] + values[3];
     device->cache_limit = memory / CACHED_SHARE;
     pthread_mutex_init(&device->pool_lock, NULL);
+    pthread_mutex_init(&device->cublas_lock, NULL);
     return device;
 }
 

@@ -62,6 +62,21 @@ static void wait_for_profile(ash_call *call) {
     ash_thread_activity.waits--;
 }
 
+int64_t ash_before_launch(ash_call *call) {
+    ash_require(call, ash_flush_mirrors(ash_gpu_of(call)));
+    ash_gpu_of(call)->launches++;
+    if (!call->run->profile) return 0;
+    wait_for_profile(call);
+    return nanoseconds(CLOCK_MONOTONIC);
+}
+
+void ash_after_launch(ash_call *call, int64_t start) {
+    ash_thread_activity.launches++;
+    if (!call->run->profile) return;
+    wait_for_profile(call);
+    ash_record_time(call, call->kernel, start);
+}
+
 static void queue(ash_call *call, ash_word number, ash_word blocks, const ash_word *parameters,
                   ash_word count) {
     ash_gpu_run *gpu = ash_gpu_of(call);
@@ -70,16 +85,10 @@ static void queue(ash_call *call, ash_word number, ash_word blocks, const ash_wo
     if (number < 0 || number >= gpu->program->kernel_count || blocks < 0 || blocks > INT32_MAX)
         ash_require(call, ash_complain("the program cannot launch kernel %lld on %lld blocks",
                                        (long long)number, (long long)blocks));
-    ash_require(call, ash_flush_mirrors(gpu));
-    gpu->launches++;
-    if (call->run->profile) wait_for_profile(call);
-    int64_t start = call->run->profile ? nanoseconds(CLOCK_MONOTONIC) : 0;
+    int64_t start = ash_before_launch(call);
     ash_gpu_launch launch = {gpu->residence->kernels[number], blocks, count, parameters};
     ash_require(call, ash_queue(gpu->stream, launch));
-    ash_thread_activity.launches++;
-    if (!call->run->profile) return;
-    wait_for_profile(call);
-    ash_record_time(call, call->kernel, start);
+    ash_after_launch(call, start);
 }
 
 static ash_word capacity(ash_call *call) { return ash_gpu_of(call)->stream.device->capacity; }
@@ -115,6 +124,7 @@ static const ash_runtime table = {
     .write = ash_write_element,
     .host_address = ash_host_address,
     .host_from_gpu = host_from_gpu,
+    .offer_product = ash_offer_product,
 };
 
 /* A graph would replay kernels on memory that the pool has since given to others. */

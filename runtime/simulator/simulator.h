@@ -29,6 +29,8 @@ typedef struct {
     const ash_simulator **in_use;
 } sim_kernel;
 
+float sim_from_half(uint16_t bits);
+
 /* False after a fault, which it describes. */
 bool sim_run_grid(sim_kernel kernel, ash_word blocks, const ash_word *parameters, char *fault);
 

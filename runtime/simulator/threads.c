@@ -66,13 +66,15 @@ static void run_thread(void) {
     pause_thread(FINISHED);
 }
 
-static float half_at(uint32_t pair, int position) {
-    uint32_t bits = pair >> 16 * position, exponent = bits >> 10 & 31, fraction = bits & 1023;
+float sim_from_half(uint16_t bits) {
+    uint32_t exponent = bits >> 10 & 31, fraction = bits & 1023;
     float magnitude = exponent == 31 ? (fraction ? NAN : INFINITY)
                       : exponent     ? (1024 + fraction) * 0x1p-25f * (1u << exponent)
                                      : fraction * 0x1p-24f;
     return bits & 0x8000 ? -magnitude : magnitude;
 }
+
+static float half_at(uint32_t pair, int position) { return sim_from_half(pair >> 16 * position); }
 
 /* The layout is that of "Matrix Fragments for mma.m16n8k16 with floating point type" in the PTX
  * ISA: four lanes share a row of A and C and a column of B, and each has pairs of neighbours. */

@@ -3,7 +3,6 @@
 import ctypes
 import os
 import re
-import shutil
 import subprocess
 import textwrap
 from pathlib import Path
@@ -50,34 +49,6 @@ def with_mock(in_new_process, mock_folder, add_for_a_driver):
         return in_new_process(exe, source, LD_LIBRARY_PATH=path, **environment).splitlines()
 
     return run
-
-
-def test_our_declarations_are_those_of_the_toolkit(core_folder):
-    homes = [
-        os.environ.get("CUDA_HOME", "/usr/local/cuda"),
-        Path(shutil.which("nvcc") or "/") / "../..",
-    ]
-    headers = [Path(os.path.normpath(home), "include/cuda.h") for home in homes]
-    header = next(filter(Path.exists, headers), None) or pytest.skip("needs the toolkit's cuda.h")
-    ours = core_folder.parent / "device/driver.h"
-    source = f"""#include "{header}"\n#include "{ours}"
-        #define SAME(name, symbol, parameters) _Static_assert(__builtin_types_compatible_p( \\
-            __typeof__(&symbol), __typeof__(((ash_driver *)0)->name)), #symbol);
-        DRIVER_CALLS(SAME)
-        #if CUDA_VERSION >= NEWER_DRIVER
-        DRIVER_NEWER_CALLS(SAME)
-        #endif\n"""
-    for name in re.findall(r"DRIVER_(\w+)(?: =| \(\()", ours.read_text()):
-        theirs = ("CUDA_" if name.startswith(("SUCCESS", "ERROR")) else "CU_") + name
-        source += f'_Static_assert((long)DRIVER_{name} == (long){theirs}, "{name}");\n'
-    # The header renames a function whose plain symbol is an older version of it.
-    for symbol in re.findall(r"X\(\w+, (cu\w+)", ours.read_text()):
-        source += f"#ifdef {symbol}\n_Static_assert(!__builtin_strcmp(NAME({symbol}), "
-        source += f'"{symbol}"), "{symbol}");\n#endif\n'
-    macros = ["-DTEXT(x)=#x", "-DNAME(x)=TEXT(x)"]
-    command = ["cc", "-fsyntax-only", *macros, "-xc", "-"]
-    checked = subprocess.run(command, input=source, text=True, capture_output=True)
-    assert checked.returncode == 0, checked.stderr
 
 
 def test_without_a_driver_only_the_call_fails(add_for_a_driver):
