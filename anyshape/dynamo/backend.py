@@ -33,6 +33,7 @@ def compile_graph(
         return CompiledGraph(graph, build, None)
 
     rewrites.products.keep_whole(module)
+    rewrites.attention.keep_ours(module)
     compiler = aot_autograd(
         fw_compiler=forward, bw_compiler=backward, decompositions=rewrites.table()
     )

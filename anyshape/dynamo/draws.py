@@ -39,16 +39,17 @@ class Draw:
                     f"the size or a setting of {node.target} depends on data, which is not "
                     "supported; call torch._dynamo.graph_break() before it"
                 )
-            self._operands[each] = formula, value.dtype if is_tensor else None
+            kind = {"dtype": value.dtype, "device": value.device} if is_tensor else None
+            self._operands[each] = formula, kind
 
     def __call__(self, symbols: Mapping[str, int]) -> Any:
         def operand(node: Any) -> Any:
-            formula, dtype = self._operands[node]
+            formula, kind = self._operands[node]
             numbers = formula(symbols)
-            if dtype is None:
+            if kind is None:
                 return numbers[0]
             rank = len(numbers) // 2
-            return torch.empty_strided(numbers[:rank], numbers[rank:], dtype=dtype, device="cpu")
+            return torch.empty_strided(numbers[:rank], numbers[rank:], **kind)
 
         node = self._node
         return node.target(*map_arg(node.args, operand), **map_arg(node.kwargs, operand))

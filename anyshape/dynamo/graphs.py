@@ -14,10 +14,10 @@ import torch
 from torch.fx.node import map_arg
 
 from anyshape.building.builds import Options
-from anyshape.dynamo import draws
+from anyshape.dynamo import devices, draws
 from anyshape.dynamo.importing import compile_nodes
 from anyshape.dynamo.sizes import NUMBERS, Formula, Symbols
-from anyshape.dynamo.tensors import Result, as_argument
+from anyshape.dynamo.tensors import Result, as_argument, storages_of
 
 
 class CompiledGraph:
@@ -47,6 +47,9 @@ class CompiledGraph:
                 is_tensor = isinstance(value, torch.Tensor)
                 self._results[node] = Result(value, symbols) if is_tensor else None
         fixed = None if weights is None else {self._inputs[place] for place in weights}
+        self._gpu = devices.gpu_of(nodes)
+        if self._gpu is not None:
+            options = Options.of("cuda", options.disable)
         self._executable, self._arguments = compile_nodes(
             module, given, list(self._results), fixed, options
         )
@@ -58,9 +61,14 @@ class CompiledGraph:
         values.update({node: draw(symbols) for node, draw in self._draws.items()})
         values.update({node: formula(symbols)[0] for node, formula in self._numbers.items()})
         if self._executable is not None:
-            found = self._executable(*[as_argument(values[node]) for node in self._arguments])
+            arguments = [as_argument(values[node]) for node in self._arguments]
+            if self._gpu is None:
+                found, taken = self._executable(*arguments), set()
+            else:
+                with torch.cuda.device(self._gpu.index):  # for a call with no argument there
+                    found, taken = self._executable(*arguments), storages_of(arguments)
             for (node, convert), result in zip(self._results.items(), found, strict=True):
-                values[node] = result if convert is None else convert(result, symbols)
+                values[node] = result if convert is None else convert(result, symbols, taken)
         known = values.__getitem__
         for node in self._views:
             values[node] = node.target(*map_arg(node.args, known), **map_arg(node.kwargs, known))

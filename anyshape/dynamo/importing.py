@@ -42,7 +42,8 @@ def compile_nodes(
         interface, arguments = interface_of(inputs, varying)
         reader = Reader(module, forgets_sizes=bool(varying))
         model = import_graph(reader.graph(inputs, body, results), reader.weights, interface)
-        return make_executable(models.trace_imported(model), options), arguments
+        program = models.trace_imported(model, for_gpu=bool(options.target.gpu))
+        return make_executable(program, options), arguments
 
     if weights is not None and all(map(_is_generic, body)):
         with suppress(UnsupportedError):

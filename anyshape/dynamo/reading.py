@@ -35,8 +35,10 @@ def named_arguments(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
 
 
 def meta_of(tensor: Any, forgets_sizes: bool = False) -> Meta:
-    if tensor.device.type != "cpu":
-        raise UnsupportedError(f"a tensor is on {tensor.device}, but this backend runs on the CPU")
+    if tensor.device.type not in ("cpu", "cuda"):
+        raise UnsupportedError(
+            f"a tensor is on {tensor.device}, but this backend runs on CPUs and NVIDIA GPUs"
+        )
     if tensor.layout != torch.strided:
         raise UnsupportedError("sparse tensors are not supported; convert them with .to_dense()")
     if tensor.dtype not in _TORCH_TO_SERIALIZE_DTYPE:

@@ -44,7 +44,7 @@ def offer_products(builder: Builder, kernel: Op) -> Word | None:
 
 
 def _plain_stores(kernel: Op) -> list[Op]:
-    """The store of each product, if the kernel does no more than round them to the factors' dtype."""
+    """The store of each product, if the kernel at most rounds them to the factors' dtype."""
     stores, ops, axes = [], set(ops_of(body(kernel))[:-1]), set(body(kernel).arguments)
     for dot in dots_of(kernel):
         way = [dot, *(user for user, _ in uses(dot.result))]
@@ -53,7 +53,7 @@ def _plain_stores(kernel: Op) -> list[Op]:
         if [op.name for op in way[1:]] not in (["ash.store"], ["ash.cast", "ash.store"]):
             return []
         walked = [index for index in indices_of(way[-1]) if not is_number(index, 0)]
-        if not len(walked) == len(axes) or set(walked) != axes or not axes <= {*dot.operands}:
+        if len(walked) != len(axes) or set(walked) != axes or not axes <= {*dot.operands}:
             return []
         stores.append(way[-1])
         ops -= set(way)

@@ -11,11 +11,12 @@ from torch._decomp import core_aten_decompositions, decomposition_table
 
 from anyshape.dynamo import draws
 from anyshape.dynamo.reading import named_arguments
-from anyshape.dynamo.rewrites import basics, gradients, layers, products, registry
+from anyshape.dynamo.rewrites import attention, basics, gradients, layers, products, registry
 from anyshape.frontend.models.torch_export import operators
 from anyshape.frontend.models.torch_export.graphs import make_node
 
-__all__ = ["basics", "gradients", "layers", "products", "table"]  # importing them adds their rules
+# Importing them adds their rules.
+__all__ = ["attention", "basics", "gradients", "layers", "products", "table"]
 
 
 @cache

@@ -14,11 +14,11 @@ from torch._subclasses import FakeTensor
 
 from anyshape.dynamo.reading import NAMESPACE
 
-_LIBRARY = torch.library.Library(NAMESPACE, "DEF")
-_LIBRARY.define("linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor")
-_LIBRARY.define("matmul(Tensor self, Tensor other) -> Tensor")
-torch.library.register_fake(f"{NAMESPACE}::linear", torch.nn.functional.linear, lib=_LIBRARY)
-torch.library.register_fake(f"{NAMESPACE}::matmul", torch.matmul, lib=_LIBRARY)
+LIBRARY = torch.library.Library(NAMESPACE, "DEF")
+LIBRARY.define("linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor")
+LIBRARY.define("matmul(Tensor self, Tensor other) -> Tensor")
+torch.library.register_fake(f"{NAMESPACE}::linear", torch.nn.functional.linear, lib=LIBRARY)
+torch.library.register_fake(f"{NAMESPACE}::matmul", torch.matmul, lib=LIBRARY)
 
 _NAMES: dict[Any, str] = {torch.nn.functional.linear: "linear"}
 _NAMES |= dict.fromkeys((torch.matmul, operator.matmul, "matmul"), "matmul")
@@ -33,13 +33,15 @@ def keep_whole(module: Any) -> None:
 
 
 def _suits(node: Any) -> bool:
-    """Not under autocast, which would change a dtype, nor on a subclass."""
-    operands = [each for each in node.args if each is not None]
+    return not node.kwargs and are_plain(node, *(each for each in node.args if each is not None))
+
+
+def are_plain(node: Any, *operands: Any) -> bool:
+    """With no gradient, not under autocast, which would change a dtype, and not of a subclass."""
     metas = (getattr(each, "meta", {}) for each in (node, *operands))
     values: list[Any] = [meta.get("example_value") for meta in metas]
     return (
-        not node.kwargs
-        and all(type(each) is FakeTensor and each.dtype == values[0].dtype for each in values)
+        all(type(each) is FakeTensor and each.dtype == values[0].dtype for each in values)
         and not any(torch._C._functorch.is_functorch_wrapped_tensor(each) for each in values)
         and not values[0].requires_grad
         and torch.autograd.forward_ad._current_level < 0
