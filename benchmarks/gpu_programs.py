@@ -20,6 +20,8 @@ from programs import (
     softmax,
 )
 
+import anyshape
+
 
 def column_means(table: Array) -> Any:
     return table.mean(axis=0)
@@ -37,6 +39,22 @@ def attention(queries: Array, keys: Array, values: Array) -> Any:
     scores = queries @ keys.swapaxes(1, 2) / 8
     weights = np.exp(scores - scores.max(axis=2, keepdims=True))
     return weights / weights.sum(axis=2, keepdims=True) @ values
+
+
+def gated(x: Array, gate: Array, up: Array) -> Any:
+    """Two products with one left factor and an epilogue each."""
+    return np.tanh(x @ gate / 256), x @ up + up[0]
+
+
+def middle(x: Array) -> float:
+    return float(sorted(x)[len(x) // 2]) if len(x) else 0.0
+
+
+def jitter(x: Array, seed: int) -> Any:
+    """Draws and a host call, between kernels."""
+    rng = np.random.default_rng(seed)
+    y = x * 2 + rng.standard_normal(len(x))
+    return (y - anyshape.host(middle, returns="float")(y[:999]))[rng.permutation(len(x))]
 
 
 def scatter(target: Array, places: Array, values: Array) -> Any:
@@ -62,6 +80,7 @@ class Workload(NamedTuple):
     timed: Sequence[tuple[int, ...]] = ()
     is_memory_bound: bool = False  # and it needs to touch each argument and result just once
     may_differ: float = 0.0  # the share of values that rounding may flip, in a chaotic program
+    hosts: Sequence[Callable[..., Any]] = ()
 
 
 def _axes(width: int, height: int, max_iter: int) -> tuple[Array, Array, int]:
@@ -192,6 +211,28 @@ WORKLOADS = [
         lambda b, t: (noise(b, t, 64), 1 - noise(b, t, 64), noise(b, t, 64) ** 2),
         [(2, 19), (24, 257)],
         [(96, 513)],
+    ),
+    Workload(
+        "attention_f16",
+        attention,
+        ("f16[b, t, 64]",) * 3,
+        lambda b, t: tuple(noise(3, b, t, 64, dtype=np.float16)),
+        [(0, 1), (2, 67), (24, 257)],
+    ),
+    Workload(
+        "gated",
+        gated,
+        ("f32[m, k]", "f32[k, n]", "f32[k, n]"),
+        lambda m, k, n: (noise(m, k), noise(k, n), 1 - noise(k, n)),
+        [(0, 3, 2), (1, 1, 1), (67, 35, 131), (2001, 513, 771)],  # the last goes to cuBLASLt
+    ),
+    Workload(
+        "jitter",
+        jitter,
+        ("f64[_]", "int"),
+        lambda n: (noise(n, dtype=np.float64), 7),
+        _VECTORS,
+        hosts=[middle],
     ),
     Workload(
         "scatter",

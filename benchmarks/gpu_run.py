@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import json
 import sys
 from collections.abc import Iterable
@@ -84,6 +85,15 @@ def parse_options(names: list[str]) -> argparse.Namespace:
     return options
 
 
+def check_backend(worker: Worker, report: Report, limit: float) -> None:
+    """It compiles on this machine, and the compiler's packages are too large for the bundle."""
+    if importlib.util.find_spec("mlir"):
+        report.check("torch.compile backend", worker.do(limit, "torch_compile"))
+    else:
+        note = "The torch.compile backend is not checked: anyshape's dependencies are not installed"
+        report.take("", [("machine", note)])
+
+
 def take_timings(worker: Worker, report: Report, limit: float) -> None:
     """Only of programs that passed their checks."""
     print()
@@ -113,6 +123,12 @@ def main() -> int | str:
             report.check(name, worker.do(options.limit, "check", name, not options.small))
         if "distances" in chosen:
             report.check("exhausted memory", worker.do(options.limit, "exhaust"))
+        if "heat" in chosen:
+            report.check("CUDA graphs", worker.do(options.limit, "graphs"))
+        if {"matmul_f32", "matmul_f16"} <= set(chosen):
+            report.check("cuBLASLt", worker.do(options.limit, "cublaslt", is_simulated))
+        if not (is_simulated or options.only):
+            check_backend(worker, report, options.limit)
         if not (is_simulated or options.checks_only):  # the simulator's times mean nothing
             take_timings(worker, report, options.limit)
     finally:

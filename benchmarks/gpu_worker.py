@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import gpu_checks
+import gpu_paths
 import gpu_timings
 import numpy as np
 from gpu_programs import WORKLOADS
@@ -29,7 +30,8 @@ _WORKLOADS = {each.name: each for each in WORKLOADS}
 
 
 def load(name: str) -> anyshape.Executable:
-    return anyshape.load(ARTIFACTS / f"{name}.ash")
+    hosts = {function.__name__: function for function in _WORKLOADS[name].hosts}
+    return anyshape.load(ARTIFACTS / f"{name}.ash", hosts=hosts)
 
 
 class _Jobs:
@@ -54,6 +56,18 @@ class _Jobs:
 
     def exhaust(self) -> Iterator[Finding]:
         for fault in gpu_checks.check_exhaustion(load("distances")):
+            yield "fault", fault
+
+    def graphs(self) -> Iterator[Finding]:
+        for fault in gpu_paths.check_graphs(load, self._target):
+            yield "fault", fault
+
+    def cublaslt(self, is_simulated: bool) -> Iterator[Finding]:
+        for fault in gpu_paths.check_cublaslt(load, 83 if is_simulated else 1024):
+            yield "fault", fault
+
+    def torch_compile(self) -> Iterator[Finding]:
+        for fault in gpu_paths.check_torch_compile("cuda"):
             yield "fault", fault
 
     def describe(self) -> Iterator[Finding]:

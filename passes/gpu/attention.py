@@ -92,14 +92,15 @@ class _Attention:
             top, total = self._exponentiate(own, key, top, total)
             return [top, total, *self._weigh(own, corner, key, sums)]
 
-        start = [floor, self._number(0), *tiles.zeros(self._weighing, thread) * self._parts]
-        top, total, *sums = thread.like(0).up_to(self._length, self._side, start, iteration)
-        total = self._over_team("add", thread, total)
-        # Unless the floor is higher, a row of minus infinities has subtracted one from another.
-        is_void = thread.like(builder.apply("equal", top, self._number(-math.inf)))
-        is_void &= self._length > 0
-        total = builder.apply("select", is_void.ir, self._number(math.nan), total)
-        self._publish(thread, {self._top: top, self._total: total})
+        lowest = self._number(-math.inf)
+        start = [lowest, self._number(0), *tiles.zeros(self._weighing, thread) * self._parts]
+        peak, total, *sums = thread.like(0).up_to(self._length, self._side, start, iteration)
+        # The floor comes in last, since it could make the terms too small for `f16`.
+        top = builder.apply("maximum", peak, floor)
+        scale = builder.apply("exp", builder.apply("subtract", peak, top))
+        scale = builder.apply("select", (self._length > 0).ir, scale, self._number(1))
+        total = builder.apply("multiply", self._over_team("add", thread, total), scale)
+        self._publish(thread, {self._scale: scale, self._top: top, self._total: total})
         tiles.each_sum(self._weighing, thread, sums, partial(self._finish, corner))
         builder.op("ash.barrier")
 
@@ -194,12 +195,9 @@ class _Attention:
         point = [*leading, first_row + row, edge + column]
 
         def epilogue() -> None:
-            places, kinds = (self._top, self._total), map(type_of, self._op.results)
-            top, total = (shared_load(self._cell(row, place), self._dtype) for place in places)
-            is_nan = builder.apply("not_equal", total, total)
-            result = builder.apply(
-                "select", is_nan, builder.cast(total, self._weighing.sums), value
-            )
+            places, kinds = (self._scale, self._top, self._total), map(type_of, self._op.results)
+            scale, top, total = (shared_load(self._cell(row, k), self._dtype) for k in places)
+            result = builder.apply("multiply", value, builder.cast(scale, self._weighing.sums))
             results = [builder.cast(v, next(kinds).dtype) for v in (result, top, total)]
             walker.go_to_element(self._places, point)
             walker.run(walker.kernel, {self._op: lambda _: results})

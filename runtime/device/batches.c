@@ -12,7 +12,7 @@
 #define FEWEST_KERNELS 4 /* that repay a graph */
 #define HELD_SHARE 8     /* of what the pool may keep */
 
-bool ash_launch_now(ash_stream stream, const ash_gpu_launch *launch) {
+static bool launch_now(ash_stream stream, const ash_gpu_launch *launch) {
     const ash_driver *driver = stream.device->driver;
     ash_packed packed;
     cu_result result = driver->launch(launch->function, launch->blocks, 1, 1, ASH_BLOCK_THREADS, 1,
@@ -38,7 +38,7 @@ static bool append(ash_batch *batch, ash_gpu_launch launch) {
 }
 
 bool ash_queue(ash_stream stream, ash_gpu_launch launch) {
-    if (!stream.batch) return ash_launch_now(stream, &launch);
+    if (!stream.batch) return launch_now(stream, &launch);
     return append(stream.batch, launch) &&
            (++stream.batch->kernels < MOST_KERNELS || ash_submit(stream));
 }
@@ -55,7 +55,7 @@ bool ash_submit(ash_stream stream) {
     if (batch->kernels < FEWEST_KERNELS || !ash_replay(stream))
         for (size_t at = 0; is_done && at < batch->bytes;) {
             ash_gpu_launch launch = ash_next_launch(batch->launches, &at);
-            is_done = ash_launch_now(stream, &launch);
+            is_done = launch_now(stream, &launch);
         }
     ash_clear_batch(batch);
     return is_done;
@@ -76,10 +76,14 @@ ash_buffer *ash_take_held(ash_stream stream, size_t bytes) {
     while (*link && (*link)->bytes != bytes) link = &(*link)->next;
     ash_buffer *buffer = *link;
     if (!buffer) return NULL;
-    ash_word range[] = {(ash_word)buffer->data, bytes};
-    cu_function reuse = stream.device->driver->reuse;
-    if (reuse && !append(batch, (ash_gpu_launch){reuse, 1, 2, range})) return NULL;
     *link = buffer->next;
     batch->held_bytes -= bytes;
     return buffer;
+}
+
+bool ash_poison(ash_stream stream, const ash_buffer *buffer) {
+    ash_word range[] = {(ash_word)buffer->data, buffer->bytes};
+    ash_gpu_launch launch = {stream.device->driver->reuse, 1, 2, range};
+    if (!launch.function) return true;
+    return stream.batch ? append(stream.batch, launch) : launch_now(stream, &launch);
 }

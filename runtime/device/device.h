@@ -148,7 +148,6 @@ static inline ash_gpu_launch ash_next_launch(const char *launches, size_t *at) {
     return (ash_gpu_launch){stored->function, stored->blocks, stored->count, (ash_word *)(stored + 1)};
 }
 
-bool ash_launch_now(ash_stream stream, const ash_gpu_launch *launch); /* ahead of the batch */
 bool ash_queue(ash_stream stream, ash_gpu_launch launch);
 bool ash_submit(ash_stream stream);
 void ash_clear_batch(ash_batch *batch);
@@ -157,6 +156,9 @@ void ash_clear_batch(ash_batch *batch);
  * take it again, for work that comes later in the batch. */
 bool ash_hold(ash_stream stream, ash_buffer *buffer);
 ash_buffer *ash_take_held(ash_stream stream, size_t bytes); /* NULL if it has none of this size */
+
+/* Tells the simulator that the buffer holds nothing from here on. */
+bool ash_poison(ash_stream stream, const ash_buffer *buffer);
 
 /* graphs.c */
 

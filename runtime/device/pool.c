@@ -176,7 +176,6 @@ static ash_block *find_block(ash_device *device, size_t bytes, uint64_t order) {
 }
 
 ash_buffer *ash_take_block(ash_stream stream, size_t bytes) {
-    const ash_driver *driver = stream.device->driver;
     uint64_t order = ash_order_of(stream.handle);
     ash_block *block = find_block(stream.device, bytes, order);
     if (!block) return NULL;
@@ -192,9 +191,8 @@ ash_buffer *ash_take_block(ash_stream stream, size_t bytes) {
         .dispose = return_block,
     };
     ash_device_bytes += bytes;
-    ash_word range[] = {data, bytes};
-    if (!driver->reuse || ash_launch_now(stream, &(ash_gpu_launch){driver->reuse, 1, 2, range}))
-        return &block->buffer;
+    stream.batch = NULL;
+    if (ash_poison(stream, &block->buffer)) return &block->buffer;
     return_block(&block->buffer);
     return NULL;
 }

@@ -38,6 +38,8 @@ static ash_buffer *allocate(ash_call *call, ash_word site, ash_word itemsize, as
     ash_require(call, buffer);
     ash_attach(call->run, buffer, bytes);
     buffer->born = ash_gpu_of(call)->launches;
+    /* Also if it is new, so that the sequence of launches does not depend on what was held. */
+    if (!zeroed && stream.batch) ash_require(call, ash_poison(stream, buffer));
     if (zeroed && bytes) {
         cu_result result = driver->fill((cu_address)buffer->data, 0, bytes, stream.handle);
         ash_require(call, ash_check(driver, result, "clear an array"));

@@ -11,7 +11,7 @@ import time
 from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 from multiprocessing import get_context
 
-from fuzz import mutations
+from fuzz import mutations, product_programs
 from fuzz.judging import GOOD, described, isolated, isolated_verdict, verdict
 from fuzz.programs import FIRST_SCRIPT, NEST_DIGITS, random_program
 
@@ -22,6 +22,7 @@ from anyshape.passes.pipeline import OPTIONAL
 SAMPLE = [*range(200), *(seed for seed in range(200, 500) if seed % 10 in NEST_DIGITS)]
 SAMPLE += [513, 531, 753, 941]  # which catch the planted bugs that those miss
 SAMPLE += range(FIRST_SCRIPT, FIRST_SCRIPT + 250, 10)
+SAMPLE += range(product_programs.FIRST, product_programs.FIRST + 100, 50)
 LEAST_SHARE = 0.02  # of the programs, that each of these has to change:
 TRANSFORMATIONS = {
     *("parallelize", "if-convert", "version", "interchange", "distribute", "tile", "skew"),

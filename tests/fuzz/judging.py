@@ -4,14 +4,17 @@ import collections
 import contextlib
 import linecache
 import multiprocessing
+import os
 import platform
 import random
 import traceback
 import warnings
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 from fuzz.nest_programs import is_for_gpu
+from fuzz.product_programs import is_for_products
 from fuzz.shrinking import shrink
 
 import anyshape
@@ -43,7 +46,8 @@ def options_of(seed):
     draw = random.Random(f"options {seed}")
     is_narrow = platform.machine() == "x86_64" and draw.random() < 0.3
     disable = draw.sample(sorted(pipeline.OPTIONAL), draw.choice([0] * 10 + [1, 4]))
-    target = "cuda:sim" if is_for_gpu(seed) else "cpu:x86-64-v3" if is_narrow else "cpu"
+    is_simulated = is_for_gpu(seed) or is_for_products(seed)
+    target = "cuda:sim" if is_simulated else "cpu:x86-64-v3" if is_narrow else "cpu"
     return {"target": target, "disable": disable}
 
 
@@ -63,7 +67,8 @@ def verdict(program, text=None):
     """Of the program, or of another text with its specs and calls. The cache has to miss."""
     function = function_of(text or program.text)
     try:
-        with changing_passes(with_transformations=True) as passes:
+        library = mock.patch.dict(os.environ, ANYSHAPE_CUBLASLT="1")
+        with changing_passes(with_transformations=True) as passes, library:
             compiled = anyshape.compile(function, *program.specs, **options_of(program.seed))
         tolerance = getattr(program, "tolerance", 1e-300)  # which lets only zeros differ, in sign
         if "parallelize" in passes and hasattr(program, "rounding"):

@@ -8,6 +8,7 @@ from fuzz.idioms import Writer
 from fuzz.mixed_dtypes import MixedProgram
 from fuzz.mixed_numbers import NumberProgram
 from fuzz.nest_programs import NestProgram
+from fuzz.product_programs import ProductProgram, is_for_products
 from fuzz.scripts import ScriptProgram
 
 from support import layouts
@@ -22,10 +23,12 @@ _LARGE = [(100_003, 2), (20_011, 3), (3, 20_011), (2053, 19), (19, 2053), (263, 
 
 
 def random_program(seed):
-    """Most have one dtype: loops among arrays, or nests alone. Others mix dtypes or numbers, or
-    have state."""
+    """Most have one dtype: loops among arrays, or nests alone. Others mix dtypes or numbers,
+    have state, or are products for a GPU."""
     if seed >= FIRST_SCRIPT and seed % 10 == FIRST_SCRIPT % 10:
         return ScriptProgram(seed)
+    if is_for_products(seed):
+        return ProductProgram(seed)
     kinds = dict.fromkeys(NEST_DIGITS, NestProgram) | {4: NumberProgram, 9: MixedProgram}
     return kinds.get(seed % 10, LoopProgram)(seed)
 

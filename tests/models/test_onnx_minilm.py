@@ -9,6 +9,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 import anyshape
+from anyshape.runtime import _native
 from support.onnx_models import assert_agrees, session
 
 pytestmark = pytest.mark.xdist_group("minilm")
@@ -64,9 +65,11 @@ def test_the_six_layers_share_their_code(path):
     assert len(report.kernels) < 30
 
 
-def test_a_gpu_needs_under_fifty_launches(path):
-    exe, ids = anyshape.compile_model(path, target="cuda:sim"), np.arange(1000, 1010).reshape(2, 5)
-    inputs = {"input_ids": ids, "attention_mask": 1 * (ids < 1008), "token_type_ids": ids % 2}
-    profile, [want] = exe.profile(**inputs), session(path).run(None, inputs)
-    np.testing.assert_allclose(profile.result["last_hidden_state"], want, atol=1e-4)
-    assert profile.launches == 47
+def test_a_gpu_needs_under_fifty_launches_and_replays_them_at_another_size(path):
+    exe, theirs = anyshape.compile_model(path, target="cuda:sim"), session(path)
+    for ids, replays in (np.arange(1000, 1010).reshape(2, 5), 0), (np.array([[7, 8, 9]]), 1):
+        inputs = {"input_ids": ids, "attention_mask": 1 * (ids < 1008), "token_type_ids": ids % 2}
+        before, [want] = _native.device_activity(), theirs.run(None, inputs)
+        np.testing.assert_allclose(exe(**inputs)["last_hidden_state"], want, atol=1e-4)
+        launches, _, replayed, _ = np.subtract(_native.device_activity(), before)
+        assert (launches, replayed) == (47, replays)

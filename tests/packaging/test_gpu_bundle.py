@@ -47,7 +47,7 @@ def bundle(tmp_path_factory):
 def test_every_check_passes_on_the_simulator(bundle):
     done = run(bundle, "--small", "--report", "report.json")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("\nok ") == len(list(bundle.glob("*/artifacts/*.ash"))) + 1
+    assert done.stdout.count("\nok ") == len(list(bundle.glob("*/artifacts/*.ash"))) + 3
     report = json.loads((bundle / "report.json").read_text())
     assert (report["target"], report["faults"], report["finished"]) == ("cuda:sim", [], True)
     assert len(report["passed"]) == done.stdout.count("\nok ")

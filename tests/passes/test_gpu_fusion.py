@@ -72,6 +72,16 @@ def test_masks_and_scores_that_are_not_finite():
     assert launches(exe, *calls[0]) == 1
 
 
+def test_a_floor_far_above_the_scores_leaves_halves_their_precision():
+    def halved(q, k, v):
+        return softmax(q @ k.T - 30, 0).astype("f2") @ v
+
+    q, k, v = (each[0] for each in factors(1, 3, 70, 4, 5))
+    specs, calls = ("f32[n, 4]", "f32[m, 4]", "f16[m, 5]"), [(q, k, v.astype("f2"))]
+    exe = assert_matches(halved, *specs, calls=calls, target="cuda:sim", tolerance=1e-2)
+    assert launches(exe, *calls[0]) == 1
+
+
 def test_scores_in_a_wider_dtype_than_their_factors():
     def scaled(q, k, v):
         return softmax(q @ k.mT / np.sqrt(q.shape[-1])) @ v
@@ -98,6 +108,26 @@ def test_grouped_queries_of_a_model(keys):
     assert_agrees(exe, session(model), inputs)
     texts = [kernel.text for kernel in exe.profile(**inputs).kernels if "matmul" in kernel.text]
     assert ["attention" in text for text in texts] == [True]
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+def test_a_convolution_of_halves_uses_tensor_cores(groups):
+    model = parse(
+        f"""g (float16[b, 4, h, w] x, float16[4, {4 // groups}, 3, 3] taps, float16[4] bias)
+            => (float16[b, 4, h, w] y) {{
+            y = Conv<pads = [1, 1, 1, 1], group = {groups}>(x, taps, bias)
+        }}"""
+    )
+    x, taps, bias = (
+        np.round(draw(*s, dtype="f2")) for s in [(2, 4, 5, 9), (4, 4 // groups, 3, 3), [4]]
+    )
+    got, want = (
+        anyshape.compile_model(model, target=target)(x, taps, bias)["y"]
+        for target in ("cuda:sim", "cpu")
+    )
+    np.testing.assert_array_equal(got, want, strict=True)
+    library = anyshape.compile_model(model, target="cuda").artifact.library
+    assert (b"mma.sync" in library) == (groups < 4)  # a depthwise one is no product
 
 
 def test_what_only_resembles_attention_keeps_its_kernels():

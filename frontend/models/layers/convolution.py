@@ -10,7 +10,7 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
-from anyshape.frontend.models.layers import windows
+from anyshape.frontend.models.layers import packing, windows
 from anyshape.frontend.models.layers.packing import packed
 from anyshape.frontend.models.layers.products import (
     centred_product,
@@ -35,7 +35,7 @@ def convolution(x: Any, weight: Any, bias: Any, sliding: Sliding, groups: int = 
     if given.dtype.kind != "f":
         unsupported(f"a convolution of {given.dtype}", "convert its operands to floats")
     shape = weight.shape if isinstance(weight, Quantized) else shape_of(weight)
-    image, axes = _image(given.cast(working(given.dtype)), shape, sliding, groups)
+    image, axes = _image(_as_factor(given, weight, shape), shape, sliding, groups)
     is_known = isinstance(weight, np.ndarray | Quantized)
     may_pack = is_known and groups == 1 and image.dtype == np.float32
     suits_winograd = [(axis.taps, axis.stride, axis.dilation) for axis in axes] == [(3, 1, 1)] * 2
@@ -61,6 +61,12 @@ def integer_convolution(steps: Any, zero: Any, weight: Quantized, sliding: Slidi
     source = windows.padded(image, axes, point.cast(image.dtype))
     every = windows.windows(with_channels(source, weight.shape[1], found), axes)
     return memory.to_buffer(windows.channels_first(centred_product(every, point, kernel, found)))
+
+
+def _as_factor(image: Tensor, weight: Any, shape: Shape) -> Tensor:
+    """A plain matmul sums `f16` in `f32` itself, and a GPU has tensor cores for that."""
+    is_plain = not (packing.packs() or isinstance(weight, Quantized) or shape[1:2] == (1,))
+    return image if is_plain and weight.dtype == image.dtype else image.cast(working(image.dtype))
 
 
 def _image(

@@ -150,6 +150,41 @@ def test_a_graph_is_updated_only_where_a_call_differs(
     assert lines == [str([[5.0, 5.0]] * 4 + [[0.0, 5.0, 10.0]]), counts, "0"]
 
 
+def test_cublaslt_is_opened_from_a_wheel_for_the_first_large_product(
+    with_mock, gpu_program, core_folder, tmp_path
+):
+    """The newer one cannot start, as with a driver that is too old for it."""
+    symbols = re.findall(
+        r"cublasLt\w+(?=,)", (core_folder.parent / "device/cublaslt.h").read_text()
+    )
+    for folder, version, status in ("cu13", 13, 1), ("cublas", 12, 0):
+        path = tmp_path / "nvidia" / folder / "lib" / f"libcublasLt.so.{version}"
+        path.parent.mkdir(parents=True)
+        source = "".join(f"int {name}(long *p) {{ return *p = 1, {status}; }}" for name in symbols)
+        subprocess.run(["cc", "-shared", "-o", path, "-xc", "-"], input=source.encode(), check=True)
+    body = """ash_word n = in[2], row = 4 * n;
+              ash_word words[] = {4, 4, 3, n, n, n, 0, row, 4, 0, 4, row, 0, 4, 4, 0, 4, row};
+              new_vector(call, out + 1, RT->offer_product(call, words), 1);"""
+    script = """
+        for size in (400, 500):
+            print(len(exe(np.ones(size))), "libcublasLt" in open("/proc/self/maps").read())
+    """
+    exe = gpu_program(body, "f64[n]", returns=ArrayResult(np.dtype(float), 1), gpu="sm_80")
+    wheels = {"PYTHONPATH": os.fspath(tmp_path)}
+    assert with_mock(script, exe, **wheels) == ["0 False", "1 True"]
+    assert with_mock(script, exe, **wheels, ANYSHAPE_CUBLASLT="0") == ["0 False"] * 2
+
+
+def test_memory_that_a_batch_holds_is_given_up_when_there_is_no_other(with_mock, gpu_program):
+    body = """ash_word small[4];
+              new_vector(call, small, 1900, 0);
+              QUEUE(0, 1, 1, small[1], 8, in[1], 8, in[1], 8);
+              RT->release(call, (ash_buffer *)small[0]);
+              new_vector(call, out + 1, 122000, 0);"""
+    exe = gpu_program(body, "f64[n]", returns=ArrayResult(np.dtype(float), 1), gpu="sm_80")
+    assert with_mock("print(len(attempt(np.ones(7000))))", exe) == ["122000"]
+
+
 def test_a_call_runs_where_its_arguments_are_and_restores_the_context(with_mock):
     script = """
         first = anyshape.to_device(x)
