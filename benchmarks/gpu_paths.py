@@ -17,6 +17,7 @@ import anyshape
 from anyshape.runtime import _native
 
 Load = Callable[[str], anyshape.Executable]
+_ORDERS: dict[str, Callable[[Any], Any]] = {"C": np.ascontiguousarray, "F": np.asfortranarray}
 
 
 def check_graphs(load: Load, target: str) -> Iterator[str]:
@@ -40,7 +41,7 @@ def check_cublaslt(load: Load, side: int) -> Iterator[str]:
     for dtype, exe in exes.items():
         a, b = noise(side + 2, side, dtype=dtype), np.eye(side, dtype=dtype)[:, order]
         for first, second, skipped in ("C", "C", 0), ("F", "C", 0), ("C", "F", 1), ("F", "F", 1):
-            left, right = a.copy(first)[skipped:], b.copy(second)
+            left, right = _ORDERS[first](a)[skipped:], _ORDERS[second](b)
             case, before = f"{a.dtype} in {first} and {second} order", _native.device_activity()[3]
             if not np.array_equal(exe(left, right), left[:, order]):
                 yield f"{case}: the product is not exact"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from pathlib import Path
 
 from anyshape.runtime.errors import Error
 
@@ -28,6 +27,10 @@ def cublaslt_paths(gpu: str) -> bytes:
     if not _switch("ANYSHAPE_CUBLASLT", gpu != "sim"):
         return b""
     # PyTorch, CuPy and JAX use a wheel's copy if there is one, and a process should have only one.
-    wheels = [Path(root, "nvidia", part, "lib", name) for part, name in _FILES for root in sys.path]
+    wheels = [
+        os.path.join(root, "nvidia", part, "lib", name)
+        for part, name in _FILES
+        for root in sys.path
+    ]
     paths = [*filter(os.path.isfile, wheels), *(name for _, name in _FILES)]
     return b"".join(os.fsencode(path) + b"\0" for path in paths)

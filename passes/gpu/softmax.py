@@ -98,7 +98,7 @@ def _numbered(loops: list[Op]) -> dict[Value, int]:
 
 def _way_to_top(peak: Value, top: Value) -> list[Op] | None:
     """The ops by which the greatest score becomes `top`, if nothing else needs it on the way."""
-    way = []
+    way: list[Op] = []
     while peak != top:
         users = [user for user, _ in uses(peak)]
         is_narrowed = not way and type_of(peak).dtype != type_of(top).dtype

@@ -71,7 +71,7 @@ def _table(ref: Value, reader: Op) -> _Table | None:
         others += [op for op, _ in uses(each) if op.name != "ash.view" and op not in readers]
     if [(op.name, op.operands[0]) for op in others] != [("ash.store", ref)]:
         return None
-    [store], loops, block = others, [], block_of(reader)
+    [store], loops, block = others, list[Op](), block_of(reader)
     while (outer := [store, *loops][-1].parent.operation).name in ("ash.kernel", "ash.forall"):
         loops.append(outer)
     if not loops or block_of(loops[-1]) != block or any(home(each) != block for each in refs):
@@ -149,7 +149,12 @@ def _fuse(kernel: Op, softmax: Softmax, tables: list[_Table]) -> None:
         return
     held = [op for each in tables for op in (each.ref.owner.operation, each.kernel, *each.views)]
     apart = [op for op in ops_of(block_of(kernel)) if op in {*held, kernel}]
-    unless(host, are_few, lambda: host.move(fused) or [], *apart)
+
+    def together() -> list[Value]:
+        host.move(fused)
+        return []
+
+    unless(host, are_few, together, *apart)
 
 
 class _Rewriter:
