@@ -145,15 +145,16 @@ struct ash_batch {
 static inline ash_gpu_launch ash_next_launch(const char *launches, size_t *at) {
     const ash_gpu_launch *stored = (const ash_gpu_launch *)(launches + *at);
     *at += sizeof *stored + stored->count * sizeof(ash_word);
-    return (ash_gpu_launch){stored->function, stored->blocks, stored->count, (ash_word *)(stored + 1)};
+    const ash_word *parameters = (const ash_word *)(stored + 1);
+    return (ash_gpu_launch){stored->function, stored->blocks, stored->count, parameters};
 }
 
 bool ash_queue(ash_stream stream, ash_gpu_launch launch);
 bool ash_submit(ash_stream stream);
 void ash_clear_batch(ash_batch *batch);
 
-/* Frees a detached buffer once the batch, which is not empty, is submitted. Until then the call may
- * take it again, for work that comes later in the batch. */
+/* Frees a detached buffer once the batch, which is not empty, is submitted. Until then the call
+ * may take it again, for work that comes later in the batch. */
 bool ash_hold(ash_stream stream, ash_buffer *buffer);
 ash_buffer *ash_take_held(ash_stream stream, size_t bytes); /* NULL if it has none of this size */
 

@@ -76,7 +76,8 @@ static cu_kernel_node node_of(const ash_gpu_launch *launch, ash_packed *packed) 
 static bool instantiate(const ash_driver *driver, ash_graph *graph, const ash_batch *batch) {
     cu_graph source;
     cu_graph_exec exec;
-    cu_graph_node *nodes = graph->nodes = calloc(batch->bytes / sizeof(ash_gpu_launch), sizeof *nodes);
+    size_t most = batch->bytes / sizeof(ash_gpu_launch);
+    cu_graph_node *nodes = graph->nodes = calloc(most, sizeof *nodes);
     if (!nodes || driver->create_graph(&source, 0)) return false;
     graph->source = source;
     for (size_t at = 0, i = 0; at < batch->bytes; i++) {

@@ -15,7 +15,7 @@
  * one before, in whichever order they were freed, and its graphs need no update. */
 #define CHOICES 32
 
-#define MOST_BUSY 8 /* blocks of one size, before the host waits with a driver that has no such event */
+#define MOST_BUSY 8 /* blocks of one size, before the host waits if the driver has no such event */
 
 _Atomic int64_t ash_device_bytes, ash_device_cached_bytes;
 

@@ -158,7 +158,7 @@ static ash_weight *upload_weight(ash_stream stream, const ash_array *array) {
     /* Later calls may be on any stream, so the copy must be complete. */
     bool is_done = ash_stage(stream, &staged, 1, ASH_WEIGHT, false) && ash_wait(stream);
     weight->placement = staged.placement;
-    if ((weight->block = staged.block)) ash_share_block(weight->block);
+    weight->block = staged.block;
     if (is_done) return weight;
     ash_drop_weight(weight);
     return NULL;
@@ -177,6 +177,8 @@ bool ash_hold_weight(ash_gpu_program *program, ash_stream stream, size_t number,
         (*slot)->snapshot = NULL;
     }
     if ((array->weight = *slot)) array->weight->references++;
+    if (*slot && ((ash_block *)(*slot)->block)->order != ash_order_of(stream.handle))
+        ash_share_block((*slot)->block);
     pthread_mutex_unlock(&program->lock);
     if (!array->weight) return false;
     array->placement = array->weight->placement;

@@ -69,7 +69,8 @@ static uint16_t to_half(float value) {
     uint16_t below = 0;
     for (uint16_t bit = 0x4000; bit; bit /= 2)
         if ((below | bit) < 0x7c00 && sim_from_half(below | bit) <= magnitude) below |= bit;
-    float middle = (sim_from_half(below) + (below == 0x7bff ? 65536 : sim_from_half(below + 1))) / 2;
+    float above = below == 0x7bff ? 65536 : sim_from_half(below + 1);
+    float middle = (sim_from_half(below) + above) / 2;
     below += magnitude > middle || (magnitude == middle && below % 2);
     return below | (__builtin_signbit(value) ? 0x8000 : 0);
 }

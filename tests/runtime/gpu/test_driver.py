@@ -13,6 +13,7 @@ import pytest
 import anyshape
 from anyshape.runtime.signature import ArrayResult
 
+VECTOR = ArrayResult(np.dtype(float), 1)
 PRELUDE = """
 import ctypes, anyshape
 x = np.ones(2)
@@ -145,9 +146,29 @@ def test_a_graph_is_updated_only_where_a_call_differs(
         del exe
         print(count("live_graphs"))
     """
-    exe = gpu_program(body, "f64[n]", returns=ArrayResult(np.dtype(float), 1), gpu="sm_80")
+    exe = gpu_program(body, "f64[n]", returns=VECTOR, gpu="sm_80")
     lines = with_mock(script, exe, MOCK=driver, ANYSHAPE_CUDA_GRAPHS=graphs)
     assert lines == [str([[5.0, 5.0]] * 4 + [[0.0, 5.0, 10.0]]), counts, "0"]
+
+
+@pytest.mark.parametrize(("streams", "events"), [([1], False), ([1, 64], True)])
+def test_a_weight_that_changes_is_shared_only_if_two_streams_use_it(
+    with_mock, gpu_program, streams, events
+):
+    body = """new_vector(call, out + 1, in[2], 0);
+              QUEUE(0, 1, in[2], out[2], 8, in[1], in[3], in[5], in[7]);"""
+    script = f"""
+        import dataclasses
+        weight, y = np.zeros(2), anyshape.to_device(x)
+        exe = anyshape.Executable(dataclasses.replace(exe.artifact, weights=(weight,)))
+        for weight[0] in range(5):
+            for stream in {streams}:
+                anyshape.runtime.borrowing._Anyshape.stream = lambda self, ordinal: stream
+                assert exe(y).to_numpy()[0] == 1 + weight[0]
+        print(count("context_events") > 0)
+    """
+    exe = gpu_program(body, "f64[n]", returns=VECTOR, weights=(np.zeros(2),), gpu="sm_80")
+    assert with_mock(script, exe) == [str(events)]
 
 
 def test_cublaslt_is_opened_from_a_wheel_for_the_first_large_product(
@@ -169,7 +190,7 @@ def test_cublaslt_is_opened_from_a_wheel_for_the_first_large_product(
         for size in (400, 500):
             print(len(exe(np.ones(size))), "libcublasLt" in open("/proc/self/maps").read())
     """
-    exe = gpu_program(body, "f64[n]", returns=ArrayResult(np.dtype(float), 1), gpu="sm_80")
+    exe = gpu_program(body, "f64[n]", returns=VECTOR, gpu="sm_80")
     wheels = {"PYTHONPATH": os.fspath(tmp_path)}
     assert with_mock(script, exe, **wheels) == ["0 False", "1 True"]
     assert with_mock(script, exe, **wheels, ANYSHAPE_CUBLASLT="0") == ["0 False"] * 2
@@ -181,7 +202,7 @@ def test_memory_that_a_batch_holds_is_given_up_when_there_is_no_other(with_mock,
               QUEUE(0, 1, 1, small[1], 8, in[1], 8, in[1], 8);
               RT->release(call, (ash_buffer *)small[0]);
               new_vector(call, out + 1, 122000, 0);"""
-    exe = gpu_program(body, "f64[n]", returns=ArrayResult(np.dtype(float), 1), gpu="sm_80")
+    exe = gpu_program(body, "f64[n]", returns=VECTOR, gpu="sm_80")
     assert with_mock("print(len(attempt(np.ones(7000))))", exe) == ["122000"]
 
 
