@@ -47,7 +47,7 @@ def softmax_of(kernel: Op, store: Op) -> Softmax | None:
     if difference is None or type_of(summed).dtype.kind != "f":
         return None
     (score, top), numbers = difference.operands, _numbered(loops)
-    pairs = (term, summed), (score, _before_widening(yields(body(peak))[0]))
+    pairs = (_before_widening(term), summed), (score, _before_widening(yields(body(peak))[0]))
     if any(a not in numbers or numbers[a] != numbers.get(b) for a, b in pairs):
         return None
     if (way := _way_to_top(peak.result, top)) is None or home(top) != body(kernel):

@@ -110,6 +110,21 @@ def test_grouped_queries_of_a_model(keys):
     assert ["attention" in text for text in texts] == [True]
 
 
+def test_a_models_softmax_of_halves():
+    model = parse(
+        """g (float16[n, 8] q, float16[8, m] k, float16[m, 8] v) => (float16[n, 8] y) {
+            scores = MatMul(q, k)
+            shares = Softmax(scores)
+            y = MatMul(shares, v)
+        }"""
+    )
+    inputs = [draw(*shape, dtype="f2") for shape in [(5, 8), (8, 131), (131, 8)]]
+    profile = anyshape.compile_model(model, target="cuda:sim").profile(*inputs)
+    q, k, v = (each.astype(float) for each in inputs)
+    np.testing.assert_allclose(profile.result["y"], softmax(q @ k) @ v, atol=2e-2)
+    assert profile.launches == 1
+
+
 @pytest.mark.parametrize("groups", [1, 4])
 def test_a_convolution_of_halves_uses_tensor_cores(groups):
     model = parse(
