@@ -22,7 +22,7 @@ from anyshape.passes.pipeline import OPTIONAL
 SAMPLE = [*range(200), *(seed for seed in range(200, 500) if seed % 10 in NEST_DIGITS)]
 SAMPLE += [513, 531, 753, 941]  # which catch the planted bugs that those miss
 SAMPLE += range(FIRST_SCRIPT, FIRST_SCRIPT + 250, 10)
-SAMPLE += range(product_programs.FIRST, product_programs.FIRST + 100, 50)
+SAMPLE += [product_programs.FIRST + 100]  # which joins products, in graphs and in the library
 LEAST_SHARE = 0.02  # of the programs, that each of these has to change:
 TRANSFORMATIONS = {
     *("parallelize", "if-convert", "version", "interchange", "distribute", "tile", "skew"),

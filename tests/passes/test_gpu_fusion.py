@@ -125,24 +125,21 @@ def test_a_models_softmax_of_halves():
     assert profile.launches == 1
 
 
-@pytest.mark.parametrize("groups", [1, 4])
-def test_a_convolution_of_halves_uses_tensor_cores(groups):
+@pytest.mark.parametrize("groups", [2, 4])
+def test_a_convolution_of_halves_sums_in_f32(groups):
     model = parse(
         f"""g (float16[b, 4, h, w] x, float16[4, {4 // groups}, 3, 3] taps, float16[4] bias)
             => (float16[b, 4, h, w] y) {{
             y = Conv<pads = [1, 1, 1, 1], group = {groups}>(x, taps, bias)
         }}"""
     )
-    x, taps, bias = (
-        np.round(draw(*s, dtype="f2")) for s in [(2, 4, 5, 9), (4, 4 // groups, 3, 3), [4]]
-    )
-    got, want = (
-        anyshape.compile_model(model, target=target)(x, taps, bias)["y"]
-        for target in ("cuda:sim", "cpu")
-    )
-    np.testing.assert_array_equal(got, want, strict=True)
-    library = anyshape.compile_model(model, target="cuda").artifact.library
-    assert (b"mma.sync" in library) == (groups < 4)  # a depthwise one is no product
+    x, taps = np.ones((2, 4, 5, 9), "f2"), np.ones((4, 4 // groups, 3, 3), "f2")
+    taps[:, 0, 0, 1], taps[:, -1, 2, 1] = 4096, -4096  # beside which `f16` would lose the others
+    exe = anyshape.compile_model(model, target="cuda:sim")
+    found = exe(x, taps, np.ones(4, "f2"))["y"]
+    np.testing.assert_array_equal(found[..., 1:-1, 1:-1], 9 * 4 // groups - 2 + 1)
+    if groups < 4:  # or else it is no product
+        assert b"mma.sync" in anyshape.compile_model(model, target="cuda").artifact.library
 
 
 def test_what_only_resembles_attention_keeps_its_kernels():

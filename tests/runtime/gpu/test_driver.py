@@ -151,6 +151,18 @@ def test_a_graph_is_updated_only_where_a_call_differs(
     assert lines == [str([[5.0, 5.0]] * 4 + [[0.0, 5.0, 10.0]]), counts, "0"]
 
 
+def test_a_long_loop_replays_its_own_steps_and_old_graphs_are_dropped(with_mock, gpu_program):
+    body = """new_vector(call, out + 1, in[2], 1);
+              for (int i = 0; i < in[4]; i++) QUEUE(0, 1, in[2], out[2], 8, out[2], 8, in[1], 8);"""
+    script = """
+        print(exe(x, 1000)[0], count("launches"), count("replays"), count("updates"))
+        assert all(exe(x, steps)[0] == steps for steps in range(100) for _ in range(2))
+        print(count("live_graphs"))
+    """
+    exe = gpu_program(body, "f64[n]", int, returns=VECTOR, gpu="sm_80")
+    assert with_mock(script, exe) == [f"1000.0 {128 + 1000 % 128} 6 0", str(2 * 32)]
+
+
 @pytest.mark.parametrize(("streams", "events"), [([1], False), ([1, 64], True)])
 def test_a_weight_that_changes_is_shared_only_if_two_streams_use_it(
     with_mock, gpu_program, streams, events

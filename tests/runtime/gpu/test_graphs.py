@@ -49,13 +49,6 @@ def test_one_graph_serves_every_size_and_address(turner):
     assert_behaves_like(exe, turn, [(np.arange(0), 6), (np.arange(9)[::-2], 6)])
 
 
-def test_long_loops_and_more_sequences_than_are_kept(turner):
-    exe, x, before = turner(), np.arange(130), replays()
-    assert_behaves_like(exe, turn, [(x, 600)])
-    assert replays() > before
-    assert_behaves_like(exe, turn, [(x, steps) for steps in range(40) for _ in range(2)])
-
-
 def test_arrays_of_zeros_are_cleared_in_each_replay():
     exe, before = anyshape.compile(stir, "i64[n]", int, target="cuda:sim"), replays()
     assert_behaves_like(exe, stir, [(np.arange(n), 3) for n in (9, 9, 0, 40, 9)])
