@@ -65,7 +65,7 @@ def integer_convolution(steps: Any, zero: Any, weight: Quantized, sliding: Slidi
 
 def _as_factor(image: Tensor, weight: Any, shape: Shape) -> Tensor:
     """A plain matmul sums `f16` in `f32` itself, and a GPU has tensor cores for that."""
-    is_plain = not (packing.packs() or isinstance(weight, Quantized) or shape[1:2] == (1,))
+    is_plain = not (packing.is_for_cpu() or isinstance(weight, Quantized) or shape[1:2] == (1,))
     return image if is_plain and weight.dtype == image.dtype else image.cast(working(image.dtype))
 
 

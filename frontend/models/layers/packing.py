@@ -66,7 +66,7 @@ def storing(storage: Storage) -> Iterator[None]:
         _storage.reset(token)
 
 
-def packs() -> bool:
+def is_for_cpu() -> bool:
     return _storage.get(Storage()).packs
 
 
