@@ -119,6 +119,7 @@ def _lower(module: ir.Module, target: Target, built: BuildResult) -> None:
 PIPELINE = (
     Pass("loops-to-scf", _plain(loops_to_scf), leaves=Level.ARRAYS),
     Pass("know-target", _by_function(lambda each, target, _: know_target(each, target), simplify)),
+    _for_gpu("merge-arms", "equal_arms"),
     Pass("fold-buffers", _plain(fold_buffers), optional=True),
     Pass("simplify", _plain(simplify)),
     Pass("count-loops", _plain(count_loops, simplify), optional=True),
@@ -136,6 +137,9 @@ PIPELINE = (
     Pass("order-scatters", _plain(order_scatters, simplify), only_for="cpu"),
     Pass("index-repeats", _plain(index_repeats, simplify), optional=True, only_for="cpu"),
     Pass("fuse-epilogues", _plain(fuse_epilogues), optional=True, only_for="cpu"),
+    _for_gpu("fuse-attention", "softmax_chains"),
+    _for_gpu("join-products", "sibling_products"),
+    _for_gpu("spare-reshapes", "reshapes"),
     Pass("dedup-regions", lambda module, *_: dedup_regions(module), optional=True),
     Pass("tile-packed", _plain(tile_packed, simplify), only_for="cpu"),
     _for_gpu("keep-on-device", "residence"),

@@ -1,4 +1,6 @@
 /* One call of a program for a GPU: its table, and the way in and out for its arrays. */
+#include <stdlib.h>
+
 #include "../core/internal.h"
 #include "device.h"
 
@@ -25,17 +27,35 @@ static ash_buffer *allocate(ash_call *call, ash_word site, ash_word itemsize, as
     ash_stream stream = ash_gpu_of(call)->stream;
     const ash_driver *driver = stream.device->driver;
     size_t bytes = ash_checked_bytes(call, site, itemsize, rank, sizes);
-    ash_buffer *buffer = take_memory(call, bytes);
+    /* A fill goes ahead of the batch, so it needs memory that the batch does not use. */
+    ash_buffer *buffer = (zeroed ? NULL : ash_take_held(stream, bytes)) ?: take_memory(call, bytes);
+    if (!buffer && ash_last_complaint.is_out_of_memory && ash_gpu_of(call)->batch.held) {
+        ash_require(call, ash_submit(stream));
+        buffer = take_memory(call, bytes);
+    }
     if (!buffer && ash_last_complaint.is_out_of_memory)
         ash_fail_on_shape(call, ASH_OUT_OF_DEVICE_MEMORY, site, itemsize, rank, sizes);
     ash_require(call, buffer);
     ash_attach(call->run, buffer, bytes);
     buffer->born = ash_gpu_of(call)->launches;
+    /* Also if it is new, so that the sequence of launches does not depend on what was held. */
+    if (!zeroed && stream.batch) ash_require(call, ash_poison(stream, buffer));
     if (zeroed && bytes) {
         cu_result result = driver->fill((cu_address)buffer->data, 0, bytes, stream.handle);
         ash_require(call, ash_check(driver, result, "clear an array"));
     }
     return buffer;
+}
+
+void ash_release_after_batch(ash_call *call, ash_buffer *buffer) {
+    ash_gpu_run *gpu = ash_gpu_of(call);
+    bool is_needed = gpu->batch.bytes && buffer && buffer->references == 1;
+    if (is_needed && buffer->dispose && !buffer->forget && !buffer->host) {
+        ash_detach(call->run, buffer);
+        return ash_require(call, ash_hold(gpu->stream, buffer));
+    }
+    if (is_needed) ash_require(call, ash_submit(gpu->stream));
+    ash_release(call, buffer);
 }
 
 /* Such a wait is the profile's and not the program's, so it is not counted. */
@@ -44,30 +64,33 @@ static void wait_for_profile(ash_call *call) {
     ash_thread_activity.waits--;
 }
 
+int64_t ash_before_launch(ash_call *call) {
+    ash_require(call, ash_flush_mirrors(ash_gpu_of(call)));
+    ash_gpu_of(call)->launches++;
+    if (!call->run->profile) return 0;
+    wait_for_profile(call);
+    return nanoseconds(CLOCK_MONOTONIC);
+}
+
+void ash_after_launch(ash_call *call, int64_t start) {
+    ash_thread_activity.launches++;
+    if (!call->run->profile) return;
+    wait_for_profile(call);
+    ash_record_time(call, call->kernel, start);
+}
+
 static void queue(ash_call *call, ash_word number, ash_word blocks, const ash_word *parameters,
                   ash_word count) {
     ash_gpu_run *gpu = ash_gpu_of(call);
-    const ash_driver *driver = gpu->stream.device->driver;
     ash_poll(call);
     if (blocks == 0) return;
     if (number < 0 || number >= gpu->program->kernel_count || blocks < 0 || blocks > INT32_MAX)
         ash_require(call, ash_complain("the program cannot launch kernel %lld on %lld blocks",
                                        (long long)number, (long long)blocks));
-    ash_require(call, ash_flush_mirrors(gpu));
-    gpu->launches++;
-    size_t bytes = count * sizeof *parameters;
-    void *extra[] = {DRIVER_LAUNCH_PARAM_BUFFER_POINTER, (void *)parameters,
-                     DRIVER_LAUNCH_PARAM_BUFFER_SIZE, &bytes, DRIVER_LAUNCH_PARAM_END};
-    if (call->run->profile) wait_for_profile(call);
-    int64_t start = call->run->profile ? nanoseconds(CLOCK_MONOTONIC) : 0;
-    cu_result result =
-        driver->launch(gpu->residence->kernels[number], blocks, 1, 1, ASH_BLOCK_THREADS, 1, 1, 0,
-                       gpu->stream.handle, NULL, count ? extra : NULL);
-    ash_require(call, ash_check(driver, result, "launch a kernel"));
-    ash_thread_activity.launches++;
-    if (!call->run->profile) return;
-    wait_for_profile(call);
-    ash_record_time(call, call->kernel, start);
+    int64_t start = ash_before_launch(call);
+    ash_gpu_launch launch = {gpu->residence->kernels[number], blocks, count, parameters};
+    ash_require(call, ash_queue(gpu->stream, launch));
+    ash_after_launch(call, start);
 }
 
 static ash_word capacity(ash_call *call) { return ash_gpu_of(call)->stream.device->capacity; }
@@ -103,6 +126,7 @@ static const ash_runtime table = {
     .write = ash_write_element,
     .host_address = ash_host_address,
     .host_from_gpu = host_from_gpu,
+    .offer_product = ash_offer_product,
 };
 
 /* A graph would replay kernels on memory that the pool has since given to others. */
@@ -135,7 +159,7 @@ static void start(ash_call *call, const ash_word *arguments, ash_word *results) 
     ash_gpu_program *program = gpu->program;
     ash_device *device = ash_open_device(!program->ptx, gpu->ordinal);
     ash_require(call, device && ash_enter_device(device));
-    ash_stream stream = gpu->stream = (ash_stream){device, gpu->handle};
+    ash_stream stream = gpu->stream = (ash_stream){device, gpu->handle, NULL};
     ash_require(call, refuse_capture(stream));
     ash_require(call, (gpu->residence = ash_load_program(program, device)));
     for (size_t i = 0, number = 0; i < gpu->array_count; i++) {
@@ -151,6 +175,9 @@ static void start(ash_call *call, const ash_word *arguments, ash_word *results) 
                                 program->writes_arguments));
     for (size_t i = 0; i < gpu->array_count; i++)
         buffer_of(&gpu->arrays[i])->data = (char *)gpu->arrays[i].view[1];
+    gpu->batch.graphs = &gpu->residence->graphs;
+    if (program->uses_graphs && device->driver->launch_graph && !call->run->profile)
+        gpu->stream.batch = &gpu->batch;
     gpu->has_started = true;
     call->table = &table;
     gpu->entry(call, arguments, results);
@@ -196,6 +223,7 @@ static void duplicate_result(ash_gpu_run *gpu, ash_word *view, ash_word itemsize
     view[0] = (ash_word)copy;
     view[1] += (ash_word)copy->data - span.low;
     if (!bytes) return;
+    ash_require(call, ash_submit(gpu->stream));
     cu_result result = driver->copy((cu_address)copy->data, span.low, bytes, gpu->stream.handle);
     ash_require(call, ash_check(driver, result, "copy a result"));
 }
@@ -223,7 +251,8 @@ void ash_deliver(ash_gpu_run *gpu, ash_word *view, ash_word itemsize, ash_word r
 
 /* Also after a failure, since NumPy keeps the writes that came before it. */
 static bool settle_arguments(ash_gpu_run *gpu) {
-    bool is_done = ash_settle_mirrors(gpu), must_wait = !gpu->keeps_results || gpu->has_strangers;
+    bool is_done = ash_submit(gpu->stream) && ash_settle_mirrors(gpu);
+    bool must_wait = !gpu->keeps_results || gpu->has_strangers;
     bool writes = gpu->has_started && gpu->program->writes_arguments;
     for (ash_array *array = gpu->arrays; array < gpu->arrays + gpu->array_count; array++) {
         if (array->origin != ASH_ON_HOST) continue;
@@ -239,13 +268,19 @@ ash_status ash_end_gpu_run(ash_gpu_run *gpu) {
     ash_device *device = gpu->stream.device;
     if (!device) return run->status;
     if (run->status == ASH_DEVICE_FAILED) {
-        /* Copies may still be using the host's memory. The first complaint is the one to keep. */
+        ash_complaint first = ash_last_complaint;
+        if (!gpu->has_left) ash_submit(gpu->stream);
+        ash_last_complaint = first;
+        /* Copies may still be using the host's memory. */
         if (gpu->residence) device->driver->wait_for_stream(gpu->stream.handle);
     } else if (!settle_arguments(gpu) && run->status != ASH_INTERRUPTED) {
         run->status = ASH_DEVICE_FAILED;
     }
     if (!gpu->has_left) ash_leave_device(device);
 
+    ash_clear_batch(&gpu->batch);
+    free(gpu->batch.launches);
+    gpu->stream.batch = NULL;
     ash_drop_mirrors(gpu);
     for (ash_array *array = gpu->arrays; array < gpu->arrays + gpu->array_count; array++) {
         if (array->block) ash_free(array->block);

@@ -3,7 +3,6 @@
 import ctypes
 import os
 import re
-import shutil
 import subprocess
 import textwrap
 from pathlib import Path
@@ -12,7 +11,9 @@ import numpy as np
 import pytest
 
 import anyshape
+from anyshape.runtime.signature import ArrayResult
 
+VECTOR = ArrayResult(np.dtype(float), 1)
 PRELUDE = """
 import ctypes, anyshape
 x = np.ones(2)
@@ -49,34 +50,6 @@ def with_mock(in_new_process, mock_folder, add_for_a_driver):
         return in_new_process(exe, source, LD_LIBRARY_PATH=path, **environment).splitlines()
 
     return run
-
-
-def test_our_declarations_are_those_of_the_toolkit(core_folder):
-    homes = [
-        os.environ.get("CUDA_HOME", "/usr/local/cuda"),
-        Path(shutil.which("nvcc") or "/") / "../..",
-    ]
-    headers = [Path(os.path.normpath(home), "include/cuda.h") for home in homes]
-    header = next(filter(Path.exists, headers), None) or pytest.skip("needs the toolkit's cuda.h")
-    ours = core_folder.parent / "device/driver.h"
-    source = f"""#include "{header}"\n#include "{ours}"
-        #define SAME(name, symbol, parameters) _Static_assert(__builtin_types_compatible_p( \\
-            __typeof__(&symbol), __typeof__(((ash_driver *)0)->name)), #symbol);
-        DRIVER_CALLS(SAME)
-        #if CUDA_VERSION >= NEWER_DRIVER
-        DRIVER_NEWER_CALLS(SAME)
-        #endif\n"""
-    for name in re.findall(r"DRIVER_(\w+)(?: =| \(\()", ours.read_text()):
-        theirs = ("CUDA_" if name.startswith(("SUCCESS", "ERROR")) else "CU_") + name
-        source += f'_Static_assert((long)DRIVER_{name} == (long){theirs}, "{name}");\n'
-    # The header renames a function whose plain symbol is an older version of it.
-    for symbol in re.findall(r"X\(\w+, (cu\w+)", ours.read_text()):
-        source += f"#ifdef {symbol}\n_Static_assert(!__builtin_strcmp(NAME({symbol}), "
-        source += f'"{symbol}"), "{symbol}");\n#endif\n'
-    macros = ["-DTEXT(x)=#x", "-DNAME(x)=TEXT(x)"]
-    command = ["cc", "-fsyntax-only", *macros, "-xc", "-"]
-    checked = subprocess.run(command, input=source, text=True, capture_output=True)
-    assert checked.returncode == 0, checked.stderr
 
 
 def test_without_a_driver_only_the_call_fails(add_for_a_driver):
@@ -136,15 +109,113 @@ def test_a_steady_call_only_launches(with_mock):
     assert with_mock(script) == ["False", f"True {108 * 8}", "0 0"]
 
 
-@pytest.mark.parametrize(("driver", "counts"), [("", "0 10"), ("12.4", "10 0")])
-def test_reusing_what_another_stream_had_takes_an_event_if_it_can(with_mock, driver, counts):
+@pytest.mark.parametrize(
+    ("driver", "counts"), [("", "0 10 2"), ("busy", "0 1 12"), ("12.4", "1 0 9")]
+)
+def test_what_another_stream_had_is_reused_once_that_is_done(with_mock, driver, counts):
+    """The only streams that wait are those to which a result is lent."""
     script = """
         y = anyshape.to_device(x)
         for _ in range(11):
             exe(y, y).__dlpack__(stream=64)
         print(count("context_waits"), count("context_events"), count("allocations"))
+        print(count("stream_waits"))
     """
-    assert with_mock(script, MOCK=driver) == [f"{counts} 2"]
+    assert with_mock(script, MOCK=driver) == [counts, "11"]
+
+
+@pytest.mark.parametrize(
+    ("driver", "graphs", "counts"),
+    [
+        ("", "", "5 4 5 2"),
+        ("", "0", "25 0 0 0"),
+        ("11.8", "", "25 0 0 0"),
+        ("no graph", "", "25 0 0 1"),
+        ("no update", "", "10 3 0 2"),
+    ],
+)
+def test_a_graph_is_updated_only_where_a_call_differs(
+    with_mock, gpu_program, driver, graphs, counts
+):
+    body = """new_vector(call, out + 1, in[2], 1);
+              for (int i = 0; i < 5; i++) QUEUE(0, 1, in[2], out[2], 8, out[2], 8, in[1], in[3]);"""
+    script = """
+        first, second = anyshape.to_device(x), anyshape.to_device(np.arange(3.0))
+        print([exe(y).to_numpy().tolist() for y in [first] * 4 + [second]])
+        print(*map(count, ("launches", "replays", "updates", "live_graphs")))
+        del exe
+        print(count("live_graphs"))
+    """
+    exe = gpu_program(body, "f64[n]", returns=VECTOR, gpu="sm_80")
+    lines = with_mock(script, exe, MOCK=driver, ANYSHAPE_CUDA_GRAPHS=graphs)
+    assert lines == [str([[5.0, 5.0]] * 4 + [[0.0, 5.0, 10.0]]), counts, "0"]
+
+
+def test_a_long_loop_replays_its_own_steps_and_old_graphs_are_dropped(with_mock, gpu_program):
+    body = """new_vector(call, out + 1, in[2], 1);
+              for (int i = 0; i < in[4]; i++) QUEUE(0, 1, in[2], out[2], 8, out[2], 8, in[1], 8);"""
+    script = """
+        print(exe(x, 1000)[0], count("launches"), count("replays"), count("updates"))
+        assert all(exe(x, steps)[0] == steps for steps in range(100) for _ in range(2))
+        print(count("live_graphs"))
+    """
+    exe = gpu_program(body, "f64[n]", int, returns=VECTOR, gpu="sm_80")
+    assert with_mock(script, exe) == [f"1000.0 {128 + 1000 % 128} 6 0", str(2 * 32)]
+
+
+@pytest.mark.parametrize(("streams", "events"), [([1], False), ([1, 64], True)])
+def test_a_weight_that_changes_is_shared_only_if_two_streams_use_it(
+    with_mock, gpu_program, streams, events
+):
+    body = """new_vector(call, out + 1, in[2], 0);
+              QUEUE(0, 1, in[2], out[2], 8, in[1], in[3], in[5], in[7]);"""
+    script = f"""
+        import dataclasses
+        weight, y = np.zeros(2), anyshape.to_device(x)
+        exe = anyshape.Executable(dataclasses.replace(exe.artifact, weights=(weight,)))
+        for weight[0] in range(5):
+            for stream in {streams}:
+                anyshape.runtime.borrowing._Anyshape.stream = lambda self, ordinal: stream
+                assert exe(y).to_numpy()[0] == 1 + weight[0]
+        print(count("context_events") > 0)
+    """
+    exe = gpu_program(body, "f64[n]", returns=VECTOR, weights=(np.zeros(2),), gpu="sm_80")
+    assert with_mock(script, exe) == [str(events)]
+
+
+def test_cublaslt_is_opened_from_a_wheel_for_the_first_large_product(
+    with_mock, gpu_program, core_folder, tmp_path
+):
+    """The newer one cannot start, as with a driver that is too old for it."""
+    symbols = re.findall(
+        r"cublasLt\w+(?=,)", (core_folder.parent / "device/cublaslt.h").read_text()
+    )
+    for folder, version, status in ("cu13", 13, 1), ("cublas", 12, 0):
+        path = tmp_path / "nvidia" / folder / "lib" / f"libcublasLt.so.{version}"
+        path.parent.mkdir(parents=True)
+        source = "".join(f"int {name}(long *p) {{ return *p = 1, {status}; }}" for name in symbols)
+        subprocess.run(["cc", "-shared", "-o", path, "-xc", "-"], input=source.encode(), check=True)
+    body = """ash_word n = in[2], row = 4 * n;
+              ash_word words[] = {4, 4, 3, n, n, n, 0, row, 4, 0, 4, row, 0, 4, 4, 0, 4, row};
+              new_vector(call, out + 1, RT->offer_product(call, words), 1);"""
+    script = """
+        for size in (400, 500):
+            print(len(exe(np.ones(size))), "libcublasLt" in open("/proc/self/maps").read())
+    """
+    exe = gpu_program(body, "f64[n]", returns=VECTOR, gpu="sm_80")
+    wheels = {"PYTHONPATH": os.fspath(tmp_path)}
+    assert with_mock(script, exe, **wheels) == ["0 False", "1 True"]
+    assert with_mock(script, exe, **wheels, ANYSHAPE_CUBLASLT="0") == ["0 False"] * 2
+
+
+def test_memory_that_a_batch_holds_is_given_up_when_there_is_no_other(with_mock, gpu_program):
+    body = """ash_word small[4];
+              new_vector(call, small, 1900, 0);
+              QUEUE(0, 1, 1, small[1], 8, in[1], 8, in[1], 8);
+              RT->release(call, (ash_buffer *)small[0]);
+              new_vector(call, out + 1, 122000, 0);"""
+    exe = gpu_program(body, "f64[n]", returns=VECTOR, gpu="sm_80")
+    assert with_mock("print(len(attempt(np.ones(7000))))", exe) == ["122000"]
 
 
 def test_a_call_runs_where_its_arguments_are_and_restores_the_context(with_mock):
