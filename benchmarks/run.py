@@ -21,6 +21,7 @@ import element_loops
 import generality
 import generation
 import held_out
+import interfaces
 import machine
 import networks
 import products
@@ -43,6 +44,7 @@ PARTS = (
     "sizes",
     "first",
     "calls",
+    "interfaces",
     "scaling",
 )
 _PACKAGES = ("numpy", "numba", "jax", "torch", "onnxruntime")
@@ -81,6 +83,7 @@ def main() -> None:
         "sizes": lambda: generality.sizes(programs),
         "first": lambda: generality.first_results(options.peers),
         "calls": generality.calls,
+        "interfaces": interfaces.run,
         "scaling": scaling.run,
     }
     chosen = {"programs": programs, "sizes": programs, "models": models, "deployed": files}

@@ -509,6 +509,20 @@ class NestWriter(Parts):
 
         return lines + self.nest(shape, body)
 
+    def tallies(self):
+        """Bins of the program's own, and a count, in a loop that has branches or checks."""
+        lines, shape, count = [], self.pick("n", "n", "nm"), self.fresh("s")
+        bins = [self.local(lines, "w", may_be_flat=False) for _ in range(self.pick(1, 2))]
+        self.targets += bins
+        self.results.append(count)
+
+        def update():
+            place = self.pick(self.lookup(self.axes[0], "w"), f"int({self.load()} % 64) % w")
+            updates = [f"{self.at(name, place)} :+ {self.pick('1', self.term)}" for name in bins]
+            return [*updates, *[f"{count} += 1"] * self.chance(0.5)]
+
+        return [*lines, f"{count} = k", *self.nest(shape, lambda: self.sometimes(update, 0.6))]
+
     def few_times(self):
         """Loops with a few constant iterations, inside others."""
         lines, shape = [], self.pick("n", "n", "nm")
@@ -638,7 +652,8 @@ class NestWriter(Parts):
             self.convolution: 2,
             self.scratch_row: 4,
             self.iterate: 3,
-            self.histogram: 10,
+            self.histogram: 6,
+            self.tallies: 10,
             self.few_times: 9,
             self.look_ahead: 4,
             self.cursor: 1,

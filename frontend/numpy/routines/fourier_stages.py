@@ -5,6 +5,7 @@ Neighboring columns go side by side in the lanes of a vector. `sign` is that of 
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -113,6 +114,28 @@ def _stage_of_four(given: Any, turns: Any, sign: Any) -> Any:
     return result
 
 
+def _stage_of_five(given: Any, turns: Any, sign: Any) -> Any:
+    """Points that mirror each other share their products."""
+    done, _, rest = given.shape
+    result, powers = np.empty((5, done, rest), given.dtype), [turns[::j] for j in (1, 2, 3, 4)]
+    for m in range(rest):
+        for k in range(done):
+            first = given[k, 0, m]
+            a, b, c, d = [given[k, j, m] * looked_up(powers[j - 1], k) for j in (1, 2, 3, 4)]
+            gaps = _quarter_turned(a - d, sign), _quarter_turned(b - c, sign)
+            result[0, k, m] = first + ((a + d) + (b + c))
+            for high in (1, 2):
+                angle = 2 * math.pi * high / 5
+                even = first + _weighted(a + d, b + c, math.cos(angle), math.cos(2 * angle))
+                odd = _weighted(*gaps, math.sin(angle), math.sin(2 * angle))
+                result[high, k, m], result[5 - high, k, m] = even + odd, even - odd
+    return result
+
+
+def _weighted(y: Any, z: Any, first: float, second: float) -> Any:
+    return join(y.real * first + z.real * second, y.imag * first + z.imag * second)
+
+
 def _any_stage(given: Any, turns: Any) -> Any:
     """Each result is a polynomial in one root, by Horner's rule."""
     done, radix, rest = given.shape
@@ -132,12 +155,15 @@ def _stages(columns: Any, turns: Any, sign: float) -> Any:
     """Stockham's algorithm. Before each stage, the axes are the frequency so far, the next digit
     of the position, and its other digits with the columns. So nothing has to be reordered."""
     (length, count), state, done = columns.shape, columns.reshape(columns.size), 1
+    way = turns.real.dtype.type(sign)
     while True:  # at least once, so that the result is a new array
         radix = _radix(length // done, _MAX_RADIX) if length > 1 else 1
         left = length // done // radix
         given, own = state.reshape(done, radix, left * count), turns[::left]
         if radix == 4:
-            result = _stage_of_four(given, own, turns.real.dtype.type(sign))
+            result = _stage_of_four(given, own, way)
+        elif radix == 5:
+            result = _stage_of_five(given, own, way)
         else:
             result = _any_stage(given, own)
         state, done = result.reshape(columns.size), done * radix

@@ -88,6 +88,27 @@ def _set_row(a: Any, stack: Any, number: Any, row: Any) -> None:
         a[*stack, number] = row
 
 
+def _eliminate_by_elements(a: Any) -> bool:
+    """For one small matrix, on which array statements would spend most of their time starting."""
+    (n, width), odd = a.shape, False
+    for k in range(n):
+        best, most = k, np.float64(0)
+        for i in range(k, n):
+            size = abs(a[i, k].real) + abs(a[i, k].imag)
+            if size > most or size != size:
+                best, most = i, size
+        if best != k:
+            odd = not odd
+            for j in range(k, width):
+                a[k, j], a[best, j] = a[best, j], a[k, j]
+        pivot = a[k, k] if most != 0 else a.dtype.type(1)
+        for i in range(k + 1, n):
+            factor = a[i, k] / pivot
+            for j in range(k + 1, width):
+                a[i, j] -= factor * a[k, j]
+    return odd
+
+
 @subroutine
 def _eliminated(square: Any, beside: Any) -> tuple[Any, Any]:
     """Both, after an elimination with partial pivoting, and the parity of the swaps.
@@ -96,6 +117,9 @@ def _eliminated(square: Any, beside: Any) -> tuple[Any, Any]:
     """
     a = _workspace(square, beside)
     n, odd = a.shape[-2], np.zeros(a.shape[:-2], bool)
+    if a.ndim == 2 and a.size <= _BLOCK and not on_gpu():
+        odd[()] = _eliminate_by_elements(a)
+        return a, odd
     stack, is_large = (np.arange(len(a)),) if a.ndim > 2 else (), n > _PANEL
     for start in range(0, n, _PANEL):
         width = min(_PANEL, n - start)
