@@ -7,6 +7,7 @@
 #define STAGE_BYTES (16 << 10)
 #define MAX_TILE_POINTS 1024
 #define MIN_STAGED_POINTS 64
+#define STACKED 128 /* small matrices in a tile */
 #define LONG_ROW 128
 #define TRANSPOSED_ROWS 16
 
@@ -121,6 +122,35 @@ ash_word ash_launch_staged(ash_call *call, const flat_kernel *kernel, ash_word f
                       rank, kernel->operands, nest, cost, kernel->lanes, flags, partials);
 }
 
+/* Runs `tiles` times `size` matrices of a stack from `first` on, as a nest with one more axis:
+ * the tiles, the matrices' rows, the matrices of a tile, and their columns. */
+static void launch_tiles(ash_call *call, const flat_kernel *kernel, ash_word first, ash_word tiles,
+                         ash_word size) {
+    ash_word rank = kernel->rank, stack = rank - 3, nest[nest_words(rank + 1, kernel->operands)];
+    flat_kernel tiled = *kernel;
+    tiled.rank++, tiled.nest = nest;
+    for (ash_word k = -1; k < kernel->operands; k++) {
+        const ash_word *from = k < 0 ? kernel->nest : operand_of(kernel, k) + 1;
+        ash_word *to = k < 0 ? nest : operand_of(&tiled, k) + 1;
+        if (k >= 0) to[-1] = from[-1] + first * from[stack];
+        memcpy(to, from, rank * sizeof *to);
+        to[stack] = k < 0 ? tiles : size * from[stack];
+        to[stack + 2] = k < 0 ? size : from[stack];
+        to[stack + 3] = from[stack + 2];
+    }
+    if (tiles && size) ash_launch_staged(call, &tiled, 0, NULL);
+}
+
+/* A block is one matrix, which in a stack of small ones would leave the lanes idle. */
+static bool launch_small_matrices(ash_call *call, const flat_kernel *kernel) {
+    if (kernel->rank < 3 || kernel->rank == ASH_MAX_RANK) return false;
+    const ash_word *sizes = kernel->nest + kernel->rank - 3;
+    if (sizes[0] < LONG_ROW || sizes[2] >= SHORT_AXIS || sizes[1] >= SHORT_AXIS) return false;
+    launch_tiles(call, kernel, 0, sizes[0] / STACKED, STACKED);
+    launch_tiles(call, kernel, sizes[0] / STACKED * STACKED, 1, sizes[0] % STACKED);
+    return true;
+}
+
 ash_word ash_sweep(ash_call *call, ash_task task, const void *frame, ash_word rank,
                    ash_word operands, ash_word *nest, ash_word cost, ash_word lanes, ash_word flags,
                    ash_word *partials) {
@@ -133,5 +163,6 @@ ash_word ash_sweep(ash_call *call, ash_task task, const void *frame, ash_word ra
     while (addresses < operands && uses[addresses]) addresses++;
     ash_arrange(rank, operands, addresses, ASH_SHORT_ROWS, nest);
     if (flags & ASH_MAY_OVERLAP && ash_overwrite(call, &kernel)) return 1;
+    if (!partials && launch_small_matrices(call, &kernel)) return 1;
     return ash_launch_staged(call, &kernel, flags & ASH_SEARCHES, partials);
 }

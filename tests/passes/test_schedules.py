@@ -475,3 +475,15 @@ def test_an_update_of_a_slice_is_not_copied_back():
     calls = [(floats(n, n), floats(n - 5)) for n in (6, 40)]
     assert_matches(eliminate, "f64[n, m]", "f64[k]", calls=calls)
     assert "ash.copy" not in stage(eliminate, "f64[n, m]", "f64[k]", name="fuse")
+
+
+def test_stacks_of_small_matrices():
+    def spread(a, v):
+        a[..., 1:] += v[..., None]
+        return a * np.swapaxes(a, 0, 1)[:1, :1, :1] + v[..., None] * np.arange(a.shape[-1])
+
+    rng = np.random.default_rng(0)
+    shapes = [(1, 127, 3, 3), (1, 128, 2, 7), (2, 301, 7, 2), (3, 20_001, 3, 3), (2, 256, 8, 3)]
+    calls = [(rng.random(shape), rng.random(shape[:-1])) for shape in shapes]
+    calls += in_all_layouts(calls[2])
+    assert_matches(spread, "f64[k, n, p, q]", "f64[k, n, p]", calls=calls, tolerance=0)
