@@ -12,7 +12,7 @@
 #define GRANULE ((size_t)64 << 10)
 #define MAX_CLEARED_BYTES ((size_t)32 << 20) /* above this, zeros come untouched from the kernel */
 #define MAX_CACHED_BYTES ((size_t)512 << 20)
-#define MAX_CACHED_MAPPINGS 32
+#define MAX_CACHED_MAPPINGS 256 /* a decoder returns two for each layer */
 
 typedef struct {
     void *pages;
@@ -44,22 +44,24 @@ static mapping remove_entry(int index) {
     return entry;
 }
 
-static void unmap_oldest(void) {
-    mapping oldest = remove_entry(0);
-    munmap(oldest.pages, oldest.length);
+static void unmap_entry(int index) {
+    mapping entry = remove_entry(index);
+    munmap(entry.pages, entry.length);
 }
 
-/* The tightest fit that wastes at most half as much again; among equals, the one used last. */
+/* The tightest fit that wastes at most half as much again; among equals, the one used last.
+ * Without one, the new mapping replaces one that it can stand in for, or an array that grows from
+ * call to call would leave one of each size behind. */
 static mapping take_cached(size_t length) {
     lock_cache();
-    int best = -1;
+    int best = -1, outgrown = -1;
     size_t longest = length + length / 2;
     for (int i = 0; i < cache.count; i++) {
-        if (cache.entries[i].length >= length && cache.entries[i].length <= longest) {
-            best = i;
-            longest = cache.entries[i].length;
-        }
+        size_t own = cache.entries[i].length;
+        if (own >= length && own <= longest) best = i, longest = own;
+        if (outgrown < 0 && own < length && own + own / 2 >= length) outgrown = i;
     }
+    if (best < 0 && outgrown >= 0) unmap_entry(outgrown);
     mapping found = best < 0 ? (mapping){0} : remove_entry(best);
     unlock_cache();
     return found;
@@ -91,7 +93,7 @@ void *ash_take_pages(size_t *length, bool zeroed) {
     void *pages = map_fresh(*length);
     if (pages) return pages;
     lock_cache();
-    while (cache.count) unmap_oldest();
+    while (cache.count) unmap_entry(0);
     unlock_cache();
     return map_fresh(*length);
 }
@@ -102,7 +104,7 @@ void ash_return_pages(void *pages, size_t length) {
         return;
     }
     lock_cache();
-    while (cache.count == MAX_CACHED_MAPPINGS || cache.bytes + length > cache.limit) unmap_oldest();
+    while (cache.count == MAX_CACHED_MAPPINGS || cache.bytes + length > cache.limit) unmap_entry(0);
     cache.entries[cache.count++] = (mapping){pages, length};
     cache.bytes += length;
     unlock_cache();
