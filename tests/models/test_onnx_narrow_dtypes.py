@@ -132,3 +132,28 @@ def test_the_bits_never_pass_for_numbers():
     text = f"g (int4[n] x, bool c) => (y) {{ y = If<{branch('then')}, {branch('else')}>(c) }}"
     with pytest.raises(UnsupportedError, match="leaves a branch"):
         anyshape.compile_model(parse(text, 21))
+
+
+def test_cast_like_rounds_to_bfloat16_wherever_that_comes_from():
+    text = """g (float[n] x, bfloat16[1] given, bool on) => (a, b, c, d) {
+        made = Cast<to = 16>(x)
+        later = Neg(made)
+        a = local.through(x, later)
+        b = local.through(x, x)
+        c = If(on) <then_branch = t () => (y) { y = local.through(x, given) },
+                    else_branch = e () => (y) { y = Identity(x) }>
+        rounded = CastLike(x, given)
+        d = CastLike(rounded, x)
+    }
+    <domain: "local", opset_import: ["" : 17]>
+    through (x, like) => (y) {
+        narrow = CastLike(x, like)
+        y = Cast<to = 1>(narrow)
+    }"""
+    x, bfloat16 = normal(37), ml_dtypes.bfloat16
+    found = anyshape.compile_model(parse(text))(x, np.ones(1, bfloat16), True)
+    for name, ours in found.items():
+        assert_identical(ours, x if name == "b" else x.astype(bfloat16).astype(np.float32))
+    unknown = "g (bfloat16[n] x) => (y) { t = com.microsoft.Gelu(x) y = CastLike(x, t) }"
+    with pytest.raises(UnsupportedError, match="whether the CastLike to 't' rounds"):
+        anyshape.compile_model(parse(unknown))

@@ -12,6 +12,7 @@ import onnx
 from anyshape.frontend.models.files import ModelFileError
 from anyshape.frontend.models.imported import ImportedModel
 from anyshape.frontend.models.onnx_import import interface, reading
+from anyshape.frontend.models.onnx_import.casts import with_explicit_rounding
 from anyshape.frontend.models.onnx_import.coverage import refuse_missing_operators
 from anyshape.frontend.models.onnx_import.evaluation import Evaluator
 
@@ -29,7 +30,7 @@ def import_model(
     reader.external_files(model)  # a damaged one is the first thing to report
     refuse_missing_operators(model)
     parameters = interface.parameters_of(model.graph, inputs or {})
-    evaluator = Evaluator(model, reader)
+    evaluator = Evaluator(with_explicit_rounding(model), reader)
 
     def run(*arguments: Any) -> dict[str, Any]:
         given = {}
