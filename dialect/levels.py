@@ -27,6 +27,7 @@ class Discardable(NamedTuple):
 # What stands in their regions is in `Place.KERNEL`.
 KERNELS = frozenset(
     {"ash.kernel", "ash.reduction", "ash.launch", "ash.launch_reduction", "ash.compact", "ash.grid"}
+    | {"ash.packed_kernel", "ash.packed_launch"}
 )
 
 _STRUCTURED = Level.ANY & ~Level.TRACED

@@ -215,6 +215,11 @@ _op("reduction", "identities:scalar+ sizes:size* -> accumulators:scalar+",
     "Combines what the body yields, in any order. `kind` names an op for each accumulator.",
     attributes="kind:string", regions="body")
 _op("yield", "values:scalar+", "The values of a region.", levels=Level.BUFFERS, place=Place.KERNEL)
+_op("packed_kernel", "a:ref words:ref columns:size factors:ref*",
+    "Runs for each element in the first `columns` of a `packed_matmul`, in any order. The body "
+    "takes its indices and then its value. What moves with the last index does so by one item.",
+    Effect.READ, "element:string", "body",
+    place=Place.HOST)
 _op("share", "allowed:bool", "Starts the body of a loop whose iterations may then run on several "
     "threads, if there are at least `least`.", Effect.WRITE, "least:integer", place=Place.HOST)
 _op("load", "source:ref indices:size* -> out:scalar", "One element.", Effect.READ)
@@ -295,6 +300,10 @@ _op("launch", "cost:size nest:size*", "Runs the body on blocks of the nest, on s
     "Given the `uses` of its operands, the runtime arranges the nest and may stage them. "
     "`rows` pairs the operands and uses of rows that it may stage, whose lengths follow the nest.",
     attributes=_LAUNCH_SETTINGS, regions="body")
+_op("packed_launch", "a:ref words:ref columns:size factors:ref*",
+    "A `packed_kernel` whose body takes a tile: its height, the addresses of its rows' records and "
+    "of its sums, its first column and its width. The rows have `rank` axes.", Effect.READ,
+    "element:string rank:integer", "body")
 _op("compact", "cost:size target:size room:size nest:size*",
     "A launch whose body stores a value and a flag for each point. It packs the flagged values.",
     attributes="rank:integer itemsize:integer", regions="body")

@@ -6,12 +6,15 @@ line serves 16 columns, and four bytes lie together as the dot-product instructi
 
 Integers that multiply floats come with `f32[panels, blocks, 16]` scales, and perhaps zero points of
 that shape. Each serves an equal share of a column, and an element stands for `(q - zero) * scale`.
+
+The element "depthwise" is an `f32` whose column meets only one channel of the left factor, the one
+of its own number. That factor has a last axis of channels, which is not summed over.
 """
 
 PANEL = 16  # columns
 WORD_BYTES = 4
 # Elements. Integers are signed, and an `i7` is a byte from -64 to 64.
-PER_WORD = {"f32": 1, "bf16": 2, "f16": 2, "i8": 4, "i7": 4, "i4": 8}
+PER_WORD = {"f32": 1, "bf16": 2, "f16": 2, "i8": 4, "i7": 4, "i4": 8, "depthwise": 1}
 
 
 def is_integer(element: str) -> bool:

@@ -233,7 +233,7 @@ def _packed_product(op: Op, operands: list[Type], results: list[Type]) -> None:
     element = attribute(op, "element")
     _need(element in packing.PER_WORD, "names no kind of element")
     _need(min(a.rank, out.rank) >= 2 and words.rank == 3, "needs matrices, and panels of words")
-    _need(op.name == "ash.packed_gemm" or a.rank >= out.rank, "needs an axis to sum over")
+    _need(a.rank >= out.rank + (element == "depthwise"), "needs an axis to sum over")
     _need(all((f.dtype.char, f.rank) == ("f", 3) for f in factors), "needs panels of f32 factors")
     dtypes = out.dtype.char + a.dtype.char + words.dtype.char
     _need(

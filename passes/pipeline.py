@@ -111,7 +111,8 @@ def _lower(module: ir.Module, target: Target, built: BuildResult) -> None:
         built.failures, ptx = lower_for_gpu(module, target)
         built.stages |= {"ptx": ptx} if ptx else {}
     else:
-        built.failures = lower_to_llvm(module, {"ash.packed_gemm": PackedGemms(target)})
+        products = dict.fromkeys(("ash.packed_gemm", "ash.packed_launch"), PackedGemms(target))
+        built.failures = lower_to_llvm(module, extensions=products)
 
 
 PIPELINE = (

@@ -113,6 +113,7 @@ def _summary(ops: list[Op]) -> str:
     names = {
         "ash.gemm": "matmul",
         "ash.packed_gemm": "matmul",
+        "ash.packed_kernel": "matmul",
         "ash.dot": "matmul",
         "ash.sort_rows": "sort",
         "scf.for": "loop",

@@ -19,7 +19,7 @@ ELEMENT_STORES = ("ash.store", "ash.store_if", "ash.accumulate")
 ACCESSES = (*LOADS, *ELEMENT_STORES)
 GEMMS = ("ash.gemm", "ash.packed_gemm")
 STORES = (*ELEMENT_STORES, "ash.copy", *GEMMS, "ash.sort_rows")  # to operand 0
-_TOUCHERS = frozenset({*ACCESSES, *STORES, "ash.dot", "ash.reshape", *CALLS})
+_TOUCHERS = frozenset({*ACCESSES, *STORES, "ash.dot", "ash.packed_kernel", "ash.reshape", *CALLS})
 
 
 class Element(NamedTuple):

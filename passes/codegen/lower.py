@@ -6,7 +6,7 @@ Each launch becomes a task function, which finds what it captured in a frame on 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from mlir import ir
 
@@ -37,9 +37,19 @@ _MAX_CHUNKS = 256  # ASH_MAX_CHUNKS
 _SLOT = 2  # words that hold any scalar
 
 
-def lower_to_llvm(module: ir.Module, more: Mapping[str, Lowering] | None = None) -> list[Failure]:
+# A target's own lowering. It also gets the task and the frame of the op's body, if that has one.
+Extension = Callable[[Routine, Op, list[Value]], None]
+
+
+def lower_to_llvm(
+    module: ir.Module,
+    more: Mapping[str, Lowering] | None = None,
+    extensions: Mapping[str, Extension] | None = None,
+) -> list[Failure]:
     """Gives the places where the code can fail. A function must stand above its callers."""
     lowerer, support = _Lowerer(_common_arguments(module), more or {}), ir.Module.parse(SUPPORT)
+    for name, extension in (extensions or {}).items():
+        lowerer.extend(name, extension)
     for function in functions(module):
         lowerer.function(function)
     for op in ops_of(support.body):
@@ -63,6 +73,12 @@ class _Lowerer:
         self.routines: dict[str, Routine] = {}
         self._lowered: list[Op] = []  # erased at the end, since their refs are still operands
         self._tasks = 0
+
+    def extend(self, name: str, extension: Extension) -> None:
+        def lowering(routine: Routine, op: Op) -> None:
+            extension(routine, op, self._task_of(routine, op)[1:] if len(op.regions) else [])
+
+        self._lowerings[name] = lowering
 
     def function(self, old: Op) -> None:
         name = attribute(old, "sym_name")

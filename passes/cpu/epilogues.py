@@ -1,7 +1,7 @@
 """`fuse-epilogues`: pairs a packed matmul with the one elementwise kernel that reads its product.
 
 The matmul moves down to the kernel, and notes which axis of the kernel walks each of its own. The
-two then stay together while regions are shared, until `tile-packed` runs them block by block.
+two then stay together while regions are shared, until `tile-packed` makes one op of them.
 """
 
 from __future__ import annotations
@@ -12,9 +12,11 @@ from anyshape.dialect.usedef import made_by, replace, uses
 from anyshape.passes.analysis.accesses import Footprint, element_of
 from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.analysis.indices import Index
+from anyshape.passes.analysis.uniformity import has_uniform_loops
 from anyshape.passes.graph.dead_code import remove_dead_code
 from anyshape.passes.kernels import anatomy
 from anyshape.passes.kernels.building import load
+from anyshape.passes.structure import LOOPS
 
 
 def fuse_epilogues(function: Op) -> bool:
@@ -63,7 +65,9 @@ def _kernel_of(loads: list[Op], gemm: Op) -> Op | None:
     if kernel.name != "ash.kernel" or any(op.parent != kernel for op in loads):
         return None
     is_bound = anatomy.is_ordered(kernel) or anatomy.may_overlap(kernel)
-    return None if is_bound or anatomy.inner_loops(kernel) else kernel
+    has_loops = any(op.name in (*LOOPS, *anatomy.INNER_LOOPS) for op in walk(kernel))
+    has_lanes = "scalar" not in kernel.attributes and has_uniform_loops(kernel)
+    return kernel if has_lanes and not is_bound and not has_loops else None
 
 
 def _axes(loads: list[Op], kernel: Op, target: Value) -> list[int] | None:

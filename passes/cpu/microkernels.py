@@ -6,8 +6,8 @@ factor. A packed word unpacks into one or more *parts*, each of which meets a wo
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from mlir import ir
@@ -16,6 +16,7 @@ from anyshape.dialect.access import Value
 from anyshape.dialect.packing import PANEL, PER_WORD, WORD_BYTES, is_integer
 from anyshape.dialect.types import parse_type
 from anyshape.passes.codegen.words import WordBuilder
+from anyshape.passes.cpu.packed_rows import Runs
 
 LINE = PANEL * WORD_BYTES
 _PREFETCHED_BYTES = 1024
@@ -24,6 +25,7 @@ _PREFETCHED_BYTES = 1024
 class Panels(NamedTuple):
     """Some neighboring panels, by their addresses."""
 
+    number: Value  # of the first
     words: list[Value]
     depth: Value  # the lines of each
     is_unpacked: bool = False
@@ -84,14 +86,16 @@ class Tiles:
         return self.builder.value("math.fma", [left, right, sums], sums.type)
 
     def multiply(
-        self, targets: list[Value], rows: list[Value], panels: Panels, ahead: Ahead | None
-    ) -> None:
-        """Computes one tile. Without `ahead`, it prefetches its own panels."""
-        builder, width = self.builder, len(panels.words) * len(self._offsets)
+        self, rows: list[Value], runs: Runs, panels: Panels, ahead: Ahead | None
+    ) -> list[Value]:
+        """The sums of one tile, row by row. Without `ahead`, it prefetches its own panels."""
+        builder, zeros = self.builder, self.zeros(len(rows), panels)
         parts, kind = 1 if panels.is_unpacked else self.parts, self.vector(self.scalar)
-        zeros = [builder.value("llvm.mlir.zero", [], kind)] * (len(rows) * width)
+        width = len(zeros) // len(rows)
 
-        def step(index: Value, sums: list[Value], points: Sequence[Value] = ()) -> list[Value]:
+        def step(
+            starts: list[Value], points: Sequence[Value], index: Value, sums: list[Value]
+        ) -> list[Value]:
             for number, panel in enumerate(panels.words):
                 own = builder.advanced(panel, builder.times(index, LINE))
                 coming = (sums[-1], number * LINE) if ahead else (own, _PREFETCHED_BYTES)
@@ -99,7 +103,7 @@ class Tiles:
             line = self._line(panels.words, index, self.scalar if panels.is_unpacked else "i32")
             for part in range(parts):
                 columns = line if panels.is_unpacked else self._centred(line, part, points)
-                for number, row in enumerate(rows):
+                for number, row in enumerate(starts):
                     first = builder.advanced(row, builder.times(index, parts * WORD_BYTES))
                     place = builder.advanced(first, part * WORD_BYTES)
                     word = builder.load(place, parse_type(self.scalar))
@@ -112,17 +116,24 @@ class Tiles:
             bounds: list[Value], factors: list[list[Value]], totals: list[Value]
         ) -> list[Value]:
             scales, points = [*factors, []][:2]
-            sums = builder.count(bounds, zeros, lambda k, state: step(k, state, points))
+            sums = builder.count(bounds, zeros, partial(step, rows, points))
             return list(map(self.multiply_add, sums, scales * len(rows), totals))
 
-        if panels.factors:
-            sums = self._each_block(panels, zeros, block)
-        else:
-            carried = [*zeros, builder.pointer(ahead.address)] if ahead else zeros
-            sums = builder.count(self._range(0, panels.depth), carried, step)[: len(zeros)]
-        places = itertools.product(targets, range(width))
-        for (target, number), total in zip(places, sums, strict=True):
-            builder.store(builder.advanced(target, number * self.lanes * WORD_BYTES), total)
+        def run(number: Value, sums: list[Value]) -> list[Value]:
+            steps = builder.binary("divui", runs.length, parts * WORD_BYTES)
+            first, done = builder.times(number, steps), builder.times(number, runs.length)
+            shift = builder.binary("subi", runs.offset(builder, number), done)
+            work = partial(step, [builder.plus(row, shift) for row in rows], ())
+            return builder.count(self._range(first, builder.plus(first, steps)), sums, work)
+
+        if panels.factors:  # then each row is one run
+            return self._each_block(panels, zeros, block)
+        carried = [*zeros, builder.pointer(ahead.address)] if ahead else zeros
+        return builder.count(self._range(0, runs.number), carried, run)[: len(zeros)]
+
+    def zeros(self, height: int, panels: Panels) -> list[Value]:
+        zero = self.builder.value("llvm.mlir.zero", [], self.vector(self.scalar))
+        return [zero] * (height * len(panels.words) * len(self._offsets))
 
     def unpack_panel(self, panel: Panels, target: Value) -> None:
         """Stores a line for each part of each word, for the tiles of many rows to share."""
@@ -179,6 +190,28 @@ class Tiles:
             return work(self._range(first, builder.plus(first, length)), factors, state)
 
         return builder.count(self._range(0, panels.blocks), carried, iteration)
+
+
+class DepthwiseTiles(Tiles):
+    """Each run is the channels under one tap, and the columns meet their own."""
+
+    def multiply(
+        self, rows: list[Value], runs: Runs, panels: Panels, ahead: Ahead | None
+    ) -> list[Value]:
+        builder = self.builder
+
+        def tap(number: Value, sums: list[Value]) -> list[Value]:
+            weights = self._line(panels.words, number, "f32")
+            shift = builder.offset(runs.offset(builder, number), panels.number, builder.word(LINE))
+            places = (
+                builder.advanced(builder.advanced(row, shift), k * self.lanes * WORD_BYTES)
+                for row in rows
+                for k in range(len(weights))
+            )
+            channels = (builder.load(place, self.vector("f32")) for place in places)
+            return list(map(self.multiply_add, channels, weights * len(rows), sums))
+
+        return builder.count(self._range(0, runs.number), self.zeros(len(rows), panels), tap)
 
 
 class IntegerTiles(Tiles):

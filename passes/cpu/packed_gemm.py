@@ -1,4 +1,4 @@
-"""Lowers each `ash.packed_gemm` to a call of a function that walks its register tiles.
+"""Lowers each `ash.packed_gemm` and `ash.packed_launch` to a call of a function that walks tiles.
 
 A module gets one such function for each kind of element. It runs on one thread, on a block that
 `tile-packed` has cut to fit the second-level cache. A panel stays near while all rows pass by.
@@ -7,7 +7,9 @@ A module gets one such function for each kind of element. It runs on one thread,
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from mlir import ir
@@ -18,23 +20,37 @@ from anyshape.dialect.canonical import origin_of
 from anyshape.dialect.packing import PANEL, WORD_BYTES
 from anyshape.dialect.types import parse_type, type_of
 from anyshape.passes.codegen.routine import Ref, Routine, view_words
+from anyshape.passes.codegen.words import WORD
 from anyshape.passes.cpu.microkernels import (
     LINE,
     Ahead,
     ByteTiles,
+    DepthwiseTiles,
     IntegerTiles,
     PairTiles,
     Panels,
     Tiles,
     VnniTiles,
 )
+from anyshape.passes.cpu.packed_rows import Rows, Runs, dense, new_array, tabulate
 from anyshape.runtime.targets import Target
 
 TILE_ROWS = 6
 _FEW_ROWS = 3  # which would not repay storing a panel unpacked
-_MOST_VECTORS = 4  # in a row of a tile
+MOST_VECTORS = 4  # in a row of a tile
+TILE_PITCH = MOST_VECTORS * LINE  # between the rows of the sums that an epilogue gets
 # By the bits of a vector: the flag of `extensions` in abi.h, and LLVM's feature.
 _VNNI = {256: (1, "avxvnni"), 512: (2, "avx512vnni")}
+
+
+class _Results(NamedTuple):
+    """Tiles go to an array, or else to the task of an epilogue."""
+
+    target: Value
+    step: Value  # from row to row
+    task: Value
+    frame: Value
+    columns: Value  # that the task wants
 
 
 class PackedGemms:
@@ -42,40 +58,58 @@ class PackedGemms:
         self._target = target
         self._functions: dict[str, Routine] = {}
 
-    def __call__(self, routine: Routine, op: Op) -> None:
-        target, *others = op.operands
-        ref, step = routine.ref(target), routine.word(0)
-        # Its rows are evenly spaced, but an axis of size 1 may have any stride.
-        for size, stride in zip(ref.sizes[:-1], ref.strides, strict=False):
-            step = routine.choose(routine.compare("sgt", size, 1), stride, step)
-        words = [ref.data, step, *map(routine.address_of, others)]
+    def __call__(self, routine: Routine, op: Op, task: list[Value]) -> None:
+        element, zero = attribute(op, "element"), routine.word(0)
+        if task:
+            given, words, columns, *factors = op.operands
+            results, rank = _Results(zero, zero, *task, columns), attribute(op, "rank")
+        else:
+            target, given, words, *factors = op.operands
+            ref, step = routine.ref(target), zero
+            # Its rows are evenly spaced, but an axis of size 1 may have any stride.
+            for size, stride in zip(ref.sizes[:-1], ref.strides, strict=False):
+                step = routine.choose(routine.compare("sgt", size, 1), stride, step)
+            results, rank = _Results(ref.data, step, zero, zero, zero), len(ref.sizes) - 1
+        left = routine.ref(given)
+        # A few rows take their scales block by block, which they could not do run by run.
+        most = _FEW_ROWS * bool(factors and len(left.sizes) > rank + 1)
+        count = reduce(routine.times, left.sizes[:rank])
+        left = dense(routine, left, routine.compare("sle", count, most))
+        tables, rows, runs = tabulate(routine, left, rank, joins=element != "depthwise")
+        packed = [words, *factors]
+        arguments = [*results, *rows, *runs, *map(routine.address_of, packed)]
 
         def call(tiles: type[Tiles]) -> None:
-            callee = self._function(routine, op, tiles)
+            callee = self._function(routine, element, packed, tiles)
             origin = origin_of(op.location)
             first = routine.sites([site._replace(origin=origin) for site in callee.failures])
             symbol = ir.FlatSymbolRefAttr.get(callee.name)
-            routine.op("func.call", [routine.call, first, *words], callee=symbol)
+            routine.op("func.call", [routine.call, first, *arguments], callee=symbol)
 
-        if ref.dtype.kind == "f":
-            call(Tiles)
+        if left.dtype.kind == "f":
+            call(DepthwiseTiles if element == "depthwise" else Tiles)
         elif self._target.architecture != "x86_64":
             call(IntegerTiles)
         else:
-            older = ByteTiles if attribute(op, "element") == "i7" else PairTiles
+            older = ByteTiles if element == "i7" else PairTiles
             flag = routine.binary("andi", routine.runtime("extensions")[0], self._vnni[0])
             has_vnni = routine.compare("ne", flag, 0)
             routine.branch(has_vnni, [], partial(call, VnniTiles), partial(call, older))
+        for buffer in (tables, left.buffer):
+            routine.runtime("release", routine.call, buffer)
 
     @property
     def _vnni(self) -> tuple[int, str]:
         return _VNNI[self._target.vector_bits]
 
-    def _function(self, caller: Routine, op: Op, tiles: type[Tiles]) -> Routine:
-        element, kinds = attribute(op, "element"), list(map(type_of, op.operands))[1:]
+    def _function(
+        self, caller: Routine, element: str, packed: list[Value], tiles: type[Tiles]
+    ) -> Routine:
+        kinds = list(map(type_of, packed))
         name = f"{tiles.__name__}_{element}_{len(kinds)}"
         if name not in self._functions:
-            routine = Routine(caller.function, name, [types.SIZE.mlir] * (3 + len(kinds)))
+            count = 1 + sum(len(each._fields) for each in (_Results, Rows, Runs)) + len(kinds)
+            routine = Routine(caller.function, name, [types.SIZE.mlir] * count)
             if tiles.needs_vnni:
                 features = f'[["target-features", "+{self._vnni[1]}"]]'
                 routine.function.attributes["passthrough"] = ir.Attribute.parse(features)
@@ -85,63 +119,46 @@ class PackedGemms:
 
 
 class _Walk:
-    """The function takes the number of its first site, the target's address and row stride, and
-    the views of the other operands."""
+    """The function takes the number of its first site, its `_Results`, `Rows` and `Runs`, and the
+    views of the packed operands."""
 
     def __init__(self, routine: Routine, tiles: Tiles, kinds: Sequence[types.Type]) -> None:
         self._routine, self._tiles = routine, tiles
-        routine.first_site, self._target, self._target_step, *views = routine.arguments
-        self._left, self._words, *self._factors = (
+        given = iter(routine.arguments)
+        routine.first_site = next(given)
+        self._results = _Results(*islice(given, len(_Results._fields)))
+        self._rows = Rows(*islice(given, len(Rows._fields)))
+        self._runs = Runs(*islice(given, len(Runs._fields)))
+        self._words, *self._factors = (
             Ref.of(kind.dtype, routine.load_words(view, view_words(kind.rank)))
-            for kind, view in zip(kinds, views, strict=True)
+            for kind, view in zip(kinds, given, strict=True)
         )
-        self._buffers: list[Value] = []
+        self._has_task = routine.compare("ne", self._results.task, 0)
+        spare = routine.lasting((TILE_ROWS * TILE_PITCH + LINE) // WORD)
+        self._sums = routine.binary("andi", routine.plus(spare, LINE - 1), -LINE)
+        self._block = routine.lasting(6)
 
     def emit(self) -> None:
-        routine, rows = self._routine, self._left.sizes[0]
+        routine, rows = self._routine, self._rows.number
         routine.poll()
-        self._left = self._dense(self._left)
-        if isinstance(self._tiles, IntegerTiles) and self._tiles.parts > 1:
-            self._left = self._widened(self._left)
+        widens = isinstance(self._tiles, IntegerTiles) and self._tiles.parts > 1
+        buffers = [self._widen()] if widens else []
         for height in range(1, _FEW_ROWS + 1):
             routine.branch(routine.compare("eq", rows, height), [], partial(self._few, height))
         routine.branch(routine.compare("sgt", rows, _FEW_ROWS), [], self._many)
-        for buffer in self._buffers:
+        for buffer in buffers:
             routine.runtime("release", routine.call, buffer)
         routine.op("func.return")
 
-    def _matrix(self, dtype: types.DType, rows: Value, columns: Value) -> Ref:
-        routine = self._routine
-        buffer = routine.allocate(dtype.itemsize, [rows, columns])
-        strides = [routine.times(columns, dtype.itemsize), routine.word(dtype.itemsize)]
-        return Ref(dtype, buffer, routine.load_words(buffer, 1)[0], [rows, columns], strides)
-
-    def _dense(self, left: Ref) -> Ref:
-        routine, itemsize = self._routine, left.dtype.itemsize
-
-        def copied() -> list[Value]:
-            copy = self._matrix(left.dtype, *left.sizes)
-            views = (routine.scratch(each.words) for each in (copy, left))
-            routine.runtime("copy", routine.call, itemsize, 2, *views)
-            return copy.words
-
-        words = routine.branch(
-            routine.compare("ne", left.strides[1], itemsize),
-            [types.SIZE] * view_words(2),
-            copied,
-            lambda: left._replace(buffer=routine.word(0)).words,
-        )
-        self._buffers.append(words[0])
-        return Ref.of(left.dtype, words)
-
-    def _widened(self, left: Ref) -> Ref:
-        routine, (rows, length) = self._routine, left.sizes
+    def _widen(self) -> Value:
+        """Points the records at a copy with wider integers, and gives its buffer."""
+        routine, rows, runs = self._routine, self._rows, self._runs
         size, vector = self._tiles.parts, 4 * self._tiles.lanes
-        wide = self._matrix(np.dtype(f"i{size}"), rows, length)
-        self._buffers.append(wide.buffer)
+        wide = new_array(routine, np.dtype(f"i{size}"), [rows.number, runs.number, runs.length])
 
-        def widen(row: Value, count: int, at: Value, _: list[Value]) -> list[Value]:
-            source, target = (routine.offset(e.data, e.strides[0], row) for e in (left, wide))
+        def widen(
+            source: Value, target: Value, count: int, at: Value, _: list[Value]
+        ) -> list[Value]:
             narrow, kind = (parse_type(f"vector<{count}xi{bits}>") for bits in (8, 8 * size))
             octets = routine.load(routine.advanced(source, at), narrow)
             items = routine.value("arith.extui", [octets], kind)
@@ -149,23 +166,33 @@ class _Walk:
             return []
 
         def each_row(row: Value, _: list[Value]) -> list[Value]:
-            whole = routine.binary("andi", length, -vector)
-            for bounds in ((0, whole, vector), (whole, length, WORD_BYTES)):
-                routine.count(list(map(routine.word, bounds)), [], partial(widen, row, bounds[2]))
-            return []
+            old, new = rows.start(routine, row), routine.offset(wide.data, wide.strides[0], row)
+            routine.store_words(rows.record(routine, row), [new])
 
-        routine.count([routine.word(0), rows, routine.word(1)], [], each_row)
-        return wide
+            def each_run(run: Value, _: list[Value]) -> list[Value]:
+                source = routine.plus(old, runs.offset(routine, run))
+                work = partial(widen, source, routine.offset(new, wide.strides[1], run))
+                whole = routine.binary("andi", runs.length, -vector)
+                for bounds in ((0, whole, vector), (whole, runs.length, WORD_BYTES)):
+                    routine.count(list(map(routine.word, bounds)), [], partial(work, bounds[2]))
+                return []
+
+            return routine.count([routine.word(0), runs.number, routine.word(1)], [], each_run)
+
+        routine.count([routine.word(0), rows.number, routine.word(1)], [], each_row)
+        routine.store_words(runs.offsets, [routine.word(0)])
+        self._runs = Runs(runs.offsets, routine.word(1), wide.strides[0])
+        return wide.buffer
 
     def _widths(self, height: int) -> list[int]:
-        """In panels: as many as the registers hold, and then one at a time."""
+        """In panels: as many as the registers hold, and then fewer."""
         lanes = self._tiles.lanes
         registers = 16 if lanes == 8 else 32
-        vectors = min(_MOST_VECTORS, (registers - 1) // (height + 1))
-        return sorted({max(vectors * lanes // PANEL, 1), 1}, reverse=True)
+        most = min(MOST_VECTORS, (registers - 1) // (height + 1)) * lanes // PANEL
+        half = most // 2 if height == TILE_ROWS else 1
+        return sorted({max(most, 1), max(half, 1), 1}, reverse=True)
 
-    def _each_group(self, height: int, work: Callable[[Panels, Value], None]) -> None:
-        """Gives `work` some panels, and the address of their first result."""
+    def _each_group(self, height: int, work: Callable[[Panels], None]) -> None:
         routine, words = self._routine, self._words
         blocks = self._factors[0].sizes[1] if self._factors else None
 
@@ -174,8 +201,7 @@ class _Walk:
                 [routine.offset(e.data, e.strides[0], routine.plus(index, k)) for k in range(width)]
                 for e in (words, *self._factors)
             )
-            target = routine.plus(self._target, routine.times(index, LINE))
-            work(Panels(addresses, words.sizes[1], False, factors, blocks), target)
+            work(Panels(index, addresses, words.sizes[1], False, factors, blocks))
             return []
 
         first, count = routine.word(0), words.sizes[0]
@@ -184,18 +210,47 @@ class _Walk:
             routine.count([first, stop, routine.word(width)], [], partial(group, width))
             first = stop
 
-    def _tile(
-        self, height: int, first: Value, ahead: Ahead | None, panels: Panels, target: Value
-    ) -> None:
-        routine, left = self._routine, self._left
-        numbers = [routine.plus(first, k) for k in range(height)]
-        targets = [routine.offset(target, self._target_step, row) for row in numbers]
-        rows = [routine.offset(left.data, left.strides[0], row) for row in numbers]
-        self._tiles.multiply(targets, rows, panels, ahead)
+    def _tile(self, height: int, first: Value, ahead: Ahead | None, panels: Panels) -> None:
+        routine, results = self._routine, self._results
+        rows = [self._rows.start(routine, routine.plus(first, k)) for k in range(height)]
+        sums = self._tiles.multiply(rows, self._runs, panels, ahead)
+        own = routine.offset(results.target, results.step, first, panels.number, routine.word(LINE))
+        target = routine.choose(self._has_task, self._sums, own)
+        step, width = routine.choose(self._has_task, TILE_PITCH, results.step), len(sums) // height
+        for number, total in enumerate(sums):
+            row = routine.plus(target, routine.times(step, number // width))
+            place = routine.advanced(row, number % width * self._tiles.lanes * WORD_BYTES)
+            routine.store(place, total)
+
+    def _finish(self, panels: Panels, first: Value, height: Value, done: Value) -> None:
+        """Runs any epilogue on the tile that starts at the row `first`, but for `done` rows."""
+        routine, results = self._routine, self._results
+
+        def call() -> None:
+            column = routine.times(panels.number, PANEL)
+            rest = routine.binary("subi", results.columns, column)
+            block = [
+                routine.word(0),
+                routine.binary("subi", height, done),
+                self._rows.record(routine, routine.plus(first, done)),
+                routine.plus(self._sums, routine.times(done, TILE_PITCH)),
+                column,
+                routine.binary("minsi", rest, len(panels.words) * PANEL),
+            ]
+            arguments = [routine.call, results.frame, routine.store_words(self._block, block)]
+            routine.invoke(routine.pointer(results.task), arguments, [])
+
+        routine.branch(self._has_task, [], call)
 
     def _few(self, height: int) -> None:
         """Each word is used as it arrives from memory."""
-        self._each_group(height, partial(self._tile, height, self._routine.word(0), None))
+        zero = self._routine.word(0)
+
+        def work(panels: Panels) -> None:
+            self._tile(height, zero, None, panels)
+            self._finish(panels, zero, self._routine.word(height), zero)
+
+        self._each_group(height, work)
 
     def _many(self) -> None:
         routine, parts = self._routine, self._tiles.parts
@@ -204,17 +259,17 @@ class _Walk:
             return
         depth = routine.times(self._words.sizes[1], parts)
         most = routine.word(self._widths(TILE_ROWS)[0])
-        spare = self._matrix(np.dtype(np.int8), most, routine.times(depth, LINE))
+        spare = new_array(routine, np.dtype(np.int8), [most, routine.times(depth, LINE)])
 
-        def work(panels: Panels, target: Value) -> None:
-            self._strips(self._unpacked(panels, spare, depth), target, panels)
+        def work(panels: Panels) -> None:
+            self._strips(self._unpacked(panels, spare, depth), panels)
 
         self._each_group(TILE_ROWS, work)
         routine.runtime("release", routine.call, spare.buffer)
 
-    def _strips(self, panels: Panels, target: Value, packed: Panels | None = None) -> None:
+    def _strips(self, panels: Panels, packed: Panels | None = None) -> None:
         """Between them, the strips of rows fetch the panels that follow the `packed` ones."""
-        routine, rows, width = self._routine, self._left.sizes[0], len(panels.words)
+        routine, rows, width = self._routine, self._rows.number, len(panels.words)
         strips = routine.binary("divui", routine.plus(rows, TILE_ROWS - 1), TILE_ROWS)
         shares = routine.times(strips, self._tiles.parts)
         pace = routine.binary("divui", routine.plus(shares, width * LINE - 1), shares)
@@ -228,8 +283,9 @@ class _Walk:
             first = routine.binary("minui", state[0], routine.binary("subi", rows, height))
             ahead = Ahead(routine.offset(following, each_strip, number), pace)
             for each in range(_FEW_ROWS + 1, TILE_ROWS + 1):
-                tile = partial(self._tile, each, first, ahead, panels, target)
+                tile = partial(self._tile, each, first, ahead, panels)
                 routine.branch(routine.compare("eq", height, each), [], tile)
+            self._finish(panels, first, height, routine.binary("subi", state[0], first))
             return [routine.plus(first, height)]
 
         routine.count([routine.word(0), strips, routine.word(1)], [routine.word(0)], strip)
@@ -241,4 +297,4 @@ class _Walk:
             factors = [each[k : k + 1] for each in panels.factors]
             one = panels._replace(words=panels.words[k : k + 1], factors=factors)
             self._tiles.unpack_panel(one, place)
-        return Panels(places, depth, is_unpacked=True)
+        return Panels(panels.number, places, depth, is_unpacked=True)

@@ -1,18 +1,22 @@
 """`tile-packed`: cuts each `ash.packed_gemm` into blocks for the threads and the caches.
 
-An epilogue runs on each block while that is in the cache, and the whole product gets no memory.
+With its epilogue, a block becomes an `ash.packed_kernel`, and the product gets no memory. That
+needs dense rows. Otherwise the epilogue follows the block, so that the runtime can transpose it.
 """
 
 from __future__ import annotations
+
+from functools import partial
 
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, attribute, block_of, body, ops_of, walk
 from anyshape.dialect.builder import Builder, to_attribute
 from anyshape.dialect.packing import PANEL
 from anyshape.dialect.types import type_of
-from anyshape.dialect.usedef import replace
+from anyshape.passes.analysis.accesses import ACCESSES, defined_in
+from anyshape.passes.codegen.nests import address_of
 from anyshape.passes.cpu.packed_gemm import TILE_ROWS
-from anyshape.passes.kernels.building import allocate, load, shape_of, volume
+from anyshape.passes.kernels.building import allocate, shape_of, volume
 from anyshape.passes.loops.boxes import Range, cut, each_box, even_extents, place
 from anyshape.passes.loops.subscripts import shift_index
 
@@ -21,7 +25,7 @@ _LEAST_ROWS, _MOST_ROWS = 48, 192  # each block unpacks its panels again
 _READING_ROWS = 4  # fetching a panel takes as long as multiplying it by this many rows
 _GROUP = 4  # panels, of which a block takes a multiple
 _BLOCKS = 48  # to aim for
-_LEAST_WORK, _MOST_WORK = 1 << 17, 1 << 25  # multiplications in a block
+_LEAST_WORK, _MOST_WORK = 1 << 19, 1 << 25  # multiplications in a block
 
 
 def tile_packed(function: Op) -> bool:
@@ -61,38 +65,67 @@ def _tile(gemm: Op) -> None:
     host.location = gemm.location
     target, left, *packed = gemm.operands
     kind, shape = type_of(target), shape_of(host, left)
-    rows, depth = shape[: kind.rank - 1], volume(host, shape[kind.rank - 1 :])
+    rank, is_depthwise = kind.rank - 1, attribute(gemm, "element") == "depthwise"
+    rows, depth = shape[:rank], volume(host, shape[rank : len(shape) - is_depthwise])
     panels, allowed = host.dim(packed[0], 0), host.flag(True)
+    if epilogue:  # which may cover less than the product, whose last panel is filled up
+        axes = attribute(gemm, "epilogue")
+        *rows, columns = (epilogue.operands[k] if k >= 0 else host.size(1) for k in axes)
+        panels = host.parts_of(columns, PANEL)
+        is_dense = _is_dense(host, epilogue, axes[-1], target)
 
     def block(box: list[Range]) -> None:
         host.op("ash.share", [allowed], least=-1)
         *own, group = box
         start, size = (volume(host, [number, PANEL]) for number in group)
-        area, matrix = [*own, (start, size)], [volume(host, [size for _, size in own]), depth]
-        # That copies the windows of a convolution, and is a view of a plain matrix.
-        flat = types.ref(type_of(left).dtype, 2)
-        factor = host.value("ash.reshape", [cut(host, left, own), *matrix], flat)
-        sizes = [size for _, size in area]
-        sums = allocate(host, kind.dtype, sizes) if epilogue else cut(host, target, area)
-        place(host, gemm, [sums, factor, *(cut(host, each, [group]) for each in packed)])
-        if epilogue:
-            _place_kernel(host, epilogue, attribute(gemm, "epilogue"), [target, sums], area)
+        taps = [(host.size(0), each) for each in shape[rank:-1]]
+        factor = cut(host, left, [*own, *taps, (start, size)] if is_depthwise else own)
+        words, *factors = (cut(host, each, [group]) for each in packed)
+        if not epilogue:
+            place(host, gemm, [cut(host, target, [*own, (start, size)]), factor, words, *factors])
+            return
+        width = host.apply("minimum", size, host.apply("subtract", columns, start))
+        for axis, (first, length) in zip(axes, [*own, (start, width)], strict=True):
+            if axis >= 0:
+                shift_index(body(epilogue).arguments[axis], host.size(1), first, host)
+                epilogue.operands[axis] = length
+
+        def apart() -> None:
+            sums = allocate(host, kind.dtype, [*(length for _, length in own), size])
+            place(host, gemm, [sums, factor, words, *factors])
+            for op in [op for op in ops_of(body(epilogue)) if target in op.operands]:
+                op.operands[0] = sums
+                for port, axis in enumerate(axes, 1):
+                    op.operands[port] = body(epilogue).arguments[axis] if axis >= 0 else zero
+            host.move(epilogue)
+
+        zero = host.size(0)
+        joined = partial(_join, host, gemm, epilogue, [factor, words, width, *factors])
+        host.branch(is_dense, [], joined, apart)
 
     loop = each_box(host, [*rows, panels], _extents(host, rows, panels, depth), block)
     loop.attributes["tiles"] = to_attribute(True)
 
 
-def _place_kernel(
-    host: Builder, kernel: Op, axes: list[int], refs: list[Value], area: list[Range]
-) -> None:
-    """The kernel may cover less than the product, whose last panel is filled up."""
-    (product, sums), indices = refs, body(kernel).arguments
-    for axis, (start, size) in zip(axes, area, strict=True):
-        if axis >= 0:
-            shift_index(indices[axis], host.size(1), start, host)
-            rest = host.apply("maximum", host.apply("subtract", kernel.operands[axis], start), 0)
-            kernel.operands[axis] = host.apply("minimum", size, rest)
-    places = [indices[axis] if axis >= 0 else host.size(0) for axis in axes]
-    for op in [op for op in ops_of(body(kernel)) if product in op.operands]:
-        replace(op, [load(Builder.before(op), sums, places)])
-    host.move(kernel)
+def _is_dense(host: Builder, kernel: Op, axis: int, product: Value) -> Value:
+    """Whether all that moves along this axis of the kernel does so by one item."""
+    inside, index, tests = defined_in(kernel), body(kernel).arguments[axis], [host.flag(axis >= 0)]
+    for op in (op for op in walk(kernel) if op.name in ACCESSES and op.operands[0] != product):
+        if (step := address_of(host, op, inside)[1].get(index)) is not None:
+            tests.append(host.apply("equal", step, type_of(op.operands[0]).dtype.itemsize))
+    return host.all_of(*tests)
+
+
+def _join(host: Builder, gemm: Op, kernel: Op, operands: list[Value]) -> None:
+    """A new op with a copy of the kernel's body."""
+    product, axes = gemm.operands[0], attribute(gemm, "epilogue")
+    joined = host.op("ash.packed_kernel", operands, regions=1, element=attribute(gemm, "element"))
+    kinds = [*[types.SIZE] * len(axes), types.scalar(type_of(product).dtype)]
+    with host.region(joined, 0, kinds) as (*indices, total):
+        pairs = zip(axes, indices, strict=True)
+        mapping = {body(kernel).arguments[axis]: index for axis, index in pairs if axis >= 0}
+        for op in ops_of(body(kernel)):
+            if product in op.operands:
+                mapping[op.result] = total
+            else:
+                host.clone(op, mapping)

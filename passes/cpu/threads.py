@@ -13,6 +13,7 @@ from anyshape.passes.analysis.accesses import ACCESSES
 from anyshape.passes.codegen.host import add_poll, check_as_branch
 from anyshape.passes.codegen.nests import address_of
 from anyshape.passes.cpu.launches import Launch, at_address
+from anyshape.passes.cpu.packed_launches import launch_tiles
 from anyshape.passes.cpu.runs import is_tight, tighten
 from anyshape.passes.kernels.anatomy import KERNELS, is_timed, mark
 from anyshape.passes.structure import LOOPS
@@ -29,6 +30,8 @@ def _map_block(block: ir.Block, target: Target, is_marked: bool = False) -> None
             mark(op)
         if op.name in KERNELS:
             replace(op, Launch(op, target).emit())
+        elif op.name == "ash.packed_kernel":
+            launch_tiles(op, target)
         elif op.name in ACCESSES:
             builder = Builder.before(op)
             replace(op, at_address(builder, op, address_of(builder, op, set())[0], {}))

@@ -10,7 +10,7 @@ from anyshape.passes.analysis.accesses import ACCESSES, GEMMS
 from anyshape.passes.structure import LOOPS
 
 KERNELS = ("ash.kernel", "ash.reduction")
-TIMED = (*KERNELS, *GEMMS, "ash.sort_rows")
+TIMED = (*KERNELS, *GEMMS, "ash.packed_kernel", "ash.sort_rows")
 INNER_LOOPS = ("ash.forall", "ash.reduction")
 
 _SLOW_CAST = 6

@@ -1,5 +1,6 @@
 """Random ONNX graphs of one layer with known weights, each with its answer in plain NumPy."""
 
+from functools import partial
 from typing import NamedTuple
 
 import ml_dtypes
@@ -24,6 +25,7 @@ KINDS = [
     "conv-qdq",
     "lookup",
     "tied",
+    "conv-depthwise",
 ]
 ROWS = [(0,), (1,), (2,), (3,), (4,), (5,), (7,), (13,), (67,), (401,)]
 BATCHES = [(1, 1), (3, 1), (2, 3), (0, 5), (5, 41), (2, 230)]
@@ -98,6 +100,9 @@ class _Graph:
             bias, plain = self.normal(*columns), answer
             last = self.op("Relu", self.op("Add", last, bias))
             answer = lambda x: np.maximum(plain(x) + bias, 0)  # noqa: E731
+            if len(columns) == 3 and self.pick(True, False):  # the channels stay last in memory
+                last, image = self.op("Transpose", last, perm=[0, 2, 3, 1]), answer
+                answer = lambda x: image(x).transpose(0, 2, 3, 1)  # noqa: E731
         shape, inputs = given
         x = helper.make_tensor_value_info(
             "x", helper.np_dtype_to_tensor_dtype(inputs[0].dtype), shape
@@ -210,14 +215,21 @@ def _convolution(graph, kind):
         graph.pick(16, 24, 70),
         graph.pick((1, 1), (3, 3), (2, 5)),
     )
-    stride, pad = graph.pick(1, 2), graph.pick(0, 1, 2)
-    settings = {"strides": [stride] * 2, "pads": [pad] * 4}
+    stride, pad, gap = graph.pick(1, 2), graph.pick(0, 1, 2), graph.pick(1, 1, 2)
+    settings = {"strides": [stride] * 2, "pads": [pad] * 4, "dilations": [gap, 1]}
 
-    def convolved(x, w):
+    def convolved(x, w, formula="ncyxij,ocij->noyx"):
         padded = np.pad(_wide(x), [(0, 0), (0, 0), (pad, pad), (pad, pad)])
-        windows = np.lib.stride_tricks.sliding_window_view(padded, taps, (2, 3))
-        return np.einsum("ncyxij,ocij->noyx", windows[:, :, ::stride, ::stride], w, optimize=True)
+        span = (taps[0] - 1) * gap + 1, taps[1]
+        windows = np.lib.stride_tricks.sliding_window_view(padded, span, (2, 3))
+        return np.einsum(formula, windows[:, :, ::stride, ::stride, ::gap], w, optimize=True)
 
+    if kind == "conv-depthwise":
+        n = graph.pick(8, 16, 21, 96, 150)
+        w, floats = graph.normal(n, 1, *taps), graph.images(n, np.float32)
+        last = graph.op("Conv", "x", w, group=n, **settings)
+        answer = partial(convolved, w=_wide(w[:, 0]), formula="ncyxij,cij->ncyx")
+        return graph.layer(last, floats, answer, 1e-5, (n, 1, 1))
     floats = graph.images(channels, np.float32)
     if kind == "conv":
         w = graph.normal(n, channels, *taps)

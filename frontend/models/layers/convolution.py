@@ -11,7 +11,7 @@ from anyshape.dialect import dims
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.models.layers import windows
-from anyshape.frontend.models.layers.packing import packed
+from anyshape.frontend.models.layers.packing import Packed, depthwise, packed
 from anyshape.frontend.models.layers.products import (
     centred_product,
     packed_product,
@@ -37,11 +37,8 @@ def convolution(x: Any, weight: Any, bias: Any, sliding: Sliding, groups: int = 
     shape = weight.shape if isinstance(weight, Quantized) else shape_of(weight)
     image, axes = _image(given.cast(working(given.dtype)), shape, sliding, groups)
     is_known = isinstance(weight, np.ndarray | Quantized)
-    may_pack = is_known and groups == 1 and image.dtype == np.float32
-    suits_winograd = [(axis.taps, axis.stride, axis.dilation) for axis in axes] == [(3, 1, 1)] * 2
-    use = "winograd" if suits_winograd else "convolution"
-    if found := may_pack and packed(weight.transpose(_outputs_last_order(weight)), use):
-        source = windows.padded(with_channels(image, shape[1], found), axes, 0)
+    if found := is_known and image.dtype == np.float32 and _packed(weight, axes, groups):
+        source = windows.padded(image, axes, 0, found.channels - shape[1] * groups)
         result = packed_product(windows.windows(source, axes), found, len(axes) + 1)
     else:
         result = _unpacked_product(windows.padded(image, axes, 0), axes, plain(weight), groups)
@@ -49,6 +46,15 @@ def convolution(x: Any, weight: Any, bias: Any, sliding: Sliding, groups: int = 
         require_equal(shape_of(bias), shape[:1], "a bias must have one value for each output")
         result = tensors.apply("add", result, tensor(bias, result.dtype))
     return memory.to_buffer(windows.channels_first(result.cast(given.dtype)))
+
+
+def _packed(weight: Any, axes: list[windows.Axis], groups: int) -> Packed | None:
+    order = _outputs_last_order(weight)
+    if groups > 1:
+        is_depthwise = weight.shape[:2] == (groups, 1)
+        return depthwise(plain(weight).transpose(order)) if is_depthwise else None
+    suits_winograd = [(axis.taps, axis.stride, axis.dilation) for axis in axes] == [(3, 1, 1)] * 2
+    return packed(weight.transpose(order), "winograd" if suits_winograd else "convolution")
 
 
 def integer_convolution(steps: Any, zero: Any, weight: Quantized, sliding: Sliding) -> Array | None:

@@ -95,6 +95,15 @@ def packed(weight: Any, use: str) -> Packed | None:
     return found
 
 
+def depthwise(weight: NDArray[Any]) -> Packed | None:
+    """Of a weight of shape `[*taps, 1, channels]`. It is small, so it stays in `f32`."""
+    storage, channels = _storage.get(Storage()), weight.shape[-1]
+    if not storage.packs or channels < _LEAST_COLUMNS or 0 in weight.shape:
+        return None
+    words = _panels(weight.astype(np.float32).reshape(-1, channels).view(np.int32))
+    return Packed("depthwise", words, len(words) * PANEL, channels)
+
+
 def _from_bytes(weight: Quantized) -> Packed:
     steps = _filled(weight.steps, PER_WORD["i8"])
     is_reduced = steps.min() >= -64 and steps.max() <= 64  # as by a quantizer's `reduce_range`

@@ -91,24 +91,25 @@ def channels_first(image: Tensor) -> Tensor:
     return permuted(image, [0, last, *range(1, last)])
 
 
-def padded(image: Tensor, axes: Sequence[Axis], value: Any) -> Tensor:
-    """A channels-last image with its pads. Whatever computes the image writes it in place."""
-    if all(axis.before == 0 and axis.after == 0 and not axis.overhang for axis in axes):
+def padded(image: Tensor, axes: Sequence[Axis], value: Any, extra: Size = 0) -> Tensor:
+    """A channels-last image with its pads, and `extra` channels after its own. Whatever computes
+    the image writes it in place."""
+    pads = [*((axis.before, axis.after + axis.overhang) for axis in axes), (0, extra)]
+    if all(pair == (0, 0) for pair in pads):
         return image
-    lengths = (axis.before + axis.length + axis.after + axis.overhang for axis in axes)
-    shape = operands.reserve((image.shape[0], *lengths, image.shape[-1]), image.dtype)
+    lengths = (a + size + b for size, (a, b) in zip(image.shape[1:], pads, strict=True))
+    shape = operands.reserve((image.shape[0], *lengths), image.dtype)
     target = memory.to_buffer(tensors.in_order(operands.undefined(shape, image.dtype)))
     terms = Window.of_axes(shape, range(len(shape))).terms
     filler = value if isinstance(value, Tensor) else image.number(value)
     sizes, starts = list(shape), list[Size]([0] * len(shape))
-    for place, axis in enumerate(axes, 1):
-        end = axis.before + axis.length
-        for start, width in ((0, axis.before), (end, shape[place] - end)):
+    for place, (before, after) in enumerate(pads, 1):
+        for start, width in ((0, before), (before + image.shape[place], after)):
             if width != 0:
                 starts[place], sizes[place] = start, width
                 margin = memory.view(target, Window(tuple(sizes), starts, terms))
                 memory.write(margin, tensors.fill(filler, margin.sizes))
-        starts[place], sizes[place] = axis.before, axis.length
+        starts[place], sizes[place] = before, image.shape[place]
     memory.write(memory.view(target, Window(image.shape, starts, terms)), image)
     return memory.read(target)
 
