@@ -29,6 +29,7 @@ class Case(NamedTuple):
     shapes: Sequence[tuple[int, ...]]  # The last also serves to export and to calibrate.
     tolerance: float = 1e-3  # Two right runs of a quantized model differ by whole steps.
     weights: str | None = None
+    in_place: bool = False  # whether we are given arrays for the new cache, which hold the old one
 
 
 _MINILM = files.published("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
@@ -59,6 +60,7 @@ CASES = {
     "MobileNetV2-int8": Case(files.static_int8(_MOBILENET, "QDQ"), _PIXELS, _IMAGES, 1),
     "SmolLM2-f32": Case(_SMOL, files.step, _STEPS),
     "SmolLM2-weights-int8": Case(_SMOL, files.step, _STEPS, 0.05, "int8"),
+    "SmolLM2-weights-int8-in-place": Case(_SMOL, files.step, _STEPS, 0.05, "int8", True),
     "T5-small": Case(
         _T5, files.tokens("input_ids", "decoder_input_ids"), [(1, 24), (16, 2), (4, 64)]
     ),
@@ -79,7 +81,9 @@ def _write(name: str, path: Path) -> None:
 
 @cache
 def _executable(name: str, path: Path) -> anyshape.Executable:
-    return anyshape.compile_model(path, weights=CASES[name].weights)
+    case, spec = CASES[name], f"f32[batch, {files.GROUPS}, total, {files.FEATURES}]"
+    inputs = dict.fromkeys(files.cache_outputs(path), spec) if case.in_place else None
+    return anyshape.compile_model(path, inputs=inputs, weights=case.weights)
 
 
 def _build(name: str, path: Path) -> tuple[float, float]:
@@ -115,6 +119,8 @@ def _runner(engine: str, name: str, path: Path) -> Callable[[files.Feed], Any]:
 
 def _entrant(engine: str, name: str, path: Path, shape: tuple[int, ...]) -> Entrant:
     run, feed = _runner(engine, name, path), files.with_real_cache(CASES[name].feed(*shape), path)
+    if engine == OURS and CASES[name].in_place:
+        feed = files.with_room(feed, path)
     return Entrant(lambda: run(feed))
 
 

@@ -155,3 +155,19 @@ def with_real_cache(feed: Feed, path: Path) -> Feed:
     batch, _, past, _ = feed["past.0"].shape
     _, *cache = onnxruntime.InferenceSession(path).run(None, step(batch, past, 0))
     return {**feed, **{f"past.{k}": each for k, each in enumerate(cache)}}
+
+
+def cache_outputs(path: Path) -> list[str]:
+    import onnx
+
+    return [each.name for each in onnx.load(path).graph.output[1:]]
+
+
+def with_room(feed: Feed, path: Path) -> Feed:
+    """Each part of the cache, and the output that extends it, become views of one array."""
+    views, count = {}, feed["input_ids"].shape[1]
+    for k, name in enumerate(cache_outputs(path)):
+        past = feed[f"past.{k}"].shape[2]
+        room = np.pad(feed[f"past.{k}"], [(0, 0), (0, 0), (0, 2 * count), (0, 0)])
+        views |= {f"past.{k}": room[:, :, :past], name: room[:, :, : past + count]}
+    return {**feed, **views}

@@ -84,7 +84,7 @@ def _may_share(target: Array, source: Any) -> bool:
     return source.dtype == target.dtype and source.memory.may_share_with(target.memory)
 
 
-def _coincide(a: Array, b: Array) -> Condition:
+def coincide(a: Array, b: Array) -> Condition:
     """Whether they are one view of the same elements, given that neither is empty."""
     if a.ndim != b.ndim:
         return False
@@ -103,7 +103,7 @@ def refuse_overlap(target: Array, source: Any, write: str) -> None:
         is_single = dims.all_of(*(dims.le(size, 1) for size in source.sizes))
         is_apart = dims.negation(_overlap(target.ir, source.ir))
         current().require(
-            dims.any_of(is_apart, is_single, _coincide(target, source)),
+            dims.any_of(is_apart, is_single, coincide(target, source)),
             UnsupportedError,
             f"{write} is not supported where an operand overlaps the array that it writes to, "
             "since NumPy reads what it has just written; pass a copy",

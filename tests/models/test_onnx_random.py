@@ -20,6 +20,7 @@ def test_each_distribution_also_after_saving(tmp_path):
     exe.save(tmp_path / "random.ash")
     chances, logits = np.full(40001, 0.2, np.float32), np.float32([[0, -np.inf, 1], [9, 9, np.nan]])
     first, second = exe(chances, logits), anyshape.load(tmp_path / "random.ash")(chances, logits)
+    assert not np.array_equal(first["e"], exe(chances, logits)["e"])
     assert [each.dtype.char for each in second.values()] == list("fd?ief")
     assert [name for name in first if np.array_equal(first[name], second[name])] == ["e"]
     a, b, c, d, _, _ = second.values()
@@ -36,7 +37,7 @@ def test_each_distribution_also_after_saving(tmp_path):
         exe(chances, np.float32([[-np.inf]]))
 
 
-def test_a_seeded_node_in_a_loop_repeats_with_the_call_and_not_with_the_iteration():
+def test_a_seeded_node_goes_on_with_each_iteration_and_each_call():
     text = """g (int64 count) => (rows) {
         rows = Loop(count, "") <body = step (int64 i, bool on) => (bool more, float[4] row) {
             more = Identity(on)
@@ -46,18 +47,23 @@ def test_a_seeded_node_in_a_loop_repeats_with_the_call_and_not_with_the_iteratio
     exe = anyshape.compile_model(parse(text))
     rows = exe(5)["rows"]
     assert len(np.unique(rows)) == 20
-    np.testing.assert_array_equal(exe(3)["rows"], rows[:3])
+    again = anyshape.compile_model(parse(text))
+    assert again.cache_hit
+    np.testing.assert_array_equal(again(3)["rows"], rows[:3])
+    copy = anyshape.load(again.artifact.to_bytes())
+    for each in (again, copy):
+        np.testing.assert_array_equal(each(2)["rows"], rows[3:])
 
 
 def test_dropout_in_training_and_out_of_it():
     text = (
         "g (float[n, 3] x, float r, bool on) => (y, mask) { y, mask = Dropout<seed = 7>(x, r, on) }"
     )
-    exe = anyshape.compile_model(parse(text))
+    exe, state = anyshape.compile_model(parse(text)), np.random.RandomState(7)
     for n, ratio, on in (0, 0.5, True), (1, 0.0, True), (333, 0.25, True), (5, 0.25, False):
         x, share = normal(n, 3), ratio * on
         y, mask = exe(x, ratio, on).values()
-        np.testing.assert_array_equal(mask, np.random.RandomState(7).random((n, 3)) >= share)
+        np.testing.assert_array_equal(mask, state.random((n, 3)) >= share)
         np.testing.assert_allclose(y, x * mask / (1 - share), 1e-6)
     with pytest.raises(ValueError, match="below 1"):
         exe(x, 1.0, True)

@@ -24,7 +24,14 @@ from anyshape.frontend.models.layers.convolution import (
     integer_convolution,
     transposed_convolution,
 )
-from anyshape.frontend.models.layers.indexing import concatenate, lined_up, positions, triangle
+from anyshape.frontend.models.layers.indexing import (
+    concatenate,
+    fill_start,
+    lined_up,
+    positions,
+    suits,
+    triangle,
+)
 from anyshape.frontend.models.layers.normalization import (
     batch_norm,
     fold_batch_norm,
@@ -55,6 +62,7 @@ __all__ = [
     "concatenate",
     "convolution",
     "embedding",
+    "fill_start",
     "fold_batch_norm",
     "gelu",
     "group_norm",
@@ -80,6 +88,7 @@ __all__ = [
     "softmax",
     "split_heads",
     "stable_order",
+    "suits",
     "transposed_convolution",
     "triangle",
 ]

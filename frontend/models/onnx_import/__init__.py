@@ -37,7 +37,9 @@ def import_model(
         for each, value in zip(parameters, arguments, strict=True):
             listing = partial(evaluator.move_to, f"{each.name}: {each.spec}")
             given[each.name] = interface.received(each.spec, value, listing)
-        return interface.results_of(model.graph, evaluator.run(given))
+        destinations = {e: given.pop(e) for e in interface.bound_outputs(model.graph, given)}
+        values = evaluator.run(given, destinations)
+        return interface.results_of(model.graph, values, destinations)
 
     name = path.stem if path else model.graph.name or "model"
     return ImportedModel(name, run, parameters, {evaluator.file: evaluator.listing})

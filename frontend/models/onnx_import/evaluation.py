@@ -14,19 +14,18 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorPro
 from onnx.defs import OpSchema
 
 from anyshape.dialect.access import Source
-from anyshape.dialect.types import I64
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import resolving
 from anyshape.frontend.memory import usable
 from anyshape.frontend.models import layers
 from anyshape.frontend.models.files import ModelFileError
 from anyshape.frontend.models.onnx_import import calling, coverage, graphs
+from anyshape.frontend.models.onnx_import.generators import Generators
 from anyshape.frontend.models.onnx_import.operators.networks import log_of_exponentials
 from anyshape.frontend.models.onnx_import.operators.registry import Body, Node, refuse
 from anyshape.frontend.models.onnx_import.reading import Reader
 from anyshape.frontend.models.onnx_import.values import (
     SIZE_DTYPES,
-    filled,
     is_known,
     numbers_of,
     portable,
@@ -48,7 +47,7 @@ class _Scope:
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)  # of the calling node
     depth: int = 0
     is_listed: bool = True  # not in the standard's own definition of an operator
-    draws: Array | None = None  # as in `Node`
+    destinations: Mapping[str, Array] = field(default_factory=dict)  # only in the main graph
 
 
 class Evaluator:
@@ -59,12 +58,13 @@ class Evaluator:
         self.file = f"<{reader.path.name if reader.path else 'model'}>"
         self.listing: list[str] = []
         self._lines: dict[str, int] = {}
+        self._generators = Generators()
 
-    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
-        emitter = current()
+    def run(self, inputs: Mapping[str, Any], destinations: Mapping[str, Array]) -> list[Any]:
+        emitter, scope = current(), _Scope(graphs.opsets_of(self._model), destinations=destinations)
         try:
             with self._naming_the_node(), program_errors():
-                return self._graph(self._model.graph, _Scope(graphs.opsets_of(self._model)), inputs)
+                outputs = self._graph(self._model.graph, scope, inputs)
         except PathEnded:
             assert emitter.failure is not None
             error, text, source = emitter.failure
@@ -72,6 +72,8 @@ class Evaluator:
                 f"{self.file}:{source.line}: every call would raise {error.__name__}: {text}\n"
                 f"    {self.listing[source.line - 1]}\n  correct the model, or its inputs' specs"
             ) from None
+        self._generators.restart_if_new()
+        return outputs
 
     @contextmanager
     def _naming_the_node(self) -> Iterator[None]:
@@ -202,9 +204,8 @@ class Evaluator:
         if (operator := coverage.operator_for(schema)) is not None:
             taken = {name: each for name, each in defaults.items() if operator.takes(name)} | given
             attributes = {name: self._attribute(each, scope) for name, each in taken.items()}
-            found = calling.call(
-                operator, Node(schema.since_version, node.output, scope.draws), inputs, attributes
-            )
+            about = Node(schema.since_version, node.output, self._generators, scope.destinations)
+            found = calling.call(operator, about, inputs, attributes)
             if not any(each is NotImplemented for each in found):
                 return found
         body = _standard_body(schema, scope.opsets[schema.domain], node, given, inputs)
@@ -221,7 +222,8 @@ class Evaluator:
         if (lack := operator.lacking(inputs, given)) is not None:
             raise ValueError(f"the node lacks its {lack}")
         attributes = {name: self._attribute(each, scope) for name, each in given.items()}
-        return calling.call(operator, Node(1, node.output), inputs, attributes)
+        about = Node(1, node.output, self._generators, scope.destinations)
+        return calling.call(operator, about, inputs, attributes)
 
     def _call(
         self,
@@ -234,7 +236,7 @@ class Evaluator:
         if caller.depth == _MAX_CALL_DEPTH:
             refuse(f"the function {function.name}, which calls itself or is nested too deeply,")
         opsets = {**caller.opsets, **graphs.opsets_of(function)}
-        scope = _Scope(opsets, ChainMap(), attributes, caller.depth + 1, is_listed, caller.draws)
+        scope = _Scope(opsets, ChainMap(), attributes, caller.depth + 1, is_listed)
         given = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
         return self._graph(function, scope, given)
 
@@ -251,8 +253,7 @@ class Evaluator:
         return value.decode() if isinstance(value, bytes) else value
 
     def _body(self, graph: GraphProto, scope: _Scope) -> Body:
-        if scope.draws is None:
-            scope = replace(scope, draws=filled([1], 0, I64))
+        scope = replace(scope, destinations={})
 
         def run(*inputs: Any) -> list[Any]:
             source, names = current().source, graphs.input_names(graph)

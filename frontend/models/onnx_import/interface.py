@@ -5,19 +5,20 @@ from __future__ import annotations
 import inspect
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from onnx import GraphProto, TypeProto, ValueInfoProto
 
-from anyshape.frontend import memory, tensors
+from anyshape.frontend import memory, operands, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import resolving
 from anyshape.frontend.models.onnx_import import graphs, narrow
 from anyshape.frontend.models.onnx_import.reading import element_dtype, type_name
 from anyshape.frontend.models.onnx_import.values import held_as, is_known, traced
+from anyshape.frontend.tensors import Tensor
 from anyshape.frontend.values import Array, Choice
 from anyshape.runtime.errors import SpecError, UnsupportedError
 from anyshape.runtime.narrow_dtypes import is_narrow
@@ -37,12 +38,14 @@ _EXTENDED = {  # the inputs that an operator appends to
 
 
 def parameters_of(graph: GraphProto, overrides: Mapping[str, object]) -> tuple[Parameter, ...]:
-    """An input that has an initializer is a weight, unless it is given a spec."""
+    """An input that has an initializer is a weight, unless it is given a spec. An output that is
+    given one becomes a parameter too, after the inputs."""
     weights = graphs.weight_names(graph) - set(overrides)
     inputs = [each for each in graph.input if each.name not in weights]
     names = [each.name for each in inputs]
+    bound = bound_outputs(graph, overrides)
     for name in overrides:
-        if name not in names:
+        if name not in names and name not in bound:
             raise SpecError(f"the model has no input {name!r}; its inputs are {', '.join(names)}")
     for output in graph.output:
         _dtype_of(output, "output")
@@ -53,8 +56,21 @@ def parameters_of(graph: GraphProto, overrides: Mapping[str, object]) -> tuple[P
         else _declared(each, sizes[each.name])
         for each in inputs
     ]
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    return tuple(Parameter(name, kind, spec) for name, spec in zip(names, specs, strict=True))
+    specs += [_destination(each, parse_spec(overrides[name])) for name, each in bound.items()]
+    kind, pairs = inspect.Parameter.POSITIONAL_OR_KEYWORD, zip([*names, *bound], specs, strict=True)
+    return tuple(Parameter(name, kind, spec) for name, spec in pairs)
+
+
+def bound_outputs(graph: GraphProto, names: Container[str]) -> dict[str, ValueInfoProto]:
+    """The outputs among these names, unless they are inputs as well."""
+    inputs = {each.name for each in graph.input}
+    return {e.name: e for e in graph.output if e.name in names and e.name not in inputs}
+
+
+def _destination(output: ValueInfoProto, spec: Tree) -> Tree:
+    if not isinstance(spec, ArraySpec):
+        raise SpecError(f"the output {output.name!r} can be written to an array, but not to {spec}")
+    return _overridden(output, spec, "output")
 
 
 def _innermost(kind: TypeProto) -> TypeProto:
@@ -90,8 +106,8 @@ def _declared(value: ValueInfoProto, sizes: Sequence[int | str | None]) -> Tree:
     )
 
 
-def _overridden(value: ValueInfoProto, spec: Tree) -> Tree:
-    dtype, declared = _dtype_of(value, "input"), value.type.tensor_type
+def _overridden(value: ValueInfoProto, spec: Tree, role: str = "input") -> Tree:
+    dtype, declared = _dtype_of(value, role), value.type.tensor_type
     is_tensor = value.type.HasField("tensor_type")
     if spec == Static(None) and value.type.HasField("optional_type"):
         return spec
@@ -105,8 +121,8 @@ def _overridden(value: ValueInfoProto, spec: Tree) -> Tree:
         if not fits:
             rank = f" and rank {len(declared.shape.dim)}" * declared.HasField("shape")
             raise SpecError(
-                f"the input {value.name!r} is an array of dtype {dtype}{rank}, so its spec cannot "
-                f"be {leaf}"
+                f"the {role} {value.name!r} is an array of dtype {dtype}{rank}, so its spec "
+                f"cannot be {leaf}"
             )
     return spec
 
@@ -160,8 +176,11 @@ def received(spec: Tree, value: Any, list_input: Callable[[], None]) -> Any:
     return value.astype(np.float32) if is_known(value) and value.dtype == narrow.BFLOAT16 else value
 
 
-def results_of(graph: GraphProto, values: Sequence[Any]) -> dict[str, Any]:
-    """Each is an array of its own in C order, never a view of an input or a weight."""
+def results_of(
+    graph: GraphProto, values: Sequence[Any], destinations: Mapping[str, Array]
+) -> dict[str, Any]:
+    """Each is its destination, or else an array of its own in C order, never a view of an input or
+    a weight."""
     returned: list[Any] = []
     narrowed: dict[str, np.dtype[Any]] = {}
 
@@ -188,10 +207,27 @@ def results_of(graph: GraphProto, values: Sequence[Any]) -> dict[str, Any]:
     results = {
         output.name: resolving(partial(owned, output), value)
         for output, value in zip(graph.output, values, strict=True)
+        if output.name not in destinations
     }
+    # A destination may be an input's memory, so all values are read before any is written.
+    pending = [
+        (destinations[output.name], _fitted(output.name, value, destinations[output.name]))
+        for output, value in zip(graph.output, values, strict=True)
+        if output.name in destinations and value is not destinations[output.name]
+    ]
+    for target, tensor in pending:
+        operands.deliver(tensor, target)
     for name, dtype in narrowed.items():
         _mark_as_bits(results[name], dtype)
-    return results
+    results |= destinations
+    return {output.name: results[output.name] for output in graph.output}
+
+
+def _fitted(name: str, value: Any, target: Array) -> Tensor:
+    is_tensor = value is not None and not isinstance(value, tuple | Choice)
+    if not is_tensor or (value.dtype, value.ndim) != (target.dtype, target.ndim):
+        raise SpecError(f"the graph's output {name!r} does not have the dtype and rank of its spec")
+    return memory.read(traced(value))
 
 
 def _mark_as_bits(result: Any, dtype: np.dtype[Any]) -> None:

@@ -27,17 +27,20 @@ from anyshape.frontend.models.onnx_import.operators.registry import (
 from anyshape.frontend.models.onnx_import.operators.shapes import parts_of
 from anyshape.frontend.models.onnx_import.values import filled, is_same, require, require_shape
 from anyshape.frontend.numpy.products import working
+from anyshape.frontend.numpy.shortcuts import as_size
 from anyshape.frontend.values import integer
 
 _MASK_FILTER_VALUE = -10000.0
 
 
-def _extended(past_key: Any, past_value: Any, key: Any, value: Any) -> tuple[Any, Any]:
+def _extended(past_key: Any, past_value: Any, key: Any, value: Any, node: Node) -> list[Any]:
+    """They are the node's second and third outputs."""
     if (past_key is None) != (past_value is None):
         raise ValueError("`past_key` and `past_value` must be given together")
     if past_key is None:
-        return key, value
-    return layers.concatenate([past_key, key], 2), layers.concatenate([past_value, value], 2)
+        return [key, value]
+    pairs = enumerate([(past_key, key), (past_value, value)], 1)
+    return [layers.concatenate(pair, 2, node.destination(output)) for output, pair in pairs]
 
 
 def _for_each_sample(line: Any) -> Any:
@@ -74,7 +77,7 @@ def attention(
     if is_merged := query.ndim == 3:
         query = layers.split_heads(query, q_num_heads)
         key, value = (layers.split_heads(each, kv_num_heads) for each in (key, value))
-    key, value = _extended(past_key, past_value, key, value)
+    key, value = _extended(past_key, past_value, key, value, node)
     length, total = query.shape[2], key.shape[2]
     offset, masks = 0 if past_key is None else past_key.shape[2], []
     if nonpad_kv_seqlen is not None:
@@ -170,7 +173,7 @@ def _self_attention(
     query, key, value = (layers.split_heads(each, heads) for each in parts)
     if past is not None:
         require_shape(past, "`past`", 2, *key.shape[:2], past.shape[3], key.shape[3])
-        key, value = _extended(past[0], past[1], key, value)
+        key, value = (layers.concatenate([past[k], e], 2) for k, e in enumerate((key, value)))
     found = _multi_head(
         query, key, value, mask, bias, 0 if past is None else past.shape[3], **options
     )
@@ -272,7 +275,7 @@ def multi_head_attention(
             part = layers.split_heads(part if bias is None else part + bias[start:end], num_heads)
             start = end
         parts.append(part)
-    key, value = _extended(past_key, past_value, *parts[1:])
+    key, value = _extended(past_key, past_value, parts[1], parts[2], node)
     past = 0 if past_key is None else past_key.shape[2]
     found = _multi_head(
         *(parts[0], key, value, key_padding_mask, attention_bias, past),
@@ -318,18 +321,27 @@ def rotary_embedding(
     return found if x.ndim == 4 else layers.merge_heads(found)
 
 
-def _appended(past: Any, new: Any, starts: Any, total: Any) -> Any:
-    """Each sample's new rows follow its own earlier ones, and zeros fill the rest."""
+def _appended(past: Any, new: Any, starts: Any, total: Any, out: Any) -> Any:
+    """Each sample's new rows follow its own earlier ones, and zeros fill the rest. In `out` they
+    reach only as far as `total`, so that a step takes no time for the room that is left."""
     batch, heads, length, width = new.shape
     kept = 0 if past is None else past.shape[2]
     capacity = integer(dims.maximum(numbers.size_of(total), numbers.size_of(kept)))
-    present: Any = filled([batch, heads, capacity, width], 0, new.dtype)
     if past is not None:
         require_shape(past, "the cache", batch, heads, kept, width)
         if past.dtype != new.dtype:
             refuse(f"a cache of dtype {past.dtype}")
-        is_earlier = layers.positions(kept)[:, None] < _for_each_sample(starts)
-        present[:, :, :kept] = np.where(is_earlier, past, 0)
+    if past is not None and layers.suits(out, new):
+        require_shape(present := out, "the array for the cache", batch, heads, capacity, width)
+        layers.fill_start(present, past)
+        first = as_size(np.min(starts, initial=dims.MAX_SIZE))
+        is_earlier = layers.positions(total)[first:, None] < _for_each_sample(starts)
+        present[:, :, first:total] = np.where(is_earlier, present[:, :, first:total], 0)
+    else:
+        present = filled([batch, heads, capacity, width], 0, new.dtype)
+        if past is not None:
+            is_earlier = layers.positions(kept)[:, None] < _for_each_sample(starts)
+            present[:, :, :kept] = np.where(is_earlier, past, 0)
     places = starts[:, None] + layers.positions(length)
     present[layers.positions(batch)[:, None], :, places] = np.swapaxes(new, 1, 2)
     return present
@@ -369,6 +381,7 @@ def group_query_attention(
     smooth_softmax: int = -1,
     softcap: float = 0.0,
     v_quant_type: str = "NONE",
+    node: Node,
 ) -> Any:
     """`qk_norm_epsilon` is for refused inputs, but ONNX Runtime saves it with every node."""
     refuse_inputs(k_scale=k_scale, v_scale=v_scale, query_seqlens=query_seqlens)
@@ -408,8 +421,8 @@ def group_query_attention(
             for each in (query, key)
         )
     key, value = (
-        _appended(past_key, key, starts, total),
-        _appended(past_value, value, starts, total),
+        _appended(past_key, key, starts, total, node.destination(1)),
+        _appended(past_value, value, starts, total, node.destination(2)),
     )
     last = _for_each_sample(ends) - 1
     if causal:

@@ -1,6 +1,6 @@
 """Random tensors and dropout.
 
-A node with a `seed` draws the same at every call, and one without it draws afresh.
+A node with a `seed` goes on from call to call, and one without it draws afresh.
 """
 
 from __future__ import annotations
@@ -23,7 +23,6 @@ from anyshape.frontend.models.onnx_import.operators.registry import (
 from anyshape.frontend.models.onnx_import.routines import random
 from anyshape.frontend.models.onnx_import.values import (
     filled,
-    integers,
     is_known,
     require,
     traced,
@@ -32,15 +31,13 @@ from anyshape.frontend.numpy.products import working
 from anyshape.frontend.python.calls import call
 
 
-def _drawn(routine: Any, seed: float | None, node: Node, *arguments: Any) -> Any:
-    """In a subgraph, the count of seeded draws so far keeps iterations from repeating."""
-    key: Any = None
+def _drawn(
+    routine: Any, seed: float | None, node: Node, *arguments: Any, kind: Any = np.random.default_rng
+) -> Any:
+    key = None
     if seed is not None:
         key = seed % 2**32 if isinstance(seed, int) else int(np.float32(seed).view(np.uint32))
-        if node.draws is not None:
-            key = (key, *integers(node.draws))
-            node.draws[...] = node.draws + 1
-    return call(routine, (key, *arguments), {})
+    return call(routine, (node.generators.of(tuple(node.outputs), kind, key), *arguments), {})
 
 
 def _floats(routine: Any, shape: Sequence[Any], dtype: Any, seed: Any, node: Node) -> Any:
@@ -112,5 +109,7 @@ def dropout(
     share = np.where(traced(training_mode), given.astype(working(x.dtype)), 0).reshape(())
     require((share >= 0) & (share < 1), "the ratio must be at least 0, and below 1")
     # The standard's tests expect the very draws of `RandomState`.
-    is_kept = _drawn(random.legacy_uniform, seed, node, x.shape) >= share
+    is_kept = (
+        _drawn(random.legacy_uniform, seed, node, x.shape, kind=np.random.RandomState) >= share
+    )
     return [(x * is_kept / (1 - share)).astype(x.dtype, copy=False), is_kept]

@@ -45,10 +45,15 @@ class Node(NamedTuple):
 
     version: int  # the opset that last changed the operator
     outputs: Sequence[str]  # one that is not wanted has an empty name
-    draws: Any = None  # in a subgraph, a traced array that counts the seeded draws
+    generators: Any = None  # the `Generators` of the model
+    destinations: Mapping[str, Any] = {}  # the arrays that the caller gives for outputs, by name
 
     def wants(self, output: int) -> bool:
         return any(self.outputs[output : output + 1])
+
+    def destination(self, output: int) -> Any:
+        """None if it has none. An operator need not use it."""
+        return self.destinations.get(self.outputs[output]) if self.wants(output) else None
 
 
 @dataclass(frozen=True)

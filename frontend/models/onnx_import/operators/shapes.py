@@ -192,8 +192,8 @@ def tile(x: Any, repeats: Integers) -> Any:
 
 
 @operator("Concat", since=4, moves=True)
-def concatenate(*parts: Any, axis: int) -> Any:
-    return parts[0] if len(parts) == 1 else layers.concatenate(parts, axis)
+def concatenate(*parts: Any, axis: int, node: Node) -> Any:
+    return parts[0] if len(parts) == 1 else layers.concatenate(parts, axis, node.destination(0))
 
 
 @operator("Split", since=2, moves=True)
