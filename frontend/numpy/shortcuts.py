@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from anyshape.dialect import dims
+from anyshape.dialect.builder import to_attribute
 from anyshape.dialect.types import FLAG, I64, DType
 from anyshape.frontend import memory, numbers, operands, ordering, overlaps, slicing, tensors
 from anyshape.frontend.emitter import current
@@ -31,6 +32,11 @@ def on_gpu() -> Any:
     return Number(current().value("ash.on_gpu", [], FLAG))
 
 
+def worth_threads() -> None:
+    """Starts the body of a `for` loop whose iterations repay the threads, however few they are."""
+    current().point.block.owner.attributes["heavy"] = to_attribute(True)
+
+
 def block_of(array: Any, axis: int, number: Any, width: Any) -> Any:
     """One of the blocks of a width that cover an axis, unchecked. The last may be narrower.
 
@@ -44,6 +50,15 @@ def block_of(array: Any, axis: int, number: Any, width: Any) -> Any:
     shape[axis] = emitter.symbol(tensors.apply("minimum", left, most).ir, 1, dims.MAX_SIZE)
     starts[axis] = emitter.symbol(start.ir, 0, dims.MAX_SIZE)
     return memory.view(array, tensors.Window(tuple(shape), starts, whole.terms))
+
+
+def box_of(array: Any, *places: Any) -> Any:
+    """A view, unchecked. Each axis gets an index, or a start and a size, which it then has."""
+    starts = [numbers.size_of(e[0] if isinstance(e, tuple) else e) for e in places]
+    kept = [axis for axis, each in enumerate(places) if isinstance(each, tuple)]
+    shape = tuple(numbers.size_of(places[axis][1]) for axis in kept)
+    terms = [(axis, own, 1) for own, axis in enumerate(kept)]
+    return memory.view(array, tensors.Window(shape, starts, terms))
 
 
 def positions(part: slice, size: Any) -> Any:

@@ -184,6 +184,8 @@ class _Structurer:
         if counted and not raised:
             loop = builder.op("scf.for", [*op.operands, builder.constant(1)], regions=1)
             region = loop.regions[0]
+            if "heavy" in op.attributes:
+                loop.attributes["heavy"] = op.attributes["heavy"]
         else:
             counter = _variable(builder, op.operands[0]) if counted else None
             loop = builder.op("scf.while", regions=2)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,13 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.models.layers.activations import softmax
 from anyshape.frontend.models.layers.indexing import concatenate, positions
 from anyshape.frontend.models.layers.normalization import widened
+from anyshape.frontend.models.layers.packing import is_for_cpu
+from anyshape.frontend.models.layers.routines.attention_tiles import attended
 from anyshape.frontend.models.reshaping import reshaped
-from anyshape.frontend.operands import array
+from anyshape.frontend.operands import array, require_equal
+from anyshape.frontend.python.calls import call
+
+_HIDING = 1e30  # A key whose bias lies this far below another's has no share.
 
 
 def split_heads(x: Any, heads: Any) -> Any:
@@ -68,7 +75,12 @@ def attention(
     `sinks` has a further score for each head, which takes a share of the softmax and has no value.
     """
     rows, keys, values = widened(query), widened(key), widened(value)
-    shape, bias = rows.shape, score_bias(*masks, dtype=rows.dtype)
+    given = [array(each) for each in masks if each is not None]
+    if is_for_cpu() and _suits_tiles(rows, keys, values, given, grouped):
+        options = causal, rows.shape[-1] ** -0.5 if scale is None else scale, softcap
+        found = _in_tiles(rows, keys, values, given, grouped, sinks, *options)
+        return found.astype(query.dtype, copy=False)
+    shape, bias = rows.shape, score_bias(*given, dtype=rows.dtype)
     is_seen = key_distances(shape[-2], keys.shape[-2]) >= 0 if causal else None
     sinks = None if sinks is None else array(sinks).astype(rows.dtype, copy=False)[:, None, None]
     if grouped:
@@ -86,6 +98,71 @@ def attention(
         shares = _folded(_unfolded(shares, shape), shape, values)
     result = np.matmul(shares, values)
     return (_unfolded(result, shape) if grouped else result).astype(query.dtype, copy=False)
+
+
+def _suits_tiles(rows: Any, keys: Any, values: Any, masks: list[Any], grouped: bool) -> bool:
+    is_alike = all((e.ndim, e.dtype) == (rows.ndim, rows.dtype) for e in (keys, values))
+    if not is_alike or rows.ndim not in (3, 4) or any(e.ndim > rows.ndim for e in masks):
+        return False
+    return not grouped or current().facts.prove(dims.eq(keys.sizes[-3], values.sizes[-3])) is True
+
+
+def _in_tiles(
+    rows: Any,
+    keys: Any,
+    values: Any,
+    masks: list[Any],
+    grouped: bool,
+    sinks: Any,
+    causal: bool,
+    scale: Any,
+    softcap: float,
+) -> Any:
+    rank, dtype = rows.ndim, rows.dtype
+    rows, keys, values, *masks = (e[(None,) * (4 - e.ndim)] for e in (rows, keys, values, *masks))
+    length, total, features = rows.shape[2], keys.shape[2], values.shape[3]
+    message = ("the queries ", rows.sizes, " do not suit the keys ", keys.sizes, " and the values ")
+    inner = rows.sizes[3], values.sizes[2]
+    require_equal(inner, (keys.sizes[3], keys.sizes[2]), *message, values.sizes)
+    group = _share(rows.shape[1], keys.shape[1], "query heads") if grouped else 1
+    leading = (rows.shape[0], 1 if grouped else rows.shape[1]), keys.shape[:2], values.shape[:2]
+    batch, heads = call(np.broadcast_shapes, leading, {})
+
+    def in_groups(x: Any, *last: Any) -> Any:
+        if x is None:
+            return None
+        spread: Any = np.broadcast_to(x, (batch, heads * group, *last))
+        return reshaped(spread, (batch, heads, group, *last))
+
+    flags = [each for each in masks if each.dtype == bool]
+    is_seen = reduce(operator.and_, flags) if flags else None
+    bias = score_bias(*(each for each in masks if each.dtype != bool), dtype=dtype)
+    counts = is_seen
+    if is_seen is None and bias is not None and bias.sizes[1] == 1 and not causal:
+        counts = ~(bias < np.max(bias, -1, keepdims=True, initial=-np.inf) - _HIDING)
+    found = attended(
+        in_groups(rows, *rows.shape[2:]),
+        *(np.broadcast_to(each, (batch, heads, *each.shape[2:])) for each in (keys, values)),
+        *(in_groups(each, length, total) for each in (is_seen, bias)),
+        in_groups(None if sinks is None else array(sinks).astype(dtype, copy=False)),
+        *_spans(counts, batch, length, total),
+        bool(causal),
+        scale,
+        softcap or None,
+    )
+    whole = found[:, :length]
+    result = np.swapaxes(reshaped(whole, (batch, length, heads * group, features)), 1, 2)
+    return result[0] if rank == 3 else result
+
+
+def _spans(counts: Any, batch: Any, length: Any, total: Any) -> list[Any]:
+    """For each query of each sample, the first key that counts and the end of those."""
+    if counts is None:
+        return [None, None]
+    places = positions(total)
+    firsts = np.min(np.where(counts, places, total), (1, 3), initial=dims.MAX_SIZE)
+    ends = np.max(np.where(counts, places + 1, 0), (1, 3), initial=0)
+    return [np.broadcast_to(each, (batch, length)) for each in (firsts, ends)]
 
 
 def _folded(x: Any, queries: tuple[Any, ...], keys: Any) -> Any:

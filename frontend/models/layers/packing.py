@@ -66,6 +66,10 @@ def storing(storage: Storage) -> Iterator[None]:
         _storage.reset(token)
 
 
+def is_for_cpu() -> bool:
+    return _storage.get(Storage()).packs
+
+
 def packed(weight: Any, use: str) -> Packed | None:
     """Of a weight of shape `[*taps, channels, columns]`, or None if it should stay plain.
 

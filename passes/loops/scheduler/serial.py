@@ -70,7 +70,8 @@ def _share(loop: Op, is_nested: bool, context: Context) -> bool:
     if verdict.is_legal:
         least = _LEAST_SHARED_WORK // (1 + costs.work_of(loop)) if is_plain else 0
         allowed = emit_tests(Builder.before(loop), verdict.tests)
-        _mark_shared(loop, allowed, max(least, _LEAST_ITERATIONS))
+        least = 0 if "heavy" in loop.attributes else max(least, _LEAST_ITERATIONS)
+        _mark_shared(loop, allowed, least)
         context.note(loop, "is shared among threads, if its first iterations take long enough")
     return verdict.is_legal
 

@@ -1,0 +1,1 @@
+"""Traced as the user's code is, so its loops run at run time."""
