@@ -19,7 +19,7 @@ from anyshape.passes.codegen.words import WordBuilder
 from anyshape.passes.cpu.packed_rows import Runs
 
 LINE = PANEL * WORD_BYTES
-_PREFETCHED_BYTES = 1024
+_PREFETCHED_LINES = 32
 
 
 class Panels(NamedTuple):
@@ -96,10 +96,11 @@ class Tiles:
         def step(
             starts: list[Value], points: Sequence[Value], index: Value, sums: list[Value]
         ) -> list[Value]:
-            for number, panel in enumerate(panels.words):
-                own = builder.advanced(panel, builder.times(index, LINE))
-                coming = (sums[-1], number * LINE) if ahead else (own, _PREFETCHED_BYTES)
-                builder.prefetch(builder.advanced(*coming), level=2)
+            if ahead:
+                for number in range(len(panels.words)):
+                    builder.prefetch(builder.advanced(sums[-1], number * LINE), level=2)
+            else:
+                self._prefetch(panels.words, builder.plus(index, _PREFETCHED_LINES), panels.depth)
             line = self._line(panels.words, index, self.scalar if panels.is_unpacked else "i32")
             for part in range(parts):
                 columns = line if panels.is_unpacked else self._centred(line, part, points)
@@ -161,6 +162,14 @@ class Tiles:
         else:
             block(self._range(0, panel.depth), [], [])
 
+    def _prefetch(self, panels: Sequence[Value], index: Value, depth: Value) -> None:
+        """A line of each. Past their end, it is one of the panels that take their places next."""
+        builder = self.builder
+        jump = builder.times(depth, len(panels) - 1)
+        line = builder.plus(index, builder.choose(builder.compare("slt", index, depth), 0, jump))
+        for panel in panels:
+            builder.prefetch(builder.advanced(panel, builder.times(line, LINE)))
+
     def _range(self, first: Value | int, stop: Value) -> list[Value]:
         return [self.builder.word(first), stop, self.builder.word(1)]
 
@@ -187,6 +196,8 @@ class Tiles:
         def iteration(index: Value, state: list[Value]) -> list[Value]:
             first = builder.times(index, length)
             factors = [self._line(each, index, "f32") for each in panels.factors]
+            for each in panels.factors:
+                self._prefetch(each, builder.plus(index, panels.blocks), panels.blocks)
             return work(self._range(first, builder.plus(first, length)), factors, state)
 
         return builder.count(self._range(0, panels.blocks), carried, iteration)
