@@ -31,6 +31,7 @@ class Panels(NamedTuple):
     is_unpacked: bool = False
     factors: Sequence[list[Value]] = ()  # the scales of each panel, and then the zero points
     blocks: Value | None = None
+    initial: Sequence[Value] = ()  # what the sums of each row start at, if not 0
 
 
 class Ahead(NamedTuple):
@@ -45,7 +46,7 @@ class Tiles:
 
     scalar = "f32"
     most_parts = 8  # With fewer than a word has elements, a part is several of them.
-    needs_vnni = False
+    needs_extension = False  # of the instruction set
 
     def __init__(self, builder: WordBuilder, lanes: int, element: str) -> None:
         self.builder, self.lanes, self.element = builder, lanes, element
@@ -134,7 +135,11 @@ class Tiles:
 
     def zeros(self, height: int, panels: Panels) -> list[Value]:
         zero = self.builder.value("llvm.mlir.zero", [], self.vector(self.scalar))
-        return [zero] * (height * len(panels.words) * len(self._offsets))
+        return (list(panels.initial) or [zero] * len(panels.words) * len(self._offsets)) * height
+
+    def prepared(self, panels: Panels) -> Panels:
+        """Does once what all rows would do for these panels."""
+        return panels
 
     def unpack_panel(self, panel: Panels, target: Value) -> None:
         """Stores a line for each part of each word, for the tiles of many rows to share."""
@@ -229,6 +234,10 @@ class IntegerTiles(Tiles):
     """For sums of bytes in `i32`, where the left factor has been widened to that."""
 
     scalar = "i32"
+    left_bytes = 4  # of each element in the copy of the left factor, or 0 if it needs none
+
+    def copied(self, octets: Value, kind: ir.Type) -> Value:
+        return self.builder.value("arith.extui", [octets], kind)
 
     def unpack(self, words: Value, part: int) -> Value:
         return self.signed_field(words, part) if self.parts > 1 else words
@@ -258,7 +267,7 @@ class IntegerTiles(Tiles):
 class PairTiles(IntegerTiles):
     """For x86, with both factors widened to pairs of `i16`."""
 
-    most_parts = 2
+    most_parts = left_bytes = 2
 
     def unpack(self, words: Value, part: int) -> Value:
         [octets] = self.octets(words)
@@ -274,7 +283,7 @@ class PairTiles(IntegerTiles):
 class ByteTiles(IntegerTiles):
     """For x86 and `i7`. With larger weights, `pmaddubsw` would saturate its sums of two."""
 
-    most_parts = 1
+    most_parts, left_bytes = 1, 0
 
     def products(self, left: Value, right: Value) -> Value:
         name = {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx512.pmaddubs.w.512"}[self.lanes]
@@ -285,8 +294,32 @@ class ByteTiles(IntegerTiles):
 class VnniTiles(IntegerTiles):
     """For the x86 processors that add four products of bytes in one instruction."""
 
-    most_parts, needs_vnni = 1, True
+    most_parts, left_bytes, needs_extension = 1, 0, True
 
     def multiply_add(self, left: Value, right: Value, sums: Value) -> Value:
         name = f"llvm.x86.avx512.vpdpbusd.{32 * self.lanes}"
         return self.builder.intrinsic(name, [sums, *self.octets(left, right)], sums.type)
+
+
+class DotTiles(IntegerTiles):
+    """For the Arm processors that do so. Both factors have to be signed there, so 128 is taken off
+    the left one, and the sums start at what that loses."""
+
+    most_parts, left_bytes, needs_extension = 1, 1, True
+
+    def copied(self, octets: Value, kind: ir.Type) -> Value:
+        return self.with_number("xori", octets, -128)
+
+    def multiply_add(self, left: Value, right: Value, sums: Value) -> Value:
+        operands = [sums, *self.octets(left, right)]
+        return self.builder.intrinsic("llvm.aarch64.neon.sdot", operands, sums.type)
+
+    def prepared(self, panels: Panels) -> Panels:
+        ones = self.splat(0x01010101, self.vector("i32"))
+
+        def step(index: Value, totals: list[Value]) -> list[Value]:
+            line = self._line(panels.words, index, "i32")
+            return list(map(partial(self.multiply_add, ones), line, totals))
+
+        totals = self.builder.count(self._range(0, panels.depth), self.zeros(1, panels), step)
+        return panels._replace(initial=[self.with_number("muli", each, 128) for each in totals])

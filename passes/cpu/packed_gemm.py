@@ -26,6 +26,7 @@ from anyshape.passes.cpu.microkernels import (
     Ahead,
     ByteTiles,
     DepthwiseTiles,
+    DotTiles,
     IntegerTiles,
     PairTiles,
     Panels,
@@ -39,8 +40,8 @@ TILE_ROWS = 6
 _FEW_ROWS = 3  # which would not repay storing a panel unpacked
 MOST_VECTORS = 4  # in a row of a tile
 TILE_PITCH = MOST_VECTORS * LINE  # between the rows of the sums that an epilogue gets
-# By the bits of a vector: the flag of `extensions` in abi.h, and LLVM's feature.
-_VNNI = {256: (1, "avxvnni"), 512: (2, "avx512vnni")}
+# What adds four products of bytes, by the bits of a vector: its flag in abi.h, and LLVM's feature.
+_EXTENSIONS = {128: (4, "dotprod"), 256: (1, "avxvnni"), 512: (2, "avx512vnni")}
 
 
 class _Results(NamedTuple):
@@ -88,19 +89,18 @@ class PackedGemms:
 
         if left.dtype.kind == "f":
             call(DepthwiseTiles if element == "depthwise" else Tiles)
-        elif self._target.architecture != "x86_64":
-            call(IntegerTiles)
         else:
-            older = ByteTiles if element == "i7" else PairTiles
-            flag = routine.binary("andi", routine.runtime("extensions")[0], self._vnni[0])
-            has_vnni = routine.compare("ne", flag, 0)
-            routine.branch(has_vnni, [], partial(call, VnniTiles), partial(call, older))
+            options: tuple[type[Tiles], ...] = DotTiles, IntegerTiles
+            if self._target.architecture == "x86_64":
+                options = VnniTiles, ByteTiles if element == "i7" else PairTiles
+            flag = routine.binary("andi", routine.runtime("extensions")[0], self._extension[0])
+            routine.branch(routine.compare("ne", flag, 0), [], *(partial(call, e) for e in options))
         for buffer in (tables, left.buffer):
             routine.runtime("release", routine.call, buffer)
 
     @property
-    def _vnni(self) -> tuple[int, str]:
-        return _VNNI[self._target.vector_bits]
+    def _extension(self) -> tuple[int, str]:
+        return _EXTENSIONS[self._target.vector_bits]
 
     def _function(
         self, caller: Routine, element: str, packed: list[Value], tiles: type[Tiles]
@@ -110,8 +110,8 @@ class PackedGemms:
         if name not in self._functions:
             count = 1 + sum(len(each._fields) for each in (_Results, Rows, Runs)) + len(kinds)
             routine = Routine(caller.function, name, [types.SIZE.mlir] * count)
-            if tiles.needs_vnni:
-                features = f'[["target-features", "+{self._vnni[1]}"]]'
+            if tiles.needs_extension:
+                features = f'[["target-features", "+{self._extension[1]}"]]'
                 routine.function.attributes["passthrough"] = ir.Attribute.parse(features)
             _Walk(routine, tiles(routine, self._target.vector_bits // 32, element), kinds).emit()
             self._functions[name] = routine
@@ -141,8 +141,10 @@ class _Walk:
     def emit(self) -> None:
         routine, rows = self._routine, self._rows.number
         routine.poll()
-        widens = isinstance(self._tiles, IntegerTiles) and self._tiles.parts > 1
-        buffers = [self._widen()] if widens else []
+        tiles = self._tiles
+        buffers = (
+            [self._widen(tiles)] if isinstance(tiles, IntegerTiles) and tiles.left_bytes else []
+        )
         for height in range(1, _FEW_ROWS + 1):
             routine.branch(routine.compare("eq", rows, height), [], partial(self._few, height))
         routine.branch(routine.compare("sgt", rows, _FEW_ROWS), [], self._many)
@@ -150,18 +152,17 @@ class _Walk:
             routine.runtime("release", routine.call, buffer)
         routine.op("func.return")
 
-    def _widen(self) -> Value:
-        """Points the records at a copy with wider integers, and gives its buffer."""
+    def _widen(self, tiles: IntegerTiles) -> Value:
+        """Points the records at a copy with the tiles' own integers, and gives its buffer."""
         routine, rows, runs = self._routine, self._rows, self._runs
-        size, vector = self._tiles.parts, 4 * self._tiles.lanes
+        size, vector = tiles.left_bytes, 4 * tiles.lanes
         wide = new_array(routine, np.dtype(f"i{size}"), [rows.number, runs.number, runs.length])
 
         def widen(
             source: Value, target: Value, count: int, at: Value, _: list[Value]
         ) -> list[Value]:
             narrow, kind = (parse_type(f"vector<{count}xi{bits}>") for bits in (8, 8 * size))
-            octets = routine.load(routine.advanced(source, at), narrow)
-            items = routine.value("arith.extui", [octets], kind)
+            items = tiles.copied(routine.load(routine.advanced(source, at), narrow), kind)
             routine.store(routine.advanced(target, routine.times(at, size)), items)
             return []
 
@@ -201,7 +202,8 @@ class _Walk:
                 [routine.offset(e.data, e.strides[0], routine.plus(index, k)) for k in range(width)]
                 for e in (words, *self._factors)
             )
-            work(Panels(index, addresses, words.sizes[1], False, factors, blocks))
+            panels = Panels(index, addresses, words.sizes[1], False, factors, blocks)
+            work(self._tiles.prepared(panels))
             return []
 
         first, count = routine.word(0), words.sizes[0]

@@ -50,7 +50,7 @@ typedef void (*ash_task)(ash_call *call, const void *frame, const ash_word *bloc
 enum { ASH_LAYOUT_UFUNC = 0, ASH_LAYOUT_LIKE = 1 };
 enum { ASH_ORDERED = 1, ASH_SHORT_ROWS = 2, ASH_MAY_OVERLAP = 4, ASH_IN_STRIPS = 8 };
 enum { ASH_SEARCHES = 16 };
-enum { ASH_AVX_VNNI = 1, ASH_AVX512_VNNI = 2 };
+enum { ASH_AVX_VNNI = 1, ASH_AVX512_VNNI = 2, ASH_ARM_DOT = 4 };
 enum { ASH_REACH_OPERANDS, ASH_REACH_STATE, ASH_REACH_KEEPS, ASH_REACH_MEMORY };
 enum { ASH_READS = 0x100, ASH_WRITES = 0x200, ASH_IN_PLACE = 0x400 };
 
@@ -203,7 +203,7 @@ typedef struct ash_runtime {
     /* 0 if this thread's stack has too little room for a recursion to go deeper. */
     ash_word (*has_stack)(void);
 
-    /* Which instructions this processor has beyond those of its target, as ASH_*_VNNI flags. */
+    /* What this processor has beyond its target, as ASH_*_VNNI and ASH_ARM_DOT flags. */
     ash_word (*extensions)(void);
 
     /* Since version 6. These serve programs for a GPU, which no longer use `fetch`, and never use

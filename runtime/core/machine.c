@@ -58,7 +58,12 @@ __attribute__((constructor)) static void find_features(void) {
     if (zmm && (more & bit_AVX512VNNI)) extensions |= ASH_AVX512_VNNI;
 }
 #elif defined(__aarch64__)
-__attribute__((constructor)) static void find_features(void) { add_feature("neon", true); }
+#include <sys/auxv.h>
+
+__attribute__((constructor)) static void find_features(void) {
+    add_feature("neon", true);
+    if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) extensions |= ASH_ARM_DOT;
+}
 #endif
 
 const char *ash_cpu_feature(int index) { return index < feature_count ? features[index] : NULL; }

@@ -16,6 +16,7 @@ from anyshape.cli import main
 from export.driver import flatten, read_outcome, write_driver
 from export.programs import PROGRAMS, TABLE
 from support import fresh_copy
+from support.onnx_models import parse
 from support.programs import PREFIX, find_program
 
 pytestmark = pytest.mark.xdist_group("export")  # one worker, so that each export is built once
@@ -91,16 +92,43 @@ def test_an_export_holds_no_folders_comments_or_unread_elements(exported):
     assert (folder / "libnetwork.so").stat().st_size < TABLE.nbytes / 5
 
 
+def run_on_arm(folder, name, libraries, *processors):
+    """What the C program prints on each."""
+    qemu = find_program("qemu-execve-aarch64")
+    zig, system = [sys.executable, "-m", "ziglang"], SYSROOT / "usr" / "lib64"
+    run(*zig, "cc", "-target", "aarch64-linux-gnu", "-O1", "-I.", "-c", f"{name}.c", cwd=folder)
+    # Linked by hand against the emulator's C library, since Zig takes long to build its own.
+    objects = [system / "crt1.o", f"{name}.o", SYSROOT / "lib64" / "libc.so.6"]
+    loader = ["--dynamic-linker=/lib64/ld-linux-aarch64.so.1", "-rpath=$ORIGIN"]
+    run(*zig, "ld.lld", *objects, *libraries, *loader, "-o", name, cwd=folder)
+    return [
+        run(qemu, "-cpu", each, "-L", SYSROOT, f"./{name}", cwd=folder, ANYSHAPE_THREADS="3")
+        for each in processors
+    ]
+
+
 @pytest.mark.skipif(platform.machine() == "aarch64", reason="runs natively above")
 def test_code_for_aarch64_gives_what_numpy_gives(exported):
-    qemu, folder = find_program("qemu-execve-aarch64"), exported("cpu:aarch64")
-    zig, system = [sys.executable, "-m", "ziglang"], SYSROOT / "usr" / "lib64"
-    run(*zig, "cc", "-target", "aarch64-linux-gnu", "-O1", "-I.", "-c", "driver.c", cwd=folder)
-    # Linked by hand against the emulator's C library, since Zig takes long to build its own.
-    objects = [system / "crt1.o", "driver.o", SYSROOT / "lib64" / "libc.so.6"]
-    loader = ["--dynamic-linker=/lib64/ld-linux-aarch64.so.1", "-rpath=$ORIGIN"]
-    run(*zig, "ld.lld", *objects, *LIBRARIES, *loader, "-o", "driver", cwd=folder)
-    assert_matches_numpy(run(qemu, "-L", SYSROOT, "./driver", cwd=folder, ANYSHAPE_THREADS="3"))
+    assert_matches_numpy(*run_on_arm(exported("cpu:aarch64"), "driver", LIBRARIES, "max"))
+
+
+@pytest.mark.skipif(platform.machine() == "aarch64", reason="the tests of models run natively")
+def test_bytes_on_aarch64_with_and_without_the_dot_product(exported):
+    folder, rng = exported("cpu:aarch64"), np.random.default_rng(0)
+    text = "octets (uint8[1, 7, h, w] x) => (int32[1, 37, ?, ?] y) { y = ConvInteger(x, k) }"
+    kernel = rng.integers(-128, 128, (37, 7, 2, 3), np.int8)
+    compiled = anyshape.compile_model(parse(text, weights={"k": kernel}), "cpu:aarch64")
+    compiled.save(folder / "octets.ash")
+    assert main(["export-c", str(folder / "octets.ash"), "--out", str(folder)]) == 0
+    sizes = (2, 3), (2, 5), (8, 3), (9, 13)
+    calls = [(rng.integers(0, 256, (1, 7, *size), np.uint8),) for size in sizes]
+    (folder / "bytes.c").write_text(write_driver([("octets", compiled.artifact, calls)]))
+    libraries = ["-L.", "-loctets", "-lanyshape"]
+    for printed in run_on_arm(folder, "bytes", libraries, "cortex-a53", "neoverse-n1"):
+        for call, line in zip(calls, printed.splitlines(), strict=True):
+            windows = np.lib.stride_tricks.sliding_window_view(call[0], (2, 3), (2, 3))
+            wanted = np.einsum("ncyxij,ocij->noyx", windows, kernel.astype(np.int32))
+            np.testing.assert_array_equal(read_outcome(line)[0], wanted, strict=True)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="patches an x86 feature")

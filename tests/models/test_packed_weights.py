@@ -53,8 +53,7 @@ def test_the_tiles_of_other_processors(bits, tiles, monkeypatch, empty_cache):
         return packed_gemm.PackedGemms(replace(target, vector_bits=bits))
 
     monkeypatch.setattr(pipeline, "PackedGemms", lowering)
-    monkeypatch.setitem(packed_gemm._VNNI, 128, (0, ""))
-    for name in ("VnniTiles", "ByteTiles", "PairTiles"):
+    for name in ("VnniTiles", "ByteTiles", "PairTiles", "DotTiles"):
         monkeypatch.setattr(packed_gemm, name, getattr(microkernels, tiles))
     for kind, seed in (("integer", 102), ("nbits", 103)):
         assert_right(random_layer(kind, seed))
