@@ -82,7 +82,7 @@ def _write(name: str, path: Path) -> None:
 @cache
 def _executable(name: str, path: Path) -> anyshape.Executable:
     case, spec = CASES[name], f"f32[batch, {files.GROUPS}, total, {files.FEATURES}]"
-    inputs = dict.fromkeys(files.cache_outputs(path), spec) if case.in_place else None
+    inputs = dict.fromkeys(files.PRESENT, spec) if case.in_place else None
     return anyshape.compile_model(path, inputs=inputs, weights=case.weights)
 
 
@@ -120,7 +120,7 @@ def _runner(engine: str, name: str, path: Path) -> Callable[[files.Feed], Any]:
 def _entrant(engine: str, name: str, path: Path, shape: tuple[int, ...]) -> Entrant:
     run, feed = _runner(engine, name, path), files.with_real_cache(CASES[name].feed(*shape), path)
     if engine == OURS and CASES[name].in_place:
-        feed = files.with_room(feed, path)
+        feed = files.with_room(feed)
     return Entrant(lambda: run(feed))
 
 

@@ -14,6 +14,7 @@ Feed = Mapping[str, Any]
 Maker = Callable[[Path, Feed], None]
 
 LAYERS, GROUPS, FEATURES = 30, 3, 64  # of SmolLM2-135M's cache
+PRESENT = [f"present.{k}" for k in range(2 * LAYERS)]
 
 
 def published(repository: str, file: str) -> Maker:
@@ -84,7 +85,7 @@ def decoder(checkpoint: str) -> Maker:
             name: {0: "batch", 1: "n"} if x.ndim == 2 else {0: "batch", 2: "past"}
             for name, x in feed.items()
         }
-        _export(module, call, path, feed, dynamic_axes=axes)
+        _export(module, call, path, feed, dynamic_axes=axes, output_names=["logits", *PRESENT])
 
     return make
 
@@ -157,16 +158,10 @@ def with_real_cache(feed: Feed, path: Path) -> Feed:
     return {**feed, **{f"past.{k}": each for k, each in enumerate(cache)}}
 
 
-def cache_outputs(path: Path) -> list[str]:
-    import onnx
-
-    return [each.name for each in onnx.load(path).graph.output[1:]]
-
-
-def with_room(feed: Feed, path: Path) -> Feed:
+def with_room(feed: Feed) -> Feed:
     """Each part of the cache, and the output that extends it, become views of one array."""
     views, count = {}, feed["input_ids"].shape[1]
-    for k, name in enumerate(cache_outputs(path)):
+    for k, name in enumerate(PRESENT):
         past = feed[f"past.{k}"].shape[2]
         room = np.pad(feed[f"past.{k}"], [(0, 0), (0, 0), (0, 2 * count), (0, 0)])
         views |= {f"past.{k}": room[:, :, :past], name: room[:, :, : past + count]}

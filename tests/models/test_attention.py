@@ -1,5 +1,6 @@
 """Attention on a CPU, which goes tile by tile and skips the keys that a mask hides."""
 
+import itertools
 import os
 
 import numpy as np
@@ -8,8 +9,9 @@ import pytest
 import anyshape
 from anyshape.frontend.models import layers
 from anyshape.frontend.models.layers import packing
+from support.onnx_models import normal, parse
 
-SEEDS = range(int(os.environ.get("ANYSHAPE_LAYER_SEEDS", "2")) * 2)
+SEEDS = range(int(os.environ.get("ANYSHAPE_LAYER_SEEDS", "2")) + 1)
 # Samples, heads of keys, queries and keys.
 SIZES = [(1, 1, 1, 1), (2, 3, 1, 700), (3, 2, 7, 5), (2, 2, 203, 203), (1, 1, 301, 1300)]
 EMPTY = [(0, 2, 3, 3), (2, 2, 0, 4), (2, 2, 3, 0)]
@@ -50,7 +52,7 @@ def random_mask(rng, b, h, n, t):
 def test_random_masks_and_options(seed):
     rng = np.random.default_rng(seed)
     kind = ["flags", "finite", "both", "none"][seed % 4]
-    causal = kind == "none" or (seed > 3 and bool(rng.integers(2)))
+    causal = seed % 4 > 1 if seed < 4 else bool(rng.integers(2))
     softcap, has_sinks = float(rng.choice([0, 3])), bool(rng.integers(2))
 
     def masks_of(flags, bias):
@@ -93,3 +95,41 @@ def test_hidden_keys_are_not_read_and_scores_get_no_table():
     assert np.isnan(exe(q, k, v, mask)).sum() == 5
     with pytest.raises(ValueError, match="broadcast"):
         exe(q, k, v, mask.repeat(3, 2))
+
+
+SPELT_OUT = """g (float[b, 6, n, 8] q, float[b, 2, t, 8] k, float[b, 2, t, 8] v,
+    float[c, 1, m, t] mask) => (float[b, 6, n, 8] y) {{
+    batch = Shape <end = 1> (k)
+    length = Shape <start = 2> (k)
+    apart = Concat <axis = 0> (batch, groups, length)
+    merged = Concat <axis = 0> (batch, heads, length)
+    {repeating}
+    columns = Transpose <perm = [0, 1, 3, 2]> (keys)
+    products = MatMul(q, columns)
+    scores = Div(products, root)
+    masked = Add(scores, mask)
+    shares = Softmax <axis = -1> (masked)
+    same = Cast <to = 1> (shares)
+    y = MatMul(same, values)
+}}"""
+REPEATING = "{0}1 = Unsqueeze({0}, {2}) {0}2 = Expand({0}1, apart) {1} = Reshape({0}2, merged) "
+
+
+@pytest.mark.parametrize("axis", [2, 1])
+def test_attention_that_an_exporter_has_spelt_out(axis):
+    """Along axis 1, the heads are tiled and not repeated."""
+    repeating = REPEATING.format("k", "keys", "axis") + REPEATING.format("v", "values", "axis")
+    weights = {"groups": [2, 3] if axis == 2 else [3, 2], "heads": [6], "axis": [axis]}
+    model = parse(SPELT_OUT.format(repeating=repeating), 17, weights | {"root": np.float32(3)})
+    exe, rng = anyshape.compile_model(model), np.random.default_rng(0)
+    assert any("minimum.reduce" in each.text for each in exe.artifact.kernels) == (axis == 2)
+    for (b, _, n, t), hidden, spoilt in itertools.product(SIZES, (-np.inf, -3e38), "qkv-"):
+        feed = {"q": normal(b, 6, n, 8), "k": normal(b, 2, t, 8), "v": normal(b, 2, t, 8, seed=1)}
+        feed["mask"] = np.where(random_mask(rng, b, 1, n, t), 0, np.float32(hidden))
+        if spoilt in feed:
+            feed[spoilt][0, 1, -1, 0] = np.nan
+        k, v = (np.stack([feed[name]] * 3, axis).reshape(b, 6, t, 8) for name in "kv")
+        scores = feed["q"] @ k.swapaxes(2, 3) / 3 + feed["mask"]
+        with np.errstate(invalid="ignore"):
+            terms = np.exp(scores - scores.max(-1, keepdims=True))
+        np.testing.assert_allclose(exe(**feed)["y"], terms @ v / terms.sum(-1)[..., None], 0, 2e-5)

@@ -14,6 +14,7 @@ from anyshape.frontend.models.layers.activations import (
 from anyshape.frontend.models.layers.attention import (
     attention,
     key_distances,
+    literal_attention,
     merge_heads,
     rotary_embedding,
     score_bias,
@@ -74,6 +75,7 @@ __all__ = [
     "layer_norm",
     "linear",
     "lined_up",
+    "literal_attention",
     "log_softmax",
     "log_sum_exp",
     "max_pool",

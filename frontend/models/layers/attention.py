@@ -77,8 +77,8 @@ def attention(
     rows, keys, values = widened(query), widened(key), widened(value)
     given = [array(each) for each in masks if each is not None]
     if is_for_cpu() and _suits_tiles(rows, keys, values, given, grouped):
-        options = causal, rows.shape[-1] ** -0.5 if scale is None else scale, softcap
-        found = _in_tiles(rows, keys, values, given, grouped, sinks, *options)
+        factor = rows.shape[-1] ** -0.5 if scale is None else scale
+        found = _in_tiles(rows, keys, values, given, grouped, factor, causal, softcap, sinks)
         return found.astype(query.dtype, copy=False)
     shape, bias = rows.shape, score_bias(*given, dtype=rows.dtype)
     is_seen = key_distances(shape[-2], keys.shape[-2]) >= 0 if causal else None
@@ -100,6 +100,13 @@ def attention(
     return (_unfolded(result, shape) if grouped else result).astype(query.dtype, copy=False)
 
 
+def literal_attention(
+    query: Any, key: Any, value: Any, bias: Any, scale: Any, grouped: bool
+) -> Any:
+    """`softmax(query @ key.mT * scale + bias) @ value` on a CPU, with every NaN that this gives."""
+    return _in_tiles(query, key, value, [bias], grouped, scale, is_literal=True)
+
+
 def _suits_tiles(rows: Any, keys: Any, values: Any, masks: list[Any], grouped: bool) -> bool:
     is_alike = all((e.ndim, e.dtype) == (rows.ndim, rows.dtype) for e in (keys, values))
     if not is_alike or rows.ndim not in (3, 4) or any(e.ndim > rows.ndim for e in masks):
@@ -113,10 +120,11 @@ def _in_tiles(
     values: Any,
     masks: list[Any],
     grouped: bool,
-    sinks: Any,
-    causal: bool,
     scale: Any,
-    softcap: float,
+    causal: bool = False,
+    softcap: float = 0.0,
+    sinks: Any = None,
+    is_literal: bool = False,
 ) -> Any:
     rank, dtype = rows.ndim, rows.dtype
     rows, keys, values, *masks = (e[(None,) * (4 - e.ndim)] for e in (rows, keys, values, *masks))
@@ -147,6 +155,7 @@ def _in_tiles(
         in_groups(None if sinks is None else array(sinks).astype(dtype, copy=False)),
         *_spans(counts, batch, length, total),
         bool(causal),
+        is_literal,
         scale,
         softcap or None,
     )

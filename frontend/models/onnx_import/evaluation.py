@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from anyshape.frontend.models.onnx_import.generators import Generators
 from anyshape.frontend.models.onnx_import.operators.networks import log_of_exponentials
 from anyshape.frontend.models.onnx_import.operators.registry import Body, Node, refuse
 from anyshape.frontend.models.onnx_import.reading import Reader
+from anyshape.frontend.models.onnx_import.spelt_attention import Spelling
 from anyshape.frontend.models.onnx_import.values import (
     SIZE_DTYPES,
     is_known,
@@ -100,6 +102,9 @@ class Evaluator:
         nodes = graphs.needed_nodes(graph)
         norms, folded = _norms_after_convolutions(graph, nodes), set[int]()
         makers = {name: node for node in nodes for name in node.output}
+        spelling = Spelling(
+            makers, cache(partial(graphs.use_counts, graph)), partial(self._value, scope)
+        )
         for node in nodes:
             if id(node) in folded:
                 continue
@@ -111,7 +116,11 @@ class Evaluator:
             if norm is not None and (weights := self._folded_norm(scope, given[1:], norm)):
                 given, names = [given[0], *weights], norm.output
                 folded.add(id(norm))
-            outputs = self._log_of_sum(node, scope, makers) or self._node(node, scope, given)
+            outputs = (
+                self._log_of_sum(node, scope, makers)
+                or spelling.attention(node)
+                or self._node(node, scope, given)
+            )
             if any(names[len(outputs) :]):
                 refuse(f"more than {len(outputs)} outputs")
             scope.values.update(zip(names, outputs, strict=False))

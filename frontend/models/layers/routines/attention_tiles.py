@@ -18,6 +18,7 @@ _SCORES = 48 << 10  # of a block, which keeps them in the second-level cache
 _READING_ROWS = 16  # fetching a key takes as long as multiplying it by this many rows
 _LEAST_WORK = 8 << 10  # in scores. With less for each head, a tile takes all heads.
 _STRIP, _COLUMNS = 6, 64  # of the matmul's widest register tile
+_TAME = 1e27  # A smaller score cannot make up for a bias that hides its key.
 
 
 @subroutine
@@ -31,13 +32,16 @@ def attended(
     firsts: Any,
     ends: Any,
     is_causal: bool,
+    is_literal: bool,
     scale: Any,
     softcap: Any,
 ) -> Any:
     """`queries`, `is_seen` and `bias` are `[batch, heads, group, queries, n]`, `sinks` lacks the
     last two axes, and the keys and values the group. Of each sample's queries, only the keys from
     `firsts` up to `ends` count. The result is `[batch, queries, heads, group, features]`, and
-    may have surplus queries."""
+    may have surplus queries.
+
+    A query that sees no key gives zeros, or NaN with `is_literal`."""
     batch, heads, group, length, depth = queries.shape
     total, features = values.shape[2:]
     parts = max(length * group // max(_ROWS, 2 * depth), 1)
@@ -49,12 +53,13 @@ def attended(
     shape, dtype = (as_size(batch * bands * blocks), taken, group, width), queries.dtype
     tops, sums = np.full((*shape, 1), np.finfo(dtype).min, dtype), np.zeros((*shape, 1), dtype)
     results = np.zeros((*shape, features), dtype)
+    skips = not is_literal or (blocks > 1 and _is_tame(queries, keys, values, scale))
     for number in range(shape[0]):
         worth_threads()
         sample, band = as_size(number // blocks // bands), number // blocks % bands
         row = as_size((blocks - 1 - number % blocks) * width)  # if causal, the longest comes first
         count, first, end = as_size(min(width, length - row)), 0, total
-        if ends is not None:
+        if ends is not None and skips:
             first, end = total, 0
             for query in range(row, row + count):
                 first = min(first, int(box_of(firsts, sample, query)))
@@ -88,7 +93,8 @@ def attended(
             result[...] = result * kept + weighted
     apart = batch, bands, blocks, taken, group, width
     tops, sums = tops.reshape(*apart, 1), sums.reshape(*apart, 1)
-    shares = 1 / np.maximum(sums, 1)  # any row that sees a key has a term of 1
+    # Any row that sees a key has a term of 1.
+    shares = 1 / np.maximum(sums, int(not is_literal or total == 0))
     if sinks is not None:
         extra = sinks.reshape(batch, bands, 1, taken, group, 1, 1)
         higher = np.maximum(tops, extra)
@@ -97,3 +103,13 @@ def attended(
     found = (results.reshape(*apart, features) * shares)[:, :, ::-1]
     ordered = found.transpose(0, 2, 5, 1, 3, 4, 6).copy()
     return ordered.reshape(batch, blocks * width, heads, group, features)
+
+
+def _is_tame(queries: Any, keys: Any, values: Any, scale: Any) -> bool:
+    """Whether hidden keys add exactly nothing, which an infinity or NaN would not."""
+    longest = float(_largest(queries)) * float(_largest(keys)) * keys.shape[3]
+    return bool(longest * max(abs(scale), 1) < _TAME and _largest(values) < np.inf)
+
+
+def _largest(x: Any) -> Any:
+    return np.abs(x).max(initial=0)
