@@ -71,10 +71,7 @@ static void run_dots(ash_call *call, const matmul_kernels *kernels, product p) {
     for (ash_word row = 0; row < p.m; row += rows) {
         for (ash_word k = 0; k < p.k; k += DOT_DEPTH) {
             product block = some_depth(some_rows(p, row, rows), k, DOT_DEPTH);
-            for (ash_word column = 0; column < p.n; column++) {
-                product piece = some_columns(block, column, 1);
-                kernels->dots(&piece);
-            }
+            kernels->dots(&block);
             ash_spend(call, block.m * block.n * block.k * kernels->itemsize);
         }
     }

@@ -8,6 +8,7 @@
 #define PACK_ROWS 8 /* of b, packed across all panels while the next ones are prefetched */
 #define SWEEP_DEPTH 8
 #define SHALLOW_DEPTH 32
+#define DOT_AHEAD_BYTES 4096
 #define NARROW_VECTORS 4
 #define AHEAD_BYTES (2 * CACHE_LINE)
 
@@ -58,7 +59,7 @@ typedef struct {
     /* All of c, which has no gaps, from at most SHALLOW_DEPTH rows and `tile_columns` of b. */
     void (*shallow)(const product *);
 
-    /* One column of c, from rows of a and a column of b that are dense. */
+    /* A few columns of c, from rows of a and columns of b that are dense. */
     void (*dots)(const product *);
 
     /* One row of c, from at most SWEEP_DEPTH rows of b that are dense. */

@@ -37,13 +37,15 @@ INLINE REAL NAME(sum_lanes)(VECTOR vector) {
 }
 
 /* A row's sum does not depend on how many rows are taken together. */
-INLINE void NAME(dot_rows)(const product *p, ash_word first, const int rows) {
+INLINE void NAME(dot_rows)(const product *p, ash_word first, const int rows, const bool ahead) {
     const char *a = p->a.data + first * p->a.row_step, *b = p->b.data;
     ash_word step = p->a.row_step, bytes = p->k * ITEM, at = 0;
     VECTOR even[4], odd[4];
     UNROLL for (int i = 0; i < rows; i++) even[i] = odd[i] = (VECTOR){0};
     for (; at + 2 * VECTOR_BYTES <= bytes; at += 2 * VECTOR_BYTES) {
         UNROLL for (int i = 0; i < rows; i++) {
+            UNROLL for (int j = 0; ahead && j < 2 * VECTOR_BYTES; j += CACHE_LINE)
+                __builtin_prefetch(a + i * step + at + j + DOT_AHEAD_BYTES);
             even[i] += VECTOR_AT(a + i * step + at) * VECTOR_AT(b + at);
             odd[i] += VECTOR_AT(a + i * step + at + VECTOR_BYTES) * VECTOR_AT(b + at + VECTOR_BYTES);
         }
@@ -65,11 +67,20 @@ INLINE void NAME(dot_rows)(const product *p, ash_word first, const int rows) {
     }
 }
 
+/* Several columns take turns on a few rows. The hardware then prefetches too little by itself. */
+INLINE void NAME(dot_columns)(product p, ash_word first, const int rows) {
+    if (p.n == 1) return NAME(dot_rows)(&p, first, rows, false);
+    for (ash_word column = 0; column < p.n; column++) {
+        product one = some_columns(p, column, 1);
+        NAME(dot_rows)(&one, first, rows, true);
+    }
+}
+
 static TARGET void NAME(dots)(const product *given) {
     product p = *given;
     ash_word row = 0;
-    for (; row + 4 <= p.m; row += 4) NAME(dot_rows)(&p, row, 4);
-    for (; row < p.m; row++) NAME(dot_rows)(&p, row, 1);
+    for (; row + 4 <= p.m; row += 4) NAME(dot_columns)(p, row, 4);
+    for (; row < p.m; row++) NAME(dot_columns)(p, row, 1);
 }
 
 INLINE void NAME(sweep_of)(product p, const int depth) {
