@@ -160,9 +160,9 @@ def with_real_cache(feed: Feed, path: Path) -> Feed:
 
 def with_room(feed: Feed) -> Feed:
     """Each part of the cache, and the output that extends it, become views of one array."""
-    views, count = {}, feed["input_ids"].shape[1]
+    views, count = dict(feed), feed["input_ids"].shape[1]
     for k, name in enumerate(PRESENT):
         past = feed[f"past.{k}"].shape[2]
         room = np.pad(feed[f"past.{k}"], [(0, 0), (0, 0), (0, 2 * count), (0, 0)])
         views |= {f"past.{k}": room[:, :, :past], name: room[:, :, : past + count]}
-    return {**feed, **views}
+    return views

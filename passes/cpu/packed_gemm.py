@@ -63,7 +63,7 @@ class PackedGemms:
         element, zero = attribute(op, "element"), routine.word(0)
         if task:
             given, words, columns, *factors = op.operands
-            results, rank = _Results(zero, zero, *task, columns), attribute(op, "rank")
+            results, rank = _Results(zero, zero, task[0], task[1], columns), attribute(op, "rank")
         else:
             target, given, words, *factors = op.operands
             ref, step = routine.ref(target), zero

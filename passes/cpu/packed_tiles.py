@@ -25,7 +25,7 @@ _LEAST_ROWS, _MOST_ROWS = 48, 192  # each block unpacks its panels again
 _READING_ROWS = 4  # fetching a panel takes as long as multiplying it by this many rows
 _GROUP = 4  # panels, of which a block takes a multiple
 _BLOCKS = 48  # to aim for
-_LEAST_WORK, _MOST_WORK = 1 << 19, 1 << 25  # multiplications in a block
+_LEAST_WORK, _MOST_WORK = 1 << 17, 1 << 25  # multiplications in a block
 
 
 def tile_packed(function: Op) -> bool:

@@ -172,6 +172,25 @@ def test_a_kernel_that_reads_two_products_and_a_part_of_each():
     check(model, *([normal(b, n, 64)] for b, n in ((1, 1), (2, 2), (3, 50), (1, 900))))
 
 
+def test_epilogues_whose_operands_are_broadcast_strided_or_looked_up():
+    text = """g (float[b, n, 64] x, float[c, m, 70] other, int64[70] places) => (y, z) {
+        p = MatMul(x, w)
+        y = Add(p, other)
+        q = MatMul(x, v)
+        picked = Gather(table, places)
+        above = Greater(q, picked)
+        z = Where(above, places, zero)
+    }"""
+    weights = {"w": normal(64, 70), "v": normal(64, 70, seed=1).round(), "table": normal(9)}
+    model = parse(text, weights=weights | {"zero": 0})
+    calls = []
+    for b, n in (1, 1), (1, 7), (3, 50):
+        whole = normal(b, n, 70)
+        for other in whole, whole[:1, :1], np.asfortranarray(whole), whole[:, ::-1, ::-1]:
+            calls.append([normal(b, n, 64).round(), other, np.arange(70) % 9])
+    check(model, *calls)
+
+
 @pytest.mark.parametrize("rows", ["9, 1", "1, 5, 1", "b, 1, 1", "1"])
 def test_rows_with_constant_sizes_of_1(rows):
     text = f"g (float[{rows}, 64] x) => (float[{rows}, 80] y) {{ y = MatMul(x, w) }}"

@@ -156,7 +156,7 @@ def _in_tiles(
         *_spans(counts, batch, length, total),
         bool(causal),
         is_literal,
-        scale,
+        scale * 1.0,  # an `int` would have to be a size
         softcap or None,
     )
     whole = found[:, :length]

@@ -11,9 +11,10 @@ from anyshape.dialect import dims
 from anyshape.dialect.dims import Size
 from anyshape.frontend import memory, numbers, overlaps, tensors
 from anyshape.frontend.numpy import joining
+from anyshape.frontend.numpy.shortcuts import box_of
 from anyshape.frontend.operands import one_axis, require_equal, tensor
-from anyshape.frontend.tensors import Shape, Window
-from anyshape.frontend.values import Array
+from anyshape.frontend.tensors import Shape
+from anyshape.frontend.values import Array, integer
 
 
 def positions(count: Any) -> Any:
@@ -65,9 +66,10 @@ def fill_start(out: Array, part: Array) -> None:
     memory.write(_box(out, shape), memory.read(_box(part, shape)))
 
 
-def _box(array: Array, shape: Shape, starts: Sequence[Size] = ()) -> Array:
-    terms = Window.of_axes(shape, range(len(shape))).terms
-    return memory.view(array, Window(shape, starts or [0] * len(shape), terms))
+def _box(array: Array, shape: Shape, starts: Sequence[Size] = ()) -> Any:
+    return box_of(
+        array, *zip(map(integer, starts or [0] * len(shape)), map(integer, shape), strict=True)
+    )
 
 
 def triangle(x: Any, diagonal: Any, upper: bool) -> Any:

@@ -19,7 +19,8 @@ _DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 
 def with_explicit_rounding(model: onnx.ModelProto) -> onnx.ModelProto:
     """The model, or a copy of it in which each such node is a `Cast`."""
-    parts = [each for owner in (model.graph, *model.functions) for each in graphs.graphs_in(owner)]
+    owners: list[graphs.Nodes] = [model.graph, *model.functions]
+    parts = [each for owner in owners for each in graphs.graphs_in(owner)]
     has_casts = any(_is_cast_like(node) for graph in parts for node in graph.node)
     if not has_casts or not any(TensorProto.BFLOAT16 in _dtypes_in(graph) for graph in parts):
         return model

@@ -72,7 +72,8 @@ class Spelling(NamedTuple):
         node = self._maker(name, "Mul", "Div")
         if node is None or isinstance(given := self.value(node.input[1]), Choice):
             return name, 1.0
-        if (number := traced(given)).sizes not in ((), (1,)):
+        number: Any = traced(given)
+        if number.sizes not in ((), (1,)):
             return name, 1.0
         return node.input[0], (number if node.op_type == "Mul" else 1 / number).reshape(())
 
