@@ -20,6 +20,7 @@ from anyshape.frontend.models.reshaping import reshaped
 from anyshape.frontend.operands import array, require_equal
 from anyshape.frontend.python.calls import call
 
+_FEW_SCORES = 1 << 12  # of a head. If it never has more, a table of them is faster.
 _HIDING = 1e30  # A key whose bias lies this far below another's has no share.
 
 
@@ -110,6 +111,8 @@ def literal_attention(
 def _suits_tiles(rows: Any, keys: Any, values: Any, masks: list[Any], grouped: bool) -> bool:
     is_alike = all((e.ndim, e.dtype) == (rows.ndim, rows.dtype) for e in (keys, values))
     if not is_alike or rows.ndim not in (3, 4) or any(e.ndim > rows.ndim for e in masks):
+        return False
+    if dims.bounds(rows.sizes[-2] * keys.sizes[-2])[1] <= _FEW_SCORES:
         return False
     return not grouped or current().facts.prove(dims.eq(keys.sizes[-3], values.sizes[-3])) is True
 
