@@ -91,7 +91,7 @@ DISCARDABLE = tuple(Discardable(*row) for row in (
     ("usual", "scf.if", _OUTLINED, "Unlike other branches on `ash.any`, it is often taken."),
     ("short", "scf.for scf.while", _OUTLINED, "It has so few iterations that it need not poll."),
     ("scan", "scf.for", _OUTLINED, "It carries a running total of this kind, and stores each."),
-    ("heavy", "ash.for scf.for", Level.ANY, "Even two of its iterations repay the threads."),
+    ("heavy", "scf.for", _STRUCTURED, "Even two of its iterations repay the threads."),
     ("whole", "scf.for", _OUTLINED, "A region takes all of it, or none."),
     ("sym_visibility", "func.func", _OUTLINED, "It is `private` for the function of a region."),
     ("reach", "func.call", Level.ANY, "It calls a recursive function, which may touch this much."),

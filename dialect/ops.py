@@ -201,6 +201,7 @@ _op("block", "", "Runs once.", attributes="label:integer", regions="body")
 _op("loop", "", "Repeats until it is left.", Effect.CONTROL, "label:integer", "body")
 _op("for", "first:size stop:size", "Runs once for each number from `first` up to `stop`.",
     attributes="label:integer", regions="body")
+_op("heavy", "", "A hint that even two iterations of its `for` repay the threads.", Effect.WRITE)
 _op("break", "", "Leaves the enclosing op with this label.", Effect.CONTROL, "label:integer")
 _op("continue", "", "Ends this iteration of the loop so labelled.", Effect.CONTROL, "label:integer")
 _op("return", "", "Leaves the function.", Effect.CONTROL)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from anyshape.dialect import dims
-from anyshape.dialect.builder import to_attribute
 from anyshape.dialect.types import FLAG, I64, DType
 from anyshape.frontend import memory, numbers, operands, ordering, overlaps, slicing, tensors
 from anyshape.frontend.emitter import current
@@ -34,7 +33,7 @@ def on_gpu() -> Any:
 
 def worth_threads() -> None:
     """Starts the body of a `for` loop whose iterations repay the threads, however few they are."""
-    current().point.block.owner.attributes["heavy"] = to_attribute(True)
+    current().op("ash.heavy")
 
 
 def block_of(array: Any, axis: int, number: Any, width: Any) -> Any:

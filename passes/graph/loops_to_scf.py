@@ -15,8 +15,9 @@ from anyshape.dialect.access import (
     body,
     ops_of,
     terminator,
+    walk,
 )
-from anyshape.dialect.builder import Builder
+from anyshape.dialect.builder import Builder, to_attribute
 from anyshape.passes.graph.variables import promote_variables
 from anyshape.passes.structure import dissolve
 from anyshape.runtime.errors import UnsupportedError
@@ -41,6 +42,10 @@ class _Flow(NamedTuple):
 def loops_to_scf(function: Op) -> None:
     _Structurer(body(function)).run()
     promote_variables(function)
+    for hint in [op for op in walk(function) if op.name == "ash.heavy"]:
+        if hint.parent.name == "scf.for":
+            hint.parent.attributes["heavy"] = to_attribute(True)
+        hint.erase()
 
 
 def _target(jump: Op) -> _Target:
@@ -184,8 +189,6 @@ class _Structurer:
         if counted and not raised:
             loop = builder.op("scf.for", [*op.operands, builder.constant(1)], regions=1)
             region = loop.regions[0]
-            if "heavy" in op.attributes:
-                loop.attributes["heavy"] = op.attributes["heavy"]
         else:
             counter = _variable(builder, op.operands[0]) if counted else None
             loop = builder.op("scf.while", regions=2)

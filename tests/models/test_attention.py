@@ -9,6 +9,8 @@ import pytest
 import anyshape
 from anyshape.frontend.models import layers
 from anyshape.frontend.models.layers import packing
+from anyshape.passes.pipeline import run_passes
+from anyshape.tracing import trace
 from support.onnx_models import normal, parse
 
 SEEDS = range(int(os.environ.get("ANYSHAPE_LAYER_SEEDS", "2")) + 1)
@@ -76,6 +78,13 @@ def test_random_masks_and_options(seed):
         wanted = attention(q, k, v, *masks_of(flags, bias), **options)
         found = exe(q, np.asfortranarray(k) if rng.integers(2) else k, v, flags, bias, sinks)
         np.testing.assert_allclose(found, wanted.astype(np.float32), 0, 2e-5, strict=True)
+
+
+def test_the_threads_share_the_tiles_at_once():
+    with packing.storing(packing.Storage(packs=True)):
+        text = trace(lambda q, k, v: layers.attention(q, k, v), SPECS[:3]).text
+    names = "loops-to-scf", "fold-buffers", "simplify", "fuse", "share-loops"
+    assert "least = 0" in run_passes(text, *names)
 
 
 def test_hidden_keys_are_not_read_and_scores_get_no_table():
