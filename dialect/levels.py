@@ -27,6 +27,7 @@ class Discardable(NamedTuple):
 # What stands in their regions is in `Place.KERNEL`.
 KERNELS = frozenset(
     {"ash.kernel", "ash.reduction", "ash.launch", "ash.launch_reduction", "ash.compact", "ash.grid"}
+    | {"ash.packed_kernel", "ash.packed_launch"}
 )
 
 _STRUCTURED = Level.ANY & ~Level.TRACED
@@ -90,6 +91,7 @@ DISCARDABLE = tuple(Discardable(*row) for row in (
     ("usual", "scf.if", _OUTLINED, "Unlike other branches on `ash.any`, it is often taken."),
     ("short", "scf.for scf.while", _OUTLINED, "It has so few iterations that it need not poll."),
     ("scan", "scf.for", _OUTLINED, "It carries a running total of this kind, and stores each."),
+    ("heavy", "scf.for", _STRUCTURED, "Even two of its iterations repay the threads."),
     ("whole", "scf.for", _OUTLINED, "A region takes all of it, or none."),
     ("sym_visibility", "func.func", _OUTLINED, "It is `private` for the function of a region."),
     ("reach", "func.call", Level.ANY, "It calls a recursive function, which may touch this much."),

@@ -113,6 +113,7 @@ def _summary(ops: list[Op]) -> str:
     names = {
         "ash.gemm": "matmul",
         "ash.packed_gemm": "matmul",
+        "ash.packed_kernel": "matmul",
         "ash.dot": "matmul",
         "ash.attention": "attention",
         "ash.sort_rows": "sort",

@@ -31,6 +31,11 @@ def on_gpu() -> Any:
     return Number(current().value("ash.on_gpu", [], FLAG))
 
 
+def worth_threads() -> None:
+    """Starts the body of a `for` loop whose iterations repay the threads, however few they are."""
+    current().op("ash.heavy")
+
+
 def block_of(array: Any, axis: int, number: Any, width: Any) -> Any:
     """One of the blocks of a width that cover an axis, unchecked. The last may be narrower.
 
@@ -44,6 +49,15 @@ def block_of(array: Any, axis: int, number: Any, width: Any) -> Any:
     shape[axis] = emitter.symbol(tensors.apply("minimum", left, most).ir, 1, dims.MAX_SIZE)
     starts[axis] = emitter.symbol(start.ir, 0, dims.MAX_SIZE)
     return memory.view(array, tensors.Window(tuple(shape), starts, whole.terms))
+
+
+def box_of(array: Any, *places: Any) -> Any:
+    """A view, unchecked. Each axis gets an index, or a start and a size, which it then has."""
+    starts = [numbers.size_of(e[0] if isinstance(e, tuple) else e) for e in places]
+    kept = [axis for axis, each in enumerate(places) if isinstance(each, tuple)]
+    shape = tuple(numbers.size_of(places[axis][1]) for axis in kept)
+    terms = [(axis, own, 1) for own, axis in enumerate(kept)]
+    return memory.view(array, tensors.Window(shape, starts, terms))
 
 
 def positions(part: slice, size: Any) -> Any:

@@ -6,8 +6,8 @@ factor. A packed word unpacks into one or more *parts*, each of which meets a wo
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from mlir import ir
@@ -16,19 +16,22 @@ from anyshape.dialect.access import Value
 from anyshape.dialect.packing import PANEL, PER_WORD, WORD_BYTES, is_integer
 from anyshape.dialect.types import parse_type
 from anyshape.passes.codegen.words import WordBuilder
+from anyshape.passes.cpu.packed_rows import Runs
 
 LINE = PANEL * WORD_BYTES
-_PREFETCHED_BYTES = 1024
+_PREFETCHED_LINES = 32
 
 
 class Panels(NamedTuple):
     """Some neighboring panels, by their addresses."""
 
+    number: Value  # of the first
     words: list[Value]
     depth: Value  # the lines of each
     is_unpacked: bool = False
     factors: Sequence[list[Value]] = ()  # the scales of each panel, and then the zero points
     blocks: Value | None = None
+    initial: Sequence[Value] = ()  # what the sums of each row start at, if not 0
 
 
 class Ahead(NamedTuple):
@@ -43,7 +46,7 @@ class Tiles:
 
     scalar = "f32"
     most_parts = 8  # With fewer than a word has elements, a part is several of them.
-    needs_vnni = False
+    needs_extension = False  # of the instruction set
 
     def __init__(self, builder: WordBuilder, lanes: int, element: str) -> None:
         self.builder, self.lanes, self.element = builder, lanes, element
@@ -84,22 +87,25 @@ class Tiles:
         return self.builder.value("math.fma", [left, right, sums], sums.type)
 
     def multiply(
-        self, targets: list[Value], rows: list[Value], panels: Panels, ahead: Ahead | None
-    ) -> None:
-        """Computes one tile. Without `ahead`, it prefetches its own panels."""
-        builder, width = self.builder, len(panels.words) * len(self._offsets)
+        self, rows: list[Value], runs: Runs, panels: Panels, ahead: Ahead | None
+    ) -> list[Value]:
+        """The sums of one tile, row by row. Without `ahead`, it prefetches its own panels."""
+        builder, zeros = self.builder, self.zeros(len(rows), panels)
         parts, kind = 1 if panels.is_unpacked else self.parts, self.vector(self.scalar)
-        zeros = [builder.value("llvm.mlir.zero", [], kind)] * (len(rows) * width)
+        width = len(zeros) // len(rows)
 
-        def step(index: Value, sums: list[Value], points: Sequence[Value] = ()) -> list[Value]:
-            for number, panel in enumerate(panels.words):
-                own = builder.advanced(panel, builder.times(index, LINE))
-                coming = (sums[-1], number * LINE) if ahead else (own, _PREFETCHED_BYTES)
-                builder.prefetch(builder.advanced(*coming), level=2)
+        def step(
+            starts: list[Value], points: Sequence[Value], index: Value, sums: list[Value]
+        ) -> list[Value]:
+            if ahead:
+                for number in range(len(panels.words)):
+                    builder.prefetch(builder.advanced(sums[-1], number * LINE), level=2)
+            else:
+                self._prefetch(panels.words, builder.plus(index, _PREFETCHED_LINES), panels.depth)
             line = self._line(panels.words, index, self.scalar if panels.is_unpacked else "i32")
             for part in range(parts):
                 columns = line if panels.is_unpacked else self._centred(line, part, points)
-                for number, row in enumerate(rows):
+                for number, row in enumerate(starts):
                     first = builder.advanced(row, builder.times(index, parts * WORD_BYTES))
                     place = builder.advanced(first, part * WORD_BYTES)
                     word = builder.load(place, parse_type(self.scalar))
@@ -112,17 +118,28 @@ class Tiles:
             bounds: list[Value], factors: list[list[Value]], totals: list[Value]
         ) -> list[Value]:
             scales, points = [*factors, []][:2]
-            sums = builder.count(bounds, zeros, lambda k, state: step(k, state, points))
+            sums = builder.count(bounds, zeros, partial(step, rows, points))
             return list(map(self.multiply_add, sums, scales * len(rows), totals))
 
-        if panels.factors:
-            sums = self._each_block(panels, zeros, block)
-        else:
-            carried = [*zeros, builder.pointer(ahead.address)] if ahead else zeros
-            sums = builder.count(self._range(0, panels.depth), carried, step)[: len(zeros)]
-        places = itertools.product(targets, range(width))
-        for (target, number), total in zip(places, sums, strict=True):
-            builder.store(builder.advanced(target, number * self.lanes * WORD_BYTES), total)
+        def run(number: Value, sums: list[Value]) -> list[Value]:
+            steps = builder.binary("divui", runs.length, parts * WORD_BYTES)
+            first, done = builder.times(number, steps), builder.times(number, runs.length)
+            shift = builder.binary("subi", runs.offset(builder, number), done)
+            work = partial(step, [builder.plus(row, shift) for row in rows], ())
+            return builder.count(self._range(first, builder.plus(first, steps)), sums, work)
+
+        if panels.factors:  # then each row is one run
+            return self._each_block(panels, zeros, block)
+        carried = [*zeros, builder.pointer(ahead.address)] if ahead else zeros
+        return builder.count(self._range(0, runs.number), carried, run)[: len(zeros)]
+
+    def zeros(self, height: int, panels: Panels) -> list[Value]:
+        zero = self.builder.value("llvm.mlir.zero", [], self.vector(self.scalar))
+        return (list(panels.initial) or [zero] * len(panels.words) * len(self._offsets)) * height
+
+    def prepared(self, panels: Panels) -> Panels:
+        """Does once what all rows would do for these panels."""
+        return panels
 
     def unpack_panel(self, panel: Panels, target: Value) -> None:
         """Stores a line for each part of each word, for the tiles of many rows to share."""
@@ -150,6 +167,14 @@ class Tiles:
         else:
             block(self._range(0, panel.depth), [], [])
 
+    def _prefetch(self, panels: Sequence[Value], index: Value, depth: Value) -> None:
+        """A line of each. Past their end, it is one of the panels that take their places next."""
+        builder = self.builder
+        jump = builder.times(depth, len(panels) - 1)
+        line = builder.plus(index, builder.choose(builder.compare("slt", index, depth), 0, jump))
+        for panel in panels:
+            builder.prefetch(builder.advanced(panel, builder.times(line, LINE)))
+
     def _range(self, first: Value | int, stop: Value) -> list[Value]:
         return [self.builder.word(first), stop, self.builder.word(1)]
 
@@ -176,15 +201,43 @@ class Tiles:
         def iteration(index: Value, state: list[Value]) -> list[Value]:
             first = builder.times(index, length)
             factors = [self._line(each, index, "f32") for each in panels.factors]
+            for each in panels.factors:
+                self._prefetch(each, builder.plus(index, panels.blocks), panels.blocks)
             return work(self._range(first, builder.plus(first, length)), factors, state)
 
         return builder.count(self._range(0, panels.blocks), carried, iteration)
+
+
+class DepthwiseTiles(Tiles):
+    """Each run is the channels under one tap, and the columns meet their own."""
+
+    def multiply(
+        self, rows: list[Value], runs: Runs, panels: Panels, ahead: Ahead | None
+    ) -> list[Value]:
+        builder = self.builder
+
+        def tap(number: Value, sums: list[Value]) -> list[Value]:
+            weights = self._line(panels.words, number, "f32")
+            shift = builder.offset(runs.offset(builder, number), panels.number, builder.word(LINE))
+            places = (
+                builder.advanced(builder.advanced(row, shift), k * self.lanes * WORD_BYTES)
+                for row in rows
+                for k in range(len(weights))
+            )
+            channels = (builder.load(place, self.vector("f32")) for place in places)
+            return list(map(self.multiply_add, channels, weights * len(rows), sums))
+
+        return builder.count(self._range(0, runs.number), self.zeros(len(rows), panels), tap)
 
 
 class IntegerTiles(Tiles):
     """For sums of bytes in `i32`, where the left factor has been widened to that."""
 
     scalar = "i32"
+    left_bytes = 4  # of each element in the copy of the left factor, or 0 if it needs none
+
+    def copied(self, octets: Value, kind: ir.Type) -> Value:
+        return self.builder.value("arith.extui", [octets], kind)
 
     def unpack(self, words: Value, part: int) -> Value:
         return self.signed_field(words, part) if self.parts > 1 else words
@@ -214,7 +267,7 @@ class IntegerTiles(Tiles):
 class PairTiles(IntegerTiles):
     """For x86, with both factors widened to pairs of `i16`."""
 
-    most_parts = 2
+    most_parts = left_bytes = 2
 
     def unpack(self, words: Value, part: int) -> Value:
         [octets] = self.octets(words)
@@ -230,7 +283,7 @@ class PairTiles(IntegerTiles):
 class ByteTiles(IntegerTiles):
     """For x86 and `i7`. With larger weights, `pmaddubsw` would saturate its sums of two."""
 
-    most_parts = 1
+    most_parts, left_bytes = 1, 0
 
     def products(self, left: Value, right: Value) -> Value:
         name = {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx512.pmaddubs.w.512"}[self.lanes]
@@ -241,8 +294,32 @@ class ByteTiles(IntegerTiles):
 class VnniTiles(IntegerTiles):
     """For the x86 processors that add four products of bytes in one instruction."""
 
-    most_parts, needs_vnni = 1, True
+    most_parts, left_bytes, needs_extension = 1, 0, True
 
     def multiply_add(self, left: Value, right: Value, sums: Value) -> Value:
         name = f"llvm.x86.avx512.vpdpbusd.{32 * self.lanes}"
         return self.builder.intrinsic(name, [sums, *self.octets(left, right)], sums.type)
+
+
+class DotTiles(IntegerTiles):
+    """For the Arm processors that do so. Both factors have to be signed there, so 128 is taken off
+    the left one, and the sums start at what that loses."""
+
+    most_parts, left_bytes, needs_extension = 1, 1, True
+
+    def copied(self, octets: Value, kind: ir.Type) -> Value:
+        return self.with_number("xori", octets, -128)
+
+    def multiply_add(self, left: Value, right: Value, sums: Value) -> Value:
+        operands = [sums, *self.octets(left, right)]
+        return self.builder.intrinsic("llvm.aarch64.neon.sdot", operands, sums.type)
+
+    def prepared(self, panels: Panels) -> Panels:
+        ones = self.splat(0x01010101, self.vector("i32"))
+
+        def step(index: Value, totals: list[Value]) -> list[Value]:
+            line = self._line(panels.words, index, "i32")
+            return list(map(partial(self.multiply_add, ones), line, totals))
+
+        totals = self.builder.count(self._range(0, panels.depth), self.zeros(1, panels), step)
+        return panels._replace(initial=[self.with_number("muli", each, 128) for each in totals])

@@ -53,8 +53,7 @@ def test_the_tiles_of_other_processors(bits, tiles, monkeypatch, empty_cache):
         return packed_gemm.PackedGemms(replace(target, vector_bits=bits))
 
     monkeypatch.setattr(pipeline, "PackedGemms", lowering)
-    monkeypatch.setitem(packed_gemm._VNNI, 128, (0, ""))
-    for name in ("VnniTiles", "ByteTiles", "PairTiles"):
+    for name in ("VnniTiles", "ByteTiles", "PairTiles", "DotTiles"):
         monkeypatch.setattr(packed_gemm, name, getattr(microkernels, tiles))
     for kind, seed in (("integer", 102), ("nbits", 103)):
         assert_right(random_layer(kind, seed))
@@ -171,6 +170,25 @@ def test_a_kernel_that_reads_two_products_and_a_part_of_each():
     ranges = {"starts": [0, 0], "ends": [-1, 70], "axes": [1, 2]}
     model = parse(text, weights={"w": normal(64, 150), "v": normal(64, 150, seed=1), **ranges})
     check(model, *([normal(b, n, 64)] for b, n in ((1, 1), (2, 2), (3, 50), (1, 900))))
+
+
+def test_epilogues_whose_operands_are_broadcast_strided_or_looked_up():
+    text = """g (float[b, n, 64] x, float[c, m, 70] other, int64[70] places) => (y, z) {
+        p = MatMul(x, w)
+        y = Add(p, other)
+        q = MatMul(x, v)
+        picked = Gather(table, places)
+        above = Greater(q, picked)
+        z = Where(above, places, zero)
+    }"""
+    weights = {"w": normal(64, 70), "v": normal(64, 70, seed=1).round(), "table": normal(9)}
+    model = parse(text, weights=weights | {"zero": 0})
+    calls = []
+    for b, n in (1, 1), (1, 7), (3, 50):
+        whole = normal(b, n, 70)
+        for other in whole, whole[:1, :1], np.asfortranarray(whole), whole[:, ::-1, ::-1]:
+            calls.append([normal(b, n, 64).round(), other, np.arange(70) % 9])
+    check(model, *calls)
 
 
 @pytest.mark.parametrize("rows", ["9, 1", "1, 5, 1", "b, 1, 1", "1"])

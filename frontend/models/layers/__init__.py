@@ -14,6 +14,7 @@ from anyshape.frontend.models.layers.activations import (
 from anyshape.frontend.models.layers.attention import (
     attention,
     key_distances,
+    literal_attention,
     merge_heads,
     rotary_embedding,
     score_bias,
@@ -24,7 +25,14 @@ from anyshape.frontend.models.layers.convolution import (
     integer_convolution,
     transposed_convolution,
 )
-from anyshape.frontend.models.layers.indexing import concatenate, lined_up, positions, triangle
+from anyshape.frontend.models.layers.indexing import (
+    concatenate,
+    fill_start,
+    lined_up,
+    positions,
+    suits,
+    triangle,
+)
 from anyshape.frontend.models.layers.normalization import (
     batch_norm,
     fold_batch_norm,
@@ -55,6 +63,7 @@ __all__ = [
     "concatenate",
     "convolution",
     "embedding",
+    "fill_start",
     "fold_batch_norm",
     "gelu",
     "group_norm",
@@ -66,6 +75,7 @@ __all__ = [
     "layer_norm",
     "linear",
     "lined_up",
+    "literal_attention",
     "log_softmax",
     "log_sum_exp",
     "max_pool",
@@ -80,6 +90,7 @@ __all__ = [
     "softmax",
     "split_heads",
     "stable_order",
+    "suits",
     "transposed_convolution",
     "triangle",
 ]

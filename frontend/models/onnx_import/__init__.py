@@ -12,6 +12,7 @@ import onnx
 from anyshape.frontend.models.files import ModelFileError
 from anyshape.frontend.models.imported import ImportedModel
 from anyshape.frontend.models.onnx_import import interface, reading
+from anyshape.frontend.models.onnx_import.casts import with_explicit_rounding
 from anyshape.frontend.models.onnx_import.coverage import refuse_missing_operators
 from anyshape.frontend.models.onnx_import.evaluation import Evaluator
 
@@ -29,14 +30,16 @@ def import_model(
     reader.external_files(model)  # a damaged one is the first thing to report
     refuse_missing_operators(model)
     parameters = interface.parameters_of(model.graph, inputs or {})
-    evaluator = Evaluator(model, reader)
+    evaluator = Evaluator(with_explicit_rounding(model), reader)
 
     def run(*arguments: Any) -> dict[str, Any]:
         given = {}
         for each, value in zip(parameters, arguments, strict=True):
             listing = partial(evaluator.move_to, f"{each.name}: {each.spec}")
             given[each.name] = interface.received(each.spec, value, listing)
-        return interface.results_of(model.graph, evaluator.run(given))
+        destinations = {e: given.pop(e) for e in interface.bound_outputs(model.graph, given)}
+        values = evaluator.run(given, destinations)
+        return interface.results_of(model.graph, values, destinations)
 
     name = path.stem if path else model.graph.name or "model"
     return ImportedModel(name, run, parameters, {evaluator.file: evaluator.listing})
