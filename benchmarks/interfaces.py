@@ -75,7 +75,8 @@ def _ratios(function: Callable[[Any], Any], folder: Path) -> list[list[float]]:
     """For each side, the speed of each interface over NumPy's, as a mean of both orders."""
     compiled = anyshape.compile(function, "f64[n, n]")
     compiled.save(artifact := folder / "timed.ash")
-    ways, program = [anyshape.jit(function), compiled, anyshape.load(artifact)], _export(artifact)
+    ways: list[Callable[[Any], Any]] = [anyshape.jit(function), compiled, anyshape.load(artifact)]
+    program = _export(artifact)
 
     def in_order(side: int, order: Any) -> list[float]:
         x = np.asarray(np.random.default_rng(0).random((side, side)), order=order)

@@ -16,6 +16,30 @@ class Mutation(NamedTuple):
 
 MUTATIONS = [
     Mutation(
+        "graph.unroll_loops",
+        "an unrolled loop forgets what it carries",
+        "[builder.size(index), *state]",
+        "[builder.size(index), *list(loop.operands)[3:]]",
+    ),
+    Mutation(
+        "cpu.scalar_paths",
+        "a negative index is not counted from the end",
+        'return [builder.apply("add", index, size)]',
+        "return [builder.size(0)]",
+    ),
+    Mutation(
+        "loops.transforms.chunks",
+        "a total's start is dropped",
+        'host.apply("select", is_first, start, nothing)',
+        "nothing",
+    ),
+    Mutation(
+        "loops.transforms.parallelize",
+        "a loop that loads what it has stored counts as loading ahead",
+        'return version.allows(found.between([stored], found.accesses, [(counter, "<", counter)]))',
+        "return True",
+    ),
+    Mutation(
         "kernels.trim_fills",
         "the far border is too narrow",
         "found.append((start, gap - start))",
