@@ -34,6 +34,7 @@ from anyshape.runtime.specs import MAX_DEPTH, MAX_LISTED_NUMBERS, group_of, pars
 from anyshape.runtime.structured import is_structured, structured_spec
 
 _NUMBERS = (int, float, complex)
+_COORDINATES = 8  # a last axis of up to so many seldom changes its size
 
 
 def signature_of(function: Callable[..., object]) -> inspect.Signature:
@@ -77,20 +78,29 @@ class Call:
         self.specs = tuple(specs)
 
     def scalars_among(self, leaves: Collection[int]) -> frozenset[int]:
-        """The leaves that a variant may be specialised on. An array is never one."""
+        """The leaves whose values a variant may be specialised on. An array is never one."""
         values = list(chain.from_iterable(self._values))
         return frozenset(at for at in leaves if isinstance(values[at], (*_NUMBERS, np.generic)))
+
+    def narrow_among(self, leaves: Collection[int]) -> frozenset[int]:
+        """The arrays whose last size a variant may be specialised on."""
+        values = list(chain.from_iterable(self._values))
+        return frozenset(at for at in leaves if _is_narrow(values[at]))
 
     def specialised(self, constants: Collection[int], counted: Sequence[Tree]) -> tuple[Tree, ...]:
         """`specs`, with the leaves fixed to their values that have these positions in `counted`."""
         if not constants:
             return self.specs
 
-        def fix(tree: Tree, values: Iterator[tuple[int, object]]) -> Tree:
+        def fix(tree: Tree, values: Iterator[tuple[int, Any]]) -> Tree:
             if isinstance(tree, Group):
                 return replace(tree, items=tuple(fix(item, values) for item in tree.items))
             at, value = next(values)
-            return Static(value) if at in constants else tree
+            if at not in constants:
+                return tree
+            if isinstance(tree, ArraySpec) and tree.dims:
+                return replace(tree, dims=(*tree.dims[:-1], np.shape(value)[-1]))
+            return Static(value)
 
         starts = accumulate((len(leaves(spec)) for spec in counted), initial=0)
         return tuple(map(fix, self.specs, map(enumerate, self._values, starts)))
@@ -138,6 +148,10 @@ class Call:
         group = group_of(value, items)
         self.labels[-1] += [group.cls, *group.keys]
         return group
+
+
+def _is_narrow(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim > 0 and value.shape[-1] <= _COORDINATES
 
 
 def _leaf_spec(value: object, subject: str) -> Tree:

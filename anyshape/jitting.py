@@ -85,7 +85,12 @@ def _trace(function: Callable[..., object], call: Call) -> tuple[tracing.Program
     while True:
         parameters = call.parameters(constants)
         stored = StoredTrace(function, parameters)
-        if (found := stored.found) is None:
+        found = stored.found
+        if isinstance(found, frozenset) and found - call.scalars_among(found) > call.narrow_among(
+            found
+        ):
+            found = None  # it was learnt from a narrower array
+        if found is None:
             found = _program_or_constants(function, call, parameters, constants)
             stored.keep(found)
         if isinstance(found, tracing.Program):
@@ -105,6 +110,8 @@ def _program_or_constants(
         return tracing.trace_parameters(function, parameters)
     except ConstantNeeded as error:
         needed = call.scalars_among(error.leaves)
+        if needed <= constants:
+            needed = call.narrow_among(error.leaves)
         if needed <= constants:
             raise
         return constants | needed
@@ -286,8 +293,8 @@ def jit(
     target: str = "cpu",
     disable: Iterable[str] = (),
 ) -> JitFunction | Callable[[Callable[..., object]], JitFunction]:
-    """Compile `function` on first call: once for each combination of ranks and dtypes, and never
-    for a size, a stride or a number of iterations.
+    """Compile `function` on first call: once for each combination of ranks and dtypes, and not
+    for a stride, a number of iterations, or a size that the function can do without.
 
     Write `@jit`, or `@jit(...)` with the options of `compile`. With `ANYSHAPE_DISABLE=1` in the
     environment the function runs as plain Python.

@@ -26,6 +26,8 @@ class Findings:
     wanted: set[Place] = field(default_factory=set)  # attributes too large to build unasked
     read: set[Place] = field(default_factory=set)  # attributes, which a host call may change
     boxed: set[Place] = field(default_factory=set)  # containers and functions that stay in Python
+    # Those among them that the program only reads. None where the user has declared the specs.
+    tables: set[Place] | None = None
     escaping: set[Any] = field(default_factory=set)  # where the program makes such containers
     types: dict[Place, list[Tree]] = field(default_factory=dict)  # of what is assigned there
     # By where a loop is, what it carried: its locals under None, and containers by their labels.
@@ -46,10 +48,19 @@ class Findings:
         if self.may_guess and site not in self.escaping:
             self.restart_with(self.escaping, site)
 
+    def leave_to_python(self, place: Place) -> bool:
+        """Says whether an argument that is a table of numbers may stay there from now on."""
+        if self.tables is None or place in self.boxed:
+            return False
+        self.tables.add(place)
+        self.boxed.add(place)
+        return True
+
     def without_guesses(self) -> Findings:
-        emptied: dict[str, Any] = {"growing": {}, "types": {}, "carried": {}}
+        emptied: dict[str, Any] = {"growing": {}, "types": {}, "carried": {}, "tables": None}
+        emptied["boxed"] = self.boxed - (self.tables or set())
         return replace(self, **emptied, recursive=set(), escaping=set(), may_guess=False)
 
     @property
     def has_guessed(self) -> bool:
-        return bool(self.growing or self.recursive or self.types)
+        return bool(self.growing or self.recursive or self.types or self.tables)

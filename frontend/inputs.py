@@ -62,6 +62,8 @@ from anyshape.runtime.specs import MAX_DEPTH, MAX_LISTED_NUMBERS, group_of, obje
 
 # So many parts of objects get stand-ins before the program has asked for them.
 _BUILT_UNASKED = 400
+# A loop over a table with more rows would take too long to compile, and its length would vary.
+_UNROLLED = 100
 
 
 class Inputs:
@@ -129,6 +131,8 @@ class Inputs:
         """For a spec of the signature's, whose leaves the caller knows by their positions."""
         if isinstance(spec, Group) and spec.kind == "object":
             return self._object(spec.only)
+        if isinstance(spec, Group) and len(spec.items) > _UNROLLED and _is_table(spec):
+            self._findings.leave_to_python(place)
         if place in self._findings.boxed and _can_be_boxed(spec):
             self._position += len(leaves(spec))
             return self._boxed(spec, place)
@@ -141,6 +145,8 @@ class Inputs:
     def _noted(self, part: Part, place: Place) -> Part:
         if _can_be_boxed(part.spec):
             self._state.places[id(part.value)] = part.value, place
+        if _is_table(part.spec):
+            self._state.tables.add(id(part.value))
         return part
 
     def _container(self, spec: Group, items: list[Part], place: Place) -> Part:
@@ -327,6 +333,22 @@ def _can_be_boxed(spec: Tree) -> bool:
     if isinstance(spec, Static):
         return isinstance(spec.value, CONTAINERS) or callable(spec.value)
     return isinstance(spec, Group) and spec.kind in ("list", "dict")
+
+
+def _is_table(spec: Tree) -> bool:
+    """Whether it is a dict, or a list of rows, with only numbers, text and sets in it."""
+    if not isinstance(spec, Group) or spec.kind not in ("list", "dict") or spec.name:
+        return False
+    is_flat = spec.kind == "list" and all(isinstance(each, ScalarSpec) for each in spec.items)
+    return not is_flat and _is_plain(spec)
+
+
+def _is_plain(spec: Tree) -> bool:
+    if isinstance(spec, Group):
+        return spec.kind not in ("object", "structured") and all(map(_is_plain, spec.items))
+    if isinstance(spec, Static):
+        return spec.value is None or type(spec.value) in (str, set)
+    return isinstance(spec, ScalarSpec | NumpyScalarResult)
 
 
 def _count(value: Any, most: int) -> int:

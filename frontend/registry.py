@@ -120,7 +120,7 @@ UFUNC_METHODS: dict[str, Entry] = {}
 SUBSCRIPTS: dict[int, Entry] = {}  # by the id of an object such as `np.mgrid`
 ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
 FORMULAS: dict[tuple[str, str], Entry] = {}  # by the name of a ufunc and a kind of dtype
-FOREIGN: dict[str, dict[str, Entry]] = {}  # by the name of a module, and then of its function
+FOREIGN: dict[str, dict[str, Entry]] = {}  # by the name of a module or object, then of a function
 PACKAGES: dict[str, Entry] = {}  # for any other function of a module, which is its first argument
 BOX_ATTRIBUTES: dict[str, Entry] = {}  # by what a box holds. It takes the box and a name.
 _ROUTINES: dict[str, str] = {}  # the full names of modules, by their last part
@@ -154,12 +154,21 @@ def find(table: dict[Any, Entry], key: Any) -> Entry | None:
     return table.get(key)
 
 
+def _is_in(home: str, name: str, function: Any) -> bool:
+    """`home` names a module, or an object in one, such as `scipy.stats.norm`."""
+    if home in sys.modules:
+        return getattr(sys.modules[home], name, None) is function
+    module, _, last = home.rpartition(".")
+    owner = getattr(function, "__self__", function)
+    return owner is not None and getattr(sys.modules.get(module), "__dict__", {}).get(last) is owner
+
+
 def find_foreign(function: Any) -> Entry | None:
     """The code for a function from outside NumPy, if the program has imported its module."""
     load_everything()
-    name = getattr(function, "__name__", "")
-    for module, entries in FOREIGN.items():
-        if name in entries and getattr(sys.modules.get(module), name, None) is function:
+    name = getattr(function, "__name__", "__call__")
+    for home, entries in FOREIGN.items():
+        if name in entries and _is_in(home, name, function):
             return entries[name]
     path = str(getattr(function, "__module__", None) or "").split(".")
     prefixes = (".".join(path[:count]) for count in range(len(path), 0, -1))

@@ -61,6 +61,7 @@ class NeedsConstant(NeedsUnrolling):
         super().__init__(f"{what} must be known when compiling", advice)
         self.arguments = arguments
         self.site: Hashable = None  # of a container that would not need it, if it lived at run time
+        self.place: Any = None  # of an argument that would not need it, if it stayed in Python
 
 
 def unsupported(what: str, advice: str = "") -> NoReturn:

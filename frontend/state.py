@@ -89,6 +89,7 @@ class State:
         self.boxes: dict[int, Box] = {}  # of the captured objects that are no instances
         # By the ids of the stand-ins for the containers and functions among the arguments.
         self.places: dict[int, tuple[Any, Place]] = {}
+        self.tables: set[int] = set()  # those among them that hold only numbers and text
         self.read_items: dict[Place, int] = {}  # how many assigned types a read has allowed for
         self.changes_outside = False
         self.sizes: dict[str, Any] = {}  # that the parameters' specs name

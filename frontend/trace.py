@@ -80,7 +80,7 @@ def trace_parameters(
     function: Callable[..., Any], parameters: Sequence[Parameter], is_declared: bool = False
 ) -> Trace:
     """`is_declared` if the user wrote the specs, which then stand for good: see `Inputs`."""
-    findings = Findings()
+    findings = Findings(tables=None if is_declared else set())
     if not is_declared and isinstance(function, MethodType) and has_state(function.__self__):
         findings.captured[id(function.__self__)] = function.__self__
     attempt = partial(_trace_until_settled, function, parameters, is_declared=is_declared)
@@ -195,6 +195,9 @@ def _reporting(emitter: Emitter, inputs: Inputs) -> Iterator[None]:
         site = refusal.site if isinstance(refusal, (ListGrows, NeedsConstant)) else None
         if site is not None and site not in emitter.growing:
             emitter.growing[site] = None
+            raise Restart from None
+        place = refusal.place if isinstance(refusal, NeedsConstant) else None
+        if place is not None and emitter.findings.leave_to_python(place):
             raise Restart from None
         raise _error_of(refusal, emitter, inputs) from None
 

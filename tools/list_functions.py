@@ -83,7 +83,9 @@ def sections() -> dict[str, tuple[str, list[Row]]]:
         for module, entries in registry.FOREIGN.items()
         for entry in entries.values()
         if module not in ("builtins", "os.path", "random", "warnings")
+        and entries.get("__call__", entry) is entry  # a distribution stands for its methods
     ]
+    others = [Row(row.name.removesuffix(".__call__"), row.details) for row in others]
     others += [
         Row(f"{module.__name__}.{name}", "")
         for module in (math, cmath)

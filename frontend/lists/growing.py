@@ -240,6 +240,41 @@ class GrowingList(Indexed):
         self._move(place, place + 1, length - place)
         self.put_at(place, item)
 
+    def assign(self, part: slice, added: GrowingList) -> None:
+        self.note_change()
+        (start, count, step), length, new = (
+            slicing.span(part, self.length),
+            self.length,
+            added.length,
+        )
+        message = ("attempt to assign sequence of size ", new, " to extended slice of size ", count)
+        current().require(dims.any_of(dims.eq(step, 1), dims.eq(new, count)), ValueError, *message)
+        start = dims.minimum(start, length)
+
+        def resize() -> None:
+            loop(dims.maximum(new - count, 0), lambda index, _: self.append(added.item(index)))
+            self._move(start + count, start + new, length - start - count)
+            self._shorten(length + new - count)
+
+        branch(dims.ne(new, count), resize)
+        loop(new, lambda index, _: self.put_at(start + step * index, added.item(index)))
+
+    def delete(self, part: slice) -> None:
+        self.note_change()
+        (start, count, step), length = slicing.span(part, self.length), self.length
+        first, stride = dims.minimum(start, start + step * (count - 1)), dims.maximum(step, -step)
+
+        def close_gap(index: Size, _: Any) -> None:
+            after = first + stride * index + 1
+            kept = dims.choose(dims.lt(index + 1, count), stride - 1, length - after)
+            self._move(after, after - index - 1, kept)
+
+        loop(count, close_gap)
+        self._shorten(length - count)
+
+    def _shorten(self, length: Size) -> None:
+        branch(dims.lt(length, self.length), lambda: self._truncate(dims.maximum(length, 0)))
+
     def clear(self) -> None:
         self.note_change()
         self._truncate(0)

@@ -17,7 +17,7 @@ from anyshape.frontend.exporting import Export, exporting
 from anyshape.frontend.flow.joins import branch
 from anyshape.frontend.mixed_numbers import options_of
 from anyshape.frontend.python import attributes, calls, texts
-from anyshape.frontend.receiving import example_of, one_of, spec_of
+from anyshape.frontend.receiving import example_of, one_of, sample, spec_of
 from anyshape.frontend.registry import BOX_ATTRIBUTES, Entry, find, unlisted
 from anyshape.frontend.signals import Refusal
 from anyshape.frontend.values import Array, Bound, Box, Choice, Made, Symbolic, is_traced
@@ -140,7 +140,17 @@ def _note_item(box: Box, key: Any, value: Any) -> None:
 
 def _place(box: Box, key: Any) -> tuple[Any, ...]:
     is_named = box.holds in ("dict", "object") and type(key) is str
-    return (*box.place, key if is_named else None)
+    return (*box.place, key if is_named and not _has_default(box) else None)
+
+
+def _has_default(box: Box) -> bool:
+    """The example of such a dict ends with an item that has no key."""
+    example = box.example or NO_RESULT
+    return box.holds == "dict" and len(example.items) > len(example.keys)
+
+
+def _note_key(box: Box, key: Any) -> None:
+    _note_item(Box(box.words, "list").at((*box.place, "keys")), None, key)
 
 
 def _item(box: Box, key: Any, expression: Made, *defaults: Any) -> Any:
@@ -150,11 +160,13 @@ def _item(box: Box, key: Any, expression: Made, *defaults: Any) -> Any:
     if not is_traced(key) and key in example.keys:
         examples = (examples[example.keys.index(key)],)
     stored = emitter.findings.types.get(place, [])
+    if type(key) is int and not stored and _is_record(example) and abs(key + 0.5) < len(examples):
+        examples = (examples[key],)
     emitter.state.read_items.setdefault(place, len(stored))
     given = [
         _normal(spec_of(each) or ObjectSpec()) for value in defaults for each in options_of(value)
     ]
-    examples = (*examples, *stored)
+    examples = (*map(_sampled, examples), *stored)
     options = [*map(_normal, examples), *given] or [
         _INT if box.holds == "dict" else ScalarSpec(float)
     ]
@@ -169,6 +181,17 @@ def _item(box: Box, key: Any, expression: Made, *defaults: Any) -> Any:
             if is_one_class and option.holds == "object":
                 branch(holds, partial(_require_class, option))
     return found
+
+
+def _sampled(spec: Tree) -> Tree:
+    return sample(spec.value) if isinstance(spec, Static) and type(spec.value) is set else spec
+
+
+def _is_record(example: Group) -> bool:
+    """Whether it is a list such as `[point, cost]`, in which each place has a type of its own."""
+    are_arrays = {isinstance(each, ArraySpec) for each in example.items}
+    has_blanks = any(isinstance(each, Static) for each in example.items)
+    return example.kind == "list" and len(are_arrays) == 2 and not has_blanks
 
 
 def _require_class(box: Box) -> None:
@@ -199,6 +222,8 @@ def get_item(box: Box | Made, key: Any) -> Any:
         return hosting.call("reading an item", expression, hosting.ANYTHING)
     if isinstance(key, slice):
         return box.with_words(hosting.call("slicing a list", expression, ObjectSpec("list")).words)
+    if _has_default(box):
+        _note_key(box, key)
     return _item(box, key, expression)
 
 
@@ -208,7 +233,7 @@ def _changing(box: Any, key: Any = None, *stored: Any) -> None:
         for value in stored:
             _note_item(box, key, value)
         if box.holds == "dict" and stored:
-            _note_item(Box(box.words, "list").at((*box.place, "keys")), None, key)
+            _note_key(box, key)
 
 
 def set_item(box: Box | Made, key: Any, value: Any) -> None:

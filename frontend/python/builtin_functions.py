@@ -80,6 +80,9 @@ def call_native(function: Any, arguments: Sequence[Any], keywords: Mapping[str, 
             return entry(*arguments, **keywords)
         if any(python_type(v) is not int and isinstance(v, Symbolic) for v in arguments):
             unsupported(f"`{origins.name_of(function)}` of a run-time value")
+    is_statistic = origins.package_of(function) == "statistics"
+    if is_statistic and not plain.is_plain(arguments) and (entry := find_foreign(function)):
+        return entry(*arguments, **keywords)
     if isinstance(owner, str) and name == "join" and len(arguments) == 1:
         arguments = [calls.call(list, arguments, {})]
     is_text = isinstance(owner, str) and texts.has_method(name)

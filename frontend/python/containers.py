@@ -79,6 +79,13 @@ for _kind in _STAND_INS:
     _register(_kind)
 
 
+@handles(dict.fromkeys, always=True)
+def _from_keys(keys: Any, value: Any = None, /) -> Any:
+    natively = partial(natives.run, dict.fromkeys, (keys, value), {})
+    pairs = partial(unlisted("dicts.paired", "dict.fromkeys", settles=False), keys, value)
+    return new_container(dict, current().source, natively, lambda new: new(pairs()))
+
+
 def is_run_time_key(key: Any) -> bool:
     """Whether it is a number, or a tuple of them, that is not known when compiling."""
 
@@ -108,6 +115,8 @@ def naming(container: Any) -> Iterator[None]:
         site = current().heap.sites.get(id(container))
         if site is not None and current().findings.may_guess and _holds_data(container):
             refusal.site = refusal.site or site
+        if id(container) in current().state.tables:
+            refusal.place = current().state.places[id(container)][1]
         raise
 
 

@@ -267,6 +267,9 @@ def unpack(value: Any, count: int) -> tuple[Any, ...]:
         found: tuple[Any, ...] = for_each_option(value, lambda option: unpack(option, count))
         return found
     message = f"wrong number of values to unpack (expected {count}, got "
+    if isinstance(value, Box) and value.kind is list:
+        length = numbers.size_of(boxes.length(value))
+        value = Indexed(length, partial(boxes.get_item, value))
     if (walk := indexed(value)) is not None:
         current().require(dims.eq(walk.length, count), ValueError, message, walk.length, ")")
         return tuple(map(walk.item, range(count)))

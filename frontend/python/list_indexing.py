@@ -1,16 +1,20 @@
-"""Lists and tuples of numbers of one type, or of tuples of such, indexed by a run-time integer."""
+"""Lists and tuples of known length, indexed by a run-time integer."""
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from anyshape.dialect import dims
 from anyshape.dialect.usedef import producer
 from anyshape.frontend import lists, numbers, operands, slicing
 from anyshape.frontend.emitter import current
+from anyshape.frontend.flow.joins import for_each_case
+from anyshape.frontend.flow.patterns import MAX_VARIANTS
 from anyshape.frontend.memory import usable
 from anyshape.frontend.operators import either
-from anyshape.frontend.signals import ListGrows
+from anyshape.frontend.signals import ListGrows, NeedsConstant
 from anyshape.frontend.values import Array, Data, is_integer, is_traced, known_size
 
 # A longer list that changes is kept in memory, and not in one variable for each item.
@@ -90,3 +94,30 @@ def prefer_memory(container: Any, key: Any) -> None:
         and None not in forms
     ):
         _keep_in_memory(container)
+
+
+def _site_of_branches(container: Any, key: Any) -> Hashable:
+    is_short = type(container) in (list, tuple) and 0 < len(container) <= MAX_VARIANTS
+    if not is_short or not isinstance(key, Data) or not is_integer(key):
+        return None
+    return (*current().site(current().source), "branches")
+
+
+@contextmanager
+def offering_branches(container: Any, key: Any) -> Iterator[None]:
+    """If nothing else spares a short list a constant index, each item gets a branch."""
+    try:
+        yield
+    except NeedsConstant as refusal:
+        if current().findings.may_guess and refusal.site is refusal.place is None:
+            refusal.site = _site_of_branches(container, key)
+        raise
+
+
+def branches(container: Any, key: Any) -> bool:
+    return _site_of_branches(container, key) in current().growing
+
+
+def picked(container: Any, key: Any) -> Any:
+    index = slicing.position(numbers.size_of(key), len(container), 0)
+    return for_each_case([(dims.eq(index, k), item) for k, item in enumerate(container)], usable)

@@ -23,7 +23,7 @@ from anyshape.frontend.memory import usable
 from anyshape.frontend.python import boxes, calls, natives, objects, origins, plain
 from anyshape.frontend.raising import report
 from anyshape.frontend.registry import ARRAYS, FUNCTIONS, Entry, find, find_foreign, unlisted
-from anyshape.frontend.signals import Refusal, unsupported
+from anyshape.frontend.signals import NeedsConstant, Refusal, unsupported
 from anyshape.frontend.values import (
     Array,
     Bound,
@@ -34,6 +34,7 @@ from anyshape.frontend.values import (
     StandIn,
     Symbolic,
     Unusable,
+    constant,
     is_traced,
     python_type,
 )
@@ -214,6 +215,8 @@ def call(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -
         given, named = _all_admitted(f"`{name}`", arguments, keywords)
         return Entry(name, partial(_call_borrowed, function, source))(*given, **named)
     has_polynomial = any(map(origins.is_polynomial, arguments))
+    if _is_design(function, (*arguments, *keywords.values())):
+        return _designed(function, arguments, keywords)
     entry = code_for(function, has_polynomial or is_traced((arguments, keywords)))
     if entry is None:
         return natives.run(function, arguments, keywords)
@@ -232,6 +235,27 @@ def call(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -
     result = numpy_call.traced_by(partial(entry, *arguments, **keywords))
     is_conversion = heap.numpy_call is None and function in CONVERTERS and bool(arguments)
     return _apart(result) if is_conversion and result is arguments[0] else result
+
+
+def _is_design(function: Any, given: Sequence[Any]) -> bool:
+    """Whether `scipy.signal` makes something such as a filter from a few of Python's numbers."""
+    flat = [each for v in given for each in (v if type(v) in (tuple, list) else [v])]
+    traced = [each for each in flat if is_traced(each)]
+    is_of_numbers = bool(traced) and all(isinstance(each, Number) for each in traced)
+    is_signal = origins.name_of(function).startswith("scipy.signal.")
+    return is_of_numbers and is_signal and not find_foreign(function)
+
+
+def _designed(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """It runs while compiling, once `jit` has made constants of the numbers."""
+    what = f"what is given to `{origins.name_of(function)}`"
+    try:
+        given = [constant(value, what) for value in arguments]
+        named = {name: constant(value, what) for name, value in keywords.items()}
+    except NeedsConstant as refusal:
+        refusal.advice = origins.host_advice(function)
+        raise
+    return natives.run(function, given, named)
 
 
 def _apart(given: Any) -> Any:

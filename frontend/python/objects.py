@@ -360,9 +360,12 @@ def get_item(container: Any, key: Any) -> Any:
     if id(container) not in current().heap.sites and containers.is_table(container, key):
         return containers.look_up(container, key, partial(_raise_key_error, key))
     list_indexing.prefer_memory(container, key)
+    if list_indexing.branches(container, key):
+        return list_indexing.picked(container, key)
     if isinstance(container, defaultdict):
         containers.before_keyed_change(container, key)
-    key = known_key(container, key)
+    with list_indexing.offering_branches(container, key):
+        key = known_key(container, key)
     if isinstance(container, dict) and key not in container:
         return _missing_key(container, key)
     if isinstance(container, _INDEXABLE):
@@ -397,7 +400,9 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         numpy_calls.operate("setitem", operator.setitem, ARRAYS.set_item, container, key, value)
     elif isinstance(container, Accessor):
         container.put(key, value)
-    elif isinstance(container, lists.GrowingList) and not isinstance(key, slice):
+    elif isinstance(container, lists.GrowingList) and isinstance(key, slice):
+        _assign_slice(container, key, value)
+    elif isinstance(container, lists.GrowingList):
         resolving(lambda settled: container.put(settled, value), merging.for_index(key), depth=0)
     elif isinstance(container, Box | Made):
         boxes.set_item(container, key, value)
@@ -419,6 +424,12 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         natives.run(operator.setitem, (container, key, value), {})
 
 
+def _assign_slice(target: lists.GrowingList, part: slice, given: Any) -> None:
+    added = lists.growing_list((target.site, "assigned"), ())
+    extend(added, given)  # first, since it may be made from the target
+    resolving(lambda settled: target.assign(settled, added), part, depth=1)
+
+
 def _holds(container: Any, key: Any, value: Any) -> bool:
     if isinstance(container, dict):
         return dict.get(container, key) is value
@@ -431,12 +442,15 @@ def _holds_numbers(container: Any, added: Any) -> bool:
 
 
 def delete_item(container: Any, key: Any) -> None:
+    if isinstance(container, Choice):
+        for_each_option(container, lambda option: delete_item(usable(option), key))
+        return
     if isinstance(container, Data):
         raise ValueError("cannot delete array elements")
     if isinstance(container, Box | Made):
         return boxes.delete_item(container, key)
-    if isinstance(container, lists.GrowingList) and not isinstance(key, slice):
-        resolving(container.pop, key, depth=0)
+    if isinstance(container, lists.GrowingList):
+        resolving(container.delete if isinstance(key, slice) else container.pop, key, depth=1)
         return
     if isinstance(container, Symbolic):
         container.needed_as("the container")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from anyshape.frontend.emitter import current
 from anyshape.frontend.exporting import made
 from anyshape.frontend.stdlib.hash_tables import GONE, HashTable, hash_of
 from anyshape.frontend.values import UNBOUND, StandIn
@@ -21,39 +22,44 @@ class Dict(HashTable):
         HashTable.__init__(self, site, 2)
         self.update(given)
 
+    def hash(self, key: Any) -> Any:
+        if isinstance(key, str):
+            current().findings.keep_in_python(self.site)
+        return hash_of(key)
+
     def __missing__(self, key: Any) -> Any:
         raise KeyError(key)
 
     def __getitem__(self, key: Any) -> Any:
-        entry = self.find(key, hash_of(key))[1]
+        entry = self.find(key, self.hash(key))[1]
         return self.columns[1][entry] if entry >= 0 else self.__missing__(key)
 
     def get(self, key: Any, default: Any = None, /) -> Any:
-        entry = self.find(key, hash_of(key))[1]
+        entry = self.find(key, self.hash(key))[1]
         return self.columns[1][entry] if entry >= 0 else default
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        at, entry = self.find(key, code := hash_of(key))
+        at, entry = self.find(key, code := self.hash(key))
         if entry >= 0:
             self.columns[1][entry] = value
         else:
             self.enter(at, code, key, value)
 
     def setdefault(self, key: Any, default: Any = None, /) -> Any:
-        at, entry = self.find(key, code := hash_of(key))
+        at, entry = self.find(key, code := self.hash(key))
         if entry < 0:
             entry = np.int64(len(self.hashes))
             self.enter(at, code, key, default)
         return self.columns[1][entry]
 
     def __delitem__(self, key: Any) -> None:
-        at, entry = self.find(key, hash_of(key))
+        at, entry = self.find(key, self.hash(key))
         if entry < 0:
             raise KeyError(key)
         self.remove_at(at)
 
     def pop(self, key: Any, default: Any = UNBOUND, /) -> Any:
-        at, entry = self.find(key, hash_of(key))
+        at, entry = self.find(key, self.hash(key))
         if entry < 0:
             if default is UNBOUND:
                 raise KeyError(key)
@@ -206,6 +212,10 @@ class Counter(Dict):
         for key, count in self.items():
             for _ in range(count):
                 yield key
+
+
+def paired(keys: Any, value: Any, /) -> Any:
+    return ((key, value) for key in keys)
 
 
 def cached(table: Dict, key: Any, function: Any, arguments: Any, /) -> Any:

@@ -16,7 +16,7 @@ SCRATCH = np.zeros(3)
 
 
 def density(x):
-    return st.norm.pdf(x)  # blocks
+    return st.gumbel_r.pdf(x)  # blocks
 
 
 def smoothed(x):
@@ -52,7 +52,7 @@ def test_every_blocker_is_found_at_once():
         "y = density(x * 2)",
         "y = smoothed(x)",
     ]
-    for problem, name in zip(problems, ("st.norm.pdf", "os.getpid", "root"), strict=False):
+    for problem, name in zip(problems, ("st.gumbel_r.pdf", "os.getpid", "root"), strict=False):
         assert f"`{name}`" in problem.message
         assert f"anyshape.host({name})" in problem.message
 
@@ -69,7 +69,7 @@ def test_what_jit_would_mend_is_a_blocker_for_compile():
 @pytest.mark.parametrize(
     ("call", "returns"),
     [
-        ("st.norm.pdf(x)", "f64[_]"),
+        ("st.gumbel_r.pdf(x)", "f64[_]"),
         ("root(np.diag(x))", "f64[_, _]"),
         ("scipy.optimize.brentq(np.sin, x[0] + 1, 4)", "float"),
         ("os.cpu_count()", "int"),

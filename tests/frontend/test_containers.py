@@ -52,6 +52,15 @@ def sets_in_a_dict(a):
 
 
 @PROGRAMS
+def keys_from_a_range_and_keys_that_are_text(a):
+    totals, log = dict.fromkeys(range(3), 0), defaultdict(list)
+    for key in a.tolist():
+        totals[key % 3] += (abs, lambda v: 2 * v)[key % 2](key)
+        log["total"].append(totals[0])
+    return totals, dict(log)
+
+
+@PROGRAMS
 def a_counter(a):
     counts = Counter(int(k) % 9 for k in a)
     counts[4] += 2
@@ -275,3 +284,40 @@ def test_scripts(script):
 def test_a_saved_program_makes_its_containers(program):
     loaded = anyshape.load(anyshape.compile(program, "i64[n]").artifact.to_bytes())
     assert_behaves_like(loaded, program, CALLS, widens=True)
+
+
+def neighbors_of_neighbors(graph, starts):
+    return [far for start in starts for near in graph[start] for far in graph[near]]
+
+
+def test_a_table_that_is_searched_at_run_time_needs_one_compile():
+    jitted, starts = anyshape.jit(neighbors_of_neighbors), np.array([0, 2, 1])
+    for count in (3, 301):
+        graph = {k: [(k * j + 1) % count for j in range(k % 4)] for k in range(count)}
+        assert jitted(graph, starts) == neighbors_of_neighbors(graph, starts)
+    assert jitted.trace_count == 1
+
+
+def total_weight(edges):
+    return sum(weight for u, v, weight in edges if u < v)
+
+
+def test_a_long_list_of_rows_is_not_unrolled():
+    jitted = anyshape.jit(total_weight)
+    for count in (300, 101, 1, 0):
+        edges = [[k % 7, k % 5, k / 2] for k in range(count)]
+        assert jitted(edges) == total_weight(edges)
+    assert jitted.trace_count == 1
+
+
+def distinct(points):
+    return len({tuple(point) for point in points})
+
+
+def test_rows_of_an_array_become_tuples():
+    jitted, draw = anyshape.jit(distinct), np.random.default_rng(0)
+    for shape in ((40, 2), (0, 2), (1, 2), (41, 3)):
+        assert jitted(points := draw.integers(0, 4, shape)) == distinct(points)
+    assert jitted.trace_count == 2
+    with pytest.raises(anyshape.UnsupportedError, match="must be known"):
+        anyshape.jit(distinct)(np.zeros((2, 50), int))

@@ -234,6 +234,42 @@ def test_scipy_signal(check_lines):
     )
 
 
+def test_scipy_distributions(check_lines):
+    check_lines(
+        """
+        stats.norm(k, 2).sf(x), stats.norm.pdf(x, scale=k), stats.norm.ppf(q=x), stats.t.cdf(x, k)
+        stats.lognorm.pdf(x, k), stats.uniform.logpdf(x, 0, k), stats.expon.cdf(x, scale=k)
+        stats.gamma.logpdf(x, a=k), stats.chi2.sf(x, k), stats.beta.pdf(x, k, 2)
+        stats.poisson.pmf(x, k), stats.binom.logpmf(x, k, 0.25)
+        m = np.zeros(2); stats.multivariate_normal.pdf(m + 1, m, k)
+        stats.multivariate_normal.logpdf(np.eye(2), np.ones(2), [[k, 0.5], [0.5, 2]])
+        """,
+        {"x": "f64[n]", "k": float},
+        [
+            (np.array([-1, 0, 0.3, 1, 2, 40, np.nan])[:n], k)
+            for n in (0, 7)
+            for k in (-1.0, 1.0, 3.0)
+        ],
+        tolerance=1e-12,
+    )
+
+
+def test_scipy_integrals_peaks_and_regions(check_lines):
+    check_lines(
+        """
+        t = np.cumsum(a[0] ** 2 + 1); integrate.simpson(a, x=t), integrate.trapezoid(a, t)
+        integrate.cumulative_trapezoid(a, dx=0.5, axis=0, initial=0)
+        signal.find_peaks(a.ravel().repeat(2), 0, distance=7, prominence=(1, 4))
+        ndimage.label(a > 0, ndimage.generate_binary_structure(2, 1))
+        ndimage.binary_opening(a[0] > -1, [1, 1]), ndimage.binary_closing(a[0] > 0)
+        ndimage.binary_erosion(a[0] > -1, border_value=1), ndimage.binary_dilation(a > 1, None, 2)
+        """,
+        {"a": "f64[n, m]"},
+        [(normal(*shape),) for shape in ((0, 0), (1, 1), (3, 2), (9, 7), (60, 44))],
+        tolerance=1e-12,
+    )
+
+
 def test_scipy_ndimage(check_lines):
     check_lines(
         """

@@ -27,6 +27,30 @@ def test_lists_of_numbers(check_lines):
     )
 
 
+def test_slices_are_assigned_and_deleted(check_lines):
+    check_lines(
+        """
+        y = x.tolist(); y[k:-1] = y[::-2]; y
+        y = x.tolist(); y[::k] = y[::k][::-1] + [7] * (k == 7); del y[1::k]; y
+        y = [(i, x[:i]) for i in range(len(x))]; y[1:k] = y[-1:]; y
+        """,
+        {"x": "f64[n]", "k": int},
+        [(x, k) for x in LINES for k in (0, 1, -2, 7)],
+    )
+
+
+def test_statistics(check_lines):
+    check_lines(
+        """
+        y = (x / 7).tolist(); statistics.mean(y), statistics.stdev(y), statistics.fmean(y)
+        statistics.median(x), statistics.variance(int(v) for v in x)
+        statistics.pvariance(x), statistics.pstdev(x)
+        """,
+        {"x": "f64[n]"},
+        [(x,) for x in LINES],
+    )
+
+
 def test_a_copy_of_a_list_is_another_list(check_lines):
     check_lines(
         """

@@ -48,7 +48,8 @@ def program(x, a, k, s):
 _VARIABLES = {
     "items": (
         "[]",
-        "items.append(E)|items.pop()|items[E] = E|bisect.insort(items, E)",
+        "items.append(E)|items.pop()|items[E] = E|bisect.insort(items, E)"
+        "|items[E:E] = items[:E % 3]|items[::E] = items[::-1]|del items[E::E]",
         "len(items)|items[E]|sum(items) % 50",
     ),
     "pairs": (

@@ -1,0 +1,343 @@
+"""The usual distributions of `scipy.stats`. Each class gives the formulas of its standard form."""
+
+from __future__ import annotations
+
+import math
+import pkgutil
+from typing import Any
+
+import numpy as np
+
+from anyshape.frontend import hosting
+from anyshape.frontend.registry import foreign
+from anyshape.frontend.scipy.special import gammaln, ndtr, xlogy
+from anyshape.frontend.signals import unsupported
+from anyshape.frontend.values import StandIn
+from anyshape.runtime.errors import UnsupportedError
+
+_ROOT_TAU = math.sqrt(2 * math.pi)
+# By method, what SciPy calls its first parameter.
+_POINTS = {"pdf": "x", "logpdf": "x", "cdf": "x", "sf": "x", "ppf": "q", "pmf": "k", "logpmf": "k"}
+
+
+def _special(name: str, *arguments: Any) -> Any:
+    return hosting.at_once(pkgutil.resolve_name, f"scipy.special:{name}")(*arguments)
+
+
+class _Frozen(StandIn):
+    """It looks at its parameters anew for each call, since arrays among them may change."""
+
+    kind = object
+
+    def __init__(self, family: type, arguments: Any, keywords: Any) -> None:
+        self._parts = family, arguments, keywords
+
+    def __getattr__(self, name: str) -> Any:
+        family, arguments, keywords = self._parts
+        if name not in _POINTS or not hasattr(family, name):
+            unsupported(f"`{name}` of this distribution", "call SciPy's through anyshape.host")
+        return getattr(family(*arguments, **keywords), name)
+
+    def exported(self) -> Any:
+        unsupported("giving Python a distribution that is made here", "give it the parameters")
+
+
+class _Distribution(StandIn):
+    """`low` and `high` bound the standard form's support."""
+
+    kind = object
+    low: Any = 0.0
+    high: Any = math.inf
+    is_closed = True  # whether the bounds themselves have a density
+
+    _log_density: Any
+
+    def _place(self, loc: Any, scale: Any, is_valid: Any = True) -> None:
+        self._loc, self._scale = np.asarray(loc), np.asarray(scale)
+        self._is_valid = is_valid & (self._scale > 0)
+
+    def _standard(self, x: Any) -> Any:
+        if np.iscomplexobj(x):
+            unsupported("a distribution of complex numbers")
+        return np.asarray((np.asarray(x) - self._loc) / self._scale, np.float64)
+
+    def _unless_invalid(self, z: Any, values: Any) -> Any:
+        return np.where(self._is_valid & ~np.isnan(z), values, np.nan)[()]
+
+    def _is_possible(self, z: Any) -> Any:
+        if self.is_closed:
+            return (self.low <= z) & (z <= self.high)
+        return (self.low < z) & (z < self.high)
+
+    def _density(self, z: Any) -> Any:
+        return np.exp(self._log_density(z))
+
+    def _density_at(self, x: Any) -> Any:
+        z = self._standard(x)
+        found = self._density(z) / self._scale
+        return self._unless_invalid(z, np.where(self._is_possible(z), found, 0.0))
+
+    def _log_density_at(self, x: Any) -> Any:
+        z = self._standard(x)
+        found = self._log_density(z) - np.log(self._scale)
+        return self._unless_invalid(z, np.where(self._is_possible(z), found, -np.inf))
+
+
+class _Continuous(_Distribution):
+    pdf, logpdf = _Distribution._density_at, _Distribution._log_density_at
+    _below: Any
+    _above: Any
+    _quantile: Any
+
+    def _share(self, z: Any, inside: Any, at_low: float) -> Any:
+        found = np.where(z <= self.low, at_low, np.where(z >= self.high, 1 - at_low, inside))
+        return self._unless_invalid(z, found)
+
+    def cdf(self, x: Any) -> Any:
+        return self._share(z := self._standard(x), self._below(z), 0.0)
+
+    def sf(self, x: Any) -> Any:
+        return self._share(z := self._standard(x), self._above(z), 1.0)
+
+    def ppf(self, q: Any) -> Any:
+        q = np.asarray(q)
+        inside = np.where((q > 0) & (q < 1), self._quantile(q), np.nan)
+        z = np.where(q == 0, self.low, np.where(q == 1, self.high, inside))
+        return self._unless_invalid(q, (z * self._scale + self._loc).astype(np.float64))
+
+
+class _Normal(_Continuous):
+    low = -math.inf
+
+    def __init__(self, loc: Any = 0, scale: Any = 1) -> None:
+        self._place(loc, scale)
+
+    def _density(self, z: Any) -> Any:
+        return np.exp(-(z * z) / 2) / _ROOT_TAU
+
+    def _log_density(self, z: Any) -> Any:
+        return -(z * z) / 2 - math.log(_ROOT_TAU)
+
+    def _below(self, z: Any) -> Any:
+        return ndtr(z)
+
+    def _above(self, z: Any) -> Any:
+        return ndtr(-z)
+
+    def _quantile(self, q: Any) -> Any:
+        return _special("ndtri", q)
+
+
+class _LogNormal(_Continuous):
+    is_closed = False
+
+    def __init__(self, s: Any, loc: Any = 0, scale: Any = 1) -> None:
+        self._s = np.asarray(s)
+        self._place(loc, scale, self._s > 0)
+
+    def _log_density(self, z: Any) -> Any:
+        return -(np.log(z) ** 2) / (2 * self._s**2) - np.log(self._s * z * _ROOT_TAU)
+
+    def _below(self, z: Any) -> Any:
+        return ndtr(np.log(z) / self._s)
+
+    def _above(self, z: Any) -> Any:
+        return ndtr(-np.log(z) / self._s)
+
+    def _quantile(self, q: Any) -> Any:
+        return np.exp(self._s * _special("ndtri", q))
+
+
+class _Uniform(_Continuous):
+    high = 1.0
+
+    def __init__(self, loc: Any = 0, scale: Any = 1) -> None:
+        self._place(loc, scale)
+
+    def _log_density(self, z: Any) -> Any:
+        return np.zeros_like(z)
+
+    def _below(self, z: Any) -> Any:
+        return z
+
+    def _above(self, z: Any) -> Any:
+        return 1 - z
+
+    def _quantile(self, q: Any) -> Any:
+        return q
+
+
+class _Exponential(_Continuous):
+    def __init__(self, loc: Any = 0, scale: Any = 1) -> None:
+        self._place(loc, scale)
+
+    def _log_density(self, z: Any) -> Any:
+        return -z
+
+    def _below(self, z: Any) -> Any:
+        return -np.expm1(-z)
+
+    def _above(self, z: Any) -> Any:
+        return np.exp(-z)
+
+    def _quantile(self, q: Any) -> Any:
+        return -np.log1p(-q)
+
+
+class _Gamma(_Continuous):
+    def __init__(self, a: Any, loc: Any = 0, scale: Any = 1) -> None:
+        self._a = np.asarray(a)
+        self._place(loc, scale, self._a > 0)
+
+    def _log_density(self, z: Any) -> Any:
+        return xlogy(self._a - 1.0, z) - z - gammaln(self._a)
+
+    def _below(self, z: Any) -> Any:
+        return _special("gammainc", self._a, z)
+
+    def _above(self, z: Any) -> Any:
+        return _special("gammaincc", self._a, z)
+
+    def _quantile(self, q: Any) -> Any:
+        return _special("gammaincinv", self._a, q)
+
+
+class _ChiSquared(_Gamma):
+    def __init__(self, df: Any, loc: Any = 0, scale: Any = 1) -> None:
+        _Gamma.__init__(self, np.asarray(df) / 2, loc, np.asarray(scale) * 2)
+
+
+class _Beta(_Continuous):
+    high = 1.0
+
+    def __init__(self, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> None:
+        self._a, self._b = np.asarray(a), np.asarray(b)
+        self._place(loc, scale, (self._a > 0) & (self._b > 0))
+
+    def _log_density(self, z: Any) -> Any:
+        powers = _special("xlog1py", self._b - 1.0, -z) + xlogy(self._a - 1.0, z)
+        return powers - _special("betaln", self._a, self._b)
+
+    def _below(self, z: Any) -> Any:
+        return _special("betainc", self._a, self._b, z)
+
+    def _above(self, z: Any) -> Any:
+        return _special("betaincc", self._a, self._b, z)
+
+    def _quantile(self, q: Any) -> Any:
+        return _special("betaincinv", self._a, self._b, q)
+
+
+class _Student(_Continuous):
+    low = -math.inf
+
+    def __init__(self, df: Any, loc: Any = 0, scale: Any = 1) -> None:
+        self._df = np.asarray(df)
+        self._place(loc, scale, self._df > 0)
+
+    def _log_density(self, z: Any) -> Any:
+        df = self._df
+        peak = np.log(_special("poch", df / 2, 0.5)) - (np.log(df) + math.log(math.pi)) / 2
+        found = peak - (df + 1) / 2 * np.log1p(z * z / df)
+        return np.where(df == np.inf, _Normal()._log_density(z), found)
+
+    def _below(self, z: Any) -> Any:
+        return _special("stdtr", self._df, z)
+
+    def _above(self, z: Any) -> Any:
+        return _special("stdtr", self._df, -z)
+
+    def _quantile(self, q: Any) -> Any:
+        return _special("stdtrit", self._df, q)
+
+
+class _Discrete(_Distribution):
+    def _is_possible(self, z: Any) -> Any:
+        return _Distribution._is_possible(self, z) & (np.floor(z) == z)
+
+    def pmf(self, k: Any) -> Any:
+        return self._density_at(k)
+
+    def logpmf(self, k: Any) -> Any:
+        return self._log_density_at(k)
+
+
+class _Poisson(_Discrete):
+    def __init__(self, mu: Any, loc: Any = 0) -> None:
+        self._mu = np.asarray(mu)
+        self._place(loc, 1, self._mu >= 0)
+
+    def _log_density(self, z: Any) -> Any:
+        return xlogy(z, self._mu) - gammaln(z + 1) - self._mu
+
+
+class _Binomial(_Discrete):
+    def __init__(self, n: Any, p: Any, loc: Any = 0) -> None:
+        self.high, self._p = n, p = np.asarray(n), np.asarray(p)
+        self._place(loc, 1, (n >= 0) & (n == np.round(n)) & (p >= 0) & (p <= 1))
+
+    def _log_density(self, z: Any) -> Any:
+        ways = gammaln(self.high + 1) - (gammaln(z + 1) + gammaln(self.high - z + 1))
+        return ways + xlogy(z, self._p) + _special("xlog1py", self.high - z, -self._p)
+
+
+def _register_method(family: str, kind: type, method: str) -> None:
+    point = _POINTS[method]
+
+    @foreign(f"scipy.stats.{family}", method)
+    def unfrozen(*arguments: Any, **keywords: Any) -> Any:
+        at, *parameters = (keywords.pop(point), *arguments) if point in keywords else arguments
+        return getattr(kind(*parameters, **keywords), method)(at)
+
+
+def _register(family: str, kind: type) -> None:
+    @foreign(f"scipy.stats.{family}", "__call__")
+    def frozen(*arguments: Any, **keywords: Any) -> Any:
+        return _Frozen(kind, arguments, keywords)
+
+    for method in _POINTS:
+        if hasattr(kind, method):
+            _register_method(family, kind, method)
+
+
+for _family, _kind in {
+    "beta": _Beta,
+    "binom": _Binomial,
+    "chi2": _ChiSquared,
+    "expon": _Exponential,
+    "gamma": _Gamma,
+    "lognorm": _LogNormal,
+    "norm": _Normal,
+    "poisson": _Poisson,
+    "t": _Student,
+    "uniform": _Uniform,
+}.items():
+    _register(_family, _kind)
+
+
+@foreign("scipy.stats.multivariate_normal", "logpdf")
+def _joint_logpdf(x: Any, mean: Any, cov: Any = 1) -> Any:
+    x, mean, cov = [np.asarray(each, np.float64) for each in (x, mean, cov)]
+    if mean.ndim != 1 or x.ndim not in (1, 2) or cov.ndim > 2:
+        unsupported("`multivariate_normal` with these ranks", "give a 1-D mean, and 1-D or 2-D `x`")
+    count = len(mean)
+    cov = cov if cov.ndim == 2 else np.diag(cov) if cov.ndim else cov * np.eye(count)
+    if cov.shape != (count, count) or not np.isfinite(cov).all():
+        raise ValueError("`cov` must be finite, with a row and a column for each entry of `mean`")
+    spreads, axes = np.linalg.eigh(cov)
+    least = 1e6 * np.finfo(np.float64).eps * np.abs(spreads).max()
+    if spreads[0] < -least:
+        raise ValueError("`cov` must be positive semidefinite")
+    if spreads[0] <= least:
+        raise np.linalg.LinAlgError("`cov` must be positive definite")
+    rows = np.atleast_2d(x)
+    if (len(x) == 1) if x.ndim == 2 else (count == 1 and len(x) != 1):
+        raise UnsupportedError("give `multivariate_normal` one 1-D point, or several as rows")
+    distances = (((rows - mean) @ (axes / np.sqrt(spreads))) ** 2).sum(1)
+    found = -(count * math.log(2 * math.pi) + np.log(spreads).sum() + distances) / 2
+    return found[0] if x.ndim == 1 else found
+
+
+@foreign("scipy.stats.multivariate_normal", "pdf")
+def _joint_pdf(x: Any, mean: Any, cov: Any = 1) -> Any:
+    return np.exp(_joint_logpdf(x, mean, cov))
