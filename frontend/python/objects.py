@@ -313,12 +313,11 @@ def contains(container: Any, item: Any) -> Condition:
 def known_key(container: Any, key: Any) -> Any:
     what = f"an index into a {type(container).__name__}"
     containers.prefer_run_time(container, key)
-    if isinstance(container, dict):
-        with containers.naming(container):
-            return plain.as_key(constant(key, what) if is_traced(key) else key)
-    if isinstance(key, slice):
-        return slice(*constant(tuple(map(as_index, (key.start, key.stop, key.step))), what))
     with containers.naming(container):
+        if isinstance(container, dict):
+            return plain.as_key(constant(key, what) if is_traced(key) else key)
+        if isinstance(key, slice):
+            return slice(*constant(tuple(map(as_index, (key.start, key.stop, key.step))), what))
         return constant(key, what) if is_traced(key := as_index(key)) else key
 
 

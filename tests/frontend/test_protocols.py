@@ -663,8 +663,8 @@ def test_scipy_is_refused_at_the_users_line():
     programs = [
         lambda x: linalg.sqrtm(x[:, None] * x),
         lambda x: signal.medfilt(x),
-        lambda x: stats.norm.pdf(x),
-        lambda x: integrate.simpson(x),
+        lambda x: stats.gumbel_r.pdf(x),
+        lambda x: integrate.romb(x),
         lambda x: x * optimize.brentq(np.sin, 3, 4),
     ]
     for program in programs:
