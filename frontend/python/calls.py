@@ -272,6 +272,7 @@ def call(
     if kind is Entry:
         return function(*arguments, **keywords)
     if not callable(function):
+        usable(function)  # paths that could not be joined are no error of the program's
         raise TypeError(f"'{kind.__name__}' object is not callable")
     return _call_native(function, arguments, keywords)
 
