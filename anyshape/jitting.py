@@ -86,9 +86,7 @@ def _trace(function: Callable[..., object], call: Call) -> tuple[tracing.Program
         parameters = call.parameters(constants)
         stored = StoredTrace(function, parameters)
         found = stored.found
-        if isinstance(found, frozenset) and found - call.scalars_among(found) > call.narrow_among(
-            found
-        ):
+        if isinstance(found, frozenset) and found != _fixable(call, found):
             found = None  # it was learnt from a narrower array
         if found is None:
             found = _program_or_constants(function, call, parameters, constants)
@@ -96,6 +94,10 @@ def _trace(function: Callable[..., object], call: Call) -> tuple[tracing.Program
         if isinstance(found, tracing.Program):
             return found, constants
         constants |= found
+
+
+def _fixable(call: Call, leaves: frozenset[int]) -> frozenset[int]:
+    return call.scalars_among(leaves) | call.narrow_among(leaves)
 
 
 def _program_or_constants(
