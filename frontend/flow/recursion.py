@@ -15,7 +15,7 @@ from typing import Any
 from mlir import ir
 
 from anyshape.dialect import dims, types
-from anyshape.dialect.access import Op, Value, ops_of, walk
+from anyshape.dialect.access import Op, Value, attribute, ops_of, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.usedef import captures, made_by, producer, replace, uses
 from anyshape.frontend import memory, raising
@@ -114,7 +114,6 @@ class _Recursion:
     def _attempt(self) -> Any:
         emitter = current()
         self._seen: list[Pattern] = []  # the arguments of the inner calls
-        self._calls: list[Op] = []
         self._top = top = Join()
         raised, emitter.raised = emitter.raised, {RecursionError}
         host_calls = len(emitter.host_calls)
@@ -132,13 +131,17 @@ class _Recursion:
             raise Refusal(
                 f"this catches errors from inside `{self._shown}`, which is recursive", _ADVICE
             )
-        others = (op for op in walk(holder) if op not in self._calls)
+        others = (op for op in walk(holder) if not self._is_own_call(op))
         has_effects = any(op.name in _WRITERS or "reach" in op.attributes for op in others)
         reach = "memory" if has_effects or any(map(types.is_ref, results)) else "operands"
         shared = self._outline(holder, entry, results, reach)
         depth = emitter.constant(len(emitter.callers))
         emitter.heap.outside.assume(sys, sys.getrecursionlimit, emitter.recursion_limit)
         return self._call(depth, self._first, self._before, shared, reach)
+
+    def _is_own_call(self, op: Op) -> bool:
+        """No list of them would stay true, since a loop that is traced again erases its own."""
+        return op.name == "func.call" and attribute(op, "callee") == self._name
 
     def _trace(self, entry: ir.Block) -> tuple[Pattern | None, list[Value]]:
         emitter, taken = current(), _Passed(self._arguments, self._state)
@@ -191,7 +194,6 @@ class _Recursion:
         op = emitter.op(
             "func.call", [depth, *given, *shared], returned.types, callee=callee, reach=reach
         )
-        self._calls.append(op)
         if self._result is None:
             emitter.raise_uncaught(RecursionError, Message.of(_TOO_DEEP))
         return returned.load(list(op.results), self._containers)
@@ -233,7 +235,7 @@ class _Recursion:
         parameters = [entry.add_argument(value.type, holder.location) for value in shared]
         for value, parameter in zip(shared, parameters, strict=True):
             _redirect(value, parameter, holder)
-        for op in self._calls:
+        for op in list(filter(self._is_own_call, walk(holder))):
             settings = {"callee": op.attributes["callee"], "reach": reach}
             new = Builder.before(op).op(
                 op.name, [*op.operands, *parameters], op.results.types, **settings

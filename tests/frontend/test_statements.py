@@ -260,6 +260,24 @@ def recursion_that_fills_containers(x, k):
     return paths(len(x) % 9, k), order, calls
 
 
+@PROGRAMS
+def recursion_in_a_loop_that_is_traced_again(x, k):
+    boards, size = [], len(x) % 6
+
+    def place(row, columns):
+        if row == size:
+            boards.append(columns[:])
+            return
+        for column in range(size):
+            if all(abs(column - other) not in (0, row - r) for r, other in enumerate(columns)):
+                columns.append(column)
+                place(row + 1, columns)
+                columns.pop()
+
+    place(0, [])
+    return boards
+
+
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_programs(program):
     assert_matches(program, "f64[n]", int, calls=CALLS, widens=True)
