@@ -141,7 +141,7 @@ class _Recursion:
 
     def _is_own_call(self, op: Op) -> bool:
         """No list of them would stay true, since a loop that is traced again erases its own."""
-        return op.name == "func.call" and attribute(op, "callee") == self._name
+        return bool(op.name == "func.call" and attribute(op, "callee") == self._name)
 
     def _trace(self, entry: ir.Block) -> tuple[Pattern | None, list[Value]]:
         emitter, taken = current(), _Passed(self._arguments, self._state)
