@@ -165,7 +165,8 @@ def width_of(loop: Op, vector_bits: int) -> Width:
         chains = 4
     else:
         chains = 2 if work < _LONG_CHAIN else 4
-    while chains > 1 and chains * _most_live(loop) > _LIVE_VALUES:
+    live = _most_live(loop)
+    while chains > 1 and chains * live > _LIVE_VALUES:
         chains //= 2
     least = min(register // size, limit)
     return Width(least, min(least * chains, limit))

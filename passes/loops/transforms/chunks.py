@@ -8,14 +8,11 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.elementwise import neutral
 from anyshape.dialect.types import type_of
 from anyshape.dialect.usedef import redirect, uses
-from anyshape.passes.analysis.accesses import element_of
 from anyshape.passes.analysis.aliases import Aliases
-from anyshape.passes.analysis.indices import Index
 from anyshape.passes.analysis.recurrences import Reduction, are_subtracted, reduction_of
 from anyshape.passes.kernels.building import allocate, load
-from anyshape.passes.loops.transforms import privatize, recurrences
+from anyshape.passes.loops.transforms import privatize, recurrences, serialize
 from anyshape.passes.loops.transforms.parallelize import iteration_count
-from anyshape.passes.loops.transforms.serialize import accumulates, as_update
 from anyshape.passes.loops.transforms.version import Version
 
 
@@ -27,7 +24,8 @@ def private_targets(loop: Op, aliases: Aliases) -> list[Value] | None:
     version = Version(loop, aliases)
     [copy] = version.find("scf.for")
     recurrences.updates_to_accumulates(copy)
-    dependences, colliding = version.dependences(copy), _colliding(copy)
+    counter = body(copy).arguments[0]
+    dependences, colliding = version.dependences(copy), serialize.colliding(copy, counter)
     targets = list(dict.fromkeys(op.operands[0] for op in colliding))
     written = (each.element.ref for each in dependences.accesses if each.writes)
     is_legal = (
@@ -35,7 +33,7 @@ def private_targets(loop: Op, aliases: Aliases) -> list[Value] | None:
         and dependences.inside.isdisjoint(targets)
         and len({(op.operands[0], attribute(op, "kind")) for op in colliding}) == len(targets)
         and not any(map(aliases.may_be_given, written))  # a failure must leave no trace
-        and dependences.carried(body(copy).arguments[0]).is_proven
+        and dependences.carried(counter).is_proven
     )
     version.abandon()
     return targets if is_legal else None
@@ -47,24 +45,14 @@ def _may_be_cut(reduction: Reduction) -> bool:
     return not reduction.extremes and bool(is_count or not reduction.needs_guards)
 
 
-def _colliding(loop: Op) -> list[Op]:
-    """The accumulates into arrays of which two iterations may update one element."""
-    index, places = Index.of(body(loop).arguments[0]), dict[Value, list[set[Index]]]()
-    ops = accumulates(loop)
-    for ref, subscripts in map(element_of, ops):
-        columns = places.setdefault(ref, [set() for _ in subscripts])
-        for column, subscript in zip(columns, subscripts, strict=True):
-            column.add(subscript)
-    return [op for op in ops if {index} not in places[element_of(op).ref]]
-
-
 def cut(loop: Op, chunks: Value) -> Op:
     """Gives the loop over the chunks. With one chunk, all is done in the order that it had."""
     reductions = [reduction_of(loop, slot) for slot in range(len(loop.results))]
     users, starts = list(map(uses, loop.results)), list(loop.operands)[3:]
     host, first, stop = Builder.after(loop), loop.operands[0], loop.operands[1]
     recurrences.updates_to_accumulates(loop)
-    colliding, is_cut = _colliding(loop), host.apply("less", 1, chunks)
+    colliding = serialize.colliding(loop, body(loop).arguments[0])
+    is_cut = host.apply("less", 1, chunks)
     kinds = {op.operands[0]: attribute(op, "kind") for op in colliding}
     tables = {ref: privatize.copies(host, ref, kind, chunks, is_cut) for ref, kind in kinds.items()}
     totals = [allocate(host, type_of(start).dtype, [chunks]) for start in starts]
@@ -88,8 +76,8 @@ def cut(loop: Op, chunks: Value) -> Op:
         privatize.redirect_to(colliding, tables, chunk)
 
     outer = host.each(chunks, iteration)
-    for op in accumulates(loop):
-        as_update(op)
+    for op in serialize.accumulates(loop):
+        serialize.as_update(op)
     privatize.combine_all(host, kinds, tables, chunks, is_cut)
     combined = zip(totals, filter(None, reductions), strict=True)
     redirect(users, [_combined(host, *pair, chunks) for pair in combined])

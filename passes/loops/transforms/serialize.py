@@ -38,12 +38,18 @@ def as_update(op: Op) -> None:
 
 def colliding_axes(loop: Op) -> list[int]:
     """The axes along which two points may accumulate into one element."""
+    return [axis for axis, index in enumerate(body(loop).arguments) if colliding(loop, index)]
+
+
+def colliding(loop: Op, counter: Value) -> list[Op]:
+    """The accumulates into arrays of which two values of the counter may update one element."""
+    elements = {op: element_of(op) for op in accumulates(loop)}
     subscripts: dict[Value, list[tuple[Index, ...]]] = {}
-    for ref, own in map(element_of, accumulates(loop)):
+    for ref, own in elements.values():
         subscripts.setdefault(ref, []).append(own)
-    columns = [list(map(set, zip(*rows, strict=True))) for rows in subscripts.values()]
-    indices = enumerate(map(Index.of, body(loop).arguments))
-    return [axis for axis, index in indices if any({index} not in own for own in columns)]
+    index = {Index.of(counter)}
+    apart = {ref for ref, rows in subscripts.items() if index in map(set, zip(*rows, strict=True))}
+    return [op for op, element in elements.items() if element.ref not in apart]
 
 
 def serialize(kernel: Op, chunks: Op | None = None) -> None:
