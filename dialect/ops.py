@@ -190,6 +190,14 @@ _op("host", "operands:data# -> results:data#", "Has the runtime make a host call
     _CALL, _CALL_SETTINGS)
 _op("native", "operands:data# -> results:scalar#",
     "Calls a C function. It gets a ref as the address of its first element.", _CALL, _CALL_SETTINGS)
+_LINK_SETTINGS = "reach:string writes:integers"
+_op("hold", "holder:ref -> address:size",
+    "Declares that a new array consists of items of `width` words, and that links start at those "
+    "whose bits are set in `links`. They are released with it. Gives the address of any array.",
+    _CALL, f"width:integer links:integer {_LINK_SETTINGS}")
+_op("link", "place:ref target:ref", "Replaces the link that starts at the first word of `place`.",
+    _CALL, _LINK_SETTINGS)
+_op("follow", "place:ref -> out:ref", "The array that such a link leads to.", _CALL, _LINK_SETTINGS)
 _op("has_stack", "-> out:bool", "Whether there is room for a recursion to go on.", Effect.CONTROL)
 
 # Control flow as Python has it.

@@ -370,10 +370,10 @@ def _alloc(op: Op, operands: list[Type], results: list[Type]) -> None:
     _need(len(operands) == 2 * results[0].rank, "needs a size and a stride for each axis")
 
 
-@_rule("host", "native")
+@_rule("host", "native", "hold", "link", "follow")
 def _call(op: Op, operands: list[Type], results: list[Type]) -> None:
     _need(attribute(op, "reach") in REACHES, f"needs one of the reaches {', '.join(REACHES)}")
-    _need(attribute(op, "number") >= 0, "has a negative number")
+    _need("number" not in op.attributes or attribute(op, "number") >= 0, "has a negative number")
     refs = {number for number, kind in enumerate(operands) if kind.form is Form.REF}
     _need(refs.issuperset(attribute(op, "writes")), "writes to an operand that is no ref")
     forms = {kind.form for kind in (*operands, *results)}

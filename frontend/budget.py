@@ -36,23 +36,23 @@ class _Call(NamedTuple):
 
 class Budget:
     def __init__(self) -> None:
-        self._ops = 0
+        self.ops = 0
         self._loops: list[_Unrolling] = []
         self._open_calls: dict[Hashable, list[_Call]] = defaultdict(list)
         self._recursion: int | None = None  # the count of ops when a deep one began
         self.regions = 0  # run-time branches and loops so far
 
     def spend(self) -> None:
-        self._ops += 1
-        if self._ops % _OPS_PER_CHECK:
+        self.ops += 1
+        if self.ops % _OPS_PER_CHECK:
             return
-        if self._recursion is not None and self._ops - self._recursion > SAMPLE_OPS:
+        if self._recursion is not None and self.ops - self._recursion > SAMPLE_OPS:
             raise TooLarge(
                 f"this recursion has not ended after {SAMPLE_OPS:,} operations",
                 "each of its calls is inlined, so write it as a loop",
             )
-        is_sampled = bool(self._loops) and self._ops - self._loops[0].start > SAMPLE_OPS
-        if self._ops + (self._ops_to_come() if is_sampled else 0) > MAX_OPS:
+        is_sampled = bool(self._loops) and self.ops - self._loops[0].start > SAMPLE_OPS
+        if self.ops + (self._ops_to_come() if is_sampled else 0) > MAX_OPS:
             raise TooLarge(
                 f"the program {'would have' if is_sampled else 'has'} more than {MAX_OPS:,} "
                 "operations",
@@ -62,17 +62,17 @@ class Budget:
     def _ops_to_come(self) -> int:
         to_come = 0
         for loop in reversed(self._loops):
-            each = loop.spent // loop.done if loop.done else self._ops - loop.start + to_come
+            each = loop.spent // loop.done if loop.done else self.ops - loop.start + to_come
             to_come += each * max(loop.iterations - loop.done - 1, 0)
         return to_come
 
     def unroll(self, items: Iterable[Any], iterations: int, visit: Callable[[Any], None]) -> None:
         """Visits the items, of which there are at least `iterations`."""
-        self._loops.append(loop := _Unrolling(iterations, self._ops))
+        self._loops.append(loop := _Unrolling(iterations, self.ops))
         try:
             for item in items:
                 visit(item)
-                loop.done, loop.spent = loop.done + 1, self._ops - loop.start
+                loop.done, loop.spent = loop.done + 1, self.ops - loop.start
         finally:
             self._loops.pop()
 
@@ -80,7 +80,7 @@ class Budget:
     def calling(self, function: Hashable, known: object, findings: Findings) -> Iterator[None]:
         """`known` is all that is known of the arguments when compiling."""
         calls, outer = self._open_calls[function], self._recursion
-        calls.append(_Call(self._ops, self.regions, known))
+        calls.append(_Call(self.ops, self.regions, known))
         try:
             if len(calls) > _SHALLOW:
                 if findings.may_guess and calls[-1].regions > calls[-_SHALLOW].regions:

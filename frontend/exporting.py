@@ -19,6 +19,7 @@ from anyshape.frontend.values import (
     Array,
     Box,
     Choice,
+    Linked,
     Made,
     Number,
     Scalar,
@@ -119,10 +120,13 @@ class Export:
 
 def _rebuilt(value: Any) -> Any:
     """What makes an equal object, for one that is no plain container. None if nothing does."""
-    kind: Any = type(value)
+    kind: Any = type(value := current().heap.record_of(value))
     if isinstance(value, Symbolic):
         found = value.exported()
         return Made(tuple, found).of_class(tuple) if getattr(value, "is_tuple", False) else found
+    if isinstance(value, StandIn) and kind.maker:
+        held = (getattr(value, name) for name in value.state)
+        return Made(kind.maker, value.kind, *held).of_class(value.kind)
     if isinstance(value, StandIn):
         return current().interpret(type(value).exported, (value,), {})
     if kind is slice and is_traced(value):
@@ -155,6 +159,8 @@ def as_it_is_now(value: Any, depth: int = 0) -> Any:
     """A stand-in for the value that no later change shows in."""
     value = value if isinstance(value, np.ndarray) else memory.usable(value)
     kind = type(value)
+    if isinstance(linked := current().heap.record_of(value), Linked):
+        return linked.snapshot()
     if isinstance(value, Array):
         return memory.to_buffer(memory.read(value))
     if isinstance(value, Choice) and not is_mixed(value):

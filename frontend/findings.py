@@ -32,6 +32,13 @@ class Findings:
     types: dict[Place, list[Tree]] = field(default_factory=dict)  # of what is assigned there
     # By where a loop is, what it carried: its locals under None, and containers by their labels.
     carried: dict[Any, dict[Any, Any]] = field(default_factory=dict)
+    linked: set[Any] = field(default_factory=set)  # classes and sites whose objects lie in memory
+    layouts: dict[Any, Any] = field(default_factory=dict)  # what those hold
+    merged: dict[Any, Any] = field(default_factory=dict)  # sites that share another's layout
+    may_link: bool = True
+    rolled: set[Any] = field(default_factory=set)  # lists that grow only to spare a long unrolling
+    may_roll: bool = True
+    is_stale: bool = False  # this trace goes on only to find more
     # The statements that are left out while further blockers are looked for, and what they hold.
     blocked: dict[Any, list[Any]] = field(default_factory=dict)
     may_guess: bool = True  # or else it takes only the steps without which it would be refused
@@ -41,8 +48,34 @@ class Findings:
         found.add(item)
         raise Restart
 
+    def site_for(self, site: Any) -> Any:
+        while site in self.merged:
+            site = self.merged[site]
+        return site
+
+    def link(self, site: Any) -> None:
+        """Starts again, if that finds a place for a list whose items have no one form."""
+        if self.may_guess and self.may_link and site not in self.linked:
+            self.restart_with(self.linked, site)
+        self.keep_in_python(site)
+
+    def unroll(self) -> None:
+        """Starts again, if that gives some lists a known length."""
+        if self.rolled:
+            self.growing.clear()
+            self.rolled, self.may_roll, self.linked = set(), False, set()
+            raise Restart
+
+    def unlink(self) -> None:
+        """Starts again, if that leaves to Python all that was in memory."""
+        self.unroll()
+        if self.linked:
+            self.linked, self.may_link = set(), False
+            raise Restart
+
     def keep_in_python(self, site: Any) -> None:
-        """Starts again, if that leaves to Python a container whose items have no one form."""
+        """Starts again, if that leaves to Python a container that machine code cannot keep."""
+        self.unroll()
         while type(site[0]) is tuple:  # a part of one, such as the keys of a dict
             site = site[0]
         if self.may_guess and site not in self.escaping:
@@ -58,9 +91,10 @@ class Findings:
 
     def without_guesses(self) -> Findings:
         emptied: dict[str, Any] = {"growing": {}, "types": {}, "carried": {}, "tables": None}
+        emptied |= {"linked": set(), "rolled": set()}
         emptied["boxed"] = self.boxed - (self.tables or set())
         return replace(self, **emptied, recursive=set(), escaping=set(), may_guess=False)
 
     @property
     def has_guessed(self) -> bool:
-        return bool(self.growing or self.recursive or self.types or self.tables)
+        return bool(self.growing or self.recursive or self.types or self.tables or self.linked)

@@ -21,6 +21,7 @@ from anyshape.frontend.signals import ListGrows, NeedsUnrolling, Refusal
 from anyshape.frontend.usage import Usage
 
 _OUTSIDE = -1
+_SAMPLED = 4
 
 CONTAINERS: tuple[type, ...] = (list, dict, set, deque)
 # These show a dict, and hold nothing else.
@@ -96,6 +97,8 @@ class Heap:
         self._journals: list[Journal] = []
         self._uncertain: set[int] = set()  # iterators that a branch may have advanced
         self.sites: dict[int, Hashable] = {}  # where the program made each list
+        self._held: dict[Hashable, list[Any]] = {}
+        self.records: dict[int, Any] = {}  # of the objects in memory: see `linked/records.py`
         self.outside, self.usage = Outside(), Usage()
         self.catchers: list[Any] = []  # of `raising.Catcher`, innermost last
         self.before_change: Callable[[Any], None] = lambda value: None
@@ -142,6 +145,19 @@ class Heap:
         if self.born(owner) != _OUTSIDE:
             return self.adopt(getattr(owner, name), born=self.born(owner))
         return self.adopt(self.outside.attribute(owner, name), outside=True)
+
+    def note_held(self, container: Any) -> None:
+        """For `last_held`, since a change that is undone leaves no trace."""
+        if type(container) is list and container and id(container) in self.sites:
+            self._held[self.sites[id(container)]] = container[-_SAMPLED:]
+
+    def last_held(self, site: Hashable) -> list[Any]:
+        """Some items of a list from there, of which only the types may be used."""
+        return self._held.get(site, [])
+
+    def record_of(self, value: Any) -> Any:
+        """Any other value stays."""
+        return self.records.get(id(value), value)
 
     def born(self, value: Any) -> int:
         return self._births.get(id(value), (None, _OUTSIDE))[1]

@@ -21,7 +21,7 @@ from anyshape.frontend.exporting import Export, exporting
 from anyshape.frontend.flow.joins import branch, resolving
 from anyshape.frontend.receiving import ir_type, stand_in
 from anyshape.frontend.signals import PathEnded, Refusal
-from anyshape.frontend.values import Array, Box, Choice, Made, Memory, Number, Scalar
+from anyshape.frontend.values import Array, Box, Choice, Linked, Made, Memory, Number, Scalar
 from anyshape.runtime import host_functions
 from anyshape.runtime.callees import Frame
 from anyshape.runtime.host_calls import NO_RESULT, HostCall
@@ -151,6 +151,9 @@ def _emit(model: HostCall, expression: Any, reach: str, writes: Sequence[int] = 
                 memory.record("written", array.memory)
         if reach == "keeps":
             emitter.state.note_copies(export.copied)
+        held = map(emitter.heap.record_of, export.copied)
+        if reach == "memory" and any(isinstance(each, Linked) for each in held):
+            emitter.findings.unlink()  # the function may change or keep them
         emitter.host_calls.append(replace(model, expression=export.tree))
         settings = {"number": len(emitter.host_calls) - 1, "reach": reach, "writes": writes}
         results = iter(emitter.op("ash.host", export.values, kinds, 0, **settings).results)

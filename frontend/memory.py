@@ -28,7 +28,7 @@ class Event(NamedTuple):
     """What happens to an array, as far as `stale_copies` needs to know.
 
     It is "written", "returned" or "retyped", or "listed" in or "taken" from a list. It is "read"
-    or "exported" with a whole list.
+    or "exported" with a whole list. An object in memory is "changed" or "handed out".
     """
 
     kind: str

@@ -20,7 +20,7 @@ from anyshape.frontend.heap import CONTAINERS
 from anyshape.frontend.mixed_numbers import options_of
 from anyshape.frontend.receiving import sample, spec_of
 from anyshape.frontend.signals import Refusal, Restart
-from anyshape.frontend.values import Box, Made, python_type
+from anyshape.frontend.values import Box, Linked, Made, python_type
 from anyshape.runtime import host_functions
 from anyshape.runtime.constants import qualified_name
 from anyshape.runtime.objects import generator_kind, has_state
@@ -97,7 +97,7 @@ class State:
         self._reloaded: set[Place] | None = None
 
     def instance(self, value: Any) -> Instance | None:
-        return self.instances.get(id(value))
+        return self.instances.get(id(value)) or current().heap.records.get(id(value))
 
     def capture(self, value: Any) -> NoReturn:
         """Starts again, with this object from outside as a hidden argument."""
@@ -154,6 +154,9 @@ class State:
         """Python has copies of these, in which a later change would not show."""
         heap = current().heap
         for value in copied:
+            if isinstance(linked := heap.record_of(value), Linked):
+                linked.note_handed_out()
+                continue
             held = getattr(value, "changeable", None) or [value, getattr(value, "__dict__", value)]
             self._copied |= {id(each): each for each in held if heap.born(each) >= 0}
             for each in held:
@@ -162,7 +165,7 @@ class State:
 
     def box_for(self, value: Any, is_kept: bool) -> Box | None:
         """The box of an object from outside that has to reach Python as itself."""
-        if (instance := self.instance(value)) is not None and type(value) is not dict:
+        if (instance := self.instances.get(id(value))) is not None and type(value) is not dict:
             instance.needs_box = self.changes_outside = True
             return instance.box
         if id(value) in self.boxes:
@@ -185,7 +188,7 @@ class State:
 
     def compare(self, *values: Any) -> None:
         """The program depends on whether these are one object."""
-        instances = [found for value in values if (found := self.instance(value))]
+        instances = [found for value in values if (found := self.instances.get(id(value)))]
         is_alike = len(set(map(type, values))) == 1
         for each in instances if is_alike else ():
             each.needs_box = True
@@ -220,7 +223,7 @@ class State:
 
     def settle(self) -> None:
         """Starts again if the end of the trace has shown more than its start allowed for."""
-        findings, is_stale = self.findings, False
+        findings, is_stale = self.findings, self.findings.is_stale
         for each in self._read():
             findings.read.add(each.place)
             known = findings.types.get(each.place, [])

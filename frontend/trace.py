@@ -15,7 +15,7 @@ from mlir import ir
 
 from anyshape.dialect.access import Source
 from anyshape.dialect.builder import Builder
-from anyshape.frontend import hosting, numpy, random, scipy, stdlib
+from anyshape.frontend import hosting, lists, numpy, random, scipy, stdlib
 from anyshape.frontend.emitter import Emitter
 from anyshape.frontend.findings import Findings
 from anyshape.frontend.flow.joins import branch
@@ -129,6 +129,7 @@ def _trace_until_settled(
         module, start = ir.Module.create(), _first_line(function)
         builder = Builder(ir.InsertionPoint(module.body), start.location())
         main = builder.op("func.func", regions=1, sym_name="main", function_type=_type_of([]))
+        findings.is_stale = False
         emitter = _new_emitter(builder.new_block(main, 0), start, findings)
         with suppress(Restart), emitter.active(), _tracing():
             inputs = Inputs(parameters)
@@ -189,17 +190,23 @@ def _reporting(emitter: Emitter, inputs: Inputs) -> Iterator[None]:
     try:
         yield
     except RecursionError:
+        emitter.findings.unlink()
         deep = TooLarge("the program is nested too deeply", "split it into flatter functions")
         raise _error_of(deep, emitter, inputs) from None
     except Refusal as refusal:
         site = refusal.site if isinstance(refusal, (ListGrows, NeedsConstant)) else None
         if site is not None and site not in emitter.growing:
-            emitter.growing[site] = None
+            lists.start_growing(site)
+        if emitter.findings.is_stale:
             raise Restart from None
         place = refusal.place if isinstance(refusal, NeedsConstant) else None
         if place is not None and emitter.findings.leave_to_python(place):
             raise Restart from None
-        raise _error_of(refusal, emitter, inputs) from None
+        emitter.findings.unroll()
+        error = _error_of(refusal, emitter, inputs)
+        if not (isinstance(error, ConstantNeeded) and error.may_be_fixed):
+            emitter.findings.unlink()
+        raise error from None
 
 
 def _error_of(refusal: Refusal, emitter: Emitter, inputs: Inputs) -> Refused:

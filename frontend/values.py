@@ -39,6 +39,9 @@ class StandIn:
     """A library's class that is traced as the user's are, and that stands for one of Python's."""
 
     kind: Any
+    # A container is what this host function makes of its `kind` and of these attributes.
+    maker: Any = None
+    state: tuple[str, ...] = ()
 
     def own_class(self) -> type:
         """`type` would give the class that it stands for."""
@@ -240,6 +243,26 @@ class Box(Symbolic):
 
     def __repr__(self) -> str:
         return f"<traced {self.kind.__name__}>"
+
+
+class Linked(Symbolic):
+    """An object or a container in memory: see `linked/`."""
+
+    key: Any
+
+    @property
+    def words(self) -> Array:
+        raise NotImplementedError
+
+    def address(self) -> Size:
+        raise NotImplementedError
+
+    def note_handed_out(self) -> None:
+        """Python has a copy of all that it leads to."""
+        raise NotImplementedError
+
+    def snapshot(self) -> Box:
+        raise NotImplementedError
 
 
 class Made(Symbolic):

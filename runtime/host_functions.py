@@ -186,9 +186,18 @@ def rows(items: list[Any], words: NDArray[Any], numbers: list[int]) -> list[Any]
     return [made[number] for number in numbers]
 
 
-def mapping(kind: Any, leading: tuple[Any, ...], hashes: NDArray[Any], *columns: list[Any]) -> Any:
+def mapping(kind: Any, hashes: list[int], columns: Sequence[list[Any]], *factory: Any) -> Any:
     """An entry whose hash is -1 has been removed."""
-    return kind(*leading, dict(compress(zip(*columns, strict=True), (hashes != -1).tolist())))
+    is_kept = np.not_equal(hashes, -1).tolist()
+    return kind(*factory, dict(compress(zip(*columns, strict=True), is_kept)))
+
+
+def hashed_set(kind: Any, slots: NDArray[Any], columns: Sequence[list[Any]]) -> Any:
+    return kind(map(columns[0].__getitem__, slots[slots >= 0].tolist()))
+
+
+def ring(kind: Any, items: list[Any], first: int, count: int, maxlen: int | None) -> Any:
+    return kind((items[first:] + items[:first])[:count], maxlen)
 
 
 def random_places(generator: Any, name: str, count: int, **options: Any) -> NDArray[np.int64]:

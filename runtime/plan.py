@@ -17,6 +17,7 @@ from anyshape.runtime.dims import Expression, Operation, parse_dim, solve
 from anyshape.runtime.foreign import unfit_libraries
 from anyshape.runtime.host_calls import NO_IMPORTS, HostCall, Imports
 from anyshape.runtime.linking import address_of, find_loop, resolved
+from anyshape.runtime.links import reader
 from anyshape.runtime.objects import opener_of
 from anyshape.runtime.signature import (
     NO_DEFAULT,
@@ -58,6 +59,7 @@ class Kind(IntEnum):
     PYTHON = 18
     STORE = 19
     LOOP = 20
+    READER = 21
 
 
 class Opcode(IntEnum):
@@ -218,6 +220,8 @@ class _Layout:
                 return Node(_SCALARS[scalar], self.take(words))
             case Static(value, assumptions):
                 value = resolved(value, self.hosts) if self.is_result else value
+                if value is reader:
+                    return Node(Kind.READER)
                 if self.is_result and snapshot(value) is not value:
                     return Node(Kind.COMPUTED, detail=lambda: snapshot(value))
                 return Node(

@@ -60,6 +60,7 @@ class Join:
 
     def _slots(self, container: Any, contents: Any, capture: Capture) -> Slots:
         items: Iterable[tuple[Any, Any]]
+        current().heap.note_held(container)
         items = contents.items() if isinstance(contents, dict) else enumerate(contents)
         if self._live is not None and container is self._live[0]:
             items = ((name, value) for name, value in items if name in self._live[1])

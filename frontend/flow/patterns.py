@@ -98,7 +98,7 @@ class Capture:
         if born < self._since:
             return Fixed(value)
         name = python_type(value).__name__
-        if not isinstance(value, Symbolic) or value.is_mutable:
+        if not isinstance(held := current().heap.record_of(value), Symbolic) or held.is_mutable:
             if id(value) in self._seen:
                 return _unusable(f"this {name}, which has two names,")
             self._seen.add(id(value))
@@ -108,6 +108,7 @@ class Capture:
         """The pattern of its parts, if a value like it can be put together again."""
         if isinstance(value, np.ndarray):
             value = capture_array(value)
+        value = current().heap.record_of(value)
         if isinstance(value, Choice):
             return Variants([self(option) for option in value.options], value)
         if isinstance(value, Symbolic) and (parts := value.parts()):
@@ -187,6 +188,7 @@ def outline(pattern: Pattern) -> object:
 
 
 def is_mutable(value: Any) -> bool:
+    value = current().heap.record_of(value)
     if isinstance(value, Symbolic):
         return value.is_mutable
     return isinstance(value, (list, dict, StandIn))
@@ -196,9 +198,8 @@ def opened(pattern: Pattern) -> Pattern:
     """The parts of a fixed value. A list or dict from before keeps its identity instead."""
     if not isinstance(pattern, Fixed) or is_mutable(pattern.value):
         return pattern
-    if not isinstance(
-        pattern.value, (Symbolic, tuple, slice, np.ndarray, np.generic, *NUMBER_KINDS)
-    ):
+    held = current().heap.record_of(pattern.value)
+    if not isinstance(held, (Symbolic, tuple, slice, np.ndarray, np.generic, *NUMBER_KINDS)):
         return pattern
     return Capture(current().algebra.tick()).open(pattern.value) or pattern
 

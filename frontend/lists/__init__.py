@@ -17,7 +17,7 @@ from anyshape.dialect.dims import Size
 from anyshape.dialect.types import I64
 from anyshape.frontend import hosting
 from anyshape.frontend.emitter import current
-from anyshape.frontend.lists.growing import GrowingList, is_scalar
+from anyshape.frontend.lists.growing import GrowingList, is_scalar, start_growing
 from anyshape.frontend.lists.list_items import Element
 from anyshape.frontend.lists.nested import RecordList, growing_list
 from anyshape.frontend.values import Box, Made, integer
@@ -32,6 +32,7 @@ __all__ = [
     "is_scalar",
     "new_list",
     "repeated",
+    "start_growing",
 ]
 
 
@@ -41,7 +42,7 @@ def new_list(place: Hashable, items: list[Any]) -> Any:
     site = emitter.site(place)
     if site in emitter.findings.escaping:
         return emitter.state.in_python(site, emitter.heap.adopt(items))
-    if site in emitter.growing:
+    if site in emitter.growing or site in emitter.findings.linked:
         return growing_list(site, items)
     emitter.heap.sites[id(emitter.heap.adopt(items))] = site
     return items
@@ -67,7 +68,7 @@ def is_numeric_key(key: Any) -> bool:
 def integers(site: Hashable) -> GrowingList:
     """An empty list for `int64` scalars."""
     current().growing[site] = Element(np.int64, I64)
-    return GrowingList(site, ())
+    return growing_list(site, ())
 
 
 def append(target: Any, item: Any) -> None:

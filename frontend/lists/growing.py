@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import enum
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -17,22 +18,28 @@ from anyshape.frontend import memory, numbers, operands, ordering, slicing, tens
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch, for_each_case, resolving
 from anyshape.frontend.flow.loops import loop
+from anyshape.frontend.linked.slots import is_object, move_to_memory
 from anyshape.frontend.lists import list_items
 from anyshape.frontend.lists.buffers import Buffer
 from anyshape.frontend.lists.list_items import Element
 from anyshape.frontend.messages import Message
-from anyshape.frontend.mixed_numbers import is_mixed
+from anyshape.frontend.mixed_numbers import is_mixed, options_of
 from anyshape.frontend.signals import Refusal, Restart
 from anyshape.frontend.tensors import Shape, Tensor, Window
-from anyshape.frontend.values import Array, Indexed, Made, Parts, Symbolic, integer, python_type
+from anyshape.frontend.values import (
+    Array,
+    Indexed,
+    Linked,
+    Made,
+    Parts,
+    Symbolic,
+    integer,
+    python_type,
+)
 from anyshape.runtime import host_functions
 from anyshape.runtime.errors import UnsupportedError
 
 ROWS = Element(list, F64, 1)  # what a list of lists holds
-_COPIED = (
-    "a list is used after a list of lists took a copy of it, and one of the two has changed; "
-    "reach it through the outer list"
-)
 
 
 class Record(NamedTuple):
@@ -62,12 +69,15 @@ class GrowingList(Indexed):
         self.site, self._element, self._holder = site, current().growing[site], self
         self._lines: list[Buffer] = []
         self._children: list[GrowingList] = []
-        self._status: dict[str, Any] = current().heap.adopt({"is_copied": False, "is_stale": False})
+        self._status: dict[str, Any] = current().heap.adopt({})  # stands for it, and for its twins
         self._make_storage()
-        if len(first) > 1 and is_scalar(first[0]) and all(item is first[0] for item in first):
-            self.add_copies(first[0], len(first))
+        self.add_known(first)
+
+    def add_known(self, items: Sequence[Any]) -> None:
+        if len(items) > 1 and is_scalar(items[0]) and all(item is items[0] for item in items):
+            self.add_copies(items[0], len(items))
         else:
-            for item in first:
+            for item in items:
                 self.append(item)
 
     def _make_storage(self) -> None:
@@ -95,19 +105,8 @@ class GrowingList(Indexed):
         items = [self._status, tuple(self._children), *(each.state for each in buffers)]
         return Parts((GrowingList, self.site, self._dtype), items, build)
 
-    def note_copied(self, is_stale: bool) -> None:
-        current().heap.touch(self._status)
-        self._status.update(is_copied=True, is_stale=is_stale)
-
-    def _refuse_if(self, flag: str) -> None:
-        if self._status[flag] is not False:
-            current().require(
-                dims.eq(numbers.size_of(self._status[flag]), 0), UnsupportedError, _COPIED
-            )
-
     def note_change(self) -> None:
         current().state.before_change(self._status)
-        self._refuse_if("is_copied")
 
     @property
     def _values(self) -> Buffer:
@@ -115,11 +114,6 @@ class GrowingList(Indexed):
 
     @property
     def length(self) -> Size:
-        self._refuse_if("is_stale")
-        return self._count
-
-    @property
-    def _count(self) -> Size:
         return (
             self._values.used
             if self._table is None
@@ -177,13 +171,16 @@ class GrowingList(Indexed):
         for line, value in zip(self._lines, self._admitted(item), strict=True):
             line.add(tensors.fill(value, operands.reserve((count,), value.dtype)))
 
-    def add_blank(self) -> None:
-        """An item that is never read."""
-        if not self._is_flat:
-            current().findings.keep_in_python(self.site)
-            self.needed_as("the length of a list that holds both constants and arrays or lists")
-        for line in self._lines:
+    def add_blank(self) -> bool:
+        """An item that is never read. Says whether it can hold one."""
+        for line in self._lines if self._is_flat else ():
             line.resize(line.used + 1)
+        return self._is_flat
+
+    def move_to_memory(self, what: str) -> NoReturn:
+        """Starts again with a list that can do more, if there is one."""
+        current().findings.link(self.site)
+        self.needed_as(f"the length of a list that {what}")
 
     def add_all(self, other: GrowingList) -> None:
         if not self._is_flat or not other._is_flat or self._element != other._element:
@@ -295,8 +292,7 @@ class GrowingList(Indexed):
         if is_constant(item):
             self.add_constant(item)
         if not is_plain and (self._element is not None or not _declare(self.site, item)):
-            current().findings.keep_in_python(self.site)
-            self.needed_as(f"the length of a list that holds a {python_type(item).__name__}")
+            self.move_to_memory(f"holds a {python_type(item).__name__}")
         if (
             not is_plain
             or _declare(self.site, item)
@@ -385,15 +381,27 @@ class GrowingList(Indexed):
 
     def as_tensor(self) -> Tensor:
         """The items along a new first axis. With no items, the others have the size 0."""
+        found = self.as_dtype(dtype := self._one_dtype())
+        if self._may_hold_empty_lists and dtype != F64:
+            is_right = dims.any_of(dims.lt(0, dims.product(found.shape)), dims.eq(self.length, 0))
+            message = "an array of empty lists needs a dtype: give np.array one"
+            current().require(is_right, UnsupportedError, message)
+        return found
+
+    @property
+    def _may_hold_empty_lists(self) -> bool:
+        return False
+
+    def _one_dtype(self) -> DType:
         if self._dtype is not None:
-            return self.as_dtype(self._dtype)
+            return self._dtype
         cases = list_items.promotions(self._dtypes_present())
         widest = np.result_type(*cases)
         if len(cases) > 1:
             is_right = dims.any_of(cases[widest], dims.eq(self.length, 0))
             message = f"no item of this list is a {widest}, though some could be: use np.array"
             current().require(is_right, UnsupportedError, message)
-        return self.as_dtype(widest)
+        return widest
 
     def as_dtype(self, dtype: DType) -> Tensor:
         shape = (self.length, *(self._shared_shape(0) if self._table is not None else ()))
@@ -457,6 +465,16 @@ class GrowingList(Indexed):
         return twin
 
 
+def start_growing(site: Hashable) -> NoReturn:
+    """Starts again. What the list has held so far spares a further start for each type."""
+    current().growing[site] = None
+    with suppress(Refusal):
+        for item in current().heap.last_held(site):
+            for option in options_of(item):
+                _declare(site, option)
+    raise Restart
+
+
 def _declare(site: Hashable, item: Any) -> bool:
     """Notes that the list from a site holds this, and says whether that is news."""
     growing, kind = current().growing, python_type(item)
@@ -464,7 +482,7 @@ def _declare(site: Hashable, item: Any) -> bool:
     if is_scalar(item) or kind is np.ndarray:
         own = list_items.element_of(item)
         if isinstance(earlier, Element) and not list_items.can_mix(earlier, own):
-            current().findings.keep_in_python(site)
+            current().findings.link(site)
         growing[site] = (
             list_items.common(earlier, own) if isinstance(earlier, Element) else earlier or own
         )
@@ -474,10 +492,16 @@ def _declare(site: Hashable, item: Any) -> bool:
         growing[site] = Record(kind, len(item))
         for place, part in enumerate(item):
             _declare((site, place), part)
-    elif earlier is None and kind is list:
+    elif earlier is None and kind is list and not isinstance(item, Linked):
         growing[site] = ROWS
-        if type(item) is list and id(item) in current().heap.sites:
-            growing.setdefault(current().heap.sites[id(item)], None)
+        if type(item) is list and (own := current().heap.sites.get(id(item))) is not None:
+            growing.setdefault(own, None)
+            for part in item:
+                _declare(own, part)
+                _declare((site, "items"), part)
+    elif earlier is None and is_object(item):
+        move_to_memory(item)
+        current().findings.link(site)
     return bool(growing.get(site) != earlier)
 
 

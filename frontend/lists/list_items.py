@@ -48,8 +48,13 @@ class Element(NamedTuple):
 def element_of(item: Any) -> Element:
     """Of a number, a choice of numbers or an array."""
     options = mixed_numbers.options_of(item)
-    each = [Element(python_type(v), operands.dtype_of(v), getattr(v, "ndim", 0)) for v in options]
+    each = [Element(python_type(v), _dtype_of(v), getattr(v, "ndim", 0)) for v in options]
     return reduce(common, each)
+
+
+def _dtype_of(value: Any) -> DType:
+    """It leaves the IR alone, which may be gone."""
+    return NUMBER_DTYPES[value.kind] if isinstance(value, Number) else operands.dtype_of(value)
 
 
 def can_mix(a: Element, b: Element) -> bool:

@@ -13,11 +13,18 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch, for_each_case
 from anyshape.frontend.flow.loops import loop
 from anyshape.frontend.lists.buffers import Buffer
-from anyshape.frontend.lists.growing import ROWS, Constants, GrowingList, Record, is_constant
+from anyshape.frontend.lists.growing import (
+    ROWS,
+    Constants,
+    GrowingList,
+    Record,
+    is_constant,
+    start_growing,
+)
+from anyshape.frontend.lists.linked_lists import linked_list
 from anyshape.frontend.lists.list_items import Element
-from anyshape.frontend.signals import Refusal, Restart
 from anyshape.frontend.tensors import Tensor, Window
-from anyshape.frontend.values import Indexed, Made, Parts, Symbolic, integer, python_type
+from anyshape.frontend.values import Indexed, Linked, Made, Parts, Symbolic, integer
 from anyshape.runtime import host_functions
 from anyshape.runtime.errors import UnsupportedError
 
@@ -29,12 +36,11 @@ class _Columns(GrowingList):
     """Each item is spread over several lists of one length."""
 
     @property
-    def _count(self) -> Size:
+    def length(self) -> Size:
         return self._children[0].length
 
-    def add_blank(self) -> None:
-        for field in self._children:
-            field.add_blank()
+    def add_blank(self) -> bool:
+        return all(field.add_blank() for field in self._children)
 
     def _move(self, source: Size, target: Size, count: Size) -> None:
         for field in self._children:
@@ -65,8 +71,7 @@ class RecordList(_Columns):
         if is_constant(item):
             self.add_constant(item)
         if type(item) is not self._element.kind or len(item) != self._element.width:
-            current().findings.keep_in_python(self.site)
-            self.needed_as("the length of a list that holds items of different forms")
+            self.move_to_memory("holds items of different forms")
         return zip(self._children, item, strict=True)
 
     def _built(self, parts: list[Any]) -> Any:
@@ -91,7 +96,7 @@ class RecordList(_Columns):
         return tuple(found)
 
     def add_all(self, other: GrowingList) -> None:
-        if other._element != self._element:
+        if not isinstance(other, RecordList) or other._element != self._element:
             return super().add_all(other)
         self.note_change()
         for field, added in zip(self._children, other._children, strict=True):
@@ -105,7 +110,7 @@ class RecordList(_Columns):
         return [pair for field in self._children for pair in field._dtypes_present()]
 
     def concatenated(self) -> Tensor:
-        self.needed_as("to concatenate a list of tuples, its length")
+        self.move_to_memory("holds tuples and is concatenated")
 
     def exported(self) -> Made:
         return Made(host_functions.records, self._element.kind, *self._children).of_class(list)
@@ -127,16 +132,15 @@ class TaggedList(_Columns):
             return tag
         if len(values) < _MOST_CONSTANTS:
             self.add_constant(item)
-        current().findings.keep_in_python(self.site)
-        self.needed_as("the length of a list that holds so many different constants")
+        self.move_to_memory("holds so many different constants")
 
     def _append(self, item: Any) -> None:
         tags, others = self._children
         tags.append(self._tag_of(item))
-        if is_constant(item):
-            others.add_blank()
-        else:
+        if not is_constant(item):
             others.append(item)
+        elif not others.add_blank():
+            self.move_to_memory("holds both constants and arrays or lists")
 
     def _put(self, place: Size, item: Any) -> None:
         self._children[0].put_at(place, self._tag_of(item))
@@ -151,7 +155,7 @@ class TaggedList(_Columns):
         return for_each_case(cases, lambda each: others.item(index) if each is others else each)
 
     def _dtypes_present(self) -> NoReturn:
-        raise Refusal("this makes an array of a list that may hold text or None", "use numbers")
+        self.move_to_memory("may hold text or None and becomes an array")
 
     def as_dtype(self, dtype: DType) -> NoReturn:
         self._dtypes_present()
@@ -174,7 +178,7 @@ class Table(GrowingList):
         return self._children[1]
 
     @property
-    def _count(self) -> Size:
+    def length(self) -> Size:
         return self._children[0].length
 
     def word(self, number: Size, field: int) -> Size:
@@ -190,27 +194,18 @@ class Table(GrowingList):
         if isinstance(row, Row) and row.table is self:
             return integer(row.number)
         if type(row) is list and (site := emitter.heap.sites.get(id(row))) is not None:
-            emitter.growing[site] = None
-            raise Restart
-        if not isinstance(row, GrowingList):
-            emitter.findings.keep_in_python(self.site)
-            raise Refusal(
-                f"a list of lists that grows at run time is given a {python_type(row).__name__} "
-                "that it cannot take over",
-                "give it a new list, such as list(row)",
-            )
+            emitter.heap.note_held(row)
+            start_growing(site)
+        is_own = isinstance(row, GrowingList) and not isinstance(row, Row | Linked)
+        if not is_own or not emitter.heap.is_recent(row.born):
+            self.move_to_memory("holds lists that have other names")
         start, number = self.items.length, dims.floordiv(self._lines[0].used, 3)
         self.items.add_all(row)
         for word in (start, row.length, row.length):
             self._lines[0].add(tensors.of_size(word))
-        if emitter.heap.is_recent(row.born) and not isinstance(row, Row):
-            vars(row).clear()
-            row.__class__ = Row
-            Row.__init__(row, self, number)  # type: ignore[arg-type]
-        else:
-            emitter.growing.setdefault((self.site, "has copies"), None)
-            source = row.table if isinstance(row, Row) else row
-            source.note_copied(is_stale=(self.site, "rows change") in emitter.growing)
+        vars(row).clear()
+        row.__class__ = Row
+        Row.__init__(row, self, number)
         return integer(number)
 
     def _append(self, item: Any) -> None:
@@ -235,7 +230,7 @@ class Table(GrowingList):
         self._children[0].reverse()
 
     def sliced(self, part: slice) -> NoReturn:
-        raise Refusal("this slices a list of lists that grows at run time", "loop over its indices")
+        self.move_to_memory("holds lists and is sliced")
 
     def _column(self, field: int) -> Tensor:
         rows = tensors.apply("multiply", self._children[0].as_dtype(I64), tensors.of_size(3))
@@ -253,7 +248,11 @@ class Table(GrowingList):
         return self.items._dtypes_present()
 
     def concatenated(self) -> Tensor:
-        self.needed_as("to concatenate a list of lists, its length")
+        self.move_to_memory("holds lists and is concatenated")
+
+    @property
+    def _may_hold_empty_lists(self) -> bool:
+        return True
 
     def exported(self) -> Made:
         words = self._lines[0].window(0, (self._lines[0].used,))
@@ -275,18 +274,12 @@ class Row(GrowingList):
 
     @property
     def length(self) -> Size:
-        self.table._refuse_if("is_stale")
         return self.table.word(self.number, _LENGTH)
 
     def _start(self) -> Size:
         return self.table.word(self.number, _START)
 
     def note_change(self) -> None:
-        growing, site = current().growing, self.table.site
-        if (site, "rows change") not in growing:
-            growing[site, "rows change"] = None
-            if (site, "has copies") in growing:
-                raise Restart
         self.table.note_change()
 
     def steady(self) -> Indexed:
@@ -350,6 +343,8 @@ class Row(GrowingList):
 
 def growing_list(site: Hashable, items: Sequence[Any]) -> GrowingList:
     element = current().growing.setdefault(site, None)
+    if site in current().findings.linked:
+        return linked_list(site, items)
     if isinstance(element, Record):
         return RecordList(site, items)
     if isinstance(element, Constants):

@@ -12,6 +12,10 @@ from anyshape.frontend.signals import Refusal
 def refuse_stale_copies() -> None:
     _check_lists()
     events = current().events
+    for given in (event for event in events if event.kind == "handed out"):
+        changes = (e for e in events if e.kind == "changed" and e.holder == given.holder)
+        if any(change.may_follow(given, -1) for change in changes):
+            current().findings.unlink()
     for retyped in (event for event in events if event.kind == "retyped"):
         for event in events:
             if _shows_retyping(event, retyped):
@@ -42,7 +46,7 @@ def _check_lists() -> None:
             continue
         reads = [e for e in events if e.holder is held.holder and e.kind != "listed"]
         if held.kind == "listed" and any(e.kind == "exported" for e in reads) and _is_shared(held):
-            _keep_in_python(
+            _hold_themselves(
                 held, held, "a list that is handed to Python holds an array with another name"
             )
         for write in writes:
@@ -58,7 +62,7 @@ def _check_lists() -> None:
             )
             if shows and write.may_follow(held, since):
                 cause = "this may write to an array that is also in a list that grows at run time"
-                _keep_in_python(held, write, cause)
+                _hold_themselves(held, write, cause)
 
 
 def _is_shared(listed: Event) -> bool:
@@ -68,9 +72,8 @@ def _is_shared(listed: Event) -> bool:
     return memory.joined or memory.loops != listed.loops or any(e is not listed for e in names)
 
 
-def _keep_in_python(held: Event, blamed: Event, cause: str) -> NoReturn:
-    """There a list holds the arrays themselves."""
-    current().findings.keep_in_python(held.holder.site)
+def _hold_themselves(held: Event, blamed: Event, cause: str) -> NoReturn:
+    current().findings.link(held.holder.site)
     current().move_to(blamed.source)
     raise Refusal(
         cause, "append a copy of the array, and copy what you take out before changing it"

@@ -12,6 +12,7 @@ from typing import Any
 
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import resolving
+from anyshape.frontend.linked import records
 from anyshape.frontend.memory import usable
 from anyshape.frontend.operators import COMPARISONS
 from anyshape.frontend.python import attributes, calls, natives, objects, origins
@@ -48,7 +49,11 @@ def instantiate(kind: Any, /, *arguments: Any, **keywords: Any) -> Any:
             f"making a {kind.__name__}, which has `__del__`", "make it outside the function"
         )
     make = attributes.bind(attributes.lookup(kind, "__new__"), MISSING, kind)
-    if make is object.__new__:
+    findings = current().findings
+    if issubclass(kind, StandIn) and kind.maker and arguments[0] in findings.linked:
+        arguments = findings.site_for(arguments[0]), *arguments[1:]
+        made = records.new_object(kind, arguments[0])
+    elif make is object.__new__:
         if (arguments or keywords) and kind.__init__ is object.__init__:
             raise TypeError(f"{kind.__name__}() takes no arguments")
         made = allocate(make, kind)
@@ -72,6 +77,8 @@ def allocate(make: Any, kind: Any, /, *arguments: Any, **keywords: Any) -> Any:
         unsupported(f"making a {kind.__name__}", "make it outside the function")
     if not origins.is_pure(base) and not issubclass(base, BaseException):
         origins.refuse_impure(base)
+    if kind in current().findings.linked and base is object:
+        return records.new_object(kind)
     roles = "V V"  # most leave their arguments to `__init__`
     if make is tuple.__new__:
         roles = "VI"

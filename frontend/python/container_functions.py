@@ -14,7 +14,7 @@ import numpy as np
 
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import for_each_option, resolving
-from anyshape.frontend.lists import GrowingList, is_scalar
+from anyshape.frontend.lists import GrowingList, is_scalar, new_list
 from anyshape.frontend.memory import usable
 from anyshape.frontend.python import (
     attributes,
@@ -114,7 +114,7 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     keys = keys if plain.is_plain(keys) else list(map(objects.Ordered, keys))
     falling = bool(constant(boolean(objects.truth(reverse)), "`reverse`"))
     order = sorted(range(len(keys)), key=keys.__getitem__, reverse=falling)
-    return current().heap.adopt([listed[place] for place in order])
+    return new_list(current().source, [listed[place] for place in order])
 
 
 @handles(functools.cmp_to_key, always=True)

@@ -15,13 +15,15 @@ from anyshape.frontend import lists, numbers
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch
 from anyshape.frontend.heap import CONTAINERS
+from anyshape.frontend.linked import records
 from anyshape.frontend.memory import usable
 from anyshape.frontend.outside import members
 from anyshape.frontend.python import calls, natives, objects, plain
 from anyshape.frontend.python.handlers import NATIVE, handles
 from anyshape.frontend.registry import unlisted
-from anyshape.frontend.signals import ListGrows, NeedsConstant
+from anyshape.frontend.signals import ListGrows, NeedsConstant, Restart
 from anyshape.frontend.values import Array, Indexed, Number, StandIn, is_traced
+from anyshape.runtime.constants import has_fields
 
 _STAND_INS: dict[type, str] = {
     dict: "dicts.Dict",
@@ -50,12 +52,25 @@ def new_container(
         return given(partial(_in_python, site, kind))
     try:
         found = emitter.heap.adopt(natively())
+        if site in emitter.findings.linked:
+            return _in_memory(site, found)
     except NeedsConstant as refusal:
         if not emitter.findings.may_guess or site in emitter.growing:
             raise
         raise ListGrows(refusal.cause, refusal.advice, site) from None
     emitter.heap.sites[id(found)] = site
     return emitter.state.in_python(site, found) if site in emitter.findings.escaping else found
+
+
+def _in_memory(site: Hashable, known: Any) -> Any:
+    if type(known) is not dict or not known or any(type(key) is not str for key in known):
+        current().growing[site] = None
+        raise Restart
+    fixed = unlisted("fixed_dicts.FixedDict", "dict").function
+    found = records.new_object(fixed, names=tuple(known))  # type: ignore[arg-type]
+    for key, value in known.items():
+        objects.set_item(found, key, value)
+    return found
 
 
 def _in_python(site: Hashable, kind: type, given: Any = ()) -> Any:
@@ -68,7 +83,7 @@ def _register(kind: type) -> None:
     @handles(kind, always=True)
     def make(*arguments: Any, **keywords: Any) -> Any:
         natively = partial(natives.run, kind, arguments, keywords)
-        if keywords and kind is not collections.deque:
+        if keywords and kind not in (collections.deque, dict):
             return natively()
         return new_container(
             kind, current().source, natively, lambda new: new(*arguments, **keywords)
@@ -112,6 +127,7 @@ def naming(container: Any) -> Iterator[None]:
     try:
         yield
     except NeedsConstant as refusal:
+        current().heap.note_held(container)
         site = current().heap.sites.get(id(container))
         if site is not None and current().findings.may_guess and _holds_data(container):
             refusal.site = refusal.site or site
@@ -123,7 +139,9 @@ def naming(container: Any) -> Iterator[None]:
 def _holds_data(container: Any) -> bool:
     if isinstance(container, CONTAINERS) or type(container) is tuple:
         return all(map(_holds_data, members(container)))
-    return lists.is_scalar(container) or isinstance(container, (Array, lists.GrowingList))
+    is_made = current().findings.may_link and current().heap.born(container) >= 0
+    is_held = isinstance(container, (Array, lists.GrowingList))
+    return is_held or lists.is_scalar(container) or (is_made and has_fields(container))
 
 
 def before_keyed_change(container: Any, key: Any) -> None:

@@ -65,6 +65,8 @@ MAX_UNROLLED = 100_000
 _PLAIN_ITERATIONS = 1024
 # A longer loop is not unrolled for the sake of a list that could grow at run time instead.
 _SHORT = 32
+# Nor is one that would take so many ops, unless it is tiny or the program needs that.
+_CHEAP, _TINY = 3000, 4
 # Each unrolled iteration with a way out nests the rest, and the passes take 256 levels.
 _EXITING_ITERATIONS = 256
 # The only way to ask `itertools.count` for its state.
@@ -402,9 +404,10 @@ def _walk(
             branch(dims.le(length, index), end.jump)
             one_iteration(walk.item(index))
 
-    if least == most and unroll and most <= MAX_UNROLLED:
+    if least == most and unroll and most <= (2 * _TINY if _may_roll() else MAX_UNROLLED):
         unrolled()
     elif not (least == most <= _PLAIN_ITERATIONS and _runs_as_python(unrolled)):
+        start = current().budget.ops
         try:
             with tentatively(NeedsUnrolling):
                 loop(length, lambda index, top: visit(walk.item(index), top), live)
@@ -412,11 +415,25 @@ def _walk(
             grows = isinstance(refusal, ListGrows) and current().findings.may_guess
             if least < most > _PLAIN_ITERATIONS and type(refusal) is NeedsUnrolling:
                 raise _blaming(length, refusal) from None
+            if grows and most > _most_unrolled(start) and _may_roll():
+                if most <= _SHORT or (unroll and least == most):
+                    current().findings.rolled.add(refusal.site)  # type: ignore[attr-defined]
+                raise
             if most > (_SHORT if grows else MAX_UNROLLED if least == most else _PLAIN_ITERATIONS):
                 raise
         else:
             return
         unrolled()
+
+
+def _may_roll() -> bool:
+    findings = current().findings
+    return findings.may_guess and findings.may_roll and current().plain_iterations is None
+
+
+def _most_unrolled(start: int) -> int:
+    """For the sake of a list, given the count of ops from before an attempt at the loop."""
+    return min(max(_CHEAP // max(current().budget.ops - start, 1), _TINY), _SHORT)
 
 
 def _blaming(length: Size, refusal: Refusal) -> NeedsConstant:
@@ -465,6 +482,8 @@ def repeat(
             _spend_iteration()
             holds = current().facts.reduce(test())
             if not isinstance(holds, bool) or count > most:
+                if isinstance(refusal, ListGrows) and most < min(count, _SHORT):
+                    current().findings.rolled.add(refusal.site)
                 raise refusal or Emitted
             if not holds:
                 leave()
@@ -475,12 +494,14 @@ def repeat(
         body(top)
 
     _runs_as_python(unrolled)
+    start = current().budget.ops
     try:
         with tentatively(NeedsUnrolling):
             loop(None, iteration, live)
     except NeedsUnrolling as error:
         refusal, source = error, current().source
-        most = _SHORT if isinstance(error, ListGrows) and current().findings.may_guess else most
+        if isinstance(error, ListGrows) and current().findings.may_guess:
+            most = _most_unrolled(start) if _may_roll() else _SHORT
     try:
         unrolled()
     except NeedsUnrolling as error:

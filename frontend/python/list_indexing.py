@@ -52,6 +52,7 @@ def _counts_iterations(key: Data) -> bool:
 def _keep_in_memory(container: Any) -> None:
     site = current().heap.sites.get(id(container))
     if site is not None:
+        current().heap.note_held(container)
         cause = "a long list is indexed by a run-time integer"
         raise ListGrows(cause, "use an array instead", site)
 

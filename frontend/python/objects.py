@@ -45,6 +45,7 @@ from anyshape.frontend.values import (
     Choice,
     Data,
     Indexed,
+    Linked,
     Made,
     Numeric,
     Symbolic,
@@ -183,6 +184,8 @@ def _on_containers(op: Operator, a: Any, b: Any, in_place: bool) -> Any:
     name, traced = op.special, isinstance(a, Symbolic) or isinstance(b, Symbolic)
     if name in ("mod", "mul") and python_type(a) is str and not plain.is_plain((a, b)):
         return texts.made_by(op.native, a, b)
+    if name in COMPARISONS and traced and python_type(a) is python_type(b) is list:
+        return list_routine("compared")(op.native, a, b)
     if name in COMPARISONS and not plain.is_plain((a, b)):
         return (
             comparisons.equality(op, a, b)
@@ -213,10 +216,17 @@ def _on_containers(op: Operator, a: Any, b: Any, in_place: bool) -> Any:
     if name in ("add", "mul", "or") and all(type(v) in (*SEQUENCES, dict, int) for v in (a, b)):
         if in_place:
             current().heap.touch(a)
-        return natives.run(function, (a, b), {}, roles="V")  # which only moves their items
+        found = natives.run(function, (a, b), {}, roles="V")  # which only moves their items
+        return found if in_place else _with_site(found)
     if traced and plain.is_plain(a if isinstance(b, Symbolic) else b):
         _raise_if_python_does(function, a, b)
     return natives.run(function, (a, b), {})
+
+
+def _with_site(made: Any) -> Any:
+    if type(made) is list:
+        return lists.new_list((current().source, "operator"), made)
+    return current().heap.adopt(made)
 
 
 def _can_repeat(item: Any) -> bool:
@@ -247,7 +257,10 @@ def identical(a: Any, b: Any) -> Condition:
         if isinstance(one, Choice):
             cases = one.possible()
             return dims.any_of(*(dims.all_of(case, identical(v, other)) for case, v in cases))
-    a, b = map(current().heap.usage.original, (a, b))
+    a, b = map(current().heap.record_of, map(current().heap.usage.original, (a, b)))
+    if a is not b and (isinstance(a, Linked) or isinstance(b, Linked)):
+        is_alike = isinstance(a, Linked) and isinstance(b, Linked) and a.key == b.key
+        return is_alike and dims.eq(a.address(), b.address())
     if a is not b and not any(v is mark for v in (a, b) for mark in (UNBOUND, MISSING)):
         is_boxed = isinstance(a, Box) and python_type(a) is python_type(b)
         if is_boxed or boxes.is_opaque(a) or boxes.is_opaque(b):
@@ -369,7 +382,7 @@ def get_item(container: Any, key: Any) -> Any:
         return _missing_key(container, key)
     if isinstance(container, _INDEXABLE):
         found = container[key]
-        return usable(current().heap.adopt(found) if isinstance(key, slice) else found)
+        return _with_site(found) if isinstance(key, slice) else usable(found)
     if isinstance(container, MappingProxyType):
         return natives.run(container.__getitem__, (key,), {})
     return natives.run(operator.getitem, (container, key), {})

@@ -85,7 +85,7 @@ class Inspection:
 
     def _parts(self, item: Any) -> list[Any] | None:
         kind: Any = type(item)
-        if issubclass(kind, (Symbolic, Unusable, np.ndarray)):
+        if isinstance(current().heap.record_of(item), (Symbolic, Unusable, np.ndarray)):
             return None
         if issubclass(kind, Stateless):
             return []

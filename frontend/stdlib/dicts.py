@@ -17,10 +17,12 @@ from anyshape.runtime.host_functions import mapping
 
 class Dict(HashTable):
     kind: Any = dict
+    maker, state = mapping, ("hashes", "columns")
 
-    def __init__(self, site: Hashable, given: Any = (), /) -> None:
+    def __init__(self, site: Hashable, given: Any = (), /, **named: Any) -> None:
         HashTable.__init__(self, site, 2)
         self.update(given)
+        self.update(named)
 
     def hash(self, key: Any) -> Any:
         if isinstance(key, str):
@@ -108,8 +110,7 @@ class Dict(HashTable):
         return _Items(self)
 
     def copy(self) -> Any:
-        found: Any = object.__new__(self.own_class())
-        Dict.__init__(found, (self.site, "copy"))
+        found = self.own_class()((self.site, "copy"))
         Dict.update(found, self)
         return found
 
@@ -120,9 +121,6 @@ class Dict(HashTable):
 
     def __ne__(self, other: object) -> bool:
         return not self == other
-
-    def exported(self, *leading: Any) -> Any:
-        return made(self.kind, mapping, self.kind, leading, self.hashes.numbers(), *self.columns)
 
 
 class _View(StandIn):
@@ -167,6 +165,7 @@ class _Items(_View):
 
 class DefaultDict(Dict):
     kind = collections.defaultdict
+    state = (*Dict.state, "default_factory")
 
     def __init__(self, site: Hashable, default_factory: Any = None, given: Any = (), /) -> None:
         self.default_factory = default_factory
@@ -180,9 +179,6 @@ class DefaultDict(Dict):
 
     def copy(self) -> Any:
         return DefaultDict((self.site, "copy"), self.default_factory, self)
-
-    def exported(self) -> Any:
-        return Dict.exported(self, self.default_factory)
 
 
 class Counter(Dict):

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from anyshape.frontend.exporting import made
 from anyshape.frontend.stdlib.hash_tables import HashTable, hash_of
+from anyshape.runtime.host_functions import hashed_set
 
 
 class Set(HashTable):
     kind: Any = set
+    maker, state = hashed_set, ("slots", "columns")
 
     def __init__(self, site: Hashable, given: Any = (), /) -> None:
         HashTable.__init__(self, site, 1)
@@ -145,6 +146,3 @@ class Set(HashTable):
         return not self == other
 
     __or__, __and__, __sub__, __le__, __ge__ = union, intersection, difference, issubset, issuperset
-
-    def exported(self) -> Any:
-        return made(set, set, list(self))

@@ -105,6 +105,13 @@ def deep_copy(items: Any, /) -> Any:
     return [deepcopy(item) for item in items]
 
 
+def compared(compare: Any, first: Any, second: Any, /) -> Any:
+    for a, b in zip(first, second):  # noqa: B905
+        if not (a,) == (b,):  # noqa: SIM201
+            return compare(a, b)
+    return compare(len(first), len(second))
+
+
 def joined(first: Any, second: Any, /) -> Any:
     return [item for part in (first, second) for item in part]
 

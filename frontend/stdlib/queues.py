@@ -6,16 +6,17 @@ import collections
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from anyshape.frontend.exporting import made
 from anyshape.frontend.lists import growing_list
 from anyshape.frontend.subroutines import unchecked
 from anyshape.frontend.values import StandIn
+from anyshape.runtime import host_functions
 
 
 class Deque(StandIn):
     """A ring of `count` items in a list, from `first` on."""
 
     kind = collections.deque
+    maker, state = host_functions.ring, ("ring", "_first", "_count", "maxlen")
 
     def __init__(self, site: Hashable, iterable: Any = (), maxlen: Any = None) -> None:
         if maxlen is not None and maxlen < 0:
@@ -115,9 +116,6 @@ class Deque(StandIn):
 
     def copy(self) -> Deque:
         return Deque((self.site, "copy"), self, self.maxlen)
-
-    def exported(self) -> Any:
-        return made(self.kind, self.kind, list(self), self.maxlen)
 
 
 @unchecked

@@ -12,7 +12,8 @@ from anyshape.dialect.types import is_ref
 from anyshape.passes.structure import STRUCTURED, slots
 
 WRITERS = frozenset({"ash.write", "ash.scatter"})
-CALLS = frozenset({"ash.host", "ash.native", "func.call"})
+LINKING = frozenset({"ash.hold", "ash.link", "ash.follow"})
+CALLS = frozenset({"ash.host", "ash.native", "func.call", *LINKING})
 
 
 def reaches(op: Op, reach: str) -> bool:

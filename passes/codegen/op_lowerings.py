@@ -239,6 +239,31 @@ def call_native(routine: Routine, op: Op, address: Callable[[int], Value]) -> li
 
 
 @_lowering
+def _hold(routine: Routine, op: Op) -> list[Value]:
+    holder = _first(routine, op)
+    if links := attribute(op, "links"):
+        routine.runtime("hold", routine.call, holder.buffer, attribute(op, "width"), links)
+    return [holder.data]
+
+
+@_lowering
+def _link(routine: Routine, op: Op) -> None:
+    place, target = _first(routine, op).data, routine.ref(op.operands[1])
+    [earlier] = routine.load_words(place, 1)
+    routine.store_words(place, target.words)
+    routine.runtime("retain", routine.call, target.buffer)
+    routine.runtime("release", routine.call, earlier)
+
+
+@_lowering
+def _follow(routine: Routine, op: Op) -> Ref:
+    kind = type_of(op.result)
+    found = Ref.of(kind.dtype, routine.load_words(_first(routine, op).data, view_words(kind.rank)))
+    routine.runtime("retain", routine.call, found.buffer)
+    return found
+
+
+@_lowering
 def _has_stack(routine: Routine, op: Op) -> list[Value]:
     return [routine.compare("ne", routine.runtime("has_stack")[0], 0)]
 

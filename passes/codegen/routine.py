@@ -24,7 +24,7 @@ _TABLE = {
     **{"launch_rows": True, "partition": False},
     **{"host": False, "symbol": True, "has_stack": True, "extensions": True},
     **{"read": False, "write": False, "host_address": True, "host_from_gpu": False},
-    "offer_product": True,
+    **{"offer_product": True, "hold": False},
 }
 _ITERATIONS_PER_POLL = 1 << 12
 

@@ -7,7 +7,7 @@ from mlir import ir
 from anyshape.dialect.access import functions, walk
 from anyshape.dialect.builder import to_attribute
 from anyshape.dialect.types import is_ref
-from anyshape.passes.analysis.aliases import WRITERS, Aliases, reaches
+from anyshape.passes.analysis.aliases import LINKING, WRITERS, Aliases, reaches
 from anyshape.runtime.errors import UnsupportedError
 
 WRITES_ARGUMENTS = "ash.writes_arguments"
@@ -25,5 +25,10 @@ def prepare_gpu(module: ir.Module) -> None:
         writes |= any(reaches(op, "memory") for op in ops)
         extent = 2 if shares_weights else writes
         module.operation.attributes[WRITES_ARGUMENTS] = to_attribute(extent)
+        if any(op.name in LINKING for op in ops):
+            raise UnsupportedError(
+                "a GPU cannot keep a container whose items are objects, or lists or arrays that "
+                "have other names too; keep the fields in arrays, or compile for the CPU"
+            )
         if any(op.name == "ash.packed_matmul" for op in ops):
             raise UnsupportedError("this model was traced for a CPU; trace it for the GPU")

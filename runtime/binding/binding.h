@@ -2,6 +2,7 @@
 #ifndef ANYSHAPE_BINDING_H
 #define ANYSHAPE_BINDING_H
 
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <stdlib.h>
 
@@ -111,6 +112,7 @@ typedef struct {
     made_array *made, local[16];
     Py_ssize_t made_count;
     PyObject *adopted; /* NULL, or the dict that `Venue.make_result` keeps between results */
+    PyObject *reader;  /* NULL until a NODE_READER is built */
 } builder;
 
 bool open_builder(builder *build, call_frame *frame, ash_run *run);

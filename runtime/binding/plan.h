@@ -25,6 +25,7 @@ typedef enum {
     NODE_PYTHON,
     NODE_STORE, /* waits at `rank` among the stores, where a later one may replace it */
     NODE_LOOP,  /* detail: a ufunc. rank: the number of its loop */
+    NODE_READER, /* gives what `reader` of `runtime/links.py` stands for */
 } node_kind;
 
 /* As `inspect.Parameter` numbers them. */

@@ -201,6 +201,35 @@ static PyObject *build_call(builder *build, const node *spec) {
     return result;
 }
 
+/* The array of a dtype that the words of a view stand for, or with None the object in a box. */
+static PyObject *follow_link(PyObject *capsule, PyObject *args) {
+    builder build = *(builder *)PyCapsule_GetPointer(capsule, NULL);
+    node spec = {0};
+    Py_ssize_t bytes;
+    int is_writable;
+    if (!PyArg_ParseTuple(args, "y#Op", &build.words, &bytes, &spec.detail, &is_writable))
+        return NULL;
+    spec.rank = bytes / sizeof(ash_word) / 2 - 1;
+    spec.kind = spec.detail == Py_None ? NODE_OBJECT : is_writable ? NODE_ARRAY : NODE_READ_ONLY_ARRAY;
+    made_array made;
+    build.made = &made;
+    build.made_count = 0;
+    PyObject *found = build_value(&build, &spec);
+    if (build.made_count) {
+        Py_XDECREF(made.array);
+        Py_DECREF(made.owner);
+    }
+    return found;
+}
+
+static PyObject *build_reader(builder *build) {
+    static PyMethodDef follow = {"follow", follow_link, METH_VARARGS, NULL};
+    PyObject *capsule = build->reader ? NULL : PyCapsule_New(build, NULL, NULL);
+    if (capsule) build->reader = Py_BuildValue("N{}", PyCFunction_New(&follow, capsule));
+    Py_XDECREF(capsule);
+    return Py_XNewRef(build->reader);
+}
+
 static double as_double(ash_word word) {
     double value;
     memcpy(&value, &word, sizeof value);
@@ -221,6 +250,7 @@ PyObject *build_value(builder *build, const node *spec) {
     case NODE_COMPLEX: return PyComplex_FromDoubles(as_double(words[0]), as_double(words[1]));
     case NODE_STATIC: return Py_NewRef(spec->detail);
     case NODE_COMPUTED: return PyObject_CallNoArgs(spec->detail);
+    case NODE_READER: return build_reader(build);
     case NODE_DICT: return build_dict(build, spec);
     default: return build_sequence(build, spec);
     }
@@ -231,7 +261,7 @@ bool open_builder(builder *build, call_frame *frame, ash_run *run) {
     build->frame = frame;
     build->run = run;
     build->shares = true;
-    build->adopted = NULL;
+    build->adopted = build->reader = NULL;
     build->made_count = 0;
     build->made = most <= 16 ? build->local : PyMem_New(made_array, most);
     return build->made || PyErr_NoMemory();
@@ -243,6 +273,7 @@ void close_builder(builder *build) {
         Py_DECREF(build->made[build->made_count].owner);
     }
     Py_XDECREF(build->adopted);
+    Py_XDECREF(build->reader);
     if (build->made != build->local) PyMem_Free(build->made);
 }
 

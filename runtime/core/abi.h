@@ -223,13 +223,17 @@ typedef struct ash_runtime {
      * ASH_REACH_MEMORY, each operand that it writes to goes through `host_address` first. */
     void (*host_from_gpu)(ash_call *call, ash_word number, ash_word *words, ash_word reach);
 
-    /* Since version 7. This serves programs for a GPU. */
+    /* Since version 7. */
 
-    /* Queues out = a @ b in a library and gives 1, or gives 0 if the program has to multiply.
-     * `words` holds the item sizes of the result and of the factors, which are floats, a rank, and
-     * a nest of `out`, `a` and `b` whose last axes are the rows, the columns and the terms.
+    /* For a GPU. Queues out = a @ b in a library and gives 1, or gives 0 if the program has to
+     * multiply. `words` holds the item sizes of the result and of the factors, which are floats, a
+     * rank, and a nest of `out`, `a` and `b` whose last axes are the rows, the columns and the terms.
      * With an `out` at address 0, it only says whether to try. */
     ash_word (*offer_product)(ash_call *call, const ash_word *words);
+
+    /* For a CPU. The buffer consists of items of `width` words. Those words whose bits are set in
+     * `links` are NULL or references to buffers, which are released when this one is. */
+    void (*hold)(ash_call *call, ash_buffer *buffer, ash_word width, ash_word links);
 } ash_runtime;
 
 #define ASH_BLOCK_THREADS 256

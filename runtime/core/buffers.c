@@ -85,6 +85,7 @@ void ash_attach(ash_run *run, ash_buffer *buffer, size_t bytes) {
     buffer->host = NULL;
     buffer->forget = NULL;
     buffer->mirror = NULL;
+    buffer->links = 0;
     buffer->bytes = bytes;
     buffer->previous = NULL;
     buffer->next = run->live;
@@ -136,15 +137,43 @@ void ash_retain(ash_call *call, ash_buffer *buffer) {
     count_reference(call, buffer, 1);
 }
 
-void ash_release(ash_call *call, ash_buffer *buffer) {
-    if (!count_reference(call, buffer, -1)) return;
+void ash_hold_links(ash_call *call, ash_buffer *buffer, ash_word width, ash_word links) {
+    buffer->width = width;
+    buffer->links = links;
+    call->run->has_links = true;
+}
+
+/* Buffers that have lost their last reference wait in a chain, since links may go very deep. */
+static ash_buffer *add_unused(ash_call *call, ash_buffer *buffer, ash_buffer *unused) {
     ash_detach(call->run, buffer);
-    if (buffer->forget)
-        buffer->forget(buffer);
-    else if (buffer->mapped || buffer->dispose)
-        ash_free(buffer);
-    else
-        keep_spare(call->run, buffer);
+    buffer->next = unused;
+    return buffer;
+}
+
+static ash_buffer *release_links(ash_call *call, const ash_buffer *holder, ash_buffer *unused) {
+    ash_buffer **item = (ash_buffer **)holder->data, **end = item + holder->bytes / sizeof *item;
+    for (; item < end; item += holder->width)
+        for (uint64_t links = holder->links; links; links &= links - 1) {
+            ash_buffer *linked = item[__builtin_ctzll(links)];
+            if (count_reference(call, linked, -1)) unused = add_unused(call, linked, unused);
+        }
+    return unused;
+}
+
+static __attribute__((noinline)) void free_unused(ash_call *call, ash_buffer *buffer) {
+    for (ash_buffer *next; buffer; buffer = next) {
+        next = buffer->links ? release_links(call, buffer, buffer->next) : buffer->next;
+        if (buffer->forget)
+            buffer->forget(buffer);
+        else if (buffer->mapped || buffer->dispose)
+            ash_free(buffer);
+        else
+            keep_spare(call->run, buffer);
+    }
+}
+
+void ash_release(ash_call *call, ash_buffer *buffer) {
+    if (count_reference(call, buffer, -1)) free_unused(call, add_unused(call, buffer, NULL));
 }
 
 void ash_free(ash_buffer *buffer) {
@@ -161,7 +190,7 @@ int64_t ash_finish(ash_run *run) {
     while (run->live) {
         ash_buffer *buffer = run->live;
         ash_detach(run, buffer);
-        unreleased += !buffer->forget;
+        unreleased += !buffer->forget && !run->has_links;
         (buffer->forget ? buffer->forget : ash_free)(buffer);
     }
     while (run->spare_count) ash_free(run->spares[--run->spare_count]);

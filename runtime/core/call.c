@@ -87,6 +87,7 @@ ash_runtime ash_table = {
     .launch_rows = ash_launch_rows,
     .has_stack = ash_has_stack,
     .extensions = ash_extensions,
+    .hold = ash_hold_links,
 };
 
 /* Field by field, since clearing the whole struct would show in the cost of a tiny call. */
@@ -99,6 +100,7 @@ void ash_start_run(ash_run *run) {
     atomic_init(&run->cancelled, false);
     run->live = NULL;
     run->spare_count = 0;
+    run->has_links = false;
     run->usage = (ash_usage){0};
     run->profile = NULL;
     run->parent = NULL;

@@ -46,6 +46,7 @@ struct ash_buffer {
     /* Set while the host has the memory too. The call ends its own use with this, on any thread. */
     void (*forget)(ash_buffer *);
     ash_buffer *previous, *next;
+    ash_word width, links; /* see `hold` */
     /* These serve a program for a GPU: see `device/mirrors.c`. */
     struct ash_mirror *mirror;
     int64_t born; /* the launches that there had been when it was allocated */
@@ -88,6 +89,7 @@ typedef struct ash_run {
     ash_buffer *live;
     ash_buffer *spares[ASH_SPARE_BUFFERS];
     int spare_count;
+    bool has_links; /* so that buffers may keep each other alive to the end */
     ash_usage usage;
     ash_profile *profile;
 

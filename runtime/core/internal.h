@@ -85,6 +85,7 @@ ash_buffer *ash_allocate(ash_call *call, ash_word site, ash_word itemsize, ash_w
                          const ash_word *sizes, ash_word zeroed);
 void ash_retain(ash_call *call, ash_buffer *buffer);
 void ash_release(ash_call *call, ash_buffer *buffer);
+void ash_hold_links(ash_call *call, ash_buffer *buffer, ash_word width, ash_word links);
 
 /* pages.c: a mapping of at least `*length` bytes, which becomes its true length; or NULL. */
 void *ash_take_pages(size_t *length, bool zeroed);
