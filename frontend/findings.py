@@ -53,9 +53,13 @@ class Findings:
             site = self.merged[site]
         return site
 
+    @property
+    def can_link(self) -> bool:
+        return self.may_guess and self.may_link
+
     def link(self, site: Any) -> None:
         """Starts again, if that finds a place for a list whose items have no one form."""
-        if self.may_guess and self.may_link and site not in self.linked:
+        if self.can_link and site not in self.linked:
             self.restart_with(self.linked, site)
         self.keep_in_python(site)
 

@@ -54,6 +54,10 @@ class ListGrows(NeedsUnrolling):
         self.site = site
 
 
+class NeedsLinks(ListGrows):
+    """An object could do this if it lay in memory."""
+
+
 class NeedsConstant(NeedsUnrolling):
     """A value must be known when compiling. `arguments` are the input leaves it depends on."""
 

@@ -37,6 +37,7 @@ from anyshape.frontend.signals import (
     Consequence,
     ListGrows,
     NeedsConstant,
+    NeedsLinks,
     PathEnded,
     Refusal,
     Restart,
@@ -195,6 +196,8 @@ def _reporting(emitter: Emitter, inputs: Inputs) -> Iterator[None]:
         raise _error_of(deep, emitter, inputs) from None
     except Refusal as refusal:
         site = refusal.site if isinstance(refusal, (ListGrows, NeedsConstant)) else None
+        if isinstance(refusal, NeedsLinks):
+            emitter.findings.link(site)
         if site is not None and site not in emitter.growing:
             lists.start_growing(site)
         if emitter.findings.is_stale:

@@ -21,6 +21,7 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.heap import Stateless
 from anyshape.frontend.messages import Message
 from anyshape.frontend.signals import NeedsConstant, Refusal, unsupported
+from anyshape.runtime.constants import has_fields
 from anyshape.runtime.objects import class_of_kind
 
 NUMBER_DTYPES: dict[type, DType] = {bool: BOOL, int: I64, float: F64, complex: C128}
@@ -427,6 +428,15 @@ def python_type(value: Any) -> type:
     if not isinstance(value, (Symbolic, StandIn)):
         return type(value)
     return value.dtype.type if isinstance(value, Scalar) else value.kind
+
+
+def site_of(value: Any) -> Hashable:
+    """What `Findings.linked` would name it by. A row goes with its table."""
+    if isinstance(value, (Symbolic, StandIn)):
+        return getattr(getattr(value, "table", value), "site", None)
+    heap = current().heap
+    is_made = heap.born(value) >= 0 and has_fields(value) and not isinstance(value, tuple)
+    return heap.sites.get(id(value), type(value) if is_made else None)
 
 
 def is_integer(value: Any) -> bool:

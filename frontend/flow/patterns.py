@@ -19,18 +19,20 @@ from anyshape.dialect.types import DTYPES, DType
 from anyshape.frontend.emitter import current
 from anyshape.frontend.memory import capture as capture_array
 from anyshape.frontend.mixed_numbers import dtype_of
-from anyshape.frontend.signals import NeedsUnrolling
+from anyshape.frontend.signals import NeedsLinks, NeedsUnrolling
 from anyshape.frontend.values import (
     NUMBER_DTYPES,
     NUMBER_KINDS,
     Array,
     Choice,
+    Data,
     Number,
     Scalar,
     StandIn,
     Symbolic,
     Unusable,
     python_type,
+    site_of,
 )
 from anyshape.runtime.constants import fields_of, has_fields
 from anyshape.runtime.host_functions import new_object
@@ -88,6 +90,7 @@ class Capture:
     def __init__(self, since: int) -> None:
         self._since = since
         self._seen: set[int] = set()
+        self._around: list[Hashable] = []  # the sites of what is being opened
 
     def __call__(self, value: Any) -> Pattern:
         if isinstance(value, (tuple, slice)):
@@ -100,9 +103,15 @@ class Capture:
         name = python_type(value).__name__
         if not isinstance(held := current().heap.record_of(value), Symbolic) or held.is_mutable:
             if id(value) in self._seen:
-                return _unusable(f"this {name}, which has two names,")
+                return _unusable(f"this {name}, which has two names,", value)
             self._seen.add(id(value))
-        return self.open(value) or _unusable(f"this {name}")
+        site = _site_to_link(value)
+        if site is not None and site in self._around and not isinstance(value, (list, Symbolic)):
+            current().findings.link(site)  # a tree or a chain, which has a new form at each depth
+        self._around.append(site)
+        found = self.open(value) or _unusable(f"this {name}", value)
+        self._around.pop()
+        return found
 
     def open(self, value: Any) -> Pattern | None:
         """The pattern of its parts, if a value like it can be put together again."""
@@ -163,9 +172,21 @@ def _is_whole(pattern: Pattern) -> bool:
     return isinstance(pattern, Fixed) and not isinstance(pattern.value, Unusable)
 
 
-def _unusable(what: str) -> Fixed:
+def _site_to_link(value: Any) -> Hashable:
+    findings = current().findings
+    site = site_of(value) if findings.can_link and not isinstance(value, Data) else None
+    return None if site in findings.linked else site
+
+
+def _unusable(what: str, value: Any) -> Fixed:
     cause = f"{what} cannot leave the run-time branch or loop that made it"
-    return Fixed(Unusable(NeedsUnrolling(cause, "keep numbers, arrays or tuples of them instead")))
+    return _refused(cause, "keep numbers, arrays or tuples of them instead", value)
+
+
+def _refused(cause: str, advice: str, value: Any) -> Fixed:
+    site = _site_to_link(value)
+    refusal = NeedsUnrolling(cause, advice) if site is None else NeedsLinks(cause, advice, site)
+    return Fixed(Unusable(refusal))
 
 
 def _identity(value: Any) -> object:
@@ -227,7 +248,7 @@ def join(a: Pattern, b: Pattern) -> Pattern:
             options.append(pattern)
     if len(options) > MAX_VARIANTS:
         cause = f"this value has more than {MAX_VARIANTS} different types, depending on the path"
-        return Fixed(Unusable(NeedsUnrolling(cause, "give it one dtype, rank and length")))
+        return _refused(cause, "give it one dtype, rank and length", getattr(b, "value", None))
     return options[0] if len(options) == 1 else Variants(_sharing_floats(options))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -43,12 +43,12 @@ from anyshape.frontend.values import (
     Linked,
     Number,
     Scalar,
-    StandIn,
     Symbolic,
     Text,
     python_type,
+    site_of,
 )
-from anyshape.runtime.constants import has_fields, is_named_tuple
+from anyshape.runtime.constants import is_named_tuple
 from anyshape.runtime.signature import ObjectSpec
 
 _U64 = np.dtype(np.uint64)
@@ -131,33 +131,30 @@ def _form_of(value: Any) -> Form | None:
         return Constant((type(value), value), value)
     if heap.born(value) < 0 and not isinstance(value, (Symbolic, *CONTAINERS)):
         return Constant(id(value), value)
-    site, findings = _site_of(value), current().findings
+    site, findings = site_of(value), current().findings
     if site is None or (site in findings.linked and not findings.is_stale):
         unsupported(f"a {python_type(value).__name__} inside a container of objects")
     move_to_memory(value)
     return None
 
 
-def _site_of(value: Any) -> Hashable:
-    """All objects of a class lie in one place, and a row moves with its table."""
-    if isinstance(value, (Symbolic, StandIn)):
-        return getattr(getattr(value, "table", value), "site", None)
-    heap = current().heap
-    is_made = heap.born(value) >= 0 and has_fields(value)
-    return heap.sites.get(id(value), type(value) if is_made else None)
-
-
 def is_object(value: Any) -> bool:
     """Whether it lies in memory, or could."""
-    return _site_of(value) is not None
+    return site_of(value) is not None
 
 
 def move_to_memory(value: Any) -> None:
     """From the next trace on."""
     findings = current().findings
-    if findings.may_link and not isinstance(current().heap.record_of(value), Linked):
-        findings.linked.add(_site_of(value))
+    if not isinstance(current().heap.record_of(value), Linked):
+        findings.linked.add(site_of(value))
         findings.is_stale = True
+    if isinstance(value, CONTAINERS) and not has_fixed_keys(value):
+        findings.growing.setdefault(site_of(value), None)
+
+
+def has_fixed_keys(value: Any) -> bool:
+    return type(value) is dict and bool(value) and all(type(key) is str for key in value)
 
 
 def store(slot: Placed, words: Array, start: Size, value: Any) -> None:

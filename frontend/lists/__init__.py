@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Hashable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,15 @@ from anyshape.frontend import hosting
 from anyshape.frontend.emitter import current
 from anyshape.frontend.lists.growing import GrowingList, is_scalar, start_growing
 from anyshape.frontend.lists.list_items import Element
-from anyshape.frontend.lists.nested import RecordList, growing_list
-from anyshape.frontend.values import Box, Made, integer
+from anyshape.frontend.lists.nested import RecordList, Row, growing_list
+from anyshape.frontend.values import Box, Choice, Made, integer
 
 __all__ = [
     "GrowingList",
     "RecordList",
+    "Row",
     "append",
+    "are_numbers",
     "growing_list",
     "integers",
     "is_numeric_key",
@@ -63,6 +66,17 @@ def repeated(item: Any, count: Size) -> Any:
 
 def is_numeric_key(key: Any) -> bool:
     return all(map(is_numeric_key, key)) if isinstance(key, tuple) else is_scalar(key)
+
+
+def are_numbers(items: Any) -> bool:
+    """Whether a list holds only numbers, or only tuples of them."""
+    if isinstance(items, GrowingList):
+        parts = items.fields if isinstance(items, RecordList) else [items]
+        return all(part.is_flat for part in parts)
+    if isinstance(items, Choice):
+        return all(map(are_numbers, items.options))
+    is_rows = all(isinstance(item, tuple) and len(item) == len(items[0]) for item in items)
+    return all(map(is_scalar, chain(*items) if is_rows else items))
 
 
 def integers(site: Hashable) -> GrowingList:

@@ -7,7 +7,7 @@ import enum
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -60,6 +60,7 @@ class GrowingList(Indexed):
 
     kind = list
     is_mutable = True
+    outgrown: ClassVar[type[GrowingList]]
     is_tuple = False  # it stands for one, which Python gets if it is handed out
     _dtype: DType | None = None  # of an array of its numbers, where `settled` has decided that
     _table: Buffer | None = None  # a row for each array: its start, its shape and its order bits
@@ -150,7 +151,9 @@ class GrowingList(Indexed):
             resolving(lambda option: use(memory.usable(option)), item, depth=0)
 
     def _append(self, item: Any) -> None:
-        parts = self._admitted(item)
+        if not self._admits(item):
+            return self._append(item)
+        parts = list_items.encoded(self._element, item)
         if self._table is not None:
             for word in (tensors.of_size(self._values.used), *self._description(item, parts[0])):
                 self._table.add(word)
@@ -162,20 +165,20 @@ class GrowingList(Indexed):
         return [*map(tensors.of_size, values.shape), *ordering.order_bits_of(values)]
 
     @property
-    def _is_flat(self) -> bool:
+    def is_flat(self) -> bool:
         return type(self) is GrowingList and self._table is None
 
     def add_copies(self, item: Any, count: Size) -> None:
-        if not self._is_flat or not is_scalar(item):
+        if not self.is_flat or not is_scalar(item) or not self._admits(item):
             return loop(count, lambda *_: self.append(item))
-        for line, value in zip(self._lines, self._admitted(item), strict=True):
+        for line, value in zip(self._lines, list_items.encoded(self._element, item), strict=True):
             line.add(tensors.fill(value, operands.reserve((count,), value.dtype)))
 
     def add_blank(self) -> bool:
         """An item that is never read. Says whether it can hold one."""
-        for line in self._lines if self._is_flat else ():
+        for line in self._lines if self.is_flat else ():
             line.resize(line.used + 1)
-        return self._is_flat
+        return self.is_flat
 
     def move_to_memory(self, what: str) -> NoReturn:
         """Starts again with a list that can do more, if there is one."""
@@ -183,7 +186,7 @@ class GrowingList(Indexed):
         self.needed_as(f"the length of a list that {what}")
 
     def add_all(self, other: GrowingList) -> None:
-        if not self._is_flat or not other._is_flat or self._element != other._element:
+        if not self.is_flat or not other.is_flat or self._element != other._element:
             return loop(other.length, lambda index, _: self.append(other.item(index)))
         self.note_change()
         for line, values in zip(self._lines, other._read_slice(slice(None)), strict=True):
@@ -286,20 +289,16 @@ class GrowingList(Indexed):
         self._truncate(last)
         return item
 
-    def _admitted(self, item: Any) -> list[Tensor]:
-        """Starts the trace again if this list has to hold more than it was made for."""
-        is_plain = is_scalar(item) or python_type(item) is np.ndarray
-        if is_constant(item):
+    def _admits(self, item: Any) -> bool:
+        """If not, it becomes a list that is outgrown."""
+        emitter, is_plain = current(), is_scalar(item) or python_type(item) is np.ndarray
+        if is_constant(item) and self._element is not None:
             self.add_constant(item)
-        if not is_plain and (self._element is not None or not _declare(self.site, item)):
-            self.move_to_memory(f"holds a {python_type(item).__name__}")
-        if (
-            not is_plain
-            or _declare(self.site, item)
-            or self._element != current().growing[self.site]
-        ):
-            raise Restart
-        return list_items.encoded(self._element, item)
+        _declare(self.site, item)
+        if self._element == emitter.growing[self.site] and self.site not in emitter.findings.linked:
+            return is_plain or self.move_to_memory(f"holds a {python_type(item).__name__}")
+        self.__class__, emitter.findings.is_stale = self.outgrown, True
+        return False
 
     def add_constant(self, item: Any) -> None:
         """Starts again, with a list that can hold it."""
@@ -340,7 +339,9 @@ class GrowingList(Indexed):
         self._for_options(partial(self._put, place), item)
 
     def _put(self, place: Size, item: Any) -> None:
-        parts = self._admitted(item)
+        if not self._admits(item):
+            return self._put(place, item)
+        parts = list_items.encoded(self._element, item)
         if self._table is None:
             for line, value in zip(self._lines, parts, strict=True):
                 memory.write(line.window(place, ()), value)
@@ -451,7 +452,7 @@ class GrowingList(Indexed):
 
     def settled(self) -> Any:
         """What a NumPy function takes it for. An empty list is float64, and has one axis."""
-        if self._is_flat and self._item_type.dtypes == [F64]:
+        if self.is_flat and self._item_type.dtypes == [F64]:
             return self
         cases = list_items.promotions(self._dtypes_present())
         twins = [self._taken_as(dtype) for dtype in cases] if len(cases) > 1 else [self]
@@ -475,8 +476,8 @@ def start_growing(site: Hashable) -> NoReturn:
     raise Restart
 
 
-def _declare(site: Hashable, item: Any) -> bool:
-    """Notes that the list from a site holds this, and says whether that is news."""
+def _declare(site: Hashable, item: Any) -> None:
+    """Notes that the list from a site holds this."""
     growing, kind = current().growing, python_type(item)
     earlier = growing.get(site)
     if is_scalar(item) or kind is np.ndarray:
@@ -499,10 +500,9 @@ def _declare(site: Hashable, item: Any) -> bool:
             for part in item:
                 _declare(own, part)
                 _declare((site, "items"), part)
-    elif earlier is None and is_object(item):
+    elif earlier is None and is_object(item) and current().findings.can_link:
         move_to_memory(item)
-        current().findings.link(site)
-    return bool(growing.get(site) != earlier)
+        current().findings.linked.add(site)
 
 
 def is_scalar(value: Any) -> bool:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Condition, Size
-from anyshape.dialect.types import I64, DType
+from anyshape.dialect.types import I64, SIZE, DType
 from anyshape.frontend import memory, numbers, operands, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch, for_each_case
 from anyshape.frontend.flow.loops import loop
+from anyshape.frontend.linked import slots
 from anyshape.frontend.lists.buffers import Buffer
 from anyshape.frontend.lists.growing import (
     ROWS,
@@ -23,8 +25,9 @@ from anyshape.frontend.lists.growing import (
 )
 from anyshape.frontend.lists.linked_lists import linked_list
 from anyshape.frontend.lists.list_items import Element
+from anyshape.frontend.signals import Restart
 from anyshape.frontend.tensors import Tensor, Window
-from anyshape.frontend.values import Indexed, Linked, Made, Parts, Symbolic, integer
+from anyshape.frontend.values import Array, Indexed, Linked, Made, Parts, Symbolic, integer
 from anyshape.runtime import host_functions
 from anyshape.runtime.errors import UnsupportedError
 
@@ -66,6 +69,10 @@ class RecordList(_Columns):
 
     def _make_storage(self) -> None:
         self._children = [growing_list((self.site, k), ()) for k in range(self._element.width)]
+
+    @property
+    def fields(self) -> list[GrowingList]:
+        return self._children
 
     def _paired(self, item: Any) -> Iterator[tuple[GrowingList, Any]]:
         if is_constant(item):
@@ -269,12 +276,20 @@ class Row(GrowingList):
         self.table, self.number, self.site = table, number, (table.site, "items")
 
     def parts(self) -> Parts:
-        items = [self.table, integer(self.number)]
-        return Parts((Row, self.site), items, lambda held: Row(held[0], numbers.size_of(held[1])))
+        def build(held: list[Any]) -> Row:
+            if not isinstance(held[0], Table):
+                self.table.move_to_memory("holds rows that a branch picks from several such lists")
+            return Row(held[0], numbers.size_of(held[1]))
+
+        return Parts((Row, self.site), [self.table, integer(self.number)], build)
 
     @property
     def length(self) -> Size:
         return self.table.word(self.number, _LENGTH)
+
+    def address(self) -> Size:
+        """Tells it from all other rows, as that of an object in memory does."""
+        return slots.address_of(self.table._lines[0].line) + 1 + self.number
 
     def _start(self) -> Size:
         return self.table.word(self.number, _START)
@@ -339,6 +354,45 @@ class Row(GrowingList):
 
     def exported(self) -> Any:
         return self.sliced(slice(None))
+
+
+class Outgrown(GrowingList):
+    """A list that has been given more than it was made for. The trace will start again, but first
+    goes on to find what else it needs. A new list stands in at each use, since no code will run."""
+
+    @property
+    def length(self) -> Size:
+        return current().symbol(current().op("ash.undefined", [], [SIZE]).result, 0, dims.MAX_SIZE)
+
+    def parts(self) -> Parts:
+        return Parts((Outgrown, self.site), [], lambda _: self)
+
+    def item(self, index: Size) -> Any:
+        return growing_list(self.site, ()).item(index)
+
+    def _append(self, item: Any) -> None:
+        growing_list(self.site, ()).append(item)
+
+    def _put(self, place: Size, item: Any) -> None:
+        self._append(item)
+
+    def sliced(self, part: slice) -> GrowingList:
+        return copy.copy(self)
+
+    def numbers(self) -> Array:
+        return memory.to_buffer(operands.undefined((self.length,), I64))
+
+    def _stay(self, *_: Any) -> None:
+        pass
+
+    def _start_again(self, *_: Any) -> NoReturn:
+        raise Restart
+
+    _move = _truncate = reverse = _stay
+    _dtypes_present = as_dtype = concatenated = exported = _start_again
+
+
+GrowingList.outgrown = Outgrown
 
 
 def growing_list(site: Hashable, items: Sequence[Any]) -> GrowingList:

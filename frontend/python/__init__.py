@@ -7,9 +7,10 @@ other, and have to be imported in the order that starts here.
 
 from anyshape.frontend.python import (
     calls,
+    copying,
     iterable_functions,
     itertools_functions,
     scalar_functions,
 )
 
-__all__ = ["calls", "iterable_functions", "itertools_functions", "scalar_functions"]
+__all__ = ["calls", "copying", "iterable_functions", "itertools_functions", "scalar_functions"]

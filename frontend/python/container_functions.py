@@ -1,41 +1,29 @@
-"""Searching, ordering and copying containers whose items only the interpreter may look at."""
+"""Searching and ordering containers whose items only the interpreter may look at."""
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 import functools
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from types import SimpleNamespace
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from anyshape.frontend.emitter import current
-from anyshape.frontend.flow.joins import for_each_option, resolving
-from anyshape.frontend.lists import GrowingList, is_scalar, new_list
+from anyshape.frontend.flow.joins import resolving
+from anyshape.frontend.lists import is_scalar, new_list
 from anyshape.frontend.memory import usable
 from anyshape.frontend.python import (
     attributes,
     calls,
-    classes,
     containers,
     memos,
-    natives,
     objects,
-    origins,
     plain,
 )
 from anyshape.frontend.python.handlers import NATIVE, handles
 from anyshape.frontend.python.iteration import items
-from anyshape.frontend.registry import FUNCTIONS, Entry, list_routine
+from anyshape.frontend.registry import Entry, list_routine
 from anyshape.frontend.signals import unsupported
 from anyshape.frontend.values import (
-    UNBOUND,
-    Array,
-    Box,
-    Choice,
     StandIn,
     Symbolic,
     boolean,
@@ -120,109 +108,6 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
 @handles(functools.cmp_to_key, always=True)
 def _cmp_to_key(mycmp: Any) -> Any:
     return current().heap.adopt(functools.partial(list_routine("Compared").function, mycmp))
-
-
-_COPY_HOOKS = ("copy", "deepcopy", "reduce", "reduce_ex", "getstate", "setstate", "getnewargs")
-
-
-def _copied(value: Any, deeper: Callable[[Any], Any], memo: dict[int, Any]) -> Any:
-    """A copy whose parts are what `deeper` gives for the original's."""
-    heap, kind = current().heap, attributes.class_of(value)
-    if isinstance(value, Array):
-        return FUNCTIONS[np.copy](value)
-    if (
-        isinstance(value, Symbolic)
-        or value is UNBOUND
-        or (callable(value) and not attributes.is_record(value))
-    ):
-        return value
-    if kind is tuple or hasattr(kind, "_make"):
-        return tuple.__new__(kind, list(map(deeper, value)))
-    if kind is list:
-        made: Any = memo.setdefault(id(value), heap.adopt([]))
-        made += map(deeper, value)
-    elif kind is dict:
-        made = memo.setdefault(id(value), heap.adopt({}))
-        made |= {key: deeper(item) for key, item in value.items()}
-    elif kind is SimpleNamespace or (origins.is_interpreted(kind) and attributes.is_record(value)):
-        if any(attributes.special(value, hook) for hook in _COPY_HOOKS):
-            unsupported(f"copying a {kind.__name__}, which has its own way for that,")
-        make = SimpleNamespace.__new__ if kind is SimpleNamespace else object.__new__
-        made = memo.setdefault(id(value), classes.allocate(make, kind))
-        for slot, part in attributes.slots_of(value):
-            slot.__set__(made, deeper(part))
-        for name, part in (attributes.whole_namespace(value) or {}).items():
-            vars(made)[name] = deeper(part)
-    else:
-        return NATIVE
-    return made
-
-
-@handles(copy.copy, always=True)
-def _copy(value: Any, /) -> Any:
-    if isinstance(value, (GrowingList, StandIn, Box)):
-        return calls.call(attributes.get_attribute(value, "copy"), (), {})
-    if method := attributes.special(value, "copy"):
-        return calls.call(method, (), {})
-    return _copied(value, lambda part: part, {})
-
-
-@handles(copy.deepcopy, always=True)
-def _deep_copy(value: Any, /) -> Any:
-    memo: dict[int, Any] = {}
-
-    def deeper(part: Any) -> Any:
-        part = usable(part)
-        if isinstance(part, GrowingList):
-            return list_routine("deep_copy")(part)
-        if isinstance(part, Choice):
-            return for_each_option(part, _deep_copy)
-        if id(part) not in memo:
-            made = _copied(part, deeper, memo)
-            memo[id(part)] = natives.run(copy.deepcopy, (part,), {}) if made is NATIVE else made
-        return memo[id(part)]
-
-    return deeper(value)
-
-
-def _register_conversion(function: Any, gather: Callable[[Any], Any]) -> None:
-    @handles(function, always=True)
-    def convert(record: Any, /) -> Any:
-        def converted(value: Any) -> Any:
-            kind = type(value)
-            if dataclasses.is_dataclass(kind):
-                names = [field.name for field in dataclasses.fields(kind)]
-                return gather({n: converted(attributes.get_attribute(value, n)) for n in names})
-            if kind is dict:
-                return {key: converted(item) for key, item in value.items()}
-            if kind in (tuple, list) or hasattr(kind, "_make"):
-                return getattr(kind, "_make", kind)(map(converted, value))
-            return _deep_copy(value)
-
-        if not dataclasses.is_dataclass(type(record)):
-            raise TypeError(f"{function.__name__}() should be called on dataclass instances")
-        return current().heap.adopt(converted(record))
-
-
-_register_conversion(dataclasses.asdict, dict)
-_register_conversion(dataclasses.astuple, lambda parts: tuple(parts.values()))
-
-
-@handles(dataclasses.replace, always=True)
-def _replace(record: Any, /, **changes: Any) -> Any:
-    kind: Any = attributes.class_of(record)
-    if not dataclasses.is_dataclass(kind):
-        raise TypeError("replace() should be called on dataclass instances")
-    stored = dataclasses.fields(kind)
-    for name, field in kind.__dataclass_fields__.items():
-        if not field.init and name in changes:
-            raise ValueError(f"field {name} is declared with init=False, so it cannot be replaced")
-        if name in changes or not field.init or classes.is_class_variable(field):
-            continue
-        if field not in stored and field.default is dataclasses.MISSING:
-            raise ValueError(f"InitVar {name!r} must be specified with replace()")
-        changes[name] = attributes.get_attribute(record, name)
-    return calls.call(kind, (), changes)
 
 
 @handles(functools.wraps, always=True)

@@ -15,13 +15,13 @@ from anyshape.frontend import lists, numbers
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch
 from anyshape.frontend.heap import CONTAINERS
-from anyshape.frontend.linked import records
+from anyshape.frontend.linked import records, slots
 from anyshape.frontend.memory import usable
 from anyshape.frontend.outside import members
 from anyshape.frontend.python import calls, natives, objects, plain
 from anyshape.frontend.python.handlers import NATIVE, handles
 from anyshape.frontend.registry import unlisted
-from anyshape.frontend.signals import ListGrows, NeedsConstant, Restart
+from anyshape.frontend.signals import ListGrows, NeedsConstant
 from anyshape.frontend.values import Array, Indexed, Number, StandIn, is_traced
 from anyshape.runtime.constants import has_fields
 
@@ -63,9 +63,8 @@ def new_container(
 
 
 def _in_memory(site: Hashable, known: Any) -> Any:
-    if type(known) is not dict or not known or any(type(key) is not str for key in known):
-        current().growing[site] = None
-        raise Restart
+    if not slots.has_fixed_keys(known):
+        lists.start_growing(site)
     fixed = unlisted("fixed_dicts.FixedDict", "dict").function
     found = records.new_object(fixed, names=tuple(known))  # type: ignore[arg-type]
     for key, value in known.items():
@@ -139,7 +138,7 @@ def naming(container: Any) -> Iterator[None]:
 def _holds_data(container: Any) -> bool:
     if isinstance(container, CONTAINERS) or type(container) is tuple:
         return all(map(_holds_data, members(container)))
-    is_made = current().findings.may_link and current().heap.born(container) >= 0
+    is_made = current().findings.can_link and current().heap.born(container) >= 0
     is_held = isinstance(container, (Array, lists.GrowingList))
     return is_held or lists.is_scalar(container) or (is_made and has_fields(container))
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
+from anyshape.frontend.lists import are_numbers
 from anyshape.frontend.signals import unsupported
 from anyshape.frontend.subroutines import subroutine
 from anyshape.frontend.values import is_traced
@@ -28,13 +28,34 @@ def _stable_order(keys: Any, reverse: Any) -> Any:
     table = np.array(keys)
     if table.dtype.kind == "c":
         raise TypeError("complex numbers have no order")
-    if table.ndim > 2 or isinstance(keys[0], np.ndarray):
-        unsupported("sorting a list by arrays or nested tuples", "give a `key` that is a number")
     if np.isnan(table).any():
         raise UnsupportedError("Python's order is undefined for NaN: use np.sort")
     table = table[::-1] if reverse else table
     order = np.argsort(table) if table.ndim == 1 else np.lexsort(table.T[::-1])
     return len(table) - 1 - order[::-1] if reverse else order
+
+
+def _merged_order(keys: Any, reverse: Any) -> Any:
+    """A stable merge sort, for keys that only `<` can compare."""
+    count = len(keys)
+    order, spare, run = np.arange(count), np.empty(count, np.int64), 1
+    while run < count:
+        for start in range(0, count, 2 * run):
+            left, right = start, min(start + run, count)
+            middle, end = right, min(right + run, count)
+            for place in range(start, end):
+                is_right = left == middle
+                if left < middle and right < end:
+                    a, b = order[left], order[right]
+                    is_right = bool(keys[a if reverse else b] < keys[b if reverse else a])
+                spare[place] = order[right if is_right else left]
+                left, right = left + (not is_right), right + is_right
+        order, spare, run = spare, order, 2 * run
+    return order
+
+
+def _order(keys: Any, reverse: Any) -> Any:
+    return (_stable_order if are_numbers(keys) else _merged_order)(keys, reverse)
 
 
 def sorted_list(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
@@ -46,7 +67,7 @@ def sorted_list(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> A
 
 
 def in_order_of(items: Any, keys: Any, reverse: Any, /) -> Any:
-    order = _stable_order(keys, reverse) if items else np.zeros(0, np.intp)
+    order = _order(keys, reverse) if items else np.zeros(0, np.intp)
     return [items[order[k]] for k in range(len(items))]
 
 
@@ -99,10 +120,6 @@ def remove(items: Any, value: Any, /) -> None:
 
 def copy(items: Any, /) -> Any:
     return items[:]
-
-
-def deep_copy(items: Any, /) -> Any:
-    return [deepcopy(item) for item in items]
 
 
 def compared(compare: Any, first: Any, second: Any, /) -> Any:

@@ -258,9 +258,7 @@ def _link(routine: Routine, op: Op) -> None:
 @_lowering
 def _follow(routine: Routine, op: Op) -> Ref:
     kind = type_of(op.result)
-    found = Ref.of(kind.dtype, routine.load_words(_first(routine, op).data, view_words(kind.rank)))
-    routine.runtime("retain", routine.call, found.buffer)
-    return found
+    return Ref.of(kind.dtype, routine.load_words(_first(routine, op).data, view_words(kind.rank)))
 
 
 @_lowering

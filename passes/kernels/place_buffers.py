@@ -3,16 +3,29 @@
 A ref from `alloc`, `reshape`, a call or an `scf` op owns one reference, and so does one that a
 loop carries. Views borrow from their source, and a function borrows most arguments. Whatever is
 yielded, carried, returned or output takes a reference with it. A branch that gives refs owns
-those that it is the last to use, so an arm that only passes one on need not count.
+those that it is the last to use, so an arm that only passes one on need not count. What a link
+leads to is borrowed from the link's holder, if no link can change while it is in use.
 """
 
 from __future__ import annotations
 
+import math
+from bisect import bisect
 from collections import defaultdict
 
 from mlir import ir
 
-from anyshape.dialect.access import Op, Value, attribute, blocks_of, body, functions, ops_of
+from anyshape.dialect.access import (
+    Op,
+    Value,
+    ancestor_in,
+    attribute,
+    blocks_of,
+    body,
+    functions,
+    ops_of,
+    walk,
+)
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import is_ref
 from anyshape.dialect.usedef import made_by, uses
@@ -20,6 +33,7 @@ from anyshape.passes.structure import LOOPS, arguments_by_callee
 
 _TAKERS = frozenset({*LOOPS, "scf.yield", "scf.condition", "func.return", "ash.output"})
 _BORROWERS = frozenset({"ash.view", "ash.part", "ash.restride"})
+_RELINKERS = frozenset({"ash.link", "func.call"})
 
 
 def place_buffers(module: ir.Module) -> None:
@@ -44,14 +58,45 @@ def _is_temporary(value: Value) -> bool:
     return is_ref(value) and made_by(value, "func.call") is not None and len(uses(value)) == 1
 
 
+def _safely_followed(block: ir.Block) -> set[Op]:
+    ops = ops_of(block)
+    if not any(op.name == "ash.follow" for op in ops):
+        return set()
+    positions = {op: position for position, op in enumerate(ops)}
+    changes = [k for k, op in enumerate(ops) if any(each.name in _RELINKERS for each in walk(op))]
+    found = set[Op]()
+
+    def last_use(ref: Value) -> float:
+        """Infinite if it is handed over. A link has done with its operands when it releases."""
+        last = -math.inf
+        for user, _ in uses(ref):
+            if user.name in (*_TAKERS, "func.call"):
+                return math.inf
+            at = positions[ancestor_in(block, user)]
+            last = max(last, at - (user.name == "ash.link" and user in positions))
+            if user.name in _BORROWERS or user in found:
+                last = max(last, last_use(user.results[0]))
+        return last
+
+    for op in (op for op in reversed(ops) if op.name == "ash.follow"):
+        later = bisect(changes, positions[op])
+        if last_use(op.result) < (changes[later] if later < len(changes) else len(ops)):
+            found.add(op)
+    return found
+
+
 class _Placer:
     def __init__(self, given: dict[str, list[int]]) -> None:
         self._given = given
+        self._borrows: set[Op] = set()  # of those that follow a link
         self._lenders: dict[Value, Value] = {}
         self._borrowed: dict[Op, set[Value]] = {}  # by the regions of each op
 
     def _owner(self, ref: Value) -> Value:
         return self._lenders.get(ref, ref)
+
+    def _is_borrower(self, op: Op) -> bool:
+        return op.name in _BORROWERS or op in self._borrows
 
     def _used_by(self, op: Op) -> set[Value]:
         return self._borrowed[op].union(map(self._owner, filter(is_ref, op.operands)))
@@ -59,13 +104,14 @@ class _Placer:
     def survey(self, block: ir.Block) -> set[Value]:
         """Gives the owners from outside that the block uses."""
         own, used = set[Value](block.arguments), set[Value]()
+        self._borrows |= _safely_followed(block)
         for op in ops_of(block):
             inner = blocks_of(op) if len(op.regions) else []
             self._borrowed[op] = set().union(*map(self.survey, inner))
             used |= self._used_by(op)
             for result in filter(is_ref, op.results):
                 own.add(result)
-                if op.name in _BORROWERS:
+                if self._is_borrower(op):
                     self._lenders[result] = self._owner(op.operands[0])
         return used - own
 
@@ -76,7 +122,7 @@ class _Placer:
             for owner in self._used_by(op):
                 if owner in last_use:
                     last_use[owner] = position
-            if op.name not in _BORROWERS:
+            if not self._is_borrower(op):
                 last_use |= dict.fromkeys(filter(is_ref, op.results), position)
         dying = defaultdict(list)
         for owner, position in last_use.items():
@@ -94,6 +140,8 @@ class _Placer:
                 taken, operands = self._given[attribute(op, "callee")], list(op.operands)
                 lent = {self._owner(value) for k, value in enumerate(operands) if k not in taken}
                 self._hand_over(op, [operands[k] for k in taken], ending, lent)
+            elif op.name == "ash.follow" and op not in self._borrows:
+                Builder.before(ops[position + 1]).op("ash.retain", [op.result])
             for inner in blocks_of(op) if len(op.regions) else ():
                 self.place(inner, [*filter(is_ref, inner.arguments), *passed])
             for owner in ending:
