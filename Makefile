@@ -10,11 +10,12 @@ CONDA ?= $(firstword $(foreach each,micromamba mamba conda,$(shell command -v $(
 
 .PHONY: test fuzz demo bench gpu-bundle lint protos programs install clean
 
-# With CI set, a program that is missing fails the run.
+# With CI set, a program that is missing fails the run. `ARGS=--all` runs every case of each test.
+# The two workers fill the cores, so idle threads of OpenBLAS and PyTorch would only spin.
 test: install
 	@$(MAKE) --no-print-directory programs || \
 		{ test -z "$$CI" && echo "The tests of those programs will be skipped."; }
-	$(BIN)/pytest -n 2 --dist loadgroup
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
 # `make fuzz ARGS="--minutes 60"` runs random programs against NumPy for as long as asked.
 fuzz: install

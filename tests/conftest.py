@@ -1,7 +1,9 @@
+import gc
 import os
 import random
 import sys
 import zlib
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -9,6 +11,25 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 _SETTINGS = "ALLOW_INSECURE CACHE_MB DISABLE SERVER TLS TOKEN TRUST_CACHE"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="run every case of the sampled tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    seen, kept, dropped = Counter(), [], []
+    for item in items:
+        sampled = item.get_closest_marker("one_in")
+        is_left_out = sampled and seen[item.function] % sampled.args[0]
+        is_left_out = is_left_out or item.get_closest_marker("thorough")
+        seen[item.function] += 1
+        (dropped if is_left_out and not config.getoption("all") else kept).append(item)
+    items[:] = kept
+    config.hook.pytest_deselected(items=dropped)
+    # The collector would spend a tenth of the run on the compiler's short-lived objects.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -20,6 +20,7 @@ from anyshape.frontend.operators import ARITHMETIC, COMPARISONS, UNARY, Operator
 from anyshape.frontend.python import attributes, blockers, calls, containers, objects, plain, texts
 from anyshape.frontend.python.iteration import Generator, items, iterate, unpack
 from anyshape.frontend.python.scopes import Scope
+from anyshape.frontend.python.source import folded_set
 from anyshape.frontend.python.syntax import Definition, FunctionNode, assigned
 from anyshape.frontend.signals import Refusal, unsupported
 from anyshape.frontend.values import (
@@ -77,6 +78,11 @@ class Evaluator:
         found = self.passed(node)
         self.emitter.heap.usage.use(found)
         return found
+
+    def walked(self, node: ast.expr) -> Any:
+        """As `value`, after `for ... in`."""
+        folded = folded_set(self.scope.function, node) if isinstance(node, ast.Set) else None
+        return self.value(node) if folded is None else self.emitter.heap.adopt(folded)
 
     def holder(self, node: ast.expr) -> Any:
         """As `value`, where a record is only named, or asked for one part."""
@@ -297,9 +303,10 @@ class Evaluator:
         return lists.new_list(node, self._listed(node.elts))
 
     def _Set(self, node: ast.Set) -> Any:
-        listed = tuple(self._listed(node.elts))
+        folded = folded_set(self.scope.function, node)
+        listed = folded or tuple(self._listed(node.elts))
         return containers.new_container(
-            set, node, lambda: set(map(_key, listed)), lambda new: new(listed)
+            set, node, lambda: set(folded or map(_key, listed)), lambda new: new(listed)
         )
 
     def _Dict(self, node: ast.Dict) -> Any:
@@ -386,7 +393,7 @@ class Evaluator:
                 emit()
             else:
                 self._push(
-                    node, level + 1, self.value(node.generators[level + 1].iter), emit, unroll
+                    node, level + 1, self.walked(node.generators[level + 1].iter), emit, unroll
                 )
 
         def visit(item: Any, _: Any) -> None:
@@ -407,10 +414,10 @@ class Evaluator:
             if level + 1 == len(node.generators):
                 yield self.value(node.elt)
             else:
-                yield from self._pull(node, level + 1, self.value(node.generators[level + 1].iter))
+                yield from self._pull(node, level + 1, self.walked(node.generators[level + 1].iter))
 
     def _GeneratorExp(self, node: ast.GeneratorExp) -> Generator:
-        source = self.value(node.generators[0].iter)
+        source = self.walked(node.generators[0].iter)
 
         def push(visit: Callable[[Any], None]) -> None:
             inner = self._inner(node)
@@ -419,7 +426,7 @@ class Evaluator:
         return Generator(push, lambda: self._inner(node)._pull(node, 0, source))
 
     def _each(self, node: Comprehension, visit: Callable[[Evaluator], Any], unroll: bool) -> None:
-        source, inner = self.value(node.generators[0].iter), self._inner(node)
+        source, inner = self.walked(node.generators[0].iter), self._inner(node)
         inner._push(node, 0, source, lambda: visit(inner), unroll)
 
     def _ListComp(self, node: ast.ListComp) -> Any:

@@ -114,6 +114,18 @@ def code_of(node: FunctionNode, outer: FunctionType) -> CodeType | None:
     return next((code for code in codes if _may_hold(node, code)), None)
 
 
+def folded_set(function: FunctionType, node: ast.Set) -> frozenset[Any] | None:
+    """Python compiles a display of constants to this, whose order may differ from theirs."""
+    steps = (step for code in nested_codes(function.__code__) for step in _constants_in(code))
+    span = node.lineno, node.end_lineno, node.col_offset, node.end_col_offset
+    return next((step.argval for step in steps if tuple(step.positions or ()) == span), None)
+
+
+def _constants_in(code: CodeType) -> Iterator[dis.Instruction]:
+    if any(type(value) is frozenset for value in code.co_consts):
+        yield from (step for step in dis.get_instructions(code) if type(step.argval) is frozenset)
+
+
 def _may_hold(node: FunctionNode, code: CodeType) -> bool:
     """Tells lambdas on one line apart, by where their instructions come from."""
     if not isinstance(node, ast.Lambda):

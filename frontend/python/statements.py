@@ -96,7 +96,7 @@ class Interpreter(Evaluator):
                 while self._is_known_true(node.test):
                     yield from self.generate(node.body)
             elif isinstance(node, ast.For) and not node.orelse:
-                for item in items(self.value(node.iter)):
+                for item in items(self.walked(node.iter)):
                     self.assign(node.target, item)
                     yield from self.generate(node.body)
             else:
@@ -254,7 +254,7 @@ class Interpreter(Evaluator):
                     self.execute(node.body)
                 self.at(node)
 
-            source = self.value(node.iter)
+            source = self.walked(node.iter)
             self.at(node)
             iterate(source, visit, (variables, facts.live_at_top), facts.continues)
             self.execute(node.orelse)

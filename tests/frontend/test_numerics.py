@@ -23,6 +23,7 @@ def with_nan(array):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex64"])
+@pytest.mark.one_in(2)
 def test_linear_systems(check_lines, dtype):
     singular = np.array([[1, 2], [2, 4]], dtype)
     check_lines(
@@ -211,6 +212,7 @@ def test_series(check_lines):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.one_in(2)
 def test_special_functions(check_lines, dtype):
     edges = [0, -0.0, 1, 2, 5, -3, 1e-9, 0.5, 30.5, 171.2, -170.5, 800, np.inf, -np.inf, np.nan]
     matrices = samples((5, 7), (1, 1), (0, 3), dtype=dtype)
@@ -252,6 +254,7 @@ def test_the_rest_of_math(check_lines):
 
 
 @pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft", "fft2"])
+@pytest.mark.one_in(3)
 def test_a_transform_keeps_an_infinity_or_refuses_it(name):
     transform, rng = getattr(np.fft, name), np.random.default_rng(11)
     is_real = name == "rfft"

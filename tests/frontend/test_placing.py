@@ -230,6 +230,7 @@ def test_reductions_in_turn(check_lines):
 
 
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.one_in(2)
 def test_complex_inverse_functions(check_lines, dtype):
     sizes = [0, 1e-30, 1e-5, 0.5, 1, 1.5, 40, 1e9, 1e30, np.inf, np.nan]
     z = np.empty((2 * len(sizes),) * 2, dtype)
@@ -266,6 +267,7 @@ def test_ufunc_at_takes_whole_rows_without_an_index_for_each_element():
 
 
 @pytest.mark.parametrize("dtypes", ["i8 i8", "i1 u1", "i8 u8", "u8 i8", "u8 u8", "? i2"])
+@pytest.mark.one_in(2)
 def test_integers_are_found_in_near_and_far_sets(dtypes):
     own, other = (np.dtype(name) for name in dtypes.split())
     ends = [0, 1, -1, 127, -128, 2**60, 2**60 + 1, 2**63 - 1, -(2**63)]

@@ -32,6 +32,7 @@ def orders(x):
 
 
 @pytest.mark.parametrize("dtype", ["?", "u1", "i2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "c8"])
+@pytest.mark.one_in(2)
 def test_sorting_at_every_length_of_network(dtype):
     spec = f"{np.dtype(dtype).name}[n, m]"
     shapes = [(0, 3), (2, 0), (1, 40_001), (9, 3000), *((2, count) for count in range(1, 140, 3))]

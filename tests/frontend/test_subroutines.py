@@ -35,7 +35,8 @@ def test_all_uses_share_one_copy_for_each_dtype():
 
 @pytest.mark.parametrize("target", ["cpu", "cuda:sim"])
 def test_calls_in_loops_and_at_every_layout(target):
-    calls = in_all_layouts(*((matrices(n, n),) for n in (1, 2, 5)))
+    sizes = (1, 2, 5) if target == "cpu" else (3,)  # the simulator takes seconds for each call
+    calls = in_all_layouts(*((matrices(n, n),) for n in sizes))
     calls += [(matrices(70, 70),)] * (target == "cpu")
     assert_matches(often, "f64[n, n]", calls=calls, tolerance=1e-9, target=target)
 

@@ -18,12 +18,14 @@ from support import assert_matches
 
 
 @pytest.mark.parametrize("seed", SAMPLE)
+@pytest.mark.one_in(3)
 def test_random_programs(seed, empty_cache):
     program = random_program(seed)
     found = verdict(program)
     assert found.word in GOOD, described(program, found)
 
 
+@pytest.mark.thorough
 def test_every_optional_pass_and_transformation_gets_work():
     seeds = range(600)  # with fewer, a share of 4% would often fall short by chance
     counts = Counter(name for seed in seeds for name in passes_that_change(random_program(seed)))

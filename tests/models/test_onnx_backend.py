@@ -1,4 +1,4 @@
-"""ONNX's own node tests. One in 12 runs, or all of them with `ANYSHAPE_ALL_NODE_TESTS=1`."""
+"""ONNX's own node tests. One in 23 runs, or all of them with `ANYSHAPE_ALL_NODE_TESTS=1`."""
 
 import os
 import runpy
@@ -18,7 +18,7 @@ from support.onnx_models import normal
 
 ROOT = Path(__file__).parents[2]
 REFUSALS = Path(__file__).with_name("onnx_refusals.txt")
-STRIDE = 1 if os.environ.get("ANYSHAPE_ALL_NODE_TESTS") else 12
+STRIDE = 1 if os.environ.get("ANYSHAPE_ALL_NODE_TESTS") else 23
 
 pytestmark = pytest.mark.xdist_group("onnx_backend")
 

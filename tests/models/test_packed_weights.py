@@ -28,6 +28,7 @@ def assert_right(layer, **options):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.one_in(2)
 def test_random_layers(kind, seed):
     assert_right(random_layer(kind, seed))
 

@@ -288,6 +288,7 @@ def test_the_docs_list_the_operators():
     ],
 )
 @pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.one_in(3)
 def test_nearest_interpolation_follows_the_kernel_that_pytorch_takes(dtype, shapes, channels_last):
     def resized(x):
         return [

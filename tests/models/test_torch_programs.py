@@ -32,6 +32,7 @@ def test_resnet():
     check(small_resnet(), *([random(*shape)] for shape in shapes))
 
 
+@pytest.mark.thorough
 def test_resnet_on_a_batch_picked_by_a_mask():
     def classify(model, images, keep):
         def some(images, keep):

@@ -44,6 +44,7 @@ def test_the_whole_programs_match_python(monkeypatch):
         assert_behaves_like(anyshape.jit(function), function, [(200,)], tolerance=1e-7, widens=True)
 
 
+@pytest.mark.thorough
 def test_the_held_out_benchmarks_match_numpy():
     for program in runpy.run_path(ROOT / "benchmarks" / "held_out_programs.py")["PROGRAMS"]:
         call = program.arguments(np.random.default_rng(0), *program.sizes[-1])

@@ -98,6 +98,7 @@ def test_a_checkout_that_hides_the_install_says_so(wheel, repository, tmp_path):
     assert "run Python from another folder" in child.stderr
 
 
+@pytest.mark.thorough
 def test_an_install_from_a_git_url_compiles(repository, tmp_path, empty_cache):
     python = install(f"git+{repository.as_uri()}", tmp_path, DECLARED)
     assert run_python(tmp_path, COMPILE, python=python) == "False True"

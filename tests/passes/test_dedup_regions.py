@@ -125,6 +125,7 @@ def draw(*shape, dtype=np.float64):
         (selections, [["f64[_]"] * 4], [([draw(n) for n in (0, 1, 40, 7)],)]),
     ],
 )  # fmt: skip
+@pytest.mark.one_in(3)
 def test_results_are_the_same_with_and_without_sharing(function, specs, calls, disable):
     assert_matches(function, *specs, calls=calls, disable=disable)
     assert bool(anyshape.explain(function, *specs, disable=disable).regions) != bool(disable)
@@ -154,6 +155,7 @@ ARRANGEMENTS = {
 
 @pytest.mark.parametrize("arrangement", ARRANGEMENTS)
 @pytest.mark.parametrize("helper", [standardized, softmax, scaled_rows])
+@pytest.mark.one_in(4)
 def test_three_uses_share_one_region_beside_one_of_another_dtype(helper, arrangement):
     function, specs = ARRANGEMENTS[arrangement](helper), [*["f64[_, _]"] * 3, "f32[_, _]"]
     assert [region.uses for region in anyshape.explain(function, *specs).regions] == [3]

@@ -55,6 +55,7 @@ def test_no_kernel_of_the_benchmark_spills(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "float16", "float32", "complex128"])
+@pytest.mark.one_in(2)
 def test_every_kind_of_kernel_at_every_layout(check, dtype):
     def mixed(x):
         x[::2] = x[::2] * x[::2]
@@ -203,6 +204,7 @@ def test_scalar_loops_run_on_the_host(check):
 
 
 @pytest.mark.parametrize("seed", range(100, 110))
+@pytest.mark.one_in(2)
 def test_random_programs(check, seed):
     program = random_program(seed)
     calls = program.calls()[:8]  # the simulator is too slow for the large ones

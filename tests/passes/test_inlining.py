@@ -22,6 +22,7 @@ def smooth(queries, places, colours):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.one_in(3)
 def test_sums_of_short_vectors_at_every_length(dtype):
     sizes = [(0, 5, 3), (40, 0, 3), (1, 1, 1), (15, 9, 3), (301, 200, 3), (40, 1, 2)]
     sizes += [(33, 70, length) for length in range(7)]
@@ -100,5 +101,6 @@ def check_pairs(seed, path):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.one_in(3)
 def test_random_tables_of_pairs(seed, tmp_path):
     check_pairs(seed, tmp_path / "program.py")

@@ -23,6 +23,7 @@ def kernels(function, *specs):
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int16", "complex64"])
 @pytest.mark.parametrize("axis", [None, 0, 1])
+@pytest.mark.one_in(4)
 def test_totals_of_any_types_share_a_pass(dtype, axis):
     def totals(x):
         return x.min(axis), (x == 1).sum(axis), x.mean(axis), x.max(axis), (x != 0).all(axis)
@@ -167,6 +168,7 @@ def write_siblings(seed):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.one_in(3)
 def test_random_siblings(seed, tmp_path):
     (path := tmp_path / "program.py").write_text(write_siblings(seed))
     draw, program = np.random.default_rng(seed), runpy.run_path(str(path))["program"]

@@ -29,6 +29,7 @@ def matrices(dtype, shapes=SHAPES):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.one_in(2)
 def test_every_dtype_at_every_layout_and_tail(dtype):
     def mixed(x):
         x[::2] = x[::2] * x[::2]

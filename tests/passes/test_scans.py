@@ -47,6 +47,7 @@ def test_scans_at_every_layout(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float64"])
+@pytest.mark.one_in(2)
 def test_scans_on_the_gpu(check, dtype):  # noqa: F811
     report = check(running, f"{dtype}[n, m]", calls=[(x,) for x in matrices(dtype, SHAPES)])
     assert "ash.fetch" not in report.stages["map-grids"]

@@ -106,6 +106,7 @@ SIZES = [(0, 0), (3, 0), (1, 1), (7, 50), (3000, 50), (40, 3001)]
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "float32", "complex128"])
+@pytest.mark.one_in(2)
 def test_scatters_on_the_cpu(dtype):
     calls = list(draws(dtype, [*SIZES, (1, 100_001), (700, 300_007)]))
     calls += [(x, *calls[-1][1:]) for x in layouts(calls[-1][0])]

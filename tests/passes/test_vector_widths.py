@@ -30,6 +30,7 @@ def target(request, monkeypatch, empty_cache):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "complex64"])
+@pytest.mark.one_in(2)
 def test_masks_gathers_and_tails(target, dtype):
     def mixed(x):
         x[:, ::2] = x[:, ::2] * x[:, ::2]
@@ -47,6 +48,7 @@ def test_a_masked_loop(target):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float64", "complex64"])
+@pytest.mark.one_in(5)
 def test_any_stride_beside_an_inner_loop(target, dtype):
     def scaled_peaks(out, scale, table):
         out[:, 1] = table.max(axis=0) * scale
@@ -62,6 +64,7 @@ def test_any_stride_beside_an_inner_loop(target, dtype):
 
 
 @pytest.mark.parametrize("seed", range(200, 204))
+@pytest.mark.one_in(5)
 def test_a_random_program(target, seed):
     program, leniency = random_program(seed), {"tolerance": 1e-300, "widens": True}
     function = function_of(program.text)

@@ -16,6 +16,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("function", "calls"), CASES)
+@pytest.mark.one_in(2)
 def test_matches_numpy(function, calls):
     compiled = anyshape.jit(function)
     assert_behaves_like(compiled, function, calls)

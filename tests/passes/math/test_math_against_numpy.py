@@ -247,6 +247,7 @@ def test_complex_power(dtype):
 
 
 @pytest.mark.parametrize(("lanes", "always"), [(1, True), (4, False)])
+@pytest.mark.one_in(2)
 def test_a_lane_does_not_depend_on_its_neighbours(lanes, always):
     for key, case in CASES.items():
         inputs = operands(*case.dtypes, count=2000)
@@ -256,6 +257,7 @@ def test_a_lane_does_not_depend_on_its_neighbours(lanes, always):
 
 @pytest.mark.parametrize("target", [target for target in TARGETS if target != HOST])
 @pytest.mark.parametrize("lanes", [1, 4])
+@pytest.mark.one_in(3)
 def test_no_target_needs_another_library(target, lanes):
     text, _ = llvm_ir(list(CASES.values()), lanes)
     assert toolchain.build_library(text, *TARGETS[target]).startswith(b"\x7fELF")

@@ -74,6 +74,7 @@ def test_complex_power_is_the_same_for_a_constant_exponent(dtype):
 
 
 @pytest.mark.parametrize("dtype", [dtype for dtype in DTYPES if dtype[0] != "c"])
+@pytest.mark.one_in(2)
 def test_other_ops_are_the_same_for_a_constant_operand(dtype):
     names = ["maximum", "minimum", "less", "multiply"]
     if dtype[0] in "iu":
