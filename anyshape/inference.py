@@ -138,12 +138,15 @@ class Call:
         if sum(isinstance(item, (*_NUMBERS, np.generic)) for item in held) > MAX_LISTED_NUMBERS:
             advice = "pass np.asarray() of them"
             refusal = f"{subject} holds more than {MAX_LISTED_NUMBERS} separate numbers; {advice}"
-            if not isinstance(value, list):
+            if isinstance(value, tuple):
                 raise SpecError(refusal)
-            # It stays in Python if the function changes it, and is refused otherwise.
+            # It is passed as one object, and is refused if the function cannot do with that.
             self.too_long = refusal
-            ends = (self._infer(item, subject, depth + 1) for item in (held[0], held[-1]))
-            return Group("list", tuple(ends), name=refusal)
+            places = {type(item): place for place, item in enumerate(held)}.values()
+            some = tuple(self._infer(held[place], subject, depth + 1) for place in places)
+            group = group_of(value, some)
+            keys = tuple(group.keys[place] for place in places) if group.keys else ()
+            return replace(group, keys=keys, name=refusal)
         items = tuple(self._infer(item, subject, depth + 1) for item in held)
         group = group_of(value, items)
         self.labels[-1] += [group.cls, *group.keys]

@@ -10,6 +10,7 @@ import numpy as np
 from anyshape.dialect.access import Value
 from anyshape.frontend import memory
 from anyshape.frontend.emitter import current
+from anyshape.frontend.findings import Copying
 from anyshape.frontend.flow.joins import for_each_option
 from anyshape.frontend.heap import CONTAINERS, contents_of
 from anyshape.frontend.mixed_numbers import is_mixed
@@ -60,6 +61,7 @@ class Export:
         self.values: list[Value] = []
         self.arrays: list[Array] = []
         self.copied: list[Any] = []
+        self.has_instances = False
         self.tree = self._of(value, 0)
 
     def _of(self, value: Any, depth: int) -> Tree:
@@ -82,8 +84,11 @@ class Export:
             items = tuple(self._of(part, depth + 1) for part in parts)
             return Group("call", items, tuple(value.keywords), value.kind.__name__)
         if (box := current().state.box_for(value, self._shared)) is not None:
+            self.has_instances |= box.holds == "object"
             return self._leaf(box)
         if (rebuilt := _rebuilt(value)) is not None:
+            if hasattr(value, "site"):
+                current().state.need(Copying.TOLD_APART, value.site)
             self.copied.append(value)
             return self._of(rebuilt, depth)
         return self._container(value, depth)

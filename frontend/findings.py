@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from typing import Any, NoReturn, TypeAlias
 
 from anyshape.frontend.signals import Restart
@@ -12,6 +13,14 @@ from anyshape.runtime.signature import Tree
 # Where a value from outside lies: a parameter's name, or a class and an attribute, and then the
 # keys of dicts. The items of a list share a place, as do the objects of a class.
 Place: TypeAlias = tuple[Hashable, ...]
+
+
+class Copying(IntEnum):
+    """What a program needs of its copy of a container from outside."""
+
+    PLAIN = 1  # only to read it
+    TOLD_APART = 2  # to hand parts of it back to Python, as the objects that they were
+    WRITTEN = 3
 
 
 @dataclass
@@ -38,6 +47,9 @@ class Findings:
     may_link: bool = True
     rolled: set[Any] = field(default_factory=set)  # lists that grow only to spare a long unrolling
     may_roll: bool = True
+    unboxed: dict[Place, Copying] = field(default_factory=dict)  # see `python/unboxing.py`
+    fields: dict[type, set[str]] = field(default_factory=dict)  # that it uses of their objects
+    may_unbox: bool = True
     is_stale: bool = False  # this trace goes on only to find more
     # The statements that are left out while further blockers are looked for, and what they hold.
     blocked: dict[Any, list[Any]] = field(default_factory=dict)
@@ -70,9 +82,13 @@ class Findings:
             self.rolled, self.may_roll, self.linked = set(), False, set()
             raise Restart
 
-    def unlink(self) -> None:
-        """Starts again, if that leaves to Python all that was in memory."""
+    def retreat(self) -> None:
+        """Starts again, if that unrolls more or leaves more to Python."""
         self.unroll()
+        if self.unboxed:
+            self.growing.clear()
+            self.unboxed, self.may_unbox, self.linked, self.layouts = {}, False, set(), {}
+            raise Restart
         if self.linked:
             self.linked, self.may_link = set(), False
             raise Restart
@@ -95,7 +111,7 @@ class Findings:
 
     def without_guesses(self) -> Findings:
         emptied: dict[str, Any] = {"growing": {}, "types": {}, "carried": {}, "tables": None}
-        emptied |= {"linked": set(), "rolled": set()}
+        emptied |= {"linked": set(), "rolled": set(), "unboxed": {}}
         emptied["boxed"] = self.boxed - (self.tables or set())
         return replace(self, **emptied, recursive=set(), escaping=set(), may_guess=False)
 

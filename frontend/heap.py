@@ -6,6 +6,7 @@ and each open branch or loop keeps a journal to undo it.
 
 from __future__ import annotations
 
+import ast
 import enum
 import gc
 import types
@@ -47,6 +48,7 @@ _STATELESS = (
     *(Stateless, type(None), type(...), int, float, complex, str, bytes, range, slice, frozenset),
     *(type, enum.Enum, types.ModuleType, types.FunctionType, types.BuiltinFunctionType),
     *(types.MethodType, np.ndarray, np.generic, np.dtype, np.ufunc, np.finfo, np.iinfo),
+    ast.AST,  # of which sites consist
 )
 
 

@@ -42,6 +42,7 @@ def call(
 
     The user's function may have changed attributes, even if it raises. Its result is converted.
     """
+    current().state.is_watched |= is_users
     reload, exact = current().state.reload if is_users else lambda: None, not is_users
     if not (kinds := raising.caught_kinds()):
         found = _emit(_described("python", what, returns, is_exact=exact), expression, reach)
@@ -123,9 +124,15 @@ def ask(what: str, expression: Made, returns: Tree = ANYTHING, reach: str = "sta
     return _emit(_described("python", what, returns), expression, reach)
 
 
-def store(what: str, expression: Made, target: str) -> None:
-    """Evaluates it once Python next runs, unless a later one has this target by then."""
-    _emit(_described("store", what, NO_RESULT, target), expression, "keeps")
+def store(what: str, expression: Made, target: str, is_final: bool = False) -> None:
+    """Evaluates it once Python next runs, unless a later one has this target by then.
+
+    One that is final, or has objects in memory, waits for the end of the call, and so shows all
+    changes to them.
+    """
+    _emit(
+        _described("final" if is_final else "store", what, NO_RESULT, target), expression, "keeps"
+    )
 
 
 def _described(kind: Any, what: str, returns: Tree, target: str = "", **more: Any) -> HostCall:
@@ -149,12 +156,8 @@ def _emit(model: HostCall, expression: Any, reach: str, writes: Sequence[int] = 
             memory.record("returned", array.memory)
             if reach == "memory":
                 memory.record("written", array.memory)
-        if reach == "keeps":
-            emitter.state.note_copies(export.copied)
-        held = map(emitter.heap.record_of, export.copied)
-        if reach == "memory" and any(isinstance(each, Linked) for each in held):
-            emitter.findings.unlink()  # the function may change or keep them
-        emitter.host_calls.append(replace(model, expression=export.tree))
+        kind = _noted(model.kind, export, reach)
+        emitter.host_calls.append(replace(model, kind=kind, expression=export.tree))
         settings = {"number": len(emitter.host_calls) - 1, "reach": reach, "writes": writes}
         results = iter(emitter.op("ash.host", export.values, kinds, 0, **settings).results)
         if reach == "memory":
@@ -164,6 +167,23 @@ def _emit(model: HostCall, expression: Any, reach: str, writes: Sequence[int] = 
         return None if model.result == NO_RESULT else found
 
     return exporting(expression, f"give {model.what}", keeps, emit)
+
+
+def _noted(kind: Any, export: Export, reach: str) -> Any:
+    """Notes what Python gets to see, and gives the kind that the call needs."""
+    emitter, state = current(), current().state
+    others = [
+        each for each in export.copied if not isinstance(emitter.heap.record_of(each), Linked)
+    ]
+    has_links = len(others) < len(export.copied)
+    kind = "final" if kind == "store" and has_links else kind
+    state.has_final_stores |= kind == "final"
+    state.is_watched |= kind == "python" and (export.has_instances)
+    if reach == "keeps":
+        state.note_copies(others if kind == "final" else export.copied, kind != "python")
+    if reach == "memory" and has_links:
+        emitter.findings.retreat()  # the function may change or keep them
+    return kind
 
 
 def at_line(function: Any, /, *arguments: Any, levels: int = 1, **keywords: Any) -> Made:

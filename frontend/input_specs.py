@@ -106,7 +106,7 @@ class Finisher:
             self._is_exact = True
             return self._object(part, part.instance, operations)
         if isinstance(spec, Group):
-            if spec.name and spec.kind == "list":
+            if spec.name and spec.kind in ("list", "dict"):
                 raise SpecError(spec.name)
             operations |= usage.operations & {"__missing__"}
             boxed = self._box(part, may_box and bool(part.arguments) and self._boxes_all)

@@ -63,7 +63,7 @@ from anyshape.runtime.specs import MAX_DEPTH, MAX_LISTED_NUMBERS, group_of, obje
 # So many parts of objects get stand-ins before the program has asked for them.
 _BUILT_UNASKED = 400
 # A loop over a table with more rows would take too long to compile, and its length would vary.
-_UNROLLED = 100
+_UNROLLED, _UNROLLED_OBJECTS = 100, 32
 
 
 class Inputs:
@@ -131,7 +131,7 @@ class Inputs:
         """For a spec of the signature's, whose leaves the caller knows by their positions."""
         if isinstance(spec, Group) and spec.kind == "object":
             return self._object(spec.only)
-        if isinstance(spec, Group) and len(spec.items) > _UNROLLED and _is_table(spec):
+        if _is_long(spec):
             self._findings.leave_to_python(place)
         if place in self._findings.boxed and _can_be_boxed(spec):
             self._position += len(leaves(spec))
@@ -165,6 +165,8 @@ class Inputs:
         holds = "callable" if isinstance(spec, Static) else getattr(spec.cls, "__name__", spec.kind)  # type: ignore[union-attr]
         part = self._leaf(ObjectSpec(str(holds)), place)
         part.value.example, part.value.place = spec, place
+        if holds != "callable":
+            self._state.containers.setdefault(place, part.value)
         return part
 
     def _capture(self, value: Any) -> Part:
@@ -217,6 +219,9 @@ class Inputs:
             return self._object(value)
         is_nested = (kind in (tuple, list, dict) or is_named_tuple(value)) and depth < MAX_DEPTH
         is_long = isinstance(value, (list, dict, set, deque)) and len(value) > MAX_LISTED_NUMBERS
+        may_be_long = isinstance(value, CONTAINERS) and len(value) > _UNROLLED_OBJECTS
+        if may_be_long and _is_long(sample(value), len(value)):
+            findings.leave_to_python(place)
         if is_long or (
             place in findings.boxed and (isinstance(value, CONTAINERS) or callable(value))
         ):
@@ -336,11 +341,27 @@ def _can_be_boxed(spec: Tree) -> bool:
 
 
 def _is_table(spec: Tree) -> bool:
-    """Whether it is a dict, or a list of rows, with only numbers, text and sets in it."""
+    """Whether it is a dict or a list of rows, of objects or of only numbers, text and sets."""
     if not isinstance(spec, Group) or spec.kind not in ("list", "dict") or spec.name:
         return False
     is_flat = spec.kind == "list" and all(isinstance(each, ScalarSpec) for each in spec.items)
-    return not is_flat and _is_plain(spec)
+    return _are_objects(spec) or (not is_flat and _is_plain(spec))
+
+
+def _is_long(spec: Tree, length: int = 0) -> bool:
+    if isinstance(spec, Static) and type(spec.value) is set:
+        return len(spec.value) > _UNROLLED
+    if not isinstance(spec, Group) or spec.kind not in ("list", "dict"):
+        return False
+    length = length or len(spec.items)
+    if _are_objects(spec):
+        return length > _UNROLLED_OBJECTS
+    return (bool(spec.name) or length > _UNROLLED) and _is_plain(spec)
+
+
+def _are_objects(spec: Group) -> bool:
+    kinds = {each.cls if getattr(each, "kind", "") == "object" else None for each in spec.items}  # type: ignore[union-attr]
+    return len(kinds) == 1 and None not in kinds
 
 
 def _is_plain(spec: Tree) -> bool:
@@ -348,7 +369,7 @@ def _is_plain(spec: Tree) -> bool:
         return spec.kind not in ("object", "structured") and all(map(_is_plain, spec.items))
     if isinstance(spec, Static):
         return spec.value is None or type(spec.value) in (str, set)
-    return isinstance(spec, ScalarSpec | NumpyScalarResult)
+    return isinstance(spec, ScalarSpec | NumpyScalarResult) or getattr(spec, "dims", None) == ()
 
 
 def _count(value: Any, most: int) -> int:

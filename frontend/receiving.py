@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections import Counter, deque, namedtuple
 from collections.abc import Callable
 from contextlib import suppress
@@ -45,10 +46,11 @@ from anyshape.runtime.signature import (
     Static,
     Tree,
 )
-from anyshape.runtime.specs import group_of
+from anyshape.runtime.specs import group_of, kind_of_dict
 
 BOX = types.ref(types.I64, 1)
 _BOX_WORDS = 3
+_DEPTH = 4
 _SAMPLED = 64  # items of a container that stays in Python, whose types it is taken to hold
 
 
@@ -133,7 +135,7 @@ def one_of(options: list[Tree]) -> Tree:
     return distinct[0] if len(distinct) == 1 else Either(distinct)
 
 
-def example_of(value: Any, depth: int = 3) -> Tree:
+def example_of(value: Any, depth: int = _DEPTH) -> Tree:
     """The types in a value, real or traced, that a container in Python holds."""
     kind = python_type(value)
     if isinstance(value, CONTAINERS) and depth:
@@ -144,13 +146,15 @@ def example_of(value: Any, depth: int = 3) -> Tree:
         fields = fields_of(value)
         items = tuple(example_of(each, depth - 1) for each in fields.values())
         return Group("object", items, tuple(fields), kind.__name__, kind)
+    if type(value) is str or isinstance(value, enum.Enum):
+        return Static(value)
     if kind is str or issubclass(kind, CONTAINERS):
         return ObjectSpec(next(k for k in (str, *CONTAINERS) if issubclass(kind, k)).__name__)
     options = map(spec_of, options_of(value))
     return one_of([each or ObjectSpec() for each in options])
 
 
-def sample(container: Any, depth: int = 3) -> Group:
+def sample(container: Any, depth: int = _DEPTH) -> Group:
     """The types of some items. Its `cls` is the plain class that the container is of."""
     base = next(kind for kind in CONTAINERS if isinstance(container, kind))
     keys = tuple(islice(container, _SAMPLED)) if base is dict else ()
@@ -165,4 +169,5 @@ def sample(container: Any, depth: int = 3) -> Group:
             raise Abandoned
     held += [0] * isinstance(container, Counter)
     items = (*(example_of(item, depth - 1) for item in held), *made)
-    return Group("dict" if base is dict else "list", items, keys, cls=base)
+    only = kind_of_dict(container) if base is dict else None
+    return Group("dict" if base is dict else "list", items, keys, cls=base, only=only)

@@ -8,19 +8,20 @@ runs. A module's globals and a closure's cell are such objects too, once the pro
 from __future__ import annotations
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from types import CellType, FunctionType, MemberDescriptorType, MethodType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from anyshape.frontend import hosting
 from anyshape.frontend.emitter import current
-from anyshape.frontend.findings import Findings, Place
+from anyshape.frontend.findings import Copying, Findings, Place
 from anyshape.frontend.heap import CONTAINERS
 from anyshape.frontend.mixed_numbers import options_of
 from anyshape.frontend.receiving import sample, spec_of
 from anyshape.frontend.signals import Refusal, Restart
-from anyshape.frontend.values import Box, Linked, Made, python_type
+from anyshape.frontend.values import Box, Linked, Made, python_type, site_of
 from anyshape.runtime import host_functions
 from anyshape.runtime.constants import qualified_name
 from anyshape.runtime.objects import generator_kind, has_state
@@ -82,6 +83,21 @@ class Instance:
         found.cell["value"] = value
 
 
+@dataclass
+class Use:
+    """Of a container that stays in Python."""
+
+    loops: int = 0  # the most that were open at a read
+    is_walked: bool = False
+    is_changed: bool = False
+
+
+class Unboxed(NamedTuple):
+    """It is in the site of each container that is part of a copy."""
+
+    place: Place
+
+
 class State:
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
@@ -93,11 +109,46 @@ class State:
         self.read_items: dict[Place, int] = {}  # how many assigned types a read has allowed for
         self.changes_outside = False
         self.sizes: dict[str, Any] = {}  # that the parameters' specs name
+        self.containers: dict[Place, Box] = {}  # from outside, that stay in Python or are copied
+        self._uses: dict[Place, Use] = defaultdict(Use)
+        self.has_unboxed = False
+        self.originals: list[tuple[Box, bool]] = []  # as `links.unpacked` takes them
+        self.attributes: dict[type, set[str]] = defaultdict(set)  # of the objects that are copied
+        self.is_watched = False  # the user's Python may see or change the objects from outside
+        self.has_final_stores = False
+        self._stored: set[int] = set()  # those of `_copied` that only an attribute has
         self._copied: dict[int, Any] = {}
         self._reloaded: set[Place] | None = None
 
     def instance(self, value: Any) -> Instance | None:
         return self.instances.get(id(value)) or current().heap.records.get(id(value))
+
+    def use_of(self, place: Place) -> Use:
+        """Of the container that this place is in."""
+        return self._uses[next((at for at in self.containers if place[: len(at)] == at), ())]
+
+    def need(self, how: Copying, site: Any) -> None:
+        """The program changes or hands out a container from this site."""
+        if not self.has_unboxed or not self.findings.unboxed:
+            return
+        for each in self._copies_with(site):
+            if self.findings.unboxed[each] < how:
+                self.findings.unboxed[each] = how
+                raise Restart
+
+    def _copies_with(self, site: Any) -> Iterator[Place]:
+        """Objects and dicts of text have no site, and sites may have been merged."""
+        sites = [
+            site,
+            *(each for each in self.findings.merged if self.findings.site_for(each) == site),
+        ]
+        if site is None:
+            yield from (at for at, how in self.findings.unboxed.items() if how > Copying.PLAIN)
+        for each in sites:
+            while type(each) is tuple and type(each[0]) is tuple and type(each[-1]) is not Unboxed:
+                each = each[0]
+            if type(each) is tuple and type(each[-1]) is Unboxed:
+                yield each[-1].place
 
     def capture(self, value: Any) -> NoReturn:
         """Starts again, with this object from outside as a hidden argument."""
@@ -125,7 +176,9 @@ class State:
         heap = current().heap
         if id(value) in self._copied:
             site = heap.sites.get(id(value))
-            if site is not None and site not in self.findings.escaping:
+            if site is not None and id(value) in self._stored and self.findings.can_link:
+                self.findings.link(site)
+            if site is not None and site not in self.findings.escaping and type(site) is tuple:
                 self.findings.restart_with(self.findings.escaping, site)
             raise Refusal(
                 f"this changes a {python_type(value).__name__} that an object from outside the "
@@ -150,7 +203,7 @@ class State:
         found.example = example
         return found.at((site,))
 
-    def note_copies(self, copied: list[Any]) -> None:
+    def note_copies(self, copied: list[Any], is_stored: bool = False) -> None:
         """Python has copies of these, in which a later change would not show."""
         heap = current().heap
         for value in copied:
@@ -159,9 +212,9 @@ class State:
                 continue
             held = getattr(value, "changeable", None) or [value, getattr(value, "__dict__", value)]
             self._copied |= {id(each): each for each in held if heap.born(each) >= 0}
-            for each in held:
-                if id(each) not in heap.sites and hasattr(value, "site"):
-                    heap.sites[id(each)] = value.site
+            self._stored |= set(map(id, held)) if is_stored else set()
+            for each in held if (site := site_of(value)) is not None else ():
+                heap.sites.setdefault(id(each), site)
 
     def box_for(self, value: Any, is_kept: bool) -> Box | None:
         """The box of an object from outside that has to reach Python as itself."""
@@ -224,6 +277,8 @@ class State:
     def settle(self) -> None:
         """Starts again if the end of the trace has shown more than its start allowed for."""
         findings, is_stale = self.findings, self.findings.is_stale
+        if self.is_watched and (findings.unboxed or self.has_final_stores):
+            findings.retreat()
         for each in self._read():
             findings.read.add(each.place)
             known = findings.types.get(each.place, [])

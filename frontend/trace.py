@@ -22,7 +22,7 @@ from anyshape.frontend.flow.joins import branch
 from anyshape.frontend.inputs import Inputs
 from anyshape.frontend.numpy.stale_copies import refuse_stale_copies
 from anyshape.frontend.parameters import parameters_of
-from anyshape.frontend.python import texts
+from anyshape.frontend.python import texts, unboxing
 from anyshape.frontend.python.calls import call
 from anyshape.frontend.raising import program_errors
 from anyshape.frontend.reporting import (
@@ -137,6 +137,7 @@ def _trace_until_settled(
             with _reporting(emitter, inputs):
                 outcomes, shapes = _trace_body(emitter, function, inputs).described(inputs.names())
             emitter.state.settle()
+            unboxing.choose(is_refused=False)
             results = (leaf for outcome in outcomes for leaf in leaves(outcome))
             given = inputs.finish(
                 any(isinstance(leaf, ArrayResult) for leaf in results), is_declared
@@ -174,6 +175,7 @@ def _new_emitter(entry: ir.Block, start: Source, findings: Findings) -> Emitter:
 def _trace_body(emitter: Emitter, function: Callable[..., Any], inputs: Inputs) -> Results:
     results = Results()
     with suppress(PathEnded), program_errors():
+        unboxing.unbox_all()
         results.leave(call(function, inputs.arguments, inputs.keywords, results.leave))
     if not results.outcomes and emitter.failure is not None and not emitter.host_calls:
         error, text, source = emitter.failure
@@ -191,7 +193,7 @@ def _reporting(emitter: Emitter, inputs: Inputs) -> Iterator[None]:
     try:
         yield
     except RecursionError:
-        emitter.findings.unlink()
+        emitter.findings.retreat()
         deep = TooLarge("the program is nested too deeply", "split it into flatter functions")
         raise _error_of(deep, emitter, inputs) from None
     except Refusal as refusal:
@@ -206,9 +208,10 @@ def _reporting(emitter: Emitter, inputs: Inputs) -> Iterator[None]:
         if place is not None and emitter.findings.leave_to_python(place):
             raise Restart from None
         emitter.findings.unroll()
+        unboxing.choose(is_refused=True)
         error = _error_of(refusal, emitter, inputs)
         if not (isinstance(error, ConstantNeeded) and error.may_be_fixed):
-            emitter.findings.unlink()
+            emitter.findings.retreat()
         raise error from None
 
 

@@ -26,11 +26,12 @@ NO_RESULT = Group("tuple", ())
 class HostCall:
     """Builds `expression` from its operands as a result is built, and reads `result` from that.
 
-    A "store" waits until Python next runs, and a later one with its `target` replaces it. A "loop"
-    runs the ufunc loop that `target` names. Neither takes the GIL. `what` names it for the user.
+    A "store" waits until Python next runs, and a later one with its `target` replaces it. A "final"
+    is a store that waits for the end of the call. A "loop" runs the ufunc loop that `target` names.
+    None of those takes the GIL. `what` names it for the user.
     """
 
-    kind: Literal["python", "store", "loop"]
+    kind: Literal["python", "store", "final", "loop"]
     expression: Tree
     result: Tree
     what: str

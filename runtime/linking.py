@@ -17,7 +17,8 @@ from anyshape.runtime.objects import capsule_pointer
 
 # The only modules that loading imports. Any other that a file names has to be imported already.
 _IMPORTED = """
-    anyshape.runtime.host_functions anyshape.runtime.links anyshape.runtime.structured
+    anyshape.runtime.columns anyshape.runtime.host_functions anyshape.runtime.links
+    anyshape.runtime.structured
     collections contextlib logging numpy.exceptions numpy.linalg
     numpy.linalg._umath_linalg numpy.random._generator numpy.random.mtrand numpy.testing random
     scipy.linalg.cython_lapack scipy.special time tqdm tqdm.auto warnings

@@ -35,9 +35,16 @@ def reader() -> NoReturn:
     raise NotImplementedError
 
 
-def unpacked(shared: Reader, layouts: Sequence[Any], words: Words) -> Any:
-    """The object with these words, which has the first layout."""
-    reading = _Reading(shared, layouts)
+def originals(addresses: NDArray[np.int64], objects: list[Any]) -> dict[int, Any]:
+    return dict(zip(addresses.tolist(), objects, strict=True))
+
+
+def unpacked(shared: Reader, layouts: Sequence[Any], words: Words, *known: Any) -> Any:
+    """The object with these words, which has the first layout.
+
+    Each of `known` has the `originals` of a copied argument, and whether to write back to them.
+    """
+    reading = _Reading(shared, layouts, known)
     [found] = reading.objects(0, [words.ctypes.data])
     while reading.unfilled:
         reading.fill(*reading.unfilled.popitem())
@@ -51,21 +58,26 @@ def _rows(addresses: Sequence[int], counts: Sequence[int], width: int) -> Words:
 
 
 class _Reading:
-    def __init__(self, shared: Reader, layouts: Sequence[Any]) -> None:
-        (self._follow, self._made), self._layouts = shared, layouts
+    def __init__(self, shared: Reader, layouts: Sequence[Any], known: Sequence[Any]) -> None:
+        (self._follow, self._made), self._layouts, self._known = shared, layouts, known
         self.unfilled: dict[int, list[int]] = defaultdict(list)  # addresses, by their layout
 
     def objects(self, number: int, addresses: list[int]) -> list[Any]:
         how, kind, *_ = self._layouts[number]
         new = [each for each in dict.fromkeys(addresses) if each not in self._made]
+        given: dict[int, Any] = {}
+        for objects, is_written in self._known:
+            own = {each: objects[each] for each in new if each in objects}
+            (given if is_written else self._made).update(own)
+        new = [each for each in new if each not in self._made]
         if new and callable(how):
-            self._make(number, new)
+            self._make(number, new, given)
         elif new:
-            self._made |= {each: new_object(kind, {}) for each in new}
+            self._made |= {k: given[k] if k in given else new_object(kind, {}) for k in new}
             self.unfilled[number] += new
         return [self._made[each] for each in addresses]
 
-    def _make(self, number: int, addresses: list[int]) -> None:
+    def _make(self, number: int, addresses: list[int], given: dict[int, Any]) -> None:
         """A dict, a set or a deque is made from its own lists, so those are filled at once."""
         how, kind, *_ = self._layouts[number]
         others, self.unfilled = self.unfilled, defaultdict(list)
@@ -74,7 +86,11 @@ class _Reading:
         for pair in own.items():
             self.fill(*pair)
         for address, state in zip(addresses, states, strict=True):
-            self._made.setdefault(address, how(kind, *state))
+            found = how(kind, *state)
+            if address in given:
+                given[address].clear()
+                dict.update(given[address], found)
+            self._made.setdefault(address, given.get(address, found))
 
     def _fields(self, number: int, addresses: list[int]) -> list[Any]:
         *_, width, _, slots = self._layouts[number]
@@ -90,11 +106,11 @@ class _Reading:
             starts = words[:, LIST_ITEMS + _ADDRESS].tolist()
             items = self._values(_rows(starts, counts, width), *slots)
             for each, (first, end) in zip(made, pairwise(accumulate([0, *counts])), strict=True):
-                each += items[first:end]
+                each[:] = items[first:end]
             return
         for each, values in zip(made, self._fields(number, addresses), strict=True):
             if how == "positions":
-                each += values
+                each[:] = values
                 continue
             store = dict.__setitem__ if how == "keys" else object.__setattr__
             for name, value in zip(names, values, strict=True):

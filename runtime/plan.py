@@ -163,12 +163,13 @@ def _host_nodes(
     for call in calls:
         operands, results = _Layout(0, is_result=True, hosts=hosts), _Layout(0, is_result=True)
         items = operands.place(call.expression), results.place(call.result)
-        nodes.append(Node(Kind[call.kind.upper()], operands.words, items=items))
-        if call.kind == "store":
+        kind = Kind.STORE if call.kind == "final" else Kind[call.kind.upper()]
+        nodes.append(Node(kind, operands.words, detail=call.kind == "final", items=items))
+        if kind is Kind.STORE:
             room[call.target] = max(room.get(call.target, 0), 1 + operands.words)
     starts = dict(zip(room, accumulate(room.values(), initial=0), strict=False))
     for number, call in enumerate(calls):
-        if call.kind == "store":
+        if nodes[number].kind is Kind.STORE:
             nodes[number] = nodes[number]._replace(rank=starts[call.target])
         elif call.kind == "loop":
             ufunc, loop = find_loop(call.target)

@@ -187,7 +187,7 @@ class Group:
     `keys` are a dict's keys, a named tuple's fields, the attributes (see `binding/objects.c`) or
     the keywords of the last items. With `boxed`, the container itself is passed before its items.
     The `name` of a structured array spells its dtype. An object may have to be the `only` one, or
-    none of some `others`. Those and `cls` are not stored.
+    none of some `others`. A dict's `only` is its `kind_of_dict`. Those and `cls` are not stored.
     """
 
     kind: GroupKind

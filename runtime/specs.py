@@ -58,11 +58,15 @@ def parse_spec(spec: object, narrow: bool = False) -> Tree:
 def group_of(container: Any, items: tuple[Tree, ...]) -> Group:
     """The spec of a tuple, list or dict, given those of what it holds."""
     if isinstance(container, dict):
-        return Group("dict", items, tuple(container))
+        return Group("dict", items, tuple(container), only=kind_of_dict(container))
     if is_named_tuple(container):
         cls = type(container)
         return Group("namedtuple", items, tuple(cls._fields), cls.__name__, cls)
     return Group("tuple" if isinstance(container, tuple) else "list", items)
+
+
+def kind_of_dict(mapping: Any) -> tuple[type, Any]:
+    return type(mapping), getattr(mapping, "default_factory", None)
 
 
 def object_spec(example: object) -> Group:

@@ -13,6 +13,7 @@ from anyshape.dialect.access import Value
 from anyshape.dialect.dims import Size
 from anyshape.frontend import hosting, memory
 from anyshape.frontend.emitter import current
+from anyshape.frontend.findings import Copying
 from anyshape.frontend.linked import slots
 from anyshape.frontend.linked.forms import (
     UNSET,
@@ -28,6 +29,7 @@ from anyshape.frontend.linked.forms import (
     admit,
     layout_of,
 )
+from anyshape.frontend.signals import Restart
 from anyshape.frontend.values import Array, Linked, Made, Parts, StandIn, Symbolic
 from anyshape.runtime import host_functions, links
 from anyshape.runtime.assumptions import MISSING
@@ -58,6 +60,7 @@ class InMemory(Linked):
         return Parts(key, [self.words], lambda held: slots.wrapped(key, held[0].ir))
 
     def note_change(self) -> None:
+        current().state.need(Copying.WRITTEN, self.key.site)
         memory.record("changed", self._words.memory, self.key)
 
     def note_handed_out(self) -> None:
@@ -67,7 +70,8 @@ class InMemory(Linked):
     def exported(self) -> Made:
         words, keys = self.words, reached_from(self.key)
         layouts = tuple(_described(key, keys) for key in keys)
-        return Made(links.unpacked, links.reader, layouts, words).of_class(self.kind)
+        known = current().state.originals
+        return Made(links.unpacked, links.reader, layouts, words, *known).of_class(self.kind)
 
     def snapshot(self) -> Any:
         return hosting.ask("copying an object", Made(host_functions.itself, self), ObjectSpec())
@@ -105,9 +109,19 @@ class Record(InMemory):
             if self.assigned is not None and name not in self.assigned:
                 admit(self.key, name, [UNSET])
 
+    def _want(self, name: str | None) -> None:
+        """Of the objects from outside, only the attributes that the program uses are copied."""
+        findings, kind = current().findings, self.key.kind
+        theirs = current().state.attributes.get(kind, set())
+        wanted = theirs if name is None else theirs & {name}
+        if not wanted <= findings.fields.get(kind, wanted):
+            findings.fields[kind] |= wanted
+            raise Restart
+
     def read(self, name: str | None) -> Any:
         if name == "site" and issubclass(self.key.kind, StandIn):
             return self.key.names or self.key.site
+        self._want(name)
         if name is None or name not in self.key.fields:
             return MISSING
         self._allow_unset(name)
@@ -116,6 +130,7 @@ class Record(InMemory):
     def write(self, name: str, value: Any) -> None:
         if name == "site" and issubclass(self.key.kind, StandIn):
             return
+        self._want(name)
         if self.assigned is None:
             self.note_change()
         elif current().heap.is_recent(self.born):

@@ -16,12 +16,13 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.dialect.dims import Size
 from anyshape.dialect.types import I64
-from anyshape.frontend import hosting
+from anyshape.frontend import hosting, memory
 from anyshape.frontend.emitter import current
 from anyshape.frontend.lists.growing import GrowingList, is_scalar, start_growing
 from anyshape.frontend.lists.list_items import Element
 from anyshape.frontend.lists.nested import RecordList, Row, growing_list
 from anyshape.frontend.values import Box, Choice, Made, integer
+from anyshape.runtime.columns import table_of
 
 __all__ = [
     "GrowingList",
@@ -36,6 +37,7 @@ __all__ = [
     "new_list",
     "repeated",
     "start_growing",
+    "table_of_constant",
 ]
 
 
@@ -77,6 +79,10 @@ def are_numbers(items: Any) -> bool:
         return all(map(are_numbers, items.options))
     is_rows = all(isinstance(item, tuple) and len(item) == len(items[0]) for item in items)
     return all(map(is_scalar, chain(*items) if is_rows else items))
+
+
+def table_of_constant(items: Any) -> tuple[Any, ...]:
+    return tuple(memory.to_buffer(memory.literal(each)) for each in table_of(items))
 
 
 def integers(site: Hashable) -> GrowingList:

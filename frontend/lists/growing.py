@@ -16,6 +16,7 @@ from anyshape.dialect.dims import Condition, Size
 from anyshape.dialect.types import F64, I64, DType
 from anyshape.frontend import memory, numbers, operands, ordering, slicing, tensors
 from anyshape.frontend.emitter import current
+from anyshape.frontend.findings import Copying
 from anyshape.frontend.flow.joins import branch, for_each_case, resolving
 from anyshape.frontend.flow.loops import loop
 from anyshape.frontend.linked.slots import is_object, move_to_memory
@@ -108,6 +109,7 @@ class GrowingList(Indexed):
 
     def note_change(self) -> None:
         current().state.before_change(self._status)
+        current().state.need(Copying.WRITTEN, self.site)
 
     @property
     def _values(self) -> Buffer:

@@ -15,7 +15,7 @@ def refuse_stale_copies() -> None:
     for given in (event for event in events if event.kind == "handed out"):
         changes = (e for e in events if e.kind == "changed" and e.holder == given.holder)
         if any(change.may_follow(given, -1) for change in changes):
-            current().findings.unlink()
+            current().findings.retreat()
     for retyped in (event for event in events if event.kind == "retyped"):
         for event in events:
             if _shows_retyping(event, retyped):

@@ -50,6 +50,7 @@ _STORING = (
     "__setitem__",
 )  # their last argument
 _GIVING = ("pop", "popleft", "get", "setdefault")
+_READING = ("get", "copy", "index", "count")
 _SILENT = "append appendleft insert add clear discard remove reverse rotate sort update"
 _FLAG, _INT = ScalarSpec(bool), ScalarSpec(int)
 
@@ -64,12 +65,15 @@ def asked(function: Any, returns: Tree, *arguments: Any) -> Any:
 
 
 def test(function: Any, *arguments: Any) -> Condition:
+    if isinstance(arguments[0], Box):
+        _note_read(arguments[0])
     asking = Made(host_functions.holds, function, *arguments)
     found = hosting.call(f"`{function.__name__}`", asking, _FLAG)
     return numbers.nonzero(found.ir)
 
 
 def length(value: Any) -> Any:
+    current().state.use_of(getattr(value, "place", ())).is_walked = True
     found = asked(len, _INT, value)
     size = numbers.size_of(found)
     current().facts.assume(dims.all_of(dims.le(0, size), dims.le(size, dims.MAX_SIZE)))
@@ -156,6 +160,9 @@ def _note_key(box: Box, key: Any) -> None:
 def _item(box: Box, key: Any, expression: Made, *defaults: Any) -> Any:
     """An item is taken to be like those of the example, or those that the program stores."""
     emitter, example, place = current(), box.example or NO_RESULT, _place(box, key)
+    _note_read(box)
+    if box.holds == "object":
+        emitter.findings.fields.setdefault(example.cls, set()).add(key)
     examples = example.items
     if not is_traced(key) and key in example.keys:
         examples = (examples[example.keys.index(key)],)
@@ -183,7 +190,14 @@ def _item(box: Box, key: Any, expression: Made, *defaults: Any) -> Any:
     return found
 
 
+def _note_read(box: Box) -> None:
+    use = current().state.use_of(box.place)
+    use.loops = max(use.loops, len(current().loops))
+
+
 def _sampled(spec: Tree) -> Tree:
+    if isinstance(spec, Group) and spec.kind == "object" and spec.only is not None:
+        return example_of(spec.only)
     return sample(spec.value) if isinstance(spec, Static) and type(spec.value) is set else spec
 
 
@@ -230,6 +244,7 @@ def get_item(box: Box | Made, key: Any) -> Any:
 def _changing(box: Any, key: Any = None, *stored: Any) -> None:
     current().state.changes_outside = True
     if isinstance(box, Box) and box.place:
+        current().state.use_of(box.place).is_changed = True
         for value in stored:
             _note_item(box, key, value)
         if box.holds == "dict" and stored:
@@ -248,7 +263,8 @@ def delete_item(box: Box | Made, key: Any) -> None:
 
 def _container_method(name: str, box: Box, /, *arguments: Any, **keywords: Any) -> Any:
     key = arguments[0] if arguments else None
-    _changing(box, key, *(arguments[-1:] if name in _STORING else ()))
+    if name not in _READING:
+        _changing(box, key, *(arguments[-1:] if name in _STORING else ()))
     if name == "update" and box.holds == "dict":
         for pair in (dict(key) if type(key) is dict else keywords).items():
             _changing(box, *pair)

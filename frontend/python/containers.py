@@ -44,16 +44,13 @@ def new_container(
     emitter = current()
     site = (*emitter.site(place), kind)
     if site in emitter.growing and site not in emitter.findings.escaping:
-        constructor = unlisted(_STAND_INS[kind], kind.__name__).function
-        return given(
-            lambda *arguments, **keywords: calls.call(constructor, (site, *arguments), keywords)
-        )
+        return given(partial(stand_in, kind, site))
     if site in emitter.findings.escaping and kind in (dict, set):
         return given(partial(_in_python, site, kind))
     try:
         found = emitter.heap.adopt(natively())
         if site in emitter.findings.linked:
-            return _in_memory(site, found)
+            return fixed_dict(found) if slots.has_fixed_keys(found) else lists.start_growing(site)
     except NeedsConstant as refusal:
         if not emitter.findings.may_guess or site in emitter.growing:
             raise
@@ -62,9 +59,12 @@ def new_container(
     return emitter.state.in_python(site, found) if site in emitter.findings.escaping else found
 
 
-def _in_memory(site: Hashable, known: Any) -> Any:
-    if not slots.has_fixed_keys(known):
-        lists.start_growing(site)
+def stand_in(kind: type, site: Hashable, /, *arguments: Any, **keywords: Any) -> Any:
+    constructor = unlisted(_STAND_INS[kind], kind.__name__).function
+    return calls.call(constructor, (site, *arguments), keywords)
+
+
+def fixed_dict(known: dict[str, Any]) -> Any:
     fixed = unlisted("fixed_dicts.FixedDict", "dict").function
     found = records.new_object(fixed, names=tuple(known))  # type: ignore[arg-type]
     for key, value in known.items():

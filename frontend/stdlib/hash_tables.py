@@ -17,9 +17,9 @@ from anyshape.frontend.numpy.shortcuts import looked_up
 from anyshape.frontend.signals import unsupported
 from anyshape.frontend.subroutines import subroutine, unchecked
 from anyshape.frontend.values import StandIn, python_type
+from anyshape.runtime.columns import EMPTY, REMOVED
 from anyshape.runtime.errors import UnsupportedError
 
-EMPTY, REMOVED = -1, -2  # in a slot
 GONE = -1  # the hash of an entry that was removed, which no key has
 SMALLEST = 8
 _MODULUS = 2**61 - 1

@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import Any
 
+import numpy as np
+
+from anyshape.frontend.lists import table_of_constant
 from anyshape.frontend.stdlib.hash_tables import HashTable, hash_of
+from anyshape.runtime.columns import EMPTY
 from anyshape.runtime.host_functions import hashed_set
 
 
@@ -54,6 +58,8 @@ class Set(HashTable):
 
     def update(self, *others: Any) -> None:
         for other in others:
+            if type(other) in (set, frozenset) and not isinstance(other, Set):
+                other = self._like(other)
             if isinstance(other, (set, frozenset, dict)) and len(other):
                 self._make_room(len(other))
             if isinstance(other, Set) and not self.filled and self._is_like(other):
@@ -61,6 +67,18 @@ class Set(HashTable):
             else:
                 for key in other:
                     self.add(key)
+
+    def _like(self, constant: Any) -> Set:
+        found = Set((self.site, "constant"))
+        found.columns[0].extend(list(constant))
+        found.take_table(*table_of_constant(constant))
+        return found
+
+    def take_table(self, slots: Any, hashes: Any) -> None:
+        """That of a set of Python's, whose keys it has been given."""
+        self.slots, self.used = slots.copy(), len(hashes)
+        self.filled = int(np.count_nonzero(slots != EMPTY))
+        self.hashes.extend(hashes)
 
     def _make_room(self, count: int) -> None:
         if (self.filled + count) * 5 >= (len(self.slots) - 1) * 3:

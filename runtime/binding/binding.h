@@ -155,7 +155,7 @@ typedef struct {
 void call_host(ash_call *call, ash_word number, ash_word *words);
 bool run_python(ash_call *call, ash_word number, ash_word *words); /* false if it has raised */
 ash_word find_symbol(ash_call *call, ash_word number);
-bool make_stores(builder *build, ash_word *stores);
+bool make_stores(builder *build, ash_word *stores, bool has_ended);
 
 /* gpu_hosts.c: needs no GIL */
 void call_host_from_gpu(ash_call *call, ash_word number, ash_word *words, ash_word reach);

@@ -42,13 +42,14 @@ static void defer_store(ash_call *call, const call_plan *plan, ash_word number, 
 }
 
 /* An exception that is already set stays, unless a store raises another. */
-bool make_stores(builder *build, ash_word *stores) {
+bool make_stores(builder *build, ash_word *stores, bool has_ended) {
     const node *hosts = &build->frame->plan->hosts;
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
     for (Py_ssize_t i = 0; i < hosts->count; i++) {
         const node *host = &hosts->items[i];
         if (host->kind != NODE_STORE || stores[host->rank] != i + 1) continue;
+        if (host->detail == Py_True && !has_ended) continue;
         build->words = stores + host->rank + 1;
         if (!PyErr_Occurred()) Py_XDECREF(build_value(build, host->items));
         clear_store(&build->run->root, hosts, stores + host->rank);
@@ -89,7 +90,7 @@ static bool call_python(host_context *context, ash_run *run, ash_word number, as
     const node *host = &context->owner->plan.hosts.items[number];
     builder build;
     if (!open_builder(&build, context->frame, run)) return false;
-    bool is_stored = !context->stores || make_stores(&build, context->stores);
+    bool is_stored = !context->stores || make_stores(&build, context->stores, false);
     drop_forgotten();
     build.words = words;
     PyObject *value = is_stored ? build_value(&build, host->items) : NULL;

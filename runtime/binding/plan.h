@@ -23,7 +23,8 @@ typedef enum {
     NODE_CALL,        /* the first item, called on the others. detail: their keywords, if any */
     /* Host calls. The items are an expression and a result, whose words follow the first `word`. */
     NODE_PYTHON,
-    NODE_STORE, /* waits at `rank` among the stores, where a later one may replace it */
+    NODE_STORE, /* waits at `rank` among the stores, where a later one may replace it.
+                 * detail: True if it waits for the end of the call */
     NODE_LOOP,  /* detail: a ufunc. rank: the number of its loop */
     NODE_READER, /* gives what `reader` of `runtime/links.py` stands for */
 } node_kind;

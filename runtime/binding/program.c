@@ -50,7 +50,7 @@ PyObject *conclude_run(program *self, call_frame *frame, ash_run *run, ash_word 
     builder build;
     PyObject *result = NULL;
     if (open_builder(&build, frame, run)) {
-        if ((!stores || make_stores(&build, stores)) && status == ASH_OK)
+        if ((!stores || make_stores(&build, stores, true)) && status == ASH_OK)
             result = build_result(&build);
         close_builder(&build);
     }

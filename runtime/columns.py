@@ -1,0 +1,176 @@
+"""Takes a container apart into arrays, from which compiled code builds its own copy.
+
+A shape is a tuple of options, and an option is a name and then what its method of `_Columns` takes.
+`frontend/python/unboxing.py` has a reader for each.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from itertools import accumulate, chain, compress
+from operator import attrgetter, itemgetter
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anyshape.runtime.assumptions import MISSING
+from anyshape.runtime.constants import describe
+from anyshape.runtime.errors import UnsupportedError
+
+EMPTY, REMOVED = -1, -2  # in a slot of a hash table
+_WORD = 8
+
+
+def columns_of(
+    container: Any, shape: Any, tells_apart: bool, *others: Any
+) -> tuple[Any, list[Any]]:
+    """With `tells_apart`, this also lists each container and object, which may not be one of the
+    `others` that the program is given."""
+    found = _Columns(tells_apart)
+    columns, met = found.of([container], shape), found.met
+    if len({*map(id, met), *map(id, others)}) < len(met) + len(set(map(id, others))):
+        raise UnsupportedError(
+            "a container holds a list, a dict or an object that the function also reaches in "
+            "another way; give it a copy"
+        )
+    if not tells_apart and not set(map(id, others)).isdisjoint(map(id, found.read)):
+        raise UnsupportedError("a container holds another that the function is given as well")
+    return columns, met
+
+
+def table_of(items: set[Any] | frozenset[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The slots of a set, with its keys numbered in its order, and their hashes. Its table decides
+    the order of the sets that are made from it. `cpython/setobject.h` says where that lies."""
+    _, _, mask, table = (ctypes.c_ssize_t * 4).from_address(id(items) + object.__basicsize__)
+    entries = np.frombuffer(ctypes.string_at(table, 2 * _WORD * (mask + 1)), np.int64)
+    is_taken, hashes = entries[::2] != 0, entries[1::2]
+    is_key = is_taken & (hashes != -1)
+    slots = np.where(is_key, np.cumsum(is_key) - 1, np.where(is_taken, REMOVED, EMPTY))
+    return slots, hashes[is_key]
+
+
+def _offsets(containers: Sequence[Any]) -> NDArray[np.int64]:
+    return np.fromiter(accumulate(map(len, containers), initial=0), np.int64, len(containers) + 1)
+
+
+def _fits(value: Any, name: str, kind: Any, *details: Any) -> bool:
+    if name == "constant":
+        return value is kind or (type(value) is type(kind) and bool(value == kind))
+    if type(value) is not kind:
+        return False
+    if name == "array":
+        return bool((value.dtype, value.ndim) == details)
+    if name == "dict":
+        return getattr(value, "default_factory", None) is details[0]
+    if name == "keys":
+        return bool(tuple(value) == details[0])
+    return name != "tuple" or len(value) == len(details[0])
+
+
+def _refuse(value: Any) -> NoReturn:
+    raise UnsupportedError(
+        f"a container holds {describe(value)}, which is unlike the items that the function was "
+        "compiled for; give its items one form"
+    )
+
+
+class _Columns:
+    def __init__(self, tells_apart: bool) -> None:
+        self._tells_apart = tells_apart
+        self.met: list[Any] = []
+        self.read: list[Any] = []
+
+    def of(self, values: list[Any], shape: Sequence[Any]) -> tuple[Any, ...]:
+        """With several options, it starts with each value's option and its place among those."""
+        if len(shape) == 1:
+            self._check(values, *shape[0])
+            return (self._of_option(values, *shape[0]),)
+        tags = self._tags(values, shape)
+        places, parts = np.zeros_like(tags), []
+        for tag, option in enumerate(shape):
+            chosen = tags == tag
+            places[chosen] = np.arange(np.count_nonzero(chosen))
+            parts.append(self._of_option(list(compress(values, chosen.tolist())), *option))
+        return tags, places, *parts
+
+    def _check(self, values: list[Any], name: str, kind: Any, *details: Any) -> None:
+        is_by_type = name in ("number", "text", "list", "set", "object", "tuple")
+        is_alike = is_by_type and set(map(type, values)) <= {kind}
+        if not is_alike or (name == "tuple" and set(map(len, values)) - {len(details[0])}):
+            for value in values:
+                if not _fits(value, name, kind, *details):
+                    _refuse(value)
+
+    def _tags(self, values: list[Any], shape: Sequence[Any]) -> NDArray[np.int64]:
+        numbers = {option[1]: tag for tag, option in enumerate(shape) if option[0] == "number"}
+        constants = {id(each[1]): tag for tag, each in enumerate(shape) if each[0] == "constant"}
+
+        def tag_of(value: Any) -> int:
+            fitting = (tag for tag, option in enumerate(shape) if _fits(value, *option))
+            return tag if (tag := next(fitting, None)) is not None else _refuse(value)
+
+        quick = [numbers.get(type(each), constants.get(id(each), -1)) for each in values]
+        tags = np.array(quick, np.int64)
+        for place in np.flatnonzero(tags < 0).tolist():
+            value = values[place]
+            tags[place] = constants.setdefault(id(value), constants.get(id(value)) or tag_of(value))
+        return tags
+
+    def _of_option(self, values: list[Any], name: str, kind: Any, *details: Any) -> Any:
+        take_apart = getattr(self, f"_{name}")
+        if name in ("constant", "number", "text", "array", "tuple"):
+            return take_apart(values, kind, *details)
+        if not self._tells_apart:
+            self.read += values
+            return np.zeros(0, np.int64), len(values), take_apart(values, *details)
+        distinct = list(dict(zip(map(id, values), values, strict=True)).values())
+        if len(distinct) == len(values):
+            places = np.arange(len(values))
+        else:
+            numbers = {id(each): number for number, each in enumerate(distinct)}
+            places = np.array([numbers[id(each)] for each in values], np.int64)
+        columns = take_apart(distinct, *details)
+        self.met += distinct
+        return places, len(distinct), columns
+
+    def _constant(self, values: list[Any], value: Any) -> tuple[()]:
+        return ()
+
+    def _number(self, values: list[Any], kind: Any) -> NDArray[Any]:
+        return np.fromiter(values, kind, len(values))
+
+    def _text(self, values: list[Any], *_: Any) -> list[Any]:
+        return values
+
+    _array = _text
+
+    def _parts(self, values: list[Any], getter: Any, keys: Any, shapes: Any) -> tuple[Any, ...]:
+        pairs = zip(keys, shapes, strict=True)
+        return tuple(self.of(list(map(getter(key), values)), shape) for key, shape in pairs)
+
+    def _tuple(self, values: list[Any], kind: Any, shapes: Any) -> tuple[Any, ...]:
+        return self._parts(values, itemgetter, range(len(shapes)), shapes)
+
+    def _keys(self, values: list[Any], names: Any, shapes: Any) -> tuple[Any, ...]:
+        return self._parts(values, itemgetter, names, shapes)
+
+    def _object(self, values: list[Any], names: Any, shapes: Any) -> tuple[Any, ...]:
+        try:
+            return self._parts(values, attrgetter, names, shapes)
+        except AttributeError:
+            return self._parts(
+                values, lambda name: lambda of: getattr(of, name, MISSING), names, shapes
+            )
+
+    def _list(self, values: Sequence[Any], shape: Any) -> tuple[Any, ...]:
+        return _offsets(values), self.of(list(chain.from_iterable(values)), shape)
+
+    def _dict(self, values: list[Any], factory: Any, keys: Any, shape: Any) -> tuple[Any, ...]:
+        return *self._list(values, keys), self._list(list(map(dict.values, values)), shape)[1]
+
+    def _set(self, values: list[Any], shape: Any) -> tuple[Any, ...]:
+        slots, hashes = zip(*map(table_of, values), strict=True) if values else ((), ())
+        joined = (np.concatenate([np.zeros(0, np.int64), *each]) for each in (slots, hashes))
+        return *self._list(values, shape), _offsets(slots), *joined
