@@ -49,6 +49,7 @@ class Findings:
     may_roll: bool = True
     unboxed: dict[Place, Copying] = field(default_factory=dict)  # see `python/unboxing.py`
     fields: dict[type, set[str]] = field(default_factory=dict)  # that it uses of their objects
+    written: set[Any] = field(default_factory=set)  # layouts and fields that may be in a copy
     may_unbox: bool = True
     is_stale: bool = False  # this trace goes on only to find more
     # The statements that are left out while further blockers are looked for, and what they hold.

@@ -112,7 +112,7 @@ class State:
         self.containers: dict[Place, Box] = {}  # from outside, that stay in Python or are copied
         self._uses: dict[Place, Use] = defaultdict(Use)
         self.has_unboxed = False
-        self.originals: list[tuple[Box, bool]] = []  # as `links.unpacked` takes them
+        self.originals: list[Box] = []  # as `links.unpacked` takes them
         self.attributes: dict[type, set[str]] = defaultdict(set)  # of the objects that are copied
         self.is_watched = False  # the user's Python may see or change the objects from outside
         self.has_final_stores = False

@@ -327,6 +327,12 @@ class Bound(Symbolic):
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self.function(self.owner, *arguments, **keywords)
 
+    def parts(self) -> Parts | None:
+        if isinstance(self.function, Symbolic):
+            return None
+        key = Bound, id(self.function)
+        return Parts(key, [self.owner], lambda held: Bound(self.function, held[0]))
+
     def __bool__(self) -> bool:
         return True
 

@@ -6,7 +6,9 @@ A shape is a tuple of options, and an option is a name and then what its method 
 
 from __future__ import annotations
 
+import array
 import ctypes
+import struct
 from collections.abc import Sequence
 from itertools import accumulate, chain, compress
 from operator import attrgetter, itemgetter
@@ -21,6 +23,7 @@ from anyshape.runtime.errors import UnsupportedError
 
 EMPTY, REMOVED = -1, -2  # in a slot of a hash table
 _WORD = 8
+_SET = struct.Struct(f"{object.__basicsize__ + 2 * _WORD}xnP")  # as in `cpython/setobject.h`
 
 
 def columns_of(
@@ -40,15 +43,16 @@ def columns_of(
     return columns, met
 
 
-def table_of(items: set[Any] | frozenset[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The slots of a set, with its keys numbered in its order, and their hashes. Its table decides
-    the order of the sets that are made from it. `cpython/setobject.h` says where that lies."""
-    _, _, mask, table = (ctypes.c_ssize_t * 4).from_address(id(items) + object.__basicsize__)
-    entries = np.frombuffer(ctypes.string_at(table, 2 * _WORD * (mask + 1)), np.int64)
+def tables_of(sets: Sequence[Any]) -> tuple[NDArray[np.int64], ...]:
+    """Where the slots of each set start, those slots, and the hashes of the keys, which are
+    numbered in its order. That table decides the order of the sets that are made from it."""
+    heads = (_SET.unpack(ctypes.string_at(id(each), _SET.size)) for each in sets)
+    tables = [ctypes.string_at(table, 2 * _WORD * (mask + 1)) for mask, table in heads]
+    entries, starts = np.frombuffer(b"".join(tables), np.int64), _offsets(tables) // (2 * _WORD)
     is_taken, hashes = entries[::2] != 0, entries[1::2]
     is_key = is_taken & (hashes != -1)
-    slots = np.where(is_key, np.cumsum(is_key) - 1, np.where(is_taken, REMOVED, EMPTY))
-    return slots, hashes[is_key]
+    numbers = np.cumsum(is_key) - 1 - np.repeat(_offsets(sets)[:-1], np.diff(starts))
+    return starts, np.where(is_key, numbers, np.where(is_taken, REMOVED, EMPTY)), hashes[is_key]
 
 
 def _offsets(containers: Sequence[Any]) -> NDArray[np.int64]:
@@ -139,6 +143,8 @@ class _Columns:
         return ()
 
     def _number(self, values: list[Any], kind: Any) -> NDArray[Any]:
+        if kind in (int, float):  # which this converts twice as fast
+            return np.asarray(array.array(np.dtype(kind).char, values))
         return np.fromiter(values, kind, len(values))
 
     def _text(self, values: list[Any], *_: Any) -> list[Any]:
@@ -171,6 +177,4 @@ class _Columns:
         return *self._list(values, keys), self._list(list(map(dict.values, values)), shape)[1]
 
     def _set(self, values: list[Any], shape: Any) -> tuple[Any, ...]:
-        slots, hashes = zip(*map(table_of, values), strict=True) if values else ((), ())
-        joined = (np.concatenate([np.zeros(0, np.int64), *each]) for each in (slots, hashes))
-        return *self._list(values, shape), _offsets(slots), *joined
+        return *self._list(values, shape), *tables_of(values)

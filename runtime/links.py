@@ -1,9 +1,10 @@
 """Makes Python's objects of those that compiled code keeps in memory and reaches through links.
 
-A layout is `(how, class, width, names, slots)`, and a slot is `(word of the tag, forms)`. A form is
-a name and then what its `_Reading` method takes. `frontend/linked/` writes both. The objects of one
-layout are read together, a column at a time. Each is made empty and filled later, so they may form
-cycles and long chains.
+A layout is `(how, class, width, names, slots, changed)`, and a slot is `(word of the tag, forms)`.
+A form is a name and then what its method of `_Reading` takes. `frontend/linked/` writes both.
+
+The objects of one layout are read together, a column at a time. Each is made empty and filled
+later, so they may form cycles and long chains. The original of a copy gets the `changed` slots.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ def originals(addresses: NDArray[np.int64], objects: list[Any]) -> dict[int, Any
 def unpacked(shared: Reader, layouts: Sequence[Any], words: Words, *known: Any) -> Any:
     """The object with these words, which has the first layout.
 
-    Each of `known` has the `originals` of a copied argument, and whether to write back to them.
+    `known` has the `originals` of each argument that was copied.
     """
     reading = _Reading(shared, layouts, known)
     [found] = reading.objects(0, [words.ctypes.data])
@@ -60,28 +61,30 @@ def _rows(addresses: Sequence[int], counts: Sequence[int], width: int) -> Words:
 class _Reading:
     def __init__(self, shared: Reader, layouts: Sequence[Any], known: Sequence[Any]) -> None:
         (self._follow, self._made), self._layouts, self._known = shared, layouts, known
-        self.unfilled: dict[int, list[int]] = defaultdict(list)  # addresses, by their layout
+        # Addresses, by their layout and by whether they are those of originals.
+        self.unfilled: dict[tuple[int, bool], list[int]] = defaultdict(list)
 
     def objects(self, number: int, addresses: list[int]) -> list[Any]:
-        how, kind, *_ = self._layouts[number]
+        how, kind, *_, changed = self._layouts[number]
         new = [each for each in dict.fromkeys(addresses) if each not in self._made]
         given: dict[int, Any] = {}
-        for objects, is_written in self._known:
-            own = {each: objects[each] for each in new if each in objects}
-            (given if is_written else self._made).update(own)
+        for objects in self._known:
+            (given if changed else self._made).update({k: objects[k] for k in new if k in objects})
         new = [each for each in new if each not in self._made]
         if new and callable(how):
             self._make(number, new, given)
         elif new:
-            self._made |= {k: given[k] if k in given else new_object(kind, {}) for k in new}
-            self.unfilled[number] += new
+            fresh = [each for each in new if each not in given]
+            self._made |= given | {each: new_object(kind, {}) for each in fresh}
+            for is_given, own in enumerate((fresh, list(given))):
+                self.unfilled[number, bool(is_given)] += own
         return [self._made[each] for each in addresses]
 
     def _make(self, number: int, addresses: list[int], given: dict[int, Any]) -> None:
         """A dict, a set or a deque is made from its own lists, so those are filled at once."""
-        how, kind, *_ = self._layouts[number]
+        how, kind, width, _, slots, _ = self._layouts[number]
         others, self.unfilled = self.unfilled, defaultdict(list)
-        states, own = self._fields(number, addresses), self.unfilled
+        states, own = self._fields(addresses, width, slots), self.unfilled
         self.unfilled = others
         for pair in own.items():
             self.fill(*pair)
@@ -92,13 +95,13 @@ class _Reading:
                 dict.update(given[address], found)
             self._made.setdefault(address, given.get(address, found))
 
-    def _fields(self, number: int, addresses: list[int]) -> list[Any]:
-        *_, width, _, slots = self._layouts[number]
-        words = _rows(addresses, [1] * len(addresses), width)
-        return self._tuple(words, tuple, slots)
+    def _fields(self, addresses: list[int], width: int, slots: Sequence[Any]) -> list[Any]:
+        return self._tuple(_rows(addresses, [1] * len(addresses), width), tuple, slots)
 
-    def fill(self, number: int, addresses: list[int]) -> None:
-        how, _, width, names, slots = self._layouts[number]
+    def fill(self, group: tuple[int, bool], addresses: list[int]) -> None:
+        how, _, width, names, slots, changed = self._layouts[group[0]]
+        if group[1] and names:
+            names, slots = ([each[k] for k in changed] for each in (names, slots))
         made = [self._made[each] for each in addresses]
         if how == "items":
             words = _rows(addresses, [1] * len(addresses), LIST_WIDTH)
@@ -108,7 +111,7 @@ class _Reading:
             for each, (first, end) in zip(made, pairwise(accumulate([0, *counts])), strict=True):
                 each[:] = items[first:end]
             return
-        for each, values in zip(made, self._fields(number, addresses), strict=True):
+        for each, values in zip(made, self._fields(addresses, width, slots), strict=True):
             if how == "positions":
                 each[:] = values
                 continue

@@ -59,7 +59,11 @@ class InMemory(Linked):
         key = self.key
         return Parts(key, [self.words], lambda held: slots.wrapped(key, held[0].ir))
 
-    def note_change(self) -> None:
+    def note_change(self, name: str | None = None) -> None:
+        state, written = current().state, current().findings.written
+        if state.originals and state.has_unboxed and (self.key, name) not in written:
+            written.add((self.key, name))
+            current().findings.is_stale = True
         current().state.need(Copying.WRITTEN, self.key.site)
         memory.record("changed", self._words.memory, self.key)
 
@@ -132,7 +136,7 @@ class Record(InMemory):
             return
         self._want(name)
         if self.assigned is None:
-            self.note_change()
+            self.note_change(name)
         elif current().heap.is_recent(self.born):
             self.assigned.add(name)
         self._store(name, value)
@@ -161,11 +165,14 @@ def forms_in(layout: Layout) -> list[Form]:
     return [form for slot in layout.slots.values() for form in slot.leaves()]
 
 
+def _linked_to(key: Key) -> list[Key]:
+    return [form.key.now for form in forms_in(layout_of(key)) if isinstance(form, ObjectForm)]
+
+
 def reached_from(root: Key) -> list[Key]:
     found = [root]
     for key in found:
-        inner = (form.key.now for form in forms_in(layout_of(key)) if isinstance(form, ObjectForm))
-        found += [each for each in dict.fromkeys(inner) if each not in found]
+        found += [each for each in dict.fromkeys(_linked_to(key)) if each not in found]
     return found
 
 
@@ -181,7 +188,12 @@ def _described(key: Key, keys: list[Key]) -> tuple[Any, ...]:
         how, names, kind = kind.maker or "keys", key.names, kind.kind
         fields = key.kind.state or tuple(f"_{name}" for name in names)
     held = tuple(_slot(layout.slots.get(name, Placed(0, ())), keys) for name in fields)
-    return how, kind, layout.width, names, held
+    written = current().findings.written
+    changed = tuple(k for k, name in enumerate(fields) if (key, name) in written)
+    if kind is list or callable(how):  # which are written whole
+        own = [key] if kind is list else _linked_to(key)
+        changed = (0,) * any((each, None) in written for each in own)
+    return how, kind, layout.width, names, held, changed
 
 
 def _slot(slot: Placed, keys: list[Key]) -> tuple[Any, ...]:

@@ -21,8 +21,9 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.lists.growing import GrowingList, is_scalar, start_growing
 from anyshape.frontend.lists.list_items import Element
 from anyshape.frontend.lists.nested import RecordList, Row, growing_list
+from anyshape.frontend.mixed_numbers import is_exact, merged, options_of
 from anyshape.frontend.values import Box, Choice, Made, integer
-from anyshape.runtime.columns import table_of
+from anyshape.runtime.columns import tables_of
 
 __all__ = [
     "GrowingList",
@@ -30,12 +31,14 @@ __all__ = [
     "Row",
     "append",
     "are_numbers",
+    "as_integers",
     "growing_list",
     "integers",
     "is_numeric_key",
     "is_scalar",
     "new_list",
     "repeated",
+    "site_here",
     "start_growing",
     "table_of_constant",
 ]
@@ -51,6 +54,11 @@ def new_list(place: Hashable, items: list[Any]) -> Any:
         return growing_list(site, items)
     emitter.heap.sites[id(emitter.heap.adopt(items))] = site
     return items
+
+
+def site_here() -> Hashable:
+    """For a container that the library makes."""
+    return current().site(current().source)
 
 
 def repeated(item: Any, count: Size) -> Any:
@@ -81,8 +89,20 @@ def are_numbers(items: Any) -> bool:
     return all(map(is_scalar, chain(*items) if is_rows else items))
 
 
+def as_integers(keys: Any, key: Any) -> tuple[Any, ...]:
+    """If all are integers, an array for each part of the keys, and then the parts of this one."""
+    parts = key if isinstance(key, tuple) else (key,)
+    columns = keys.fields if isinstance(keys, RecordList) else [keys]
+    is_alike = len(parts) == len(columns) and isinstance(key, tuple) == isinstance(keys, RecordList)
+    if not is_alike or not all(isinstance(c, GrowingList) and c.holds_integers for c in columns):
+        return ()
+    if not all(is_exact(option, I64) for part in parts for option in options_of(part)):
+        return ()
+    return *(each.numbers() for each in columns), *(merged(part, I64) for part in parts)
+
+
 def table_of_constant(items: Any) -> tuple[Any, ...]:
-    return tuple(memory.to_buffer(memory.literal(each)) for each in table_of(items))
+    return tuple(memory.to_buffer(memory.literal(each)) for each in tables_of([items])[1:])
 
 
 def integers(site: Hashable) -> GrowingList:

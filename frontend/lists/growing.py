@@ -378,6 +378,10 @@ class GrowingList(Indexed):
         table = self._table.window(0, (self.length, self._width))
         return Made(host_functions.arrays, *lines, table, self._element.rank).of_class(list)
 
+    @property
+    def holds_integers(self) -> bool:
+        return self.is_flat and self._item_type.dtypes == [I64]
+
     def numbers(self) -> Array:
         """A view of its items, which are numbers of one type."""
         return self._values.window(0, (self.length,))

@@ -10,7 +10,7 @@ import numpy as np
 from anyshape.dialect import dims
 from anyshape.dialect.access import Value
 from anyshape.dialect.dims import Condition, Size
-from anyshape.dialect.types import BOOL, F64, DType
+from anyshape.dialect.types import BOOL, F64, I64, DType
 from anyshape.frontend import memory, operands, ordering, slicing, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import branch, resolving
@@ -45,7 +45,7 @@ class _InMemoryList(InMemory, GrowingList):
 
     def _copies(self, dtype: DType | None) -> GrowingList:
         """Its items as arrays or scalars, end to end."""
-        site = self.site, "copies", dtype
+        site = "copies", self.site, dtype
         current().growing.setdefault(site, None)
         found = GrowingList(site, ())
 
@@ -120,6 +120,11 @@ class LinkedList(_InMemoryList):
         width = layout_of(self.key).width
         terms = [(0, 0, width), (0, 1, 1)]
         return memory.view(items, Window((count, width), [first * width], terms))
+
+    @property
+    def holds_integers(self) -> bool:
+        forms = self.key.fields.get(ITEMS[0], ())
+        return len(forms) == 1 and isinstance(forms[0], NumberForm) and forms[0].dtype == I64
 
     def numbers(self) -> Array:
         return memory.view(self._items(), Window((self.length,), [0], [(0, 0, 1)]))
@@ -233,7 +238,7 @@ class FixedList(_InMemoryList):
     def sliced(self, part: slice) -> Any:
         start, length, step = slicing.span(part, self.length)
         items = [self.item(start + step * k) for k in range(self._place(length))]
-        return linked_list(current().site((self.site, current().source)), items)
+        return linked_list(("slice", self.site, *current().site(current().source)), items)
 
 
 def _empty(key: Key) -> LinkedList:

@@ -95,7 +95,7 @@ def _unbox(box: Box, how: Copying) -> None:
     if tells_apart:
         pairs = Made(links.originals, builder.addresses.numbers(), met)
         known = hosting.ask(f"reading a {box.holds}", pairs, ObjectSpec("dict"))
-        state.originals.append((known, how is Copying.WRITTEN))
+        state.originals.append(known)
         # Even if nothing is written, this keeps each address from being used again.
         held = builder.kept if how is Copying.WRITTEN else [each.words for each in builder.kept]
         back = Made(host_functions.itself, tuple(held))

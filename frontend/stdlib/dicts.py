@@ -10,6 +10,7 @@ import numpy as np
 
 from anyshape.frontend.emitter import current
 from anyshape.frontend.exporting import made
+from anyshape.frontend.lists import site_here
 from anyshape.frontend.stdlib.hash_tables import GONE, HashTable, hash_of
 from anyshape.frontend.values import UNBOUND, StandIn
 from anyshape.runtime.host_functions import mapping
@@ -33,35 +34,35 @@ class Dict(HashTable):
         raise KeyError(key)
 
     def __getitem__(self, key: Any) -> Any:
-        entry = self.find(key, self.hash(key))[1]
+        entry = self.find(key)[1]
         return self.columns[1][entry] if entry >= 0 else self.__missing__(key)
 
     def get(self, key: Any, default: Any = None, /) -> Any:
-        entry = self.find(key, self.hash(key))[1]
+        entry = self.find(key)[1]
         return self.columns[1][entry] if entry >= 0 else default
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        at, entry = self.find(key, code := self.hash(key))
+        at, entry, code = self.find(key)
         if entry >= 0:
             self.columns[1][entry] = value
         else:
             self.enter(at, code, key, value)
 
     def setdefault(self, key: Any, default: Any = None, /) -> Any:
-        at, entry = self.find(key, code := self.hash(key))
+        at, entry, code = self.find(key)
         if entry < 0:
             entry = np.int64(len(self.hashes))
             self.enter(at, code, key, default)
         return self.columns[1][entry]
 
     def __delitem__(self, key: Any) -> None:
-        at, entry = self.find(key, self.hash(key))
+        at, entry, _ = self.find(key)
         if entry < 0:
             raise KeyError(key)
         self.remove_at(at)
 
     def pop(self, key: Any, default: Any = UNBOUND, /) -> Any:
-        at, entry = self.find(key, self.hash(key))
+        at, entry, _ = self.find(key)
         if entry < 0:
             if default is UNBOUND:
                 raise KeyError(key)
@@ -110,7 +111,7 @@ class Dict(HashTable):
         return _Items(self)
 
     def copy(self) -> Any:
-        found = self.own_class()((self.site, "copy"))
+        found = self.own_class()(site_here())
         Dict.update(found, self)
         return found
 
@@ -178,7 +179,7 @@ class DefaultDict(Dict):
         return self.columns[1][-1]
 
     def copy(self) -> Any:
-        return DefaultDict((self.site, "copy"), self.default_factory, self)
+        return DefaultDict(site_here(), self.default_factory, self)
 
 
 class Counter(Dict):
@@ -192,7 +193,11 @@ class Counter(Dict):
 
     def update(self, given: Any = (), /, sign: int = 1) -> None:
         for key, count in given.items() if isinstance(given, Mapping) else ((k, 1) for k in given):
-            self[key] = self[key] + sign * count
+            at, entry, code = self.find(key)
+            if entry >= 0:
+                self.columns[1][entry] += sign * count
+            else:
+                self.enter(at, code, key, sign * count)
 
     def subtract(self, given: Any = (), /) -> None:
         self.update(given, -1)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.lists import growing_list, integers
+from anyshape.frontend.lists import as_integers, growing_list, integers
 from anyshape.frontend.numpy.shortcuts import looked_up
 from anyshape.frontend.signals import unsupported
 from anyshape.frontend.subroutines import subroutine, unchecked
@@ -98,7 +98,6 @@ def spread(entries: Any, hashes: Any, least: Any) -> Any:
     return slots
 
 
-@subroutine
 def _probe(slots: Any, hashes: Any, code: Any, skipped: Any) -> tuple[Any, Any]:
     """As `find`, for the entry with this hash that comes after so many others with it."""
     mask = np.int64(len(slots) - 1)
@@ -112,6 +111,21 @@ def _probe(slots: Any, hashes: Any, code: Any, skipped: Any) -> tuple[Any, Any]:
             skipped -= 1
         at, first, noise = _next_probe(at, first, noise, mask)
     return (at, entry) if entry >= 0 or free < 0 else (free, np.int64(REMOVED))
+
+
+_probed = subroutine(_probe)
+
+
+@subroutine
+def _find_integers(slots: Any, hashes: Any, is_tuple: bool, *given: Any) -> tuple[Any, Any, Any]:
+    """As `find`, given an array for each part of the keys, and then the parts of this one."""
+    columns, parts = given[: len(given) // 2], given[len(given) // 2 :]
+    code, skipped = hash_of(parts if is_tuple else parts[0]), np.int64(0)
+    while True:
+        at, entry = _probe(slots, hashes, code, skipped)
+        if entry < 0 or tuple([looked_up(each, entry) for each in columns]) == parts:
+            return at, entry, code
+        skipped += 1
 
 
 class HashTable(StandIn):
@@ -129,16 +143,21 @@ class HashTable(StandIn):
         return self.used
 
     def __contains__(self, key: Any) -> bool:
-        return bool(self.find(key, hash_of(key))[1] >= 0)
+        return bool(self.find(key)[1] >= 0)
+
+    def hash(self, key: Any) -> Any:
+        return hash_of(key)
 
     @unchecked
-    def find(self, key: Any, code: Any) -> tuple[Any, Any]:
-        """The key's slot and its entry; or a slot for it, and what that holds now."""
-        skipped = np.int64(0)
+    def find(self, key: Any) -> Any:
+        """The key's slot and its entry, or a slot for it and what that holds now; and its hash."""
+        if given := as_integers(self.columns[0], key):  # which takes far less code
+            return _find_integers(self.slots, self.hashes.numbers(), isinstance(key, tuple), *given)
+        code, skipped = self.hash(key), np.int64(0)
         while True:
-            at, entry = _probe(self.slots, self.hashes.numbers(), code, skipped)
+            at, entry = _probed(self.slots, self.hashes.numbers(), code, skipped)
             if entry < 0 or self.columns[0][entry] == key:
-                return at, entry
+                return at, entry, code
             skipped += 1
 
     @unchecked

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.lists import table_of_constant
-from anyshape.frontend.stdlib.hash_tables import HashTable, hash_of
+from anyshape.frontend.lists import site_here, table_of_constant
+from anyshape.frontend.stdlib.hash_tables import HashTable
+from anyshape.frontend.values import is_traced
 from anyshape.runtime.columns import EMPTY
 from anyshape.runtime.host_functions import hashed_set
 
@@ -31,17 +32,17 @@ class Set(HashTable):
                     raise RuntimeError("Set changed size during iteration")
 
     def add(self, key: Any, /) -> None:
-        at, entry = self.find(key, code := hash_of(key))
+        at, entry, code = self.find(key)
         if entry < 0:
             self.enter(at, code, key)
 
     def discard(self, key: Any, /) -> None:
-        at, entry = self.find(key, hash_of(key))
+        at, entry, _ = self.find(key)
         if entry >= 0:
             self.remove_at(at)
 
     def remove(self, key: Any, /) -> None:
-        at, entry = self.find(key, hash_of(key))
+        at, entry, _ = self.find(key)
         if entry < 0:
             raise KeyError(key)
         self.remove_at(at)
@@ -58,18 +59,18 @@ class Set(HashTable):
 
     def update(self, *others: Any) -> None:
         for other in others:
-            if type(other) in (set, frozenset) and not isinstance(other, Set):
+            if type(other) in (set, frozenset) and not is_traced(other):
                 other = self._like(other)
             if isinstance(other, (set, frozenset, dict)) and len(other):
                 self._make_room(len(other))
-            if isinstance(other, Set) and not self.filled and self._is_like(other):
+            if hasattr(other, "slots") and not self.filled and self._is_like(other):
                 self._take_over(other)
             else:
                 for key in other:
                     self.add(key)
 
     def _like(self, constant: Any) -> Set:
-        found = Set((self.site, "constant"))
+        found = Set(site_here())
         found.columns[0].extend(list(constant))
         found.take_table(*table_of_constant(constant))
         return found
@@ -94,7 +95,7 @@ class Set(HashTable):
             own.extend(theirs)
 
     def _new(self, given: Any = ()) -> Set:
-        return Set((self.site, "new"), given)
+        return Set(site_here(), given)
 
     def copy(self) -> Set:
         return self._new(self)

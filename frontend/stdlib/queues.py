@@ -6,7 +6,7 @@ import collections
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from anyshape.frontend.lists import growing_list
+from anyshape.frontend.lists import growing_list, site_here
 from anyshape.frontend.subroutines import unchecked
 from anyshape.frontend.values import StandIn
 from anyshape.runtime import host_functions
@@ -115,7 +115,7 @@ class Deque(StandIn):
         return list(self).count(value)
 
     def copy(self) -> Deque:
-        return Deque((self.site, "copy"), self, self.maxlen)
+        return Deque(site_here(), self, self.maxlen)
 
 
 @unchecked
