@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -161,11 +162,19 @@ class Capture:
             build = lambda parts: new_object(kind, dict(zip(keys, parts, strict=True)))  # noqa: E731
         else:
             return None
+        if (site := current().heap.sites.get(id(value))) is not None:
+            build = partial(_built_at, site, build)
         return Composite((kind, len(items), keys), build, [self(item) for item in items])
 
     def _earlier_forms(self, size: Size) -> frozenset[Size]:
         forms = (size, current().facts.simplify(size))
         return frozenset(form for form in forms if dims.newest(form) < self._since)
+
+
+def _built_at(site: Hashable, build: Callable[[list[Any]], Any], parts: list[Any]) -> Any:
+    heap = current().heap
+    heap.sites[id(found := heap.adopt(build(parts)))] = site
+    return found
 
 
 def _is_whole(pattern: Pattern) -> bool:

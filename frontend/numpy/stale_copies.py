@@ -41,11 +41,17 @@ def _check_lists() -> None:
     """A growing list holds copies, where Python's holds the arrays. A write must not show that."""
     events = current().events
     writes = [event for event in events if event.kind == "written"]
+    returned = [event.memory for event in events if event.kind == "returned"]
+
+    def is_handed_on(read: Event) -> bool:
+        is_kept = read.kind == "taken" and any(map(read.memory.may_share_with, returned))
+        return is_kept or read.kind == "exported"
+
     for held in events:
         if held.kind not in ("listed", "taken"):
             continue
         reads = [e for e in events if e.holder is held.holder and e.kind != "listed"]
-        if held.kind == "listed" and any(e.kind == "exported" for e in reads) and _is_shared(held):
+        if held.kind == "listed" and any(map(is_handed_on, reads)) and _is_shared(held):
             _hold_themselves(
                 held, held, "a list that is handed to Python holds an array with another name"
             )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from types import ModuleType
 from typing import Any
 
@@ -300,7 +300,14 @@ class Evaluator:
         return tuple(self._listed(node.elts))
 
     def _List(self, node: ast.List) -> Any:
-        return lists.new_list(node, self._listed(node.elts))
+        known = list(takewhile(lambda each: not isinstance(each, ast.Starred), node.elts))
+        found = lists.new_list(node, self._listed(known))
+        for each in node.elts[len(known) :]:
+            if isinstance(each, ast.Starred):
+                objects.extend(found, self.value(each.value))
+            else:
+                lists.append(found, self.value(each))
+        return found
 
     def _Set(self, node: ast.Set) -> Any:
         folded = folded_set(self.scope.function, node)

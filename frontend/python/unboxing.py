@@ -85,7 +85,10 @@ def _unbox(box: Box, how: Copying) -> None:
     if how is Copying.WRITTEN and "set" in shapes.names_in(shape):
         raise Shapeless  # it could not be given back its order
     others = [each for each in state.containers.values() if each is not box]
-    others += [each.box for each in state.instances.values() if type(each.real) in state.attributes]
+    for instance in state.instances.values():
+        if type(instance.real) in state.attributes:
+            instance.needs_box = True
+            others.append(instance.box)
     if len(leaves(spec := Group("tuple", (_spec_of(shape), _LIST)))) + len(others) > MAX_PASSED:
         raise Shapeless
     taken = Made(columns.columns_of, box, shape, tells_apart, *others)

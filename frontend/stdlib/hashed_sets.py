@@ -102,12 +102,16 @@ class Set(HashTable):
 
     def union(self, *others: Any) -> Set:
         found = self.copy()
-        found.update(*others)
+        for other in others:
+            if other is not self:
+                found.update(other)
         return found
 
     def intersection(self, other: Any, /) -> Set:
         found = self._new()
-        if isinstance(other, (set, frozenset)) and len(other) > len(self):
+        if other is self:
+            found.update(self)
+        elif isinstance(other, (set, frozenset)) and len(other) > len(self):
             found.update(key for key in self if key in other)
         else:
             found.update(key for key in other if key in self)
@@ -123,6 +127,8 @@ class Set(HashTable):
         return found
 
     def difference_update(self, other: Any, /) -> None:
+        if other is self:
+            self.clear()
         for key in list(other):
             self.discard(key)
         if self.filled - self.used > (len(self.slots) - 1) // 4:
@@ -138,7 +144,8 @@ class Set(HashTable):
         return not any(key in self for key in other)
 
     def __ior__(self, other: Any) -> Set:  # type: ignore[misc]
-        self.update(other)
+        if other is not self:
+            self.update(other)
         return self
 
     def __isub__(self, other: Any) -> Set:

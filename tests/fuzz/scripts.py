@@ -2,6 +2,7 @@
 
 import io
 import random
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -35,6 +36,16 @@ def bracket(s):
         yield
     finally:
         s.count = s.count % 1000 - 1
+
+class Cell:
+    def __init__(self, value, inner=None):
+        self.value, self.inner, self.marks = value, inner, np.zeros(2)
+
+    def total(self):
+        return self.value + (0 if self.inner is None else self.inner.total())
+
+def facts(cell):
+    return cell.total(), cell.marks
 
 @anyshape.host(returns="int")
 def ask(s, number):
@@ -81,16 +92,37 @@ _VARIABLES = {
     ),
     "frames": ("[]", "frames.append(x[:E] * 2)|frames.append(x + E)", "len(frames[E])"),
     "notes": ("[]", "notes.append({'at': E, 'text': f'{E:03d}'})", "len(notes)"),
+    "cells": (
+        "[Cell(1)]",
+        "cells.append(Cell(E))|cells.append(cells[E])|cells[E].value += E|cells.pop(E)"
+        "|cells.insert(E, Cell(E, cells[E]))|cells[E].marks[E] += 1|cells[E].marks = x[:2]"
+        "|cells.sort(key=Cell.total)|cells.reverse()|cells.remove(cells[E])|del cells[E:E]",
+        "len(cells)|cells[E].total() % 9|int(cells[E] is cells[E])|int(cells[E].marks.sum()) % 7",
+    ),
+    "nested": (
+        "defaultdict(set)",
+        "nested[E].add(E)|nested[E].discard(E)|nested[E] = nested[E]|nested[E] -= nested[E]",
+        "len(nested[E])|int(E in nested[E])|len(nested[E] & nested[E])",
+    ),
+    "shared": (
+        "[[0, 1], [2]]",
+        "shared.append(shared[E])|shared[E].append(E)|shared[E] = [E, E]|shared[E][E] = E"
+        "|shared[E:E] = shared[:E % 3]|shared.sort()",
+        "len(shared[E])|shared[E][E]|int(shared[E] == shared[E])",
+    ),
     "stream": ("counting(k)", "next(stream)", "next(stream)"),
 }
+_SHOWN = {"stream": "next(stream)", "cells": "[facts(cell) for cell in cells]"}
 _STATEMENTS = """
     u = E|v = E|x[E] += E|x[:E] *= -1|s.count += E|s.level = s.level / 2 + E|s.log.append(E)
+    |s.table[E][E] += E|s.table[E].append(E)|s.flock[E].value += E|s.flock.append(s.flock[E])
     |s.grid = s.grid[:E] + 1|s.grid = np.append(s.grid, E)|s.grid += x.sum()|s.rng.shuffle(a)
     |x[...] = s.rng.integers(0, 9, len(x))|s.level = s.rng.normal(0, abs(E))
     |print(E, f'{s.level:.3f}', x[:3], file=s.out)|assert E != 3, f'at {E}'
 """
 _INTEGERS = """
     u|v|k|len(x)|int(a[E])|(E + E) % 7|E - 2|12 // E|s.count % 5|len(s.grid)|len(s.log)|ask(s, E)
+    |sum(map(sum, s.table)) % 7|sum(each.value for each in s.flock) % 7
     |int(s.rng.integers(5))|int(s.rng.random() < 0.5)|depth(E % 9, E)|sum(evens(a, E)) % 6
 """
 _ERRORS = ("IndexError", "LookupError", "(KeyError, ValueError)", "ArithmeticError", "Exception")
@@ -100,14 +132,31 @@ def _options(text):
     return [each.strip() for each in text.split("|")]
 
 
+@dataclass
+class Member:
+    value: int
+    name: str
+
+
 class State:
     def __init__(self, seed):
         self.count, self.level, self.grid, self.log = 0, 0.5, np.zeros(2), []
+        self.table = [[row] * (row % 3) for row in range(101)]
+        self.flock = [Member(k % 5, "ab"[k % 2]) for k in range(33)]
         self.rng, self.out = np.random.default_rng(seed), io.StringIO()
 
     def _facts(self):
         drawn, printed = self.rng.bit_generator.state["state"], self.out.getvalue()
-        return self.count, self.level, self.grid.tolist(), self.log, drawn, printed
+        return (
+            self.count,
+            self.level,
+            self.grid.tolist(),
+            self.log,
+            self.table,
+            self.flock,
+            drawn,
+            printed,
+        )
 
     def __eq__(self, other):
         return self._facts() == other._facts()
@@ -122,7 +171,7 @@ class ScriptProgram:
         self.specs = ["f64[n]", "i64[n]", int, State(0)]
         self._names = self._draw.sample(list(_VARIABLES), self._draw.randint(1, 2))
         made = [f"{name} = {_VARIABLES[name][0]}" for name in self._names]
-        shown = [name if name != "stream" else "next(stream)" for name in self._names]
+        shown = [_SHOWN.get(name, name) for name in self._names]
         body = ["for i in range(len(a)):", *self._indented(self._guarded(1, True)), *self._block(2)]
         lines = [*made, *body, f"return u, v, {', '.join(shown)}"]
         self.text = _PREAMBLE + "\n".join(self._indented(lines)) + "\n"
