@@ -218,9 +218,9 @@ class Inputs:
         if has_state(value):
             return self._object(value)
         is_nested = (kind in (tuple, list, dict) or is_named_tuple(value)) and depth < MAX_DEPTH
-        is_long = isinstance(value, (list, dict, set, deque)) and len(value) > MAX_LISTED_NUMBERS
-        may_be_long = isinstance(value, CONTAINERS) and len(value) > _UNROLLED_OBJECTS
-        if may_be_long and _is_long(sample(value), len(value)):
+        length = len(value) if isinstance(value, (list, dict, set, deque)) else 0
+        is_long = length > MAX_LISTED_NUMBERS
+        if length > _UNROLLED_OBJECTS and _is_long(sample(value), length):
             findings.leave_to_python(place)
         if is_long or (
             place in findings.boxed and (isinstance(value, CONTAINERS) or callable(value))

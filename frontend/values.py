@@ -436,7 +436,7 @@ def python_type(value: Any) -> type:
     return value.dtype.type if isinstance(value, Scalar) else value.kind
 
 
-def site_of(value: Any) -> Hashable:
+def site_of(value: Any) -> Any:
     """What `Findings.linked` would name it by. A row goes with its table."""
     if isinstance(value, (Symbolic, StandIn)):
         return getattr(getattr(value, "table", value), "site", None)

@@ -18,7 +18,8 @@ from anyshape.dialect.dims import Size
 from anyshape.dialect.types import I64
 from anyshape.frontend import hosting, memory
 from anyshape.frontend.emitter import current
-from anyshape.frontend.lists.growing import GrowingList, is_scalar, start_growing
+from anyshape.frontend.lists.declaring import is_scalar, start_growing
+from anyshape.frontend.lists.growing import GrowingList
 from anyshape.frontend.lists.list_items import Element
 from anyshape.frontend.lists.nested import RecordList, Row, growing_list
 from anyshape.frontend.mixed_numbers import is_exact, merged, options_of

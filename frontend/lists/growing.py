@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import copy
-import enum
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -19,18 +17,17 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.findings import Copying
 from anyshape.frontend.flow.joins import branch, for_each_case, resolving
 from anyshape.frontend.flow.loops import loop
-from anyshape.frontend.linked.slots import is_object, move_to_memory
 from anyshape.frontend.lists import list_items
 from anyshape.frontend.lists.buffers import Buffer
+from anyshape.frontend.lists.declaring import Constants, declare, is_constant, is_scalar
 from anyshape.frontend.lists.list_items import Element
 from anyshape.frontend.messages import Message
-from anyshape.frontend.mixed_numbers import is_mixed, options_of
+from anyshape.frontend.mixed_numbers import is_mixed
 from anyshape.frontend.signals import Refusal, Restart
 from anyshape.frontend.tensors import Shape, Tensor, Window
 from anyshape.frontend.values import (
     Array,
     Indexed,
-    Linked,
     Made,
     Parts,
     Symbolic,
@@ -39,21 +36,6 @@ from anyshape.frontend.values import (
 )
 from anyshape.runtime import host_functions
 from anyshape.runtime.errors import UnsupportedError
-
-ROWS = Element(list, F64, 1)  # what a list of lists holds
-
-
-class Record(NamedTuple):
-    kind: Any  # `tuple`, or a class of named tuples
-    width: int
-
-
-class Constants(NamedTuple):
-    values: tuple[Any, ...]  # that the list holds, beside run-time items of one form
-
-
-def is_constant(item: Any) -> bool:
-    return item is None or isinstance(item, (str, enum.Enum))
 
 
 class GrowingList(Indexed):
@@ -296,7 +278,7 @@ class GrowingList(Indexed):
         emitter, is_plain = current(), is_scalar(item) or python_type(item) is np.ndarray
         if is_constant(item) and self._element is not None:
             self.add_constant(item)
-        _declare(self.site, item)
+        declare(self.site, item)
         if self._element == emitter.growing[self.site] and self.site not in emitter.findings.linked:
             return is_plain or self.move_to_memory(f"holds a {python_type(item).__name__}")
         self.__class__, emitter.findings.is_stale = self.outgrown, True
@@ -470,47 +452,3 @@ class GrowingList(Indexed):
         twin = copy.copy(self)
         twin._dtype = dtype
         return twin
-
-
-def start_growing(site: Hashable) -> NoReturn:
-    """Starts again. What the list has held so far spares a further start for each type."""
-    current().growing[site] = None
-    with suppress(Refusal):
-        for item in current().heap.last_held(site):
-            for option in options_of(item):
-                _declare(site, option)
-    raise Restart
-
-
-def _declare(site: Hashable, item: Any) -> None:
-    """Notes that the list from a site holds this."""
-    growing, kind = current().growing, python_type(item)
-    earlier = growing.get(site)
-    if is_scalar(item) or kind is np.ndarray:
-        own = list_items.element_of(item)
-        if isinstance(earlier, Element) and not list_items.can_mix(earlier, own):
-            current().findings.link(site)
-        growing[site] = (
-            list_items.common(earlier, own) if isinstance(earlier, Element) else earlier or own
-        )
-    elif earlier is None and is_constant(item):
-        growing[site] = Constants((item,))
-    elif earlier is None and isinstance(item, tuple) and item:
-        growing[site] = Record(kind, len(item))
-        for place, part in enumerate(item):
-            _declare((site, place), part)
-    elif earlier is None and kind is list and not isinstance(item, Linked):
-        growing[site] = ROWS
-        if type(item) is list and (own := current().heap.sites.get(id(item))) is not None:
-            growing.setdefault(own, None)
-            for part in item:
-                _declare(own, part)
-                _declare((site, "items"), part)
-    elif earlier is None and is_object(item) and current().findings.can_link:
-        move_to_memory(item)
-        current().findings.linked.add(site)
-
-
-def is_scalar(value: Any) -> bool:
-    is_numpy = issubclass(python_type(value), (np.number, np.bool_))
-    return is_numpy or numbers.is_number(value) or is_mixed(value)

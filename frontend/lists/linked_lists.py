@@ -18,7 +18,8 @@ from anyshape.frontend.flow.loops import loop
 from anyshape.frontend.linked import slots
 from anyshape.frontend.linked.forms import ArrayForm, Key, NumberForm, Placed, admit, layout_of
 from anyshape.frontend.linked.records import ITEMS, InMemory, forms_in, new_words, reached_from
-from anyshape.frontend.lists.growing import GrowingList, is_scalar
+from anyshape.frontend.lists.declaring import is_scalar
+from anyshape.frontend.lists.growing import GrowingList
 from anyshape.frontend.signals import Restart
 from anyshape.frontend.tensors import Tensor, Window
 from anyshape.frontend.values import Array, Indexed, known_size, python_type
@@ -210,7 +211,7 @@ class FixedList(_InMemoryList):
     def length(self) -> int:
         return len(self.key.names)
 
-    def _vary(self, *_: Any) -> NoReturn:
+    def _vary(self, *_: Any, **__: Any) -> NoReturn:
         current().growing[self.site, "varies"] = None
         current().findings.layouts.clear()
         raise Restart

@@ -1,4 +1,4 @@
-"""Growing lists of tuples, of constants, and of lists."""
+"""Growing lists of tuples, of constants and of lists, and the choice among all kinds."""
 
 from __future__ import annotations
 
@@ -15,14 +15,8 @@ from anyshape.frontend.flow.joins import branch, for_each_case
 from anyshape.frontend.flow.loops import loop
 from anyshape.frontend.linked import slots
 from anyshape.frontend.lists.buffers import Buffer
-from anyshape.frontend.lists.growing import (
-    ROWS,
-    Constants,
-    GrowingList,
-    Record,
-    is_constant,
-    start_growing,
-)
+from anyshape.frontend.lists.declaring import ROWS, Constants, Record, is_constant, start_growing
+from anyshape.frontend.lists.growing import GrowingList
 from anyshape.frontend.lists.linked_lists import linked_list
 from anyshape.frontend.lists.list_items import Element
 from anyshape.frontend.signals import Restart
@@ -382,10 +376,10 @@ class Outgrown(GrowingList):
     def numbers(self) -> Array:
         return memory.to_buffer(operands.undefined((self.length,), I64))
 
-    def _stay(self, *_: Any) -> None:
+    def _stay(self, *_: Any, **__: Any) -> None:
         pass
 
-    def _start_again(self, *_: Any) -> NoReturn:
+    def _start_again(self, *_: Any, **__: Any) -> NoReturn:
         raise Restart
 
     _move = _truncate = reverse = _stay

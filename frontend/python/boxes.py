@@ -161,7 +161,7 @@ def _item(box: Box, key: Any, expression: Made, *defaults: Any) -> Any:
     """An item is taken to be like those of the example, or those that the program stores."""
     emitter, example, place = current(), box.example or NO_RESULT, _place(box, key)
     _note_read(box)
-    if box.holds == "object":
+    if box.holds == "object" and example.cls is not None:
         emitter.findings.fields.setdefault(example.cls, set()).add(key)
     examples = example.items
     if not is_traced(key) and key in example.keys:

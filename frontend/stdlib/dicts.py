@@ -18,7 +18,8 @@ from anyshape.runtime.host_functions import mapping
 
 class Dict(HashTable):
     kind: Any = dict
-    maker, state = mapping, ("hashes", "columns")
+    maker = mapping
+    state: tuple[str, ...] = ("hashes", "columns")
 
     def __init__(self, site: Hashable, given: Any = (), /, **named: Any) -> None:
         HashTable.__init__(self, site, 2)
