@@ -127,9 +127,9 @@ class Emitter(Builder):
         """Names what the program makes at this place of its text, in every trace alike."""
         return (place, *self.callers, *self.calls)
 
-    def label(self, container: dict[str, Any]) -> dict[str, Any]:
+    def label(self, container: dict[str, Any], owner: Hashable = None) -> dict[str, Any]:
         """Lets a loop know a new dict for the one that it carried when it was last traced."""
-        site = self.site(self.source)
+        site = self.site((self.source, owner))
         labels = (("container", site, number) for number in itertools.count())
         label = next(each for each in labels if each not in self.known)
         self.known[label], self.known["label of", id(container)] = container, label

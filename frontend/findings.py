@@ -35,8 +35,8 @@ class Findings:
     wanted: set[Place] = field(default_factory=set)  # attributes too large to build unasked
     read: set[Place] = field(default_factory=set)  # attributes, which a host call may change
     boxed: set[Place] = field(default_factory=set)  # containers and functions that stay in Python
-    # Those among them that the program only reads. None where the user has declared the specs.
-    tables: set[Place] | None = None
+    tables: set[Place] = field(default_factory=set)  # those that stay there by our choice
+    is_declared: bool = True  # the user has given the parameters' specs
     escaping: set[Any] = field(default_factory=set)  # where the program makes such containers
     types: dict[Place, list[Tree]] = field(default_factory=dict)  # of what is assigned there
     # By where a loop is, what it carried: its locals under None, and containers by their labels.
@@ -51,6 +51,7 @@ class Findings:
     fields: dict[type, set[str]] = field(default_factory=dict)  # that it uses of their objects
     written: set[Any] = field(default_factory=set)  # layouts and fields that may be in a copy
     may_unbox: bool = True
+    first_error: Any = None  # from before any retreat, after which errors say less
     is_stale: bool = False  # this trace goes on only to find more
     # The statements that are left out while further blockers are looked for, and what they hold.
     blocked: dict[Any, list[Any]] = field(default_factory=dict)
@@ -103,17 +104,19 @@ class Findings:
             self.restart_with(self.escaping, site)
 
     def leave_to_python(self, place: Place) -> bool:
-        """Says whether an argument that is a table of numbers may stay there from now on."""
-        if self.tables is None or place in self.boxed:
+        """Says whether a container from outside may stay there from now on."""
+        is_fixed = self.is_declared and isinstance(place[0], str)
+        if is_fixed or not self.may_guess or place in self.boxed:
             return False
         self.tables.add(place)
         self.boxed.add(place)
         return True
 
     def without_guesses(self) -> Findings:
-        emptied: dict[str, Any] = {"growing": {}, "types": {}, "carried": {}, "tables": None}
+        emptied: dict[str, Any] = {"growing": {}, "types": {}, "carried": {}, "tables": set()}
         emptied |= {"linked": set(), "rolled": set(), "unboxed": {}}
-        emptied["boxed"] = self.boxed - (self.tables or set())
+        emptied["first_error"] = None
+        emptied["boxed"] = self.boxed - self.tables
         return replace(self, **emptied, recursive=set(), escaping=set(), may_guess=False)
 
     @property

@@ -53,6 +53,7 @@ from anyshape.runtime.signature import ArrayResult, Parameter, Signature, leaves
 LIBRARIES = (numpy, random, scipy, stdlib)  # importing them fills the registry
 # Each traced call, branch and loop takes some tens of the tracer's own frames.
 _RECURSION_LIMIT = 12_000
+_MOST_STARTS = 500  # each has learnt something
 _MOST_BLOCKED = 40  # statements, each of which may cost a trace
 
 
@@ -81,7 +82,7 @@ def trace_parameters(
     function: Callable[..., Any], parameters: Sequence[Parameter], is_declared: bool = False
 ) -> Trace:
     """`is_declared` if the user wrote the specs, which then stand for good: see `Inputs`."""
-    findings = Findings(tables=None if is_declared else set())
+    findings = Findings(is_declared=is_declared)
     if not is_declared and isinstance(function, MethodType) and has_state(function.__self__):
         findings.captured[id(function.__self__)] = function.__self__
     attempt = partial(_trace_until_settled, function, parameters, is_declared=is_declared)
@@ -126,7 +127,7 @@ def _trace_until_settled(
     findings: Findings,
     is_declared: bool,
 ) -> Trace:
-    while True:
+    for _ in range(_MOST_STARTS):
         module, start = ir.Module.create(), _first_line(function)
         builder = Builder(ir.InsertionPoint(module.body), start.location())
         main = builder.op("func.func", regions=1, sym_name="main", function_type=_type_of([]))
@@ -161,6 +162,8 @@ def _trace_until_settled(
                 shapes,
                 outside.has_read_hashes,
             )
+    cause = "the types in this program's containers do not settle"
+    raise UnsupportedError(f"{cause}; give the items of each one form, or split the function")
 
 
 def _new_emitter(entry: ir.Block, start: Source, findings: Findings) -> Emitter:
@@ -211,7 +214,10 @@ def _reporting(emitter: Emitter, inputs: Inputs) -> Iterator[None]:
         unboxing.choose(is_refused=True)
         error = _error_of(refusal, emitter, inputs)
         if not (isinstance(error, ConstantNeeded) and error.may_be_fixed):
-            emitter.findings.retreat()
+            findings = emitter.findings
+            error = findings.first_error = findings.first_error or error
+            findings.retreat()
+            findings.first_error = None
         raise error from None
 
 

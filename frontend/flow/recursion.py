@@ -34,7 +34,7 @@ from anyshape.frontend.flow.patterns import (
 from anyshape.frontend.messages import Message
 from anyshape.frontend.signals import PathEnded, Refusal
 
-_MAX_ATTEMPTS = 24
+_MAX_ATTEMPTS, _MAX_PARTS = 24, 200
 _ADVICE = "write it as a loop, with a list as its stack if it needs one"
 _WRITERS = ("ash.write", "ash.scatter")
 _TOO_DEEP = "maximum recursion depth exceeded"
@@ -210,6 +210,11 @@ class _Recursion:
             self._result = join(self._result or result, result)
         self._state, self._before = self._needed(), self._top.state_before()
         self._containers = {key: entry[0] for key, entry in self._top.journal.before.items()}
+        if max(map(_size, (self._arguments, self._result))) > _MAX_PARTS:
+            raise Refusal(
+                f"`{self._shown}` takes or gives tuples that are nested to a run-time depth",
+                "make the parts of a tree objects of a class, or dicts",
+            )
         if earlier != (
             outline(self._arguments),
             self._result and outline(self._result),
@@ -250,6 +255,10 @@ class _Recursion:
         entry.append_to(function.regions[0])
         holder.erase()
         return list(shared)
+
+
+def _size(pattern: Pattern | None) -> int:
+    return 1 + sum(map(_size, getattr(pattern, "items", None) or getattr(pattern, "options", ())))
 
 
 def _outlines(state: State) -> dict[int, dict[Any, object]]:

@@ -144,7 +144,7 @@ class Record(InMemory):
 
 def _blank_object(key: Key, ref: Value) -> Any:
     heap = current().heap
-    found = heap.adopt(object.__new__(key.kind))
+    found = heap.adopt(host_functions.new_object(key.kind, {}))
     heap.records[id(found)] = Record(key, ref)
     return found
 

@@ -23,13 +23,14 @@ from anyshape.frontend.lists.growing import GrowingList
 from anyshape.frontend.lists.list_items import Element
 from anyshape.frontend.lists.nested import RecordList, Row, growing_list
 from anyshape.frontend.mixed_numbers import is_exact, merged, options_of
-from anyshape.frontend.values import Box, Choice, Made, integer
+from anyshape.frontend.values import Box, Choice, Made, Scalar, integer
 from anyshape.runtime.columns import tables_of
 
 __all__ = [
     "GrowingList",
     "RecordList",
     "Row",
+    "address_as_key",
     "append",
     "are_numbers",
     "as_integers",
@@ -37,6 +38,7 @@ __all__ = [
     "integers",
     "is_numeric_key",
     "is_scalar",
+    "is_told_apart",
     "new_list",
     "repeated",
     "site_here",
@@ -88,6 +90,18 @@ def are_numbers(items: Any) -> bool:
         return all(map(are_numbers, items.options))
     is_rows = all(isinstance(item, tuple) and len(item) == len(items[0]) for item in items)
     return all(map(is_scalar, chain(*items) if is_rows else items))
+
+
+def is_told_apart(key: Any) -> bool:
+    """Whether it is an object in memory that is equal only to itself."""
+    kind = type(key)
+    is_plain = kind.__hash__ is object.__hash__ and kind.__eq__ is object.__eq__
+    return is_plain and id(key) in current().heap.records
+
+
+def address_as_key(key: Any) -> Any:
+    address = current().heap.record_of(key).address() if is_told_apart(key) else None
+    return None if address is None else Scalar(current().compute(address))
 
 
 def as_integers(keys: Any, key: Any) -> tuple[Any, ...]:

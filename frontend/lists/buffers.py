@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 from anyshape.dialect import dims
@@ -20,9 +21,9 @@ _FIRST_CAPACITY = 16
 class Buffer:
     """A line of values that doubles when it is full. Joins carry its state."""
 
-    def __init__(self, dtype: DType) -> None:
+    def __init__(self, dtype: DType, site: Hashable) -> None:
         first = memory.to_buffer(operands.undefined((_FIRST_CAPACITY,), dtype))
-        self.state: dict[str, Any] = current().label({"line": first, "used": 0})
+        self.state: dict[str, Any] = current().label({"line": first, "used": 0}, site)
         current().heap.adopt(self.state)
 
     @classmethod

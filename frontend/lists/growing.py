@@ -66,9 +66,9 @@ class GrowingList(Indexed):
 
     def _make_storage(self) -> None:
         self._item_type: Element = self._element or Element(float, F64)
-        self._lines = list(map(Buffer, self._item_type.lines))
+        self._lines = [Buffer(dtype, self.site) for dtype in self._item_type.lines]
         if self._element is not None and self._element.kind is np.ndarray:
-            self._table = Buffer(I64)
+            self._table = Buffer(I64, self.site)
 
     @property
     def changeable(self) -> list[Any]:
@@ -90,8 +90,11 @@ class GrowingList(Indexed):
         return Parts((GrowingList, self.site, self._dtype), items, build)
 
     def note_change(self) -> None:
-        current().state.before_change(self._status)
-        current().state.need(Copying.WRITTEN, self.site)
+        emitter, key = current(), (self.site, "changed while walked")
+        emitter.state.before_change(self._status)
+        emitter.state.need(Copying.WRITTEN, self.site)
+        if ("walked", id(self._status)) in emitter.known and key not in emitter.growing:
+            emitter.growing[key], emitter.findings.is_stale = None, True
 
     @property
     def _values(self) -> Buffer:
@@ -115,7 +118,9 @@ class GrowingList(Indexed):
         length = self.length
 
         def item(index: Size) -> Any:
-            if self.length != length:
+            current().known["walked", id(self._status)] = True
+            # A loop may carry a list by a wrong guess, and so give it a new length.
+            if self.length != length and (self.site, "changed while walked") in current().growing:
                 if (self.site, "changes in a loop") in current().growing:
                     raise Refusal("this list changes while a loop walks it", "use a `while` loop")
                 current().growing[self.site, "changes in a loop"] = None

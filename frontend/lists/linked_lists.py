@@ -28,6 +28,7 @@ from anyshape.runtime.links import LIST_ITEMS, LIST_LENGTH, LIST_WIDTH
 
 _MOST_FIXED = 8  # items of a list that may have a type for each place
 _ROOM = LIST_ITEMS + 2  # the size in the view of the items
+_NO_ARRAY = "this makes an array of a list that, unlike at other times, holds a "
 _WALKED = "a list has changed its length while `zip`, `enumerate` or `reversed` walked it"
 
 
@@ -44,18 +45,25 @@ class _InMemoryList(InMemory, GrowingList):
     def each(self, visit: Callable[[Any], Any]) -> None:
         raise NotImplementedError
 
-    def _copies(self, dtype: DType | None) -> GrowingList:
-        """Its items as arrays or scalars, end to end."""
-        site = "copies", self.site, dtype
-        current().growing.setdefault(site, None)
+    def _copies(self, dtype: DType) -> GrowingList:
+        """Its items as arrays or scalars, end to end. They have the highest rank that any may."""
+        emitter, site = current(), ("copies", self.key, dtype)
+        if site in emitter.findings.linked:
+            self.needed_as("to make an array of it, the length of this list")
+        emitter.growing.setdefault(site, None)
         found = GrowingList(site, ())
 
         def add(item: Any) -> None:
             if not is_scalar(item) and not issubclass(python_type(item), (np.ndarray, list, tuple)):
-                message = f"this makes an array of a list with a {python_type(item).__name__} in it"
-                current().fail(UnsupportedError, message)
+                emitter.fail(UnsupportedError, _NO_ARRAY, python_type(item).__name__)
             is_ready = isinstance(item, Array) and item.dtype == dtype and item.ndim
-            found.append(item if is_ready else memory.result(operands.tensor(item, dtype)))
+            item = item if is_ready else memory.result(operands.tensor(item, dtype))
+            rank = getattr(emitter.growing[site], "rank", item.ndim)
+            if item.ndim < rank:
+                emitter.fail(UnsupportedError, _NO_ARRAY, f"{item.ndim}-d item")
+            if item.ndim > rank:
+                emitter.growing[site] = None
+            found.append(item)
 
         self.each(lambda item: resolving(add, item))
         return found

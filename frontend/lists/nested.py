@@ -172,7 +172,9 @@ class Table(GrowingList):
     def _make_storage(self) -> None:
         current().growing[self.site, "numbers"] = Element(int, I64)
         self._children = [growing_list((self.site, part), ()) for part in ("numbers", "items")]
-        self._lines = [Buffer(I64)]  # for each row's number: its start, its length and its room
+        self._lines = [
+            Buffer(I64, self.site)
+        ]  # for each row's number: its start, its length and its room
 
     @property
     def items(self) -> GrowingList:

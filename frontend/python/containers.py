@@ -8,6 +8,7 @@ import heapq
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from anyshape.dialect import dims
@@ -28,6 +29,7 @@ from anyshape.runtime.constants import has_fields
 _STAND_INS: dict[type, str] = {
     dict: "dicts.Dict",
     collections.defaultdict: "dicts.DefaultDict",
+    collections.OrderedDict: "dicts.OrderedDict",
     collections.Counter: "dicts.Counter",
     set: "hashed_sets.Set",
     collections.deque: "queues.Deque",
@@ -93,6 +95,16 @@ for _kind in _STAND_INS:
     _register(_kind)
 
 
+@handles(SimpleNamespace, always=True)
+def _namespace(**fields: Any) -> Any:
+    if SimpleNamespace not in current().findings.linked:
+        return NATIVE
+    found = records.new_object(SimpleNamespace)
+    for name, value in fields.items():
+        current().state.instance(found).write(name, value)
+    return found
+
+
 @handles(dict.fromkeys, always=True)
 def _from_keys(keys: Any, value: Any = None, /) -> Any:
     natively = partial(natives.run, dict.fromkeys, (keys, value), {})
@@ -109,7 +121,8 @@ def is_run_time_key(key: Any) -> bool:
             return low == high
         return all(map(is_known, part)) if isinstance(part, tuple) else not is_traced(part)
 
-    return current().findings.may_guess and lists.is_numeric_key(key) and not is_known(key)
+    is_numeric = lists.is_numeric_key(key) and not is_known(key)
+    return current().findings.may_guess and (is_numeric or lists.is_told_apart(key))
 
 
 def prefer_run_time(container: Any, key: Any, is_iterable: bool = False) -> None:
@@ -157,7 +170,7 @@ def is_table(container: Any, key: Any) -> bool:
     """Whether a constant dict from outside can be searched for this key at run time."""
     if type(container) is not dict or not container or not is_run_time_key(key):
         return False
-    is_simple = all(map(lists.is_numeric_key, (*container, *container.values())))
+    is_simple = all(map(lists.is_numeric_key, (key, *container, *container.values())))
     return is_simple and len({isinstance(each, tuple) for each in container}) == 1
 
 

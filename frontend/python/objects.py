@@ -305,6 +305,8 @@ def contains(container: Any, item: Any) -> Condition:
     is_hashed = isinstance(container, (dict, set, frozenset, MappingProxyType, type({}.keys())))
     if is_hashed and containers.is_table(container, item) and len(container) > _COMPARED:
         return truth(containers.look_up(dict.fromkeys(container, True), item, lambda: False))
+    if is_hashed and lists.is_told_apart(item):
+        containers.prefer_run_time(container, item)
     if is_hashed and not is_traced(item):
         return plain.as_key(item) in container
     if isinstance(container, str) or plain.is_plain((container, item)):
@@ -367,6 +369,8 @@ def get_item(container: Any, key: Any) -> Any:
         return entry(numpy_calls.admitted(key, "this subscript"))
     if isinstance(key, Choice):
         return for_each_option(key, lambda option: get_item(container, usable(option)))
+    if container is None:
+        raise TypeError("'NoneType' object is not subscriptable")
     if list_indexing.applies(container, key):
         return list_indexing.get(container, key)
     if id(container) not in current().heap.sites and containers.is_table(container, key):
@@ -418,6 +422,8 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         resolving(lambda settled: container.put(settled, value), merging.for_index(key), depth=0)
     elif isinstance(container, Box | Made):
         boxes.set_item(container, key, value)
+    elif container is None:
+        raise TypeError("'NoneType' object does not support item assignment")
     elif isinstance(container, Symbolic):
         unsupported(f"assigning to an item of this {python_type(container).__name__}")
     elif method := attributes.special(container, "setitem"):

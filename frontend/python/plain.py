@@ -34,7 +34,16 @@ from anyshape.frontend.memory import usable
 from anyshape.frontend.outside import members
 from anyshape.frontend.python import attributes, origins
 from anyshape.frontend.signals import Refusal
-from anyshape.frontend.values import Array, Choice, Data, Symbolic, Text, Unusable, python_type
+from anyshape.frontend.values import (
+    Array,
+    Choice,
+    Data,
+    Linked,
+    Symbolic,
+    Text,
+    Unusable,
+    python_type,
+)
 from anyshape.runtime.assumptions import MISSING
 from anyshape.runtime.constants import IMMUTABLE_TYPE
 
@@ -195,8 +204,8 @@ def as_key(value: Any) -> Any:
 
 def refuse(found: Any, what: str) -> NoReturn:
     """`found` is a part that is not plain, of something that `what` would look at."""
-    found = usable(found)
-    if isinstance(found, (Data, Choice, Text)) and not isinstance(found, Array):
+    found = current().heap.record_of(usable(found))
+    if isinstance(found, (Data, Choice, Text, Linked)) and not isinstance(found, Array):
         found.needed_as(f"what is given to {what}")
     kind = python_type(found)
     if isinstance(found, Symbolic):

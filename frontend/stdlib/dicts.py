@@ -183,6 +183,44 @@ class DefaultDict(Dict):
         return DefaultDict(site_here(), self.default_factory, self)
 
 
+class OrderedDict(Dict):
+    kind = collections.OrderedDict
+
+    def __init__(self, site: Hashable, given: Any = (), /) -> None:
+        self.first = 0  # no earlier entry is left
+        Dict.__init__(self, site, given)
+
+    def move_to_end(self, key: Any) -> None:
+        at, entry, code = self.find(key)
+        if entry < 0:
+            raise KeyError(key)
+        self.slots[at], self.hashes[entry] = len(self.hashes), np.int64(GONE)
+        self.hashes.append(code)
+        for column in self.columns:
+            column.append(column[entry])
+        self.tidy()
+
+    def popitem(self, last: Any = True) -> tuple[Any, Any]:
+        if last or not self.used:
+            return Dict.popitem(self)
+        while self.hashes[self.first] == GONE:
+            self.first += 1
+        key = self.columns[0][self.first]
+        return key, self.pop(key)
+
+    def close_gaps(self) -> None:
+        self.first = 0
+        Dict.close_gaps(self)
+
+    def clear(self) -> None:
+        self.first = 0
+        Dict.clear(self)
+
+    def __eq__(self, other: object) -> bool:
+        is_ordered = isinstance(other, collections.OrderedDict)
+        return Dict.__eq__(self, other) and (not is_ordered or list(self) == list(other))  # type: ignore[call-overload]
+
+
 class Counter(Dict):
     kind = collections.Counter
 

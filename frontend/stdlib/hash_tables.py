@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.lists import as_integers, growing_list, integers
+from anyshape.frontend.lists import address_as_key, as_integers, growing_list, integers
 from anyshape.frontend.numpy.shortcuts import looked_up
 from anyshape.frontend.signals import unsupported
 from anyshape.frontend.subroutines import subroutine, unchecked
@@ -64,6 +64,8 @@ def hash_of(key: Any) -> Any:
         return _of_float(np.float64(key))
     if isinstance(key, (list, np.ndarray)):
         raise TypeError("unhashable type")
+    if (address := address_as_key(key)) is not None:
+        return address >> 6
     unsupported(
         f"a {python_type(key).__name__} as a key of a dict or set that changes at run time",
         "use numbers, or tuples of them",
@@ -182,10 +184,13 @@ class HashTable(StandIn):
         self.hashes[self.slots[at]] = np.int64(GONE)
         self.slots[at] = REMOVED
         self.used -= 1
-        if len(self.hashes) > 2 * self.used + SMALLEST and len(self.hashes) > len(self.slots) // 8:
-            self._close_gaps()
+        self.tidy()
 
-    def _close_gaps(self) -> None:
+    def tidy(self) -> None:
+        if len(self.hashes) > 2 * self.used + SMALLEST and len(self.hashes) > len(self.slots) // 8:
+            self.close_gaps()
+
+    def close_gaps(self) -> None:
         numbers, count = np.empty(len(self.hashes), np.int64), 0
         for entry in range(len(numbers)):
             numbers[entry] = count

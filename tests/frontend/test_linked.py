@@ -3,8 +3,9 @@
 import copy
 import enum
 import heapq
-from collections import Counter, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -108,6 +109,19 @@ def a_deep_copy_is_apart(a):
     for queue in queues:
         queue.appendleft(1)
     return queues, copied
+
+
+@PROGRAMS
+def objects_are_keys(a):
+    nodes = [SimpleNamespace(node=Node(key)) for key in a.tolist()]
+    counts = OrderedDict()
+    for key in a.tolist():
+        node = nodes[key % len(nodes)].node
+        counts[node] = counts.get(node, 0) + 1
+        counts.move_to_end(node)
+        if len(counts) > 20:
+            counts.popitem(last=False)
+    return [(node.key, count) for node, count in counts.items()]
 
 
 @pytest.mark.parametrize("program", PROGRAMS)

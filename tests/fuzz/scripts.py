@@ -3,6 +3,7 @@
 import io
 import random
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
@@ -138,12 +139,23 @@ class Member:
     name: str
 
 
+def _table():
+    return [[row] * (row % 3) for row in range(101)]
+
+
+def _flock():
+    return [Member(k % 5, "ab"[k % 2]) for k in range(33)]
+
+
 class State:
     def __init__(self, seed):
         self.count, self.level, self.grid, self.log = 0, 0.5, np.zeros(2), []
-        self.table = [[row] * (row % 3) for row in range(101)]
-        self.flock = [Member(k % 5, "ab"[k % 2]) for k in range(33)]
+        self.table, self.flock = _table(), _flock()
         self.rng, self.out = np.random.default_rng(seed), io.StringIO()
+
+    def _changes(self):
+        pairs = (zip_longest(self.table, _table()), zip_longest(self.flock, _flock()))
+        return [[(k, now) for k, (now, then) in enumerate(each) if now != then] for each in pairs]
 
     def _facts(self):
         drawn, printed = self.rng.bit_generator.state["state"], self.out.getvalue()
@@ -152,8 +164,7 @@ class State:
             self.level,
             self.grid.tolist(),
             self.log,
-            self.table,
-            self.flock,
+            self._changes(),
             drawn,
             printed,
         )
