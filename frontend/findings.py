@@ -49,6 +49,8 @@ class Findings:
     may_roll: bool = True
     unboxed: dict[Place, Copying] = field(default_factory=dict)  # see `python/unboxing.py`
     fields: dict[type, set[str]] = field(default_factory=dict)  # that it uses of their objects
+    reached: set[Any] = field(default_factory=set)  # the `Inputs.reached` of the last trace
+    changed: set[Place] = field(default_factory=set)  # containers, while they were in Python
     written: set[Any] = field(default_factory=set)  # layouts and fields that may be in a copy
     may_unbox: bool = True
     first_error: Any = None  # from before any retreat, after which errors say less

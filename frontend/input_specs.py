@@ -77,12 +77,7 @@ class Finisher:
         self._returns_arrays, self._is_declared = returns_arrays, is_declared
         self.arguments: list[Value] = []
         self._boxes: list[Part] = []
-        self._names = Counter[Part]()
-        pending = list(roots)
-        while pending:
-            self._names[part := pending.pop()] += 1
-            if self._names[part] == 1:
-                pending += _inside(part)
+        self._names = parts_in(roots)
         is_written = any(each.is_written for each in state.instances.values())
         # Two names for one container could then be told apart, so a call checks for them.
         self._boxes_all = is_written or state.changes_outside
@@ -140,7 +135,7 @@ class Finisher:
         if part in self._boxes:
             return Same(self._boxes.index(part))
         boxed = self._box(part, self._boxes_all or instance.needs_box or self._names[part] > 1)
-        read = {key: each for key, each in instance.attributes.items() if each.is_read}
+        read = {key: each for key, each in instance.attributes.items() if each.is_given}
         items = tuple(self.tree(each.part, True, operations, True) for each in read.values())
         real = instance.real
         # What the trace has read of these are constants, which a write would leave behind.
@@ -157,10 +152,20 @@ class Finisher:
         )
 
 
+def parts_in(roots: list[Part]) -> Counter[Part]:
+    """Those that a call has to pass, with the number of ways to each."""
+    found, pending = Counter[Part](), list(roots)
+    while pending:
+        found[part := pending.pop()] += 1
+        if found[part] == 1:
+            pending += _inside(part)
+    return found
+
+
 def _inside(part: Part) -> list[Part]:
     if part.instance is None:
         return part.items
-    return [each.part for each in part.instance.attributes.values() if each.is_read]
+    return [each.part for each in part.instance.attributes.values() if each.is_given]
 
 
 def reorder(entry: ir.Block, wanted: list[Value]) -> None:

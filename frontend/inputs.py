@@ -22,7 +22,7 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.findings import Place
 from anyshape.frontend.flow.variables import size_of_axis
 from anyshape.frontend.heap import CONTAINERS
-from anyshape.frontend.input_specs import Finished, Finisher, Part, reorder
+from anyshape.frontend.input_specs import Finished, Finisher, Part, parts_in, reorder
 from anyshape.frontend.memory import shared_memory
 from anyshape.frontend.parameters import is_left_out
 from anyshape.frontend.receiving import (
@@ -166,7 +166,7 @@ class Inputs:
         part = self._leaf(ObjectSpec(str(holds)), place)
         part.value.example, part.value.place = spec, place
         if holds != "callable":
-            self._state.containers.setdefault(place, part.value)
+            self._state.containers.append(part.value)
         return part
 
     def _capture(self, value: Any) -> Part:
@@ -261,6 +261,16 @@ class Inputs:
                 emitter.heap.outside.layout(given)  # a call checks only that of a weight
         reorder(emitter.entry, [*finisher.arguments, *self._size_values])
         return Finished(parameters, captured, tuple(weights))
+
+    def reached(self) -> set[Any]:
+        """What a call has to pass: objects by their ids, and containers by `key_of`."""
+        found = set[Any]()
+        for part in parts_in([*self._parts.values(), *self._captured]):
+            if part.instance is not None:
+                found.add(id(part.instance.real))
+            elif any(part.value is each for each in self._state.containers):
+                found.add(self._state.key_of(part.value))
+        return found
 
     def names(self) -> dict[str, Size]:
         """What a size may be written in: the specs' names, and the parameters that are `int`."""

@@ -38,7 +38,13 @@ class Attribute:
     part: Any  # of `inputs`: what it was when the call began
     cell: dict[str, Any]
     is_read: bool = False
+    is_replaced: bool = False  # on every path before that, so what it was does not matter
     assigned: list[Any] = field(default_factory=list)  # the specs of what it is given
+
+    @property
+    def is_given(self) -> bool:
+        """Whether a call has to pass it."""
+        return self.is_read and not self.is_replaced
 
 
 @dataclass(eq=False)
@@ -75,6 +81,7 @@ class Instance:
         if found.cell["value"] is value and found.is_read:  # as after `self.x += 1`
             return
         self.is_written = self.needs_box = True
+        found.is_replaced |= not found.is_read and current().heap.is_recent(1)
         found.assigned += filter(None, map(spec_of, options_of(value)))
         setter = operator.setitem if type(self.real) is dict else host_functions.set_attribute
         target = f"{list(current().state.instances).index(id(self.real))} {name}"
@@ -88,8 +95,8 @@ class Use:
     """Of a container that stays in Python."""
 
     loops: int = 0  # the most that were open at a read
+    is_read: bool = False
     is_walked: bool = False
-    is_changed: bool = False
 
 
 class Unboxed(NamedTuple):
@@ -109,7 +116,7 @@ class State:
         self.read_items: dict[Place, int] = {}  # how many assigned types a read has allowed for
         self.changes_outside = False
         self.sizes: dict[str, Any] = {}  # that the parameters' specs name
-        self.containers: dict[Place, Box] = {}  # from outside, that stay in Python or are copied
+        self.containers: list[Box] = []  # from outside, that stay in Python or are copied
         self._uses: dict[Place, Use] = defaultdict(Use)
         self.has_unboxed = False
         self.originals: list[Box] = []  # as `links.unpacked` takes them
@@ -123,9 +130,18 @@ class State:
     def instance(self, value: Any) -> Instance | None:
         return self.instances.get(id(value)) or current().heap.records.get(id(value))
 
+    def key_of(self, box: Box) -> Hashable:
+        """Names a container in every trace alike. The objects of a class share their places."""
+        alike = [id(each) for each in self.containers if each.place == box.place]
+        return box.place, alike.index(id(box))
+
+    def root_of(self, place: Place) -> Place:
+        """That of the container from outside that this place is in, if there is one."""
+        roots = (each.place for each in self.containers)
+        return next((at for at in roots if place[: len(at)] == at), ())
+
     def use_of(self, place: Place) -> Use:
-        """Of the container that this place is in."""
-        return self._uses[next((at for at in self.containers if place[: len(at)] == at), ())]
+        return self._uses[self.root_of(place)]
 
     def need(self, how: Copying, site: Any) -> None:
         """The program changes or hands out a container from this site."""

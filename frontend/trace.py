@@ -138,7 +138,7 @@ def _trace_until_settled(
             with _reporting(emitter, inputs):
                 outcomes, shapes = _trace_body(emitter, function, inputs).described(inputs.names())
             emitter.state.settle()
-            unboxing.choose(is_refused=False)
+            unboxing.choose(inputs.reached(), is_refused=False)
             results = (leaf for outcome in outcomes for leaf in leaves(outcome))
             given = inputs.finish(
                 any(isinstance(leaf, ArrayResult) for leaf in results), is_declared
@@ -211,7 +211,7 @@ def _reporting(emitter: Emitter, inputs: Inputs) -> Iterator[None]:
         if place is not None and emitter.findings.leave_to_python(place):
             raise Restart from None
         emitter.findings.unroll()
-        unboxing.choose(is_refused=True)
+        unboxing.choose(inputs.reached(), is_refused=True)
         error = _error_of(refusal, emitter, inputs)
         if not (isinstance(error, ConstantNeeded) and error.may_be_fixed):
             findings = emitter.findings

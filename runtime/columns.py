@@ -23,23 +23,26 @@ from anyshape.runtime.errors import UnsupportedError
 
 EMPTY, REMOVED = -1, -2  # in a slot of a hash table
 _WORD = 8
+_BY_TYPE = ("number", "list", "set", "object")  # the options that any value of their type fits
 _SET = struct.Struct(f"{object.__basicsize__ + 2 * _WORD}xnP")  # as in `cpython/setobject.h`
 
 
 def columns_of(
-    container: Any, shape: Any, tells_apart: bool, *others: Any
+    container: Any, shape: Any, tells_apart: bool, *others: Sequence[Any]
 ) -> tuple[Any, list[Any]]:
-    """With `tells_apart`, this also lists each container and object, which may not be one of the
-    `others` that the program is given."""
+    """This also lists the containers and objects that it has met, each once if it `tells_apart`.
+
+    The program reaches the `others` in another way, so none of them may be among those.
+    """
     found = _Columns(tells_apart)
     columns, met = found.of([container], shape), found.met
-    if len({*map(id, met), *map(id, others)}) < len(met) + len(set(map(id, others))):
+    distinct = set(map(id, met)) if tells_apart or others else set()
+    is_twice = tells_apart and len(distinct) < len(met)
+    if is_twice or not distinct.isdisjoint(map(id, chain(*others))):
         raise UnsupportedError(
             "a container holds a list, a dict or an object that the function also reaches in "
             "another way; give it a copy"
         )
-    if not tells_apart and not set(map(id, others)).isdisjoint(map(id, found.read)):
-        raise UnsupportedError("a container holds another that the function is given as well")
     return columns, met
 
 
@@ -84,7 +87,6 @@ class _Columns:
     def __init__(self, tells_apart: bool) -> None:
         self._tells_apart = tells_apart
         self.met: list[Any] = []
-        self.read: list[Any] = []
 
     def of(self, values: list[Any], shape: Sequence[Any]) -> tuple[Any, ...]:
         """With several options, it starts with each value's option and its place among those."""
@@ -100,34 +102,37 @@ class _Columns:
         return tags, places, *parts
 
     def _check(self, values: list[Any], name: str, kind: Any, *details: Any) -> None:
-        is_by_type = name in ("number", "text", "list", "set", "object", "tuple")
-        is_alike = is_by_type and set(map(type, values)) <= {kind}
+        is_alike = name in (*_BY_TYPE, "text", "tuple") and set(map(type, values)) <= {kind}
         if not is_alike or (name == "tuple" and set(map(len, values)) - {len(details[0])}):
             for value in values:
                 if not _fits(value, name, kind, *details):
                     _refuse(value)
 
-    def _tags(self, values: list[Any], shape: Sequence[Any]) -> NDArray[np.int64]:
-        numbers = {option[1]: tag for tag, option in enumerate(shape) if option[0] == "number"}
-        constants = {id(each[1]): tag for tag, each in enumerate(shape) if each[0] == "constant"}
+    def _tags(self, values: list[Any], shape: Sequence[Any]) -> NDArray[Any]:
+        """A value is tested once for each type if that is enough, or else once for each object."""
 
         def tag_of(value: Any) -> int:
             fitting = (tag for tag, option in enumerate(shape) if _fits(value, *option))
             return tag if (tag := next(fitting, None)) is not None else _refuse(value)
 
-        quick = [numbers.get(type(each), constants.get(id(each), -1)) for each in values]
-        tags = np.array(quick, np.int64)
-        for place in np.flatnonzero(tags < 0).tolist():
-            value = values[place]
-            tags[place] = constants.setdefault(id(value), constants.get(id(value)) or tag_of(value))
-        return tags
+        keys: list[Any] = list(map(type, values))
+        if others := set(keys) - {kind for name, kind, *_ in shape if name in _BY_TYPE}:
+            ids = list(map(id, values))
+            is_mixed = len(others) < len(set(keys))
+            keys = (
+                [k if t in others else t for t, k in zip(keys, ids, strict=True)]
+                if is_mixed
+                else ids
+            )
+        tags = {key: tag_of(value) for key, value in dict(zip(keys, values, strict=True)).items()}
+        return np.frombuffer(bytes(map(tags.__getitem__, keys)), np.uint8).astype(np.int64)
 
     def _of_option(self, values: list[Any], name: str, kind: Any, *details: Any) -> Any:
         take_apart = getattr(self, f"_{name}")
         if name in ("constant", "number", "text", "array", "tuple"):
             return take_apart(values, kind, *details)
         if not self._tells_apart:
-            self.read += values
+            self.met += values
             return np.zeros(0, np.int64), len(values), take_apart(values, *details)
         distinct = list(dict(zip(map(id, values), values, strict=True)).values())
         if len(distinct) == len(values):

@@ -85,13 +85,6 @@ def set_word(words: Array, place: Size, value: Value) -> None:
     memory.write(_word(words, place), Tensor(value))
 
 
-def move_words(source: Array, target: Array, count: Size) -> None:
-    """Its links go with them."""
-    old, new = (memory.view(each, Window((count,), [0], [(0, 0, 1)])) for each in (source, target))
-    memory.write(new, memory.read(old))
-    memory.write(old, tensors.fill(tensors.constant(0, I64), (count,)))
-
-
 def link(words: Array, place: Size, target: Array) -> None:
     current().op("ash.link", [_word(words, place).ir, target.ir], reach="keeps", writes=[0])
     memory.note_write(words)
@@ -167,11 +160,6 @@ def store(slot: Placed, words: Array, start: Size, value: Any) -> None:
     if None in forms:
         return None
     tags = [heads.index(head(form)) for form in forms if form is not None]
-    if len(heads) > 1:
-        tag: Size = tags[0]
-        for (holds, _), other in zip(cases[1:], tags[1:], strict=True):
-            tag = dims.choose(holds, other, tag)
-        set_word(words, start + slot.tag, current().compute(tag))
     form, where = slot.forms[tags[0]]
     if isinstance(form, NumberForm):
         for dtype, first in _numbers_in(slot).items():
@@ -183,6 +171,11 @@ def store(slot: Placed, words: Array, start: Size, value: Any) -> None:
             store(inner, words, start, part)
     elif not isinstance(form, Constant):
         link(words, start + where, _target(value))
+    if len(heads) > 1:  # last, since the object may be read after an error on the way
+        tag: Size = tags[0]
+        for (holds, _), other in zip(cases[1:], tags[1:], strict=True):
+            tag = dims.choose(holds, other, tag)
+        set_word(words, start + slot.tag, current().compute(tag))
     return None
 
 

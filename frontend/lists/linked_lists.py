@@ -178,8 +178,11 @@ class LinkedList(_InMemoryList):
 
         def grow() -> None:
             old, new = self._items(), slots.allocate(2 * length + 4, layout.width, layout.links)
-            slots.move_words(old, new, length * layout.width)
+            used = Window((length * layout.width,), [0], [(0, 0, 1)])
+            memory.write(memory.view(new, used), memory.read(memory.view(old, used)))
             slots.link(self._words, LIST_ITEMS, new)
+            blank = tensors.fill(tensors.constant(0, I64), used.shape)
+            memory.write(memory.view(old, used), blank)  # the links have moved
 
         branch(dims.le(self._size(_ROOM), length * layout.width), grow)
         self._put(length, item)

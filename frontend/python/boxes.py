@@ -192,7 +192,7 @@ def _item(box: Box, key: Any, expression: Made, *defaults: Any) -> Any:
 
 def _note_read(box: Box) -> None:
     use = current().state.use_of(box.place)
-    use.loops = max(use.loops, len(current().loops))
+    use.loops, use.is_read = max(use.loops, len(current().loops)), True
 
 
 def _sampled(spec: Tree) -> Tree:
@@ -244,7 +244,7 @@ def get_item(box: Box | Made, key: Any) -> Any:
 def _changing(box: Any, key: Any = None, *stored: Any) -> None:
     current().state.changes_outside = True
     if isinstance(box, Box) and box.place:
-        current().state.use_of(box.place).is_changed = True
+        current().findings.changed.add(current().state.root_of(box.place))
         for value in stored:
             _note_item(box, key, value)
         if box.holds == "dict" and stored:

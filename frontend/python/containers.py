@@ -67,7 +67,7 @@ def stand_in(kind: type, site: Hashable, /, *arguments: Any, **keywords: Any) ->
 
 
 def fixed_dict(known: dict[str, Any]) -> Any:
-    fixed = unlisted("fixed_dicts.FixedDict", "dict").function
+    fixed = unlisted("dicts.FixedDict", "dict").function
     found = records.new_object(fixed, names=tuple(known))  # type: ignore[arg-type]
     for key, value in known.items():
         objects.set_item(found, key, value)

@@ -16,6 +16,7 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.findings import Place
 from anyshape.frontend.flow.patterns import MAX_VARIANTS
 from anyshape.frontend.receiving import example_of
+from anyshape.frontend.values import Box
 from anyshape.runtime.assumptions import MISSING
 from anyshape.runtime.signature import (
     ArraySpec,
@@ -62,6 +63,19 @@ def names_in(shape: Shape) -> list[str]:
     """Of its options at every depth, the outer first."""
     inner = (each for option in shape for each in inner_shapes(*option))
     return [option[0] for option in shape] + [name for each in inner for name in names_in(each)]
+
+
+def classes_in(box: Box) -> set[Any]:
+    """Of the containers and objects that it is known to hold."""
+    stored = current().findings.types.items()
+    pending = [spec for at, specs in stored if at[: len(box.place)] == box.place for spec in specs]
+    pending, found = [*pending, *box.example.items], set[Any]()
+    while pending:
+        for spec in _options([pending.pop()]):
+            if isinstance(spec, Group):
+                found |= {spec.cls or {"list": list, "dict": dict}.get(spec.kind)}
+                pending += spec.items
+    return {kind for kind in found if kind is not None and not issubclass(kind, tuple)}
 
 
 def _options(specs: Iterable[Tree]) -> Iterator[Tree]:

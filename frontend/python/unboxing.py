@@ -11,6 +11,7 @@ import operator
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
+from itertools import permutations, starmap
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,18 +41,27 @@ _MUTABLE = ("list", "dict", "set", "keys", "object")
 _INTEGERS, _LIST = ArraySpec(I64, (None,)), ObjectSpec("list")
 
 
-def choose(is_refused: bool) -> None:
+def choose(reached: set[Any], is_refused: bool) -> None:
     """Starts again, if some container that stays in Python had better be copied."""
     state, findings, chosen = current().state, current().findings, {}
     if not findings.may_guess or not findings.may_unbox or state.is_watched:
         return
-    for place, box in state.containers.items():
+    is_stale = bool(findings.unboxed) and not is_refused and reached != findings.reached
+    findings.reached = reached
+    for box in _reached():
         with suppress(Shapeless):
-            if place not in findings.unboxed and (how := _how(box, is_refused)):
-                chosen[place] = how
-    if chosen:
+            if box.place not in findings.unboxed and (how := _how(box, is_refused)):
+                chosen[box.place] = how
+    if chosen or is_stale:
         findings.unboxed |= chosen
         raise Restart
+    if not is_refused and any(starmap(_may_share, permutations(_reached(), 2))):
+        findings.retreat()
+
+
+def _reached() -> list[Box]:
+    state = current().state
+    return [each for each in state.containers if state.key_of(each) in state.findings.reached]
 
 
 def _how(box: Box, is_refused: bool) -> Copying | None:
@@ -60,49 +70,79 @@ def _how(box: Box, is_refused: bool) -> Copying | None:
         return None
     names = shapes.names_in(shapes.shape_of([box.example], box.place))
     has_objects = "object" in names or "keys" in names
-    if not use.is_changed:
+    if box.place not in current().findings.changed:
         return Copying.TOLD_APART if has_objects else Copying.PLAIN
     is_worth_it = use.loops > 1 or has_objects  # not a history that each call adds to
     return Copying.WRITTEN if is_worth_it and "set" not in names else None
 
 
+def _may_share(box: Box, other: Box) -> bool:
+    """Whether the copy of one may well have items of the other, or in a way that no call checks."""
+    state, unboxed = current().state, current().findings.unboxed
+    if box.place not in unboxed:
+        return False
+    shared = shapes.classes_in(box) & shapes.classes_in(other)
+    if other.place in unboxed:
+        return not shared <= {list, dict, set}
+    use = state.use_of(other.place)
+    shows = other.place in current().findings.changed or unboxed[box.place] > Copying.PLAIN
+    return bool(shared) and use.is_read and shows
+
+
 def unbox_all() -> None:
-    emitter = current()
-    for place, how in emitter.findings.unboxed.items():
-        if place in emitter.state.containers:
-            emitter.calls.append(Unboxed(place))
+    emitter, earlier = current(), list[tuple[Box, Box]]()
+    for box in _reached():
+        if how := emitter.findings.unboxed.get(box.place):
+            emitter.calls.append(Unboxed(box.place))
             try:
-                _unbox(emitter.state.containers[place], how)
+                earlier.append((box, _unbox(box, how, earlier)))
             except Shapeless:
                 emitter.findings.retreat()
             emitter.calls.pop()
     emitter.state.has_unboxed = True
 
 
-def _unbox(box: Box, how: Copying) -> None:
-    emitter, state, tells_apart = current(), current().state, how > Copying.PLAIN
-    shape = shapes.shape_of([box.example], box.place)
-    if how is Copying.WRITTEN and "set" in shapes.names_in(shape):
-        raise Shapeless  # it could not be given back its order
-    others = [each for each in state.containers.values() if each is not box]
-    for instance in state.instances.values():
-        if type(instance.real) in state.attributes:
+def _others(box: Box, earlier: list[tuple[Box, Box]]) -> list[Any]:
+    """Lists of what the program reaches in other ways, if it could tell that from a copy."""
+    state, findings = current().state, current().findings
+
+    def is_only_read(each: Box) -> bool:
+        if each.place in findings.unboxed:
+            return findings.unboxed[each.place] is Copying.PLAIN
+        return each.place not in findings.changed
+
+    def matters(other: Box) -> bool:
+        return other is not box and not (is_only_read(box) and is_only_read(other))
+
+    others = list(filter(matters, _reached()))
+    for key, instance in state.instances.items():
+        if key in findings.reached and type(instance.real) in state.attributes:
             instance.needs_box = True
             others.append(instance.box)
-    if len(leaves(spec := Group("tuple", (_spec_of(shape), _LIST)))) + len(others) > MAX_PASSED:
+    return [tuple(others)] * bool(others) + [met for each, met in earlier if matters(each)]
+
+
+def _unbox(box: Box, how: Copying, earlier: list[tuple[Box, Box]]) -> Box:
+    """Gives the list of the containers and objects in it."""
+    emitter, state, tells_apart = current(), current().state, how > Copying.PLAIN
+    shape, what = shapes.shape_of([box.example], box.place), f"copying a {box.holds}"
+    spec = Group("tuple", (_spec_of(shape), _LIST))
+    if how is Copying.WRITTEN and "set" in shapes.names_in(shape):
+        raise Shapeless  # it could not be given back its order
+    if len(leaves(spec)) > MAX_PASSED:
         raise Shapeless
-    taken = Made(columns.columns_of, box, shape, tells_apart, *others)
-    given, met = hosting.ask(f"reading a {box.holds}", taken, spec)
+    taken = Made(columns.columns_of, box, shape, tells_apart, *_others(box, earlier))
+    given, met = hosting.ask(what, taken, spec)
     builder = _Builder(tells_apart)
     state.boxes[id(box)] = builder.reader(shape, given, emitter.site(box.place))(0)
     if tells_apart:
         pairs = Made(links.originals, builder.addresses.numbers(), met)
-        known = hosting.ask(f"reading a {box.holds}", pairs, ObjectSpec("dict"))
-        state.originals.append(known)
+        state.originals.append(hosting.ask(what, pairs, ObjectSpec("dict")))
         # Even if nothing is written, this keeps each address from being used again.
         held = builder.kept if how is Copying.WRITTEN else [each.words for each in builder.kept]
         back = Made(host_functions.itself, tuple(held))
-        hosting.store(f"writing a {box.holds} back", back, f"copy {len(state.originals)}", True)
+        hosting.store(f"writing a {box.holds} back", back, f"copy {len(earlier)}", is_final=True)
+    return met  # type: ignore[no-any-return]
 
 
 def _spec_of(shape: Shape) -> Tree:

@@ -1,4 +1,4 @@
-"""Dicts whose keys are known only at run time."""
+"""Dicts whose keys are known only at run time, or that lie in memory."""
 
 from __future__ import annotations
 
@@ -11,13 +11,83 @@ import numpy as np
 from anyshape.frontend.emitter import current
 from anyshape.frontend.exporting import made
 from anyshape.frontend.lists import site_here
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.stdlib.hash_tables import GONE, HashTable, hash_of
 from anyshape.frontend.values import UNBOUND, StandIn
 from anyshape.runtime.host_functions import mapping
 
 
-class Dict(HashTable):
+class _Entries(StandIn):
+    """What a dict does by way of its `entries`, `key_at` and `value_at`."""
+
     kind: Any = dict
+
+    def __iter__(self: Any) -> Iterator[Any]:
+        for entry in self.entries():
+            yield self.key_at(entry)
+
+    def keys(self) -> _View:
+        return _Keys(self)
+
+    def values(self) -> _View:
+        return _Values(self)
+
+    def items(self) -> _View:
+        return _Items(self)
+
+    def __eq__(self: Any, other: object) -> bool:
+        if not isinstance(other, Mapping) or len(other) != len(self):
+            return False
+        return all(key in self and self[key] == value for key, value in other.items())
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+class FixedDict(_Entries):
+    """One in memory whose keys are text and never change, so that each value has its own type."""
+
+    site: tuple[str, ...]  # its keys
+
+    def entries(self) -> tuple[str, ...]:
+        return self.site
+
+    def key_at(self, entry: str) -> str:
+        return entry
+
+    def value_at(self, entry: str) -> Any:
+        return getattr(self, f"_{entry}")
+
+    def __len__(self) -> int:
+        return len(self.site)
+
+    def __contains__(self, key: Any) -> bool:
+        return key in self.site
+
+    def __getitem__(self, key: Any) -> Any:
+        for entry in self.site:
+            if key == entry:
+                return self.value_at(entry)
+        raise KeyError(key)
+
+    def get(self, key: Any, default: Any = None, /) -> Any:
+        return self[key] if key in self.site else default
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        for entry in self.site:
+            if key == entry:
+                return setattr(self, f"_{entry}", value)
+        unsupported("a new key in a dict that a container at run time holds")
+
+    def update(self, given: Any = (), /, **named: Any) -> None:
+        for key, value in dict(given, **named).items():
+            self[key] = value
+
+    def copy(self) -> Any:
+        return {key: self.value_at(key) for key in self.site}
+
+
+class Dict(_Entries, HashTable):
     maker = mapping
     state: tuple[str, ...] = ("hashes", "columns")
 
@@ -94,39 +164,24 @@ class Dict(HashTable):
                 if self.used != used:
                     raise RuntimeError("dictionary changed size during iteration")
 
-    def __iter__(self) -> Iterator[Any]:
-        for entry in self.entries():
-            yield self.columns[0][entry]
+    def key_at(self, entry: Any) -> Any:
+        return self.columns[0][entry]
+
+    def value_at(self, entry: Any) -> Any:
+        return self.columns[1][entry]
 
     def __reversed__(self) -> Iterator[Any]:
         for entry in self.entries(-1):
             yield self.columns[0][entry]
-
-    def keys(self) -> _View:
-        return _Keys(self)
-
-    def values(self) -> _View:
-        return _Values(self)
-
-    def items(self) -> _View:
-        return _Items(self)
 
     def copy(self) -> Any:
         found = self.own_class()(site_here())
         Dict.update(found, self)
         return found
 
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Mapping) or len(other) != len(self):
-            return False
-        return all(key in self and self[key] == value for key, value in other.items())
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
 
 class _View(StandIn):
-    def __init__(self, table: Dict) -> None:
+    def __init__(self, table: Any) -> None:
         self.table = table
 
     def __len__(self) -> int:
@@ -154,7 +209,7 @@ class _Values(_View):
 
     def __iter__(self) -> Iterator[Any]:
         for entry in self.table.entries():
-            yield self.table.columns[1][entry]
+            yield self.table.value_at(entry)
 
 
 class _Items(_View):
@@ -162,7 +217,7 @@ class _Items(_View):
 
     def __iter__(self) -> Iterator[Any]:
         for entry in self.table.entries():
-            yield self.table.columns[0][entry], self.table.columns[1][entry]
+            yield self.table.key_at(entry), self.table.value_at(entry)
 
 
 class DefaultDict(Dict):

@@ -52,7 +52,9 @@ bool make_stores(builder *build, ash_word *stores, bool has_ended) {
         if (host->detail == Py_True && !has_ended) continue;
         build->words = stores + host->rank + 1;
         if (!PyErr_Occurred()) Py_XDECREF(build_value(build, host->items));
-        clear_store(&build->run->root, hosts, stores + host->rank);
+        /* An interrupt may have left links half moved, and the call is about to free them all. */
+        if (!has_ended || !build->run->has_links)
+            clear_store(&build->run->root, hosts, stores + host->rank);
     }
     if (!PyErr_Occurred()) return PyErr_Restore(type, error, traceback), true;
     Py_XDECREF(type);

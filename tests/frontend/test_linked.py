@@ -127,7 +127,8 @@ def objects_are_keys(a):
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_programs_need_no_python(program):
     compiled = anyshape.compile(program, "i64[n]")
-    assert not compiled.artifact.imports.calls
+    errors = ("formatting", "copying an object")  # for the text of a KeyError
+    assert all(call.what in errors for call in compiled.artifact.imports.calls)
     assert_behaves_like(anyshape.load(compiled.artifact.to_bytes()), program, CALLS, widens=True)
 
 
@@ -250,7 +251,7 @@ def a_new_list_in_an_attribute_goes_on_growing(jit):
         return Counter(point.x > 1 for point in owner.points)[True]
 
     owner = Agent(0)
-    return record(owner, np.arange(4.0)), owner.points
+    return [(record(owner, np.arange(n + 0.0)), owner.points) for n in (4, 2)]
 
 
 @SCRIPTS
@@ -265,6 +266,32 @@ def a_host_function_gets_the_objects_themselves(jit):
         return points
 
     return run(3)
+
+
+@SCRIPTS
+def two_containers_hold_the_same_objects(jit):
+    @jit
+    def pay(town):
+        for group in town.everyone, town.members:
+            for agent in group:
+                agent.cash += 1
+
+    everyone = [Agent(k) for k in range(90)]
+    pay(SimpleNamespace(everyone=everyone, members=everyone[::2]))
+    return [agent.cash for agent in everyone]
+
+
+@SCRIPTS
+def what_is_never_read_may_be_in_a_copy(jit):
+    @jit
+    def pay(town, a, b):
+        for agent in town.everyone:
+            agent.cash += 1
+        return sum(x * y for x, y in zip(a, b, strict=True))
+
+    everyone, line = [Agent(k) for k in range(90)], [0.5] * 200
+    town = SimpleNamespace(everyone=everyone, mayor=everyone[3], past=[everyone] * 2000)
+    return pay(town, line, line), town.mayor.cash
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
