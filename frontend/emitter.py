@@ -74,7 +74,6 @@ class Emitter(Builder):
         self.callers: list[Source] = []
         self.calls: list[Hashable] = []  # the syntax of each call that is open
         self.functions: list[tuple[str, str] | None] = []  # each one's name and module, unless ours
-        self.raised: set[type[BaseException]] = set()  # by the guards so far
         self.handled: list[Any] = []  # the errors of the handlers that are being traced
         self.recursions: dict[Any, Any] = {}  # that are being traced
         modes = dict.fromkeys(("divide", "over", "under", "invalid"), False)
@@ -304,7 +303,6 @@ class Emitter(Builder):
         template, values = message.template(self.compute)
         words = [self._word(value) for value in values]
         name = error_name(error)
-        self.raised.add(error)
         while self.errors.setdefault(name, error) is not error:  # two classes may have one name
             name = f"|{name}"
         self.op("ash.guard", [holds, *words], error=name, message=template)

@@ -28,6 +28,7 @@ class Findings:
     # By where the program makes a container that changes at run time, what that holds.
     growing: dict[Any, Any] = field(default_factory=dict)
     recursive: set[Any] = field(default_factory=set)  # definitions that are not inlined
+    caught: dict[Any, tuple[type, ...]] = field(default_factory=dict)  # round calls of those
     # By their ids, the objects from outside that the program changes, or hands to Python.
     captured: dict[int, Any] = field(default_factory=dict)
     assigned: dict[int, set[Hashable]] = field(default_factory=dict)  # globals, by their dict

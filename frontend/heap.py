@@ -99,6 +99,7 @@ class Heap:
         self._journals: list[Journal] = []
         self._uncertain: set[int] = set()  # iterators that a branch may have advanced
         self.sites: dict[int, Hashable] = {}  # where the program made each list
+        self._alive: list[Any] = []
         self._held: dict[Hashable, list[Any]] = {}
         self.records: dict[int, Any] = {}  # of the objects in memory: see `linked/records.py`
         self.outside, self.usage = Outside(), Usage()
@@ -147,6 +148,10 @@ class Heap:
         if self.born(owner) != _OUTSIDE:
             return self.adopt(getattr(owner, name), born=self.born(owner))
         return self.adopt(self.outside.attribute(owner, name), outside=True)
+
+    def note_site(self, container: Any, site: Hashable) -> None:
+        self.sites[id(container)] = site
+        self._alive.append(container)  # a frozenset has no birth, which would keep its id
 
     def note_held(self, container: Any) -> None:
         """For `last_held`, since a change that is undone leaves no trace."""

@@ -65,7 +65,6 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     callee = _traced[key]
     if any(map(emitter.catcher_of, callee.errors.values())):  # an error in a call cannot be a jump
         return _inlined(function, given)
-    emitter.raised.update(callee.errors.values())
     emitter.errors.update(callee.errors)
     _link(callee, emitter)
     call = emitter.op(

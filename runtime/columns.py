@@ -23,7 +23,13 @@ from anyshape.runtime.errors import UnsupportedError
 
 EMPTY, REMOVED = -1, -2  # in a slot of a hash table
 _WORD = 8
-_BY_TYPE = ("number", "list", "set", "object")  # the options that any value of their type fits
+_BY_TYPE = (
+    "number",
+    "list",
+    "deque",
+    "set",
+    "object",
+)  # the options that any value of their type fits
 _SET = struct.Struct(f"{object.__basicsize__ + 2 * _WORD}xnP")  # as in `cpython/setobject.h`
 
 
@@ -177,6 +183,10 @@ class _Columns:
 
     def _list(self, values: Sequence[Any], shape: Any) -> tuple[Any, ...]:
         return _offsets(values), self.of(list(chain.from_iterable(values)), shape)
+
+    def _deque(self, values: list[Any], shape: Any) -> tuple[Any, ...]:
+        limits = [-1 if each.maxlen is None else each.maxlen for each in values]
+        return *self._list(values, shape), np.array(limits, np.int64)
 
     def _dict(self, values: list[Any], factory: Any, keys: Any, shape: Any) -> tuple[Any, ...]:
         return *self._list(values, keys), self._list(list(map(dict.values, values)), shape)[1]

@@ -92,7 +92,7 @@ class _Reading:
             found = how(kind, *state)
             if address in given:
                 given[address].clear()
-                dict.update(given[address], found)
+                (dict.update if isinstance(found, dict) else kind.extend)(given[address], found)
             self._made.setdefault(address, given.get(address, found))
 
     def _fields(self, addresses: list[int], width: int, slots: Sequence[Any]) -> list[Any]:

@@ -39,11 +39,11 @@ _ADVICE = "write it as a loop, with a list as its stack if it needs one"
 _WRITERS = ("ash.write", "ash.scatter")
 _TOO_DEEP = "maximum recursion depth exceeded"
 
-Body = Callable[[Sequence[Any]], Any]
+Body = Callable[[Sequence[Any], Callable[[], None]], Any]
 
 
 def call(key: Hashable, name: str, arguments: tuple[Any, ...], body: Body) -> Any:
-    """`body` traces the function for some arguments."""
+    """`body` traces the function for some arguments, after the check that it is given."""
     emitter = current()
     if key not in emitter.recursions:
         return _Recursion(key, name, arguments, body).settle()
@@ -115,22 +115,13 @@ class _Recursion:
         emitter = current()
         self._seen: list[Pattern] = []  # the arguments of the inner calls
         self._top = top = Join()
-        raised, emitter.raised = emitter.raised, {RecursionError}
-        host_calls = len(emitter.host_calls)
         holder = emitter.op("ash.block", regions=1, label=-1)
         entry = emitter.new_block(holder, 0, [types.SIZE])
         with emitter.inside(entry, repeats=True), raising.only_outer(0):
             result, results = self._trace(entry)
         top.journal.undo()
         top.close()
-        errors, emitter.raised = emitter.raised, raised | emitter.raised
         self._widen(result)
-        if any(map(emitter.catcher_of, errors)) or (
-            host_calls < len(emitter.host_calls) and raising.caught_kinds()
-        ):
-            raise Refusal(
-                f"this catches errors from inside `{self._shown}`, which is recursive", _ADVICE
-            )
         others = (op for op in walk(holder) if not self._is_own_call(op))
         has_effects = any(op.name in _WRITERS or "reach" in op.attributes for op in others)
         reach = "memory" if has_effects or any(map(types.is_ref, results)) else "operands"
@@ -147,18 +138,22 @@ class _Recursion:
         emitter, taken = current(), _Passed(self._arguments, self._state)
         self._depth = emitter.symbol(entry.arguments[0], 0, dims.MAX_SIZE)
         given = [entry.add_argument(kind, emitter.location) for kind in taken.types]
-        emitter.require(dims.lt(self._depth, emitter.recursion_limit), RecursionError, _TOO_DEEP)
-        has_stack = emitter.op("ash.has_stack", [], [types.FLAG]).result
-        emitter.require(emitter.condition(has_stack), RecursionError, _TOO_DEEP)
         arguments, result, values = taken.load(given, self._containers), None, list[Value]()
         with suppress(PathEnded):
-            self._top.add_edge(entry.owner.operation, block(lambda _: self._body(arguments)))
+            found = block(lambda _: self._body(arguments, self._check_depth))
+            self._top.add_edge(entry.owner.operation, found)
             result = self._top.edges[-1].result
         if result is not None and self._result is not None and self._covers(result):
             state = self._top.state_before() | self._top.edges[-1].state
             values = _Passed(self._result, self._state).store(result, state)
         emitter.end()
         return result, values
+
+    def _check_depth(self) -> None:
+        emitter = current()
+        emitter.require(dims.lt(self._depth, emitter.recursion_limit), RecursionError, _TOO_DEEP)
+        has_stack = emitter.op("ash.has_stack", [], [types.FLAG]).result
+        emitter.require(emitter.condition(has_stack), RecursionError, _TOO_DEEP)
 
     def _covers(self, result: Pattern) -> bool:
         assert self._result is not None

@@ -192,7 +192,7 @@ def _described(key: Key, keys: list[Key]) -> tuple[Any, ...]:
     changed = tuple(k for k, name in enumerate(fields) if (key, name) in written)
     if kind is list or callable(how):  # which are written whole
         own = [key] if kind is list else _linked_to(key)
-        changed = (0,) * any((each, None) in written for each in own)
+        changed += (0,) * any((each, None) in written for each in own)
     return how, kind, layout.width, names, held, changed
 
 

@@ -122,7 +122,8 @@ def _form_of(value: Any) -> Form | None:
         return TupleForm(type(value), tuple(widened((), forms_of(part)) for part in value))
     if isinstance(value, (str, bytes, range, enum.Enum, np.dtype)):
         return Constant((type(value), value), value)
-    if heap.born(value) < 0 and not isinstance(value, (Symbolic, *CONTAINERS)):
+    is_given = heap.born(value) < 0 and id(value) not in heap.sites
+    if is_given and not isinstance(value, (Symbolic, *CONTAINERS)):
         return Constant(id(value), value)
     site, findings = site_of(value), current().findings
     if site is None or (site in findings.linked and not findings.is_stale):
@@ -142,7 +143,7 @@ def move_to_memory(value: Any) -> None:
     if not isinstance(current().heap.record_of(value), Linked):
         findings.linked.add(site_of(value))
         findings.is_stale = True
-    if isinstance(value, CONTAINERS) and not has_fixed_keys(value):
+    if isinstance(value, (frozenset, *CONTAINERS)) and not has_fixed_keys(value):
         findings.growing.setdefault(site_of(value), None)
 
 

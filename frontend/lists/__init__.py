@@ -18,7 +18,7 @@ from anyshape.dialect.dims import Size
 from anyshape.dialect.types import I64
 from anyshape.frontend import hosting, memory
 from anyshape.frontend.emitter import current
-from anyshape.frontend.lists.declaring import is_scalar, start_growing
+from anyshape.frontend.lists.declaring import is_constant, is_scalar, start_growing
 from anyshape.frontend.lists.growing import GrowingList
 from anyshape.frontend.lists.list_items import Element
 from anyshape.frontend.lists.nested import RecordList, Row, growing_list
@@ -36,6 +36,7 @@ __all__ = [
     "as_integers",
     "growing_list",
     "integers",
+    "is_constant",
     "is_numeric_key",
     "is_scalar",
     "is_told_apart",
@@ -65,7 +66,7 @@ def site_here() -> Hashable:
 
 
 def repeated(item: Any, count: Size) -> Any:
-    """`[item] * count`, of anything but a list."""
+    """`[item] * count`."""
     emitter = current()
     site = emitter.site(emitter.source)
     if site in emitter.findings.escaping:

@@ -203,6 +203,8 @@ def get_attribute(owner: Any, name: str) -> Any:
     if (own := as_operand(owner)) is not owner:
         return get_attribute(own, name)
     kind = class_of(owner)
+    if python_type(owner) is frozenset and not hasattr(frozenset, name) and current().is_users:
+        _missing(owner, name)
     if issubclass(kind, ModuleType):
         return _of_module(owner, name)
     if kind is super:

@@ -94,6 +94,8 @@ def attribute(owner: Box | Made, name: str) -> Any:
         return texts.method(owner, name)
     if isinstance(owner, Box) and (entry := find(BOX_ATTRIBUTES, owner.holds)):
         return entry(owner, name)
+    if isinstance(owner, Box) and (owner.holds, name) == ("deque", "maxlen"):
+        return asked(getattr, one_of([_INT, Static(None)]), owner, name)
     if isinstance(owner, Box) and owner.holds in _CONTAINERS:
         if name in ("extend", "keys", "values", "items"):
             return Bound(unlisted(f"boxed_containers.{name}", name, settles=False), owner)

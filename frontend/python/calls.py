@@ -166,12 +166,14 @@ class Closure(Symbolic):
             return generators.Coroutine(definition, interpreter, entered)
         if definition.node in emitter.findings.recursive:
 
-            def with_arguments(values: Sequence[Any]) -> Any:
+            def with_arguments(values: Sequence[Any], check: Callable[[], None]) -> Any:
                 bound.arguments.update(zip(bound.arguments, values, strict=True))
-                return entered(body)
+                return handling.returning_errors(caught, check, lambda: entered(body))
 
             key = definition.node, id(self.function), id(self.parent)
-            return recursion.call(key, name, tuple(bound.arguments.values()), with_arguments)
+            caught = handling.caught_around(definition.node)
+            found = recursion.call(key, name, tuple(bound.arguments.values()), with_arguments)
+            return handling.raising_again(found)
         known = _known((self.function, self.parent, *bound.arguments.values()))
         with emitter.budget.calling(definition.node, known, emitter.findings):
             return entered(functools.partial(body, leave))

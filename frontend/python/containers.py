@@ -23,8 +23,7 @@ from anyshape.frontend.python import calls, natives, objects, plain
 from anyshape.frontend.python.handlers import NATIVE, handles
 from anyshape.frontend.registry import unlisted
 from anyshape.frontend.signals import ListGrows, NeedsConstant
-from anyshape.frontend.values import Array, Indexed, Number, StandIn, is_traced
-from anyshape.runtime.constants import has_fields
+from anyshape.frontend.values import Array, Indexed, Number, StandIn, is_traced, site_of
 
 _STAND_INS: dict[type, str] = {
     dict: "dicts.Dict",
@@ -32,6 +31,7 @@ _STAND_INS: dict[type, str] = {
     collections.OrderedDict: "dicts.OrderedDict",
     collections.Counter: "dicts.Counter",
     set: "hashed_sets.Set",
+    frozenset: "hashed_sets.FrozenSet",
     collections.deque: "queues.Deque",
 }
 
@@ -57,7 +57,7 @@ def new_container(
         if not emitter.findings.may_guess or site in emitter.growing:
             raise
         raise ListGrows(refusal.cause, refusal.advice, site) from None
-    emitter.heap.sites[id(found)] = site
+    emitter.heap.note_site(found, site)
     return emitter.state.in_python(site, found) if site in emitter.findings.escaping else found
 
 
@@ -151,9 +151,9 @@ def naming(container: Any) -> Iterator[None]:
 def _holds_data(container: Any) -> bool:
     if isinstance(container, CONTAINERS) or type(container) is tuple:
         return all(map(_holds_data, members(container)))
-    is_made = current().findings.can_link and current().heap.born(container) >= 0
-    is_held = isinstance(container, (Array, lists.GrowingList))
-    return is_held or lists.is_scalar(container) or (is_made and has_fields(container))
+    is_held = isinstance(container, (Array, lists.GrowingList)) or lists.is_constant(container)
+    can_link = current().findings.can_link and site_of(container) is not None
+    return is_held or can_link or lists.is_scalar(container)
 
 
 def before_keyed_change(container: Any, key: Any) -> None:

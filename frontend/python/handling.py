@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,10 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import Join, block, branch, resolving
 from anyshape.frontend.heap import Variables
 from anyshape.frontend.memory import usable
+from anyshape.frontend.mixed_numbers import options_of
 from anyshape.frontend.python import attributes, boxes, calls, objects, plain
 from anyshape.frontend.python.generators import Coroutine
-from anyshape.frontend.signals import PathEnded, unsupported
+from anyshape.frontend.signals import PathEnded, Restart, unsupported
 from anyshape.frontend.values import UNBOUND, Box, Made, Symbolic, constant
 from anyshape.runtime.host_functions import Entered
 from anyshape.runtime.objects import is_handle
@@ -66,6 +67,39 @@ def _handled(
         end.jump(handle(block(guarded)))
 
     return block(whole)
+
+
+class _Failure(NamedTuple):
+    """What a recursive call gives in place of raising, since no jump can leave a function."""
+
+    error: Any
+
+
+def caught_around(function: Hashable) -> tuple[type, ...]:
+    """The classes that a handler takes, round any call of a recursive function."""
+    findings = current().findings
+    known = findings.caught.get(function, ())
+    findings.caught[function] = tuple(dict.fromkeys((*known, *raising.caught_kinds())))
+    if findings.caught[function] != known and any(k[0] is function for k in current().recursions):
+        raise Restart
+    return findings.caught[function]
+
+
+def returning_errors(kinds: tuple[type, ...], check: Action, body: Action) -> Any:
+    def attempt() -> Any:
+        check()
+        return body()
+
+    return _handled(attempt, [(kinds, True, _Failure)]) if kinds else attempt()
+
+
+def raising_again(result: Any) -> Any:
+    def settled(option: Any) -> Any:
+        is_failure = type(option) is _Failure
+        return resolving(raise_value, option.error, depth=0) if is_failure else option
+
+    has_failed = any(type(option) is _Failure for option in options_of(result))
+    return resolving(settled, result, depth=0) if has_failed else result
 
 
 def run_try(interpreter: Interpreter, node: ast.Try) -> None:

@@ -55,6 +55,7 @@ from anyshape.frontend.values import (
     is_traced,
     known_size,
     python_type,
+    site_of,
 )
 from anyshape.runtime.assumptions import MISSING
 
@@ -192,11 +193,15 @@ def _on_containers(op: Operator, a: Any, b: Any, in_place: bool) -> Any:
             if name in ("eq", "ne")
             else comparisons.ordering(op, a, b)
         )
+    if name == "mul" and type(b) is list and not in_place:
+        a, b = b, a
     if name == "mul" and type(a) is list and not in_place:
         count = current().facts.simplify(numbers.size_of(b))
         if not isinstance(count, int) and len(a) == 1 and _can_repeat(a[0]):
             return lists.repeated(a[0], count)
         return lists.new_list(current().source, a * known_size(count, "the number of repeats"))
+    if name == "mul" and isinstance(a, lists.GrowingList) and not in_place:
+        return list_routine("repeated")(a, b)
     if name == "add" and traced and python_type(a) is python_type(b) is list:
         return list_routine("joined")(a, b)
     for operand in (a, b):
@@ -232,7 +237,8 @@ def _with_site(made: Any) -> Any:
 def _can_repeat(item: Any) -> bool:
     if type(item) is tuple:
         return bool(item) and all(map(_can_repeat, item))
-    return lists.is_scalar(item) or (isinstance(item, Array) and current().findings.may_guess)
+    is_held = isinstance(item, Array) or lists.is_constant(item) or site_of(item) is not None
+    return lists.is_scalar(item) or (is_held and current().findings.may_guess)
 
 
 def _raise_if_python_does(function: Any, a: Any, b: Any) -> None:

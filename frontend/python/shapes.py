@@ -31,6 +31,7 @@ from anyshape.runtime.signature import (
 
 Shape = tuple[tuple[Any, ...], ...]
 
+SEQUENCES = ("list", "deque", "set")
 DICTS = (dict, collections.defaultdict, collections.Counter)
 _FACTORIES = (None, int, float, list, set, dict)
 _MOST_TEXTS = 4  # that are constants. Any other text is read from Python.
@@ -56,7 +57,7 @@ def inner_shapes(name: str, *details: Any) -> tuple[Shape, ...]:
     """Of an option."""
     if name in ("tuple", "keys", "object"):
         return tuple(details[-1])
-    return details[-2:] if name == "dict" else details[-1:] if name in ("list", "set") else ()
+    return details[-2:] if name == "dict" else details[-1:] if name in SEQUENCES else ()
 
 
 def names_in(shape: Shape) -> list[str]:
@@ -84,7 +85,7 @@ def _options(specs: Iterable[Tree]) -> Iterator[Tree]:
             yield from _options(spec.options)
         elif isinstance(spec, Group) and spec.kind == "object" and spec.only is not None:
             yield example_of(spec.only)
-        elif isinstance(spec, Static) and type(spec.value) is set:
+        elif isinstance(spec, Static) and type(spec.value) in (set, collections.deque):
             yield example_of(spec.value)
         else:
             yield spec
@@ -105,8 +106,8 @@ def _class_of(spec: Tree) -> Any:
             return "constant", type(value)
         case Group("tuple" | "namedtuple", items):
             return "tuple", spec.cls or tuple, len(items)
-        case Group("list") if spec.cls in (None, list, set):
-            return "set" if spec.cls is set else "list", spec.cls or list
+        case Group("list"):
+            return (spec.cls or list).__name__, spec.cls or list
         case Group("dict") if spec.only and spec.only[0] in DICTS and spec.only[1] in _FACTORIES:
             is_named = spec.only[0] is dict and spec.keys and set(map(type, spec.keys)) == {str}
             return ("keys", dict, spec.keys) if is_named else ("dict", *spec.only)
@@ -135,7 +136,7 @@ def _described(kind: Any, alike: list[Any], place: Place | None) -> list[tuple[A
             return [*(("constant", each) for each in texts if len(texts) <= _MOST_TEXTS), kind]
         case "tuple", cls, width:
             return [("tuple", cls, tuple(shape_of(items[k::width], None) for k in range(width)))]
-        case "list", _:
+        case "list" | "deque", _:
             return [(*kind, shape_of(items, at(None)))]
         case "set", _:
             return [(*kind, _of_keys(items, at(None)))]

@@ -23,7 +23,7 @@ from anyshape.dialect.types import I64
 from anyshape.frontend import hosting, lists, memory, numbers, slicing
 from anyshape.frontend.emitter import current
 from anyshape.frontend.findings import Copying
-from anyshape.frontend.flow.joins import for_each_case
+from anyshape.frontend.flow.joins import branch, for_each_case
 from anyshape.frontend.flow.loops import loop
 from anyshape.frontend.linked import records
 from anyshape.frontend.python import attributes, calls, containers, objects, shapes
@@ -37,7 +37,7 @@ from anyshape.runtime.signature import ArraySpec, Group, ObjectSpec, ScalarSpec,
 
 Reader: TypeAlias = Callable[[Size], Any]  # gives the value at a place in its columns
 
-_MUTABLE = ("list", "dict", "set", "keys", "object")
+_MUTABLE = (*shapes.SEQUENCES, "dict", "keys", "object")
 _INTEGERS, _LIST = ArraySpec(I64, (None,)), ObjectSpec("list")
 
 
@@ -71,7 +71,7 @@ def _how(box: Box, is_refused: bool) -> Copying | None:
     names = shapes.names_in(shapes.shape_of([box.example], box.place))
     has_objects = "object" in names or "keys" in names
     if box.place not in current().findings.changed:
-        return Copying.TOLD_APART if has_objects else Copying.PLAIN
+        return Copying.TOLD_APART if has_objects or "deque" in names else Copying.PLAIN
     is_worth_it = use.loops > 1 or has_objects  # not a history that each call adds to
     return Copying.WRITTEN if is_worth_it and "set" not in names else None
 
@@ -158,8 +158,8 @@ def _spec_of(shape: Shape) -> Tree:
             case "text" | "array":
                 return _LIST
         inner = list(map(_spec_of, shapes.inner_shapes(name, *details)))
-        offsets = [_INTEGERS] * (name in ("list", "dict", "set"))
-        own = group(*offsets, *inner, *[_INTEGERS] * 3 * (name == "set"))
+        offsets = [_INTEGERS] * (name in (*shapes.SEQUENCES, "dict"))
+        own = group(*offsets, *inner, *[_INTEGERS] * {"set": 3, "deque": 1}.get(name, 0))
         return own if name == "tuple" else group(_INTEGERS, ScalarSpec(int), own)
 
     return group(*[_INTEGERS] * 2 * (len(shape) > 1), *(of_option(*each) for each in shape))
@@ -272,6 +272,19 @@ class _Builder:
         def make(place: Size) -> Any:
             found = lists.growing_list(site, ())
             self._each(given[0], place, lambda at: found.append(item(at)))
+            return found
+
+        return make
+
+    def _deque(self, given: Any, site: Hashable, kind: type, inner: Shape) -> Reader:
+        item = self.reader(inner, given[1], (site, "item"))
+
+        def make(place: Size) -> Any:
+            limit = current().symbol(_element(given[2], place).ir)
+            maxlen = branch(dims.lt(limit, 0), lambda: None, lambda: integer(limit))
+            found = containers.stand_in(kind, site, (), maxlen)
+            append = attributes.get_attribute(found, "append")
+            self._each(given[0], place, lambda at: calls.call(append, (item(at),), {}))
             return found
 
         return make

@@ -62,6 +62,8 @@ def hash_of(key: Any) -> Any:
         return _of_integer(key)
     if isinstance(key, (float, np.floating)):
         return _of_float(np.float64(key))
+    if key is None:
+        return np.int64(0xFCA86420)  # as since Python 3.12, before which it was an address
     if isinstance(key, (list, np.ndarray)):
         raise TypeError("unhashable type")
     if (address := address_as_key(key)) is not None:

@@ -94,8 +94,9 @@ class Set(HashTable):
             own.clear()
             own.extend(theirs)
 
-    def _new(self, given: Any = ()) -> Set:
-        return Set(site_here(), given)
+    def _new(self, given: Any = (), kind: Any = None) -> Set:
+        found: Set = (kind or self.own_class())(site_here(), given)
+        return found
 
     def copy(self) -> Set:
         return self._new(self)
@@ -153,13 +154,13 @@ class Set(HashTable):
         return self
 
     def __ror__(self, other: Any) -> Set:
-        return self._new(other).union(self)
+        return self._new(other, _class_for(other)).union(self)
 
     def __rand__(self, other: Any) -> Set:
-        return self._new(other).intersection(self)
+        return self._new(other, _class_for(other)).intersection(self)
 
     def __rsub__(self, other: Any) -> Set:
-        return self._new(other).difference(self)
+        return self._new(other, _class_for(other)).difference(self)
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -172,3 +173,14 @@ class Set(HashTable):
         return not self == other
 
     __or__, __and__, __sub__, __le__, __ge__ = union, intersection, difference, issubset, issuperset
+
+
+class FrozenSet(Set):
+    """A program cannot reach the methods that would change it."""
+
+    kind = frozenset
+    __ior__, __isub__ = Set.union, Set.difference
+
+
+def _class_for(other: Any) -> type[Set]:
+    return FrozenSet if isinstance(other, frozenset) else Set

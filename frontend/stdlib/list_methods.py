@@ -129,6 +129,10 @@ def compared(compare: Any, first: Any, second: Any, /) -> Any:
     return compare(len(first), len(second))
 
 
+def repeated(items: Any, count: Any, /) -> Any:
+    return [item for _ in range(count) for item in items]
+
+
 def joined(first: Any, second: Any, /) -> Any:
     return [item for part in (first, second) for item in part]
 

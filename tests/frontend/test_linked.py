@@ -124,6 +124,14 @@ def objects_are_keys(a):
     return [(node.key, count) for node, count in counts.items()]
 
 
+@PROGRAMS
+def blanks_are_filled_with_frozen_sets(a):
+    groups = [None] * len(a)
+    for place, key in enumerate(a.tolist()):
+        groups[place] = (groups[key % len(a)] or frozenset([1])) | {key}
+    return groups
+
+
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_programs_need_no_python(program):
     compiled = anyshape.compile(program, "i64[n]")
@@ -292,6 +300,42 @@ def what_is_never_read_may_be_in_a_copy(jit):
     everyone, line = [Agent(k) for k in range(90)], [0.5] * 200
     town = SimpleNamespace(everyone=everyone, mayor=everyone[3], past=[everyone] * 2000)
     return pay(town, line, line), town.mayor.cash
+
+
+@SCRIPTS
+def a_deque_from_outside_keeps_its_limit(jit):
+    @jit
+    def smooth(window, x):
+        found = []
+        for value in x.tolist():
+            window.append(value)
+            found += [sum(window)] * (len(window) == window.maxlen)
+        return found
+
+    windows = deque(maxlen=3), deque([0.5])
+    return [smooth(window, np.arange(7.0)) for window in windows * 2], windows
+
+
+@SCRIPTS
+def errors_leave_a_recursion_for_a_handler(jit):
+    def descend(n, x):
+        if n == 0:
+            return 1 // x
+        try:
+            return descend(n - 1, x) + 1
+        except ZeroDivisionError:
+            if n < 3:
+                raise
+            return -100
+
+    @jit
+    def run(n, x):
+        try:
+            return descend(n, x)
+        except (ArithmeticError, RecursionError) as error:
+            return len(str(error)) > 0
+
+    return [run(*given) for given in ((20, 1), (20, 0), (2, 0), (-1, 1))]
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
