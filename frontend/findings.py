@@ -42,23 +42,29 @@ class Findings:
     types: dict[Place, list[Tree]] = field(default_factory=dict)  # of what is assigned there
     # By where a loop is, what it carried: its locals under None, and containers by their labels.
     carried: dict[Any, dict[Any, Any]] = field(default_factory=dict)
-    linked: set[Any] = field(default_factory=set)  # classes and sites whose objects lie in memory
-    layouts: dict[Any, Any] = field(default_factory=dict)  # what those hold
-    merged: dict[Any, Any] = field(default_factory=dict)  # sites that share another's layout
-    may_link: bool = True
-    rolled: set[Any] = field(default_factory=set)  # lists that grow only to spare a long unrolling
-    may_roll: bool = True
-    unboxed: dict[Place, Copying] = field(default_factory=dict)  # see `python/unboxing.py`
-    fields: dict[type, set[str]] = field(default_factory=dict)  # that it uses of their objects
-    reached: set[Any] = field(default_factory=set)  # the `Inputs.reached` of the last trace
-    changed: set[Place] = field(default_factory=set)  # containers, while they were in Python
-    written: set[Any] = field(default_factory=set)  # layouts and fields that may be in a copy
-    may_unbox: bool = True
-    first_error: Any = None  # from before any retreat, after which errors say less
-    is_stale: bool = False  # this trace goes on only to find more
     # The statements that are left out while further blockers are looked for, and what they hold.
     blocked: dict[Any, list[Any]] = field(default_factory=dict)
     may_guess: bool = True  # or else it takes only the steps without which it would be refused
+    is_stale: bool = False  # this trace goes on only to find more
+
+    # Objects in memory: see `linked/`.
+    linked: set[Any] = field(default_factory=set)  # their classes, and the sites of containers
+    layouts: dict[Any, Any] = field(default_factory=dict)  # what those hold
+    merged: dict[Any, Any] = field(default_factory=dict)  # sites that share another's layout
+
+    # Copies of containers from outside: see `python/unboxing.py`.
+    unboxed: dict[Place, Copying] = field(default_factory=dict)
+    fields: dict[type, set[str]] = field(default_factory=dict)  # that are used of their objects
+    reached: set[Any] = field(default_factory=set)  # the `Inputs.reached` of the last trace
+    changed: set[Place] = field(default_factory=set)  # containers, while they were in Python
+    written: set[Any] = field(default_factory=set)  # layouts and fields that may be in a copy
+
+    # What `retreat` gives up, in this order.
+    rolled: set[Any] = field(default_factory=set)  # lists that grow only to spare a long unrolling
+    may_roll: bool = True
+    may_unbox: bool = True
+    may_link: bool = True
+    first_error: Any = None  # from before any retreat, after which errors say less
 
     def restart_with(self, found: set[Any], item: Any) -> NoReturn:
         assert item not in found
@@ -76,8 +82,9 @@ class Findings:
 
     def link(self, site: Any) -> None:
         """Starts again, if that finds a place for a list whose items have no one form."""
-        if self.can_link and site not in self.linked:
-            self.restart_with(self.linked, site)
+        if self.can_link and (site not in self.linked or self.is_stale):
+            self.linked.add(site)
+            raise Restart
         self.keep_in_python(site)
 
     def unroll(self) -> None:
@@ -117,8 +124,7 @@ class Findings:
 
     def without_guesses(self) -> Findings:
         emptied: dict[str, Any] = {"growing": {}, "types": {}, "carried": {}, "tables": set()}
-        emptied |= {"linked": set(), "rolled": set(), "unboxed": {}}
-        emptied["first_error"] = None
+        emptied |= {"linked": set(), "rolled": set(), "unboxed": {}, "first_error": None}
         emptied["boxed"] = self.boxed - self.tables
         return replace(self, **emptied, recursive=set(), escaping=set(), may_guess=False)
 

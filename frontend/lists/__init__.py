@@ -95,7 +95,7 @@ def are_numbers(items: Any) -> bool:
 
 def is_told_apart(key: Any) -> bool:
     """Whether it is an object in memory that is equal only to itself."""
-    kind = type(key)
+    kind: Any = type(key)
     is_plain = kind.__hash__ is object.__hash__ and kind.__eq__ is object.__eq__
     return is_plain and id(key) in current().heap.records
 

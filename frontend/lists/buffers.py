@@ -21,7 +21,7 @@ _FIRST_CAPACITY = 16
 class Buffer:
     """A line of values that doubles when it is full. Joins carry its state."""
 
-    def __init__(self, dtype: DType, site: Hashable) -> None:
+    def __init__(self, dtype: DType, site: Hashable = None) -> None:
         first = memory.to_buffer(operands.undefined((_FIRST_CAPACITY,), dtype))
         self.state: dict[str, Any] = current().label({"line": first, "used": 0}, site)
         current().heap.adopt(self.state)

@@ -415,9 +415,9 @@ def _walk(
             grows = isinstance(refusal, ListGrows) and current().findings.may_guess
             if least < most > _PLAIN_ITERATIONS and type(refusal) is NeedsUnrolling:
                 raise _blaming(length, refusal) from None
-            if grows and most > _most_unrolled(start) and _may_roll():
+            if isinstance(refusal, ListGrows) and most > _most_unrolled(start) and _may_roll():
                 if most <= _SHORT or (unroll and least == most):
-                    current().findings.rolled.add(refusal.site)  # type: ignore[attr-defined]
+                    current().findings.rolled.add(refusal.site)
                 raise
             if most > (_SHORT if grows else MAX_UNROLLED if least == most else _PLAIN_ITERATIONS):
                 raise

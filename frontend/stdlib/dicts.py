@@ -198,7 +198,7 @@ class _Keys(_View):
     kind: Any = type({}.keys())
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.table)
+        yield from self.table
 
     def __contains__(self, key: Any) -> bool:
         return key in self.table
