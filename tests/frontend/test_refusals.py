@@ -89,7 +89,7 @@ def always_fails(x, k):
         (lambda x, k: x.astype(object), "dtype object"),  # here
         (lambda x, k: x + os.getpid(), "getpid` would run once"),  # here
         (lambda x, k: x.tobytes(), "tobytes"),  # here
-        (lambda x, k: ([x, None] * 5)[k], "index into a list"),  # here
+        (lambda x, k: ([np.sin, abs] * 5)[k](x), "index into a list"),  # here
     ],
 )
 def test_refusal(function, cause):
