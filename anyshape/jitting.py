@@ -10,8 +10,9 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from enum import Enum, auto
 from types import FunctionType, MethodType
 from typing import Any, overload
 
@@ -22,8 +23,8 @@ from anyshape.compiling import make_executable
 from anyshape.inference import Call, signature_of
 from anyshape.runtime.assumptions import all_hold
 from anyshape.runtime.constants import describe, same_value
-from anyshape.runtime.errors import CallError, SpecError
-from anyshape.runtime.executable import Dispatcher, Executable
+from anyshape.runtime.errors import CallError, CopyError, MisfitError, SpecError
+from anyshape.runtime.executable import Dispatcher
 from anyshape.runtime.objects import first_misfit
 from anyshape.runtime.signature import Parameter, Tree
 from anyshape.traces.storing import StoredTrace
@@ -45,11 +46,22 @@ def _forget_lock() -> None:
 os.register_at_fork(after_in_child=_forget_lock)
 
 
+class _Tracing(Enum):
+    """Each is tried if the variant from the one before cannot copy the containers of its call."""
+
+    STORED = auto()
+    ANEW = auto()
+    WITHOUT_COPIES = auto()
+
+
 class _Variant:
     """An executable, and the calls and the state of the world that it was built for."""
 
-    def __init__(self, function: Callable[..., object], call: Call, options: Options) -> None:
-        program, self.constants = _trace(function, call)
+    def __init__(
+        self, function: Callable[..., object], call: Call, options: Options, how: _Tracing
+    ) -> None:
+        program, self.constants = _trace(function, call, how)
+        self.misfit = MisfitError if program.imports.copies_containers else None
         self.specs: tuple[Tree, ...] = call.specialised(self.constants, call.specs)
         self.signature, self.general_specs, self.labels = call.signature, call.specs, call.labels
         self.assumptions = program.assumptions
@@ -79,18 +91,21 @@ class _Variant:
         )
 
 
-def _trace(function: Callable[..., object], call: Call) -> tuple[tracing.Program, frozenset[int]]:
+def _trace(
+    function: Callable[..., object], call: Call, how: _Tracing
+) -> tuple[tracing.Program, frozenset[int]]:
     """The program, and the leaves that turned out to be needed as constants."""
     constants = frozenset[int]()
     while True:
         parameters = call.parameters(constants)
         stored = StoredTrace(function, parameters)
-        found = stored.found
+        found = stored.found if how is _Tracing.STORED else None
         if isinstance(found, frozenset) and found != _fixable(call, found):
             found = None  # it was learnt from a narrower array
         if found is None:
-            found = _program_or_constants(function, call, parameters, constants)
-            stored.keep(found)
+            found = _program_or_constants(function, call, parameters, constants, how)
+            if how is not _Tracing.WITHOUT_COPIES:
+                stored.keep(found)
         if isinstance(found, tracing.Program):
             return found, constants
         constants |= found
@@ -105,11 +120,14 @@ def _program_or_constants(
     call: Call,
     parameters: list[Parameter],
     constants: frozenset[int],
+    how: _Tracing,
 ) -> tracing.Program | frozenset[int]:
     with importing_compiler():
         from anyshape.frontend.reporting import AlwaysRaises, ConstantNeeded
     try:
-        return tracing.trace_parameters(function, parameters)
+        return tracing.trace_parameters(
+            function, parameters, may_copy=how is not _Tracing.WITHOUT_COPIES
+        )
     except ConstantNeeded as error:
         needed = call.scalars_among(error.leaves)
         if needed <= constants:
@@ -182,11 +200,27 @@ class JitFunction(Dispatcher):
         if os.environ.get("ANYSHAPE_DISABLE", "") not in ("", "0") or tracing.is_tracing():
             return self.__anyshape_function__
         call = self._call_of(args, kwargs)
-        executable = self._find(call)  # an argument may only have needed converting
-        if executable is None:
+        found = next(self._fitting(call), None)  # an argument may only have needed converting
+        if found is None:
             with _lock:
-                executable = self._find(call) or self._compile(call)
-        return executable
+                found = next(self._fitting(call), None) or self._compile(call, _Tracing.STORED)
+        return (
+            functools.partial(self._call_until_one_fits, call) if found.misfit else found.executable
+        )
+
+    def _call_until_one_fits(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
+        """Whether a variant can copy the containers shows only when it tries."""
+        ways = [_Tracing.ANEW, _Tracing.WITHOUT_COPIES]
+        pending = list(self._fitting(call))
+        while True:
+            with _lock:
+                variant = pending.pop(0) if pending else self._compile(call, ways.pop(0))
+            try:
+                return variant.executable(*args, **kwargs)
+            except MisfitError as error:
+                if variant.misfit is None:  # it is that of a call from a host function
+                    raise
+                ways = ways[-1:] if isinstance(error, CopyError) else ways
 
     def _call_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """The function's code and defaults may be replaced, so its signature is not kept apart."""
@@ -195,12 +229,11 @@ class JitFunction(Dispatcher):
                 return Call(self.__name__, current.signature, args, kwargs)
         return Call(self.__name__, signature_of(self.__anyshape_function__), args, kwargs)
 
-    def _find(self, call: Call) -> Executable | None:
-        fitting = (each for each in self._variants if each.is_current() and each.fits(call))
-        return next((variant.executable for variant in fitting), None)
+    def _fitting(self, call: Call) -> Iterator[_Variant]:
+        return (each for each in self._variants if each.is_current() and each.fits(call))
 
-    def _compile(self, call: Call) -> Executable:
-        added = _Variant(self.__anyshape_function__, call, self._options)
+    def _compile(self, call: Call, how: _Tracing) -> _Variant:
+        added = _Variant(self.__anyshape_function__, call, self._options, how)
         self._traces += 1
         if self._traces == _WARNS_AT and self._variants:
             cause = _what_changed(self._variants[-1], added, call)
@@ -212,8 +245,8 @@ class JitFunction(Dispatcher):
         self._variants = (*current, added)[-MAX_VARIANTS:]
         self._clear_variants()  # meanwhile, other threads find theirs through `_miss`
         for variant in self._variants:
-            self._add_variant(variant.executable, variant.assumptions)
-        return added.executable
+            self._add_variant(variant.executable, variant.assumptions, variant.misfit)
+        return added
 
     def __copy__(self) -> JitFunction:
         return self

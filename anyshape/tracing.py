@@ -67,11 +67,16 @@ def trace(
 
 
 def trace_parameters(
-    function: Callable[..., object], parameters: Sequence[Parameter], with_locations: bool = False
+    function: Callable[..., object],
+    parameters: Sequence[Parameter],
+    with_locations: bool = False,
+    may_copy: bool = True,
 ) -> Program:
     with importing_compiler():
         import anyshape.frontend.trace as frontend
-    return _record(lambda: frontend.trace_parameters(function, parameters), with_locations)
+    return _record(
+        lambda: frontend.trace_parameters(function, parameters, may_copy=may_copy), with_locations
+    )
 
 
 def is_tracing() -> bool:

@@ -88,7 +88,7 @@ class Export:
             return self._leaf(box)
         if (rebuilt := _rebuilt(value)) is not None:
             if hasattr(value, "site"):
-                current().state.need(Copying.TOLD_APART, value.site)
+                current().state.whole.need(Copying.TOLD_APART, value.site)
             self.copied.append(value)
             return self._of(rebuilt, depth)
         return self._container(value, depth)

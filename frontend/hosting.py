@@ -178,7 +178,7 @@ def _noted(kind: Any, export: Export, reach: str) -> Any:
     has_links = len(others) < len(export.copied)
     kind = "final" if kind == "store" and has_links else kind
     state.has_final_stores |= kind == "final"
-    state.is_watched |= kind == "python" and (export.has_instances)
+    state.is_watched |= kind == "python" and export.has_instances
     if reach == "keeps":
         state.note_copies(others if kind == "final" else export.copied, kind != "python")
     if reach == "memory" and has_links:

@@ -166,7 +166,7 @@ class Inputs:
         part = self._leaf(ObjectSpec(str(holds)), place)
         part.value.example, part.value.place = spec, place
         if holds != "callable":
-            self._state.containers.append(part.value)
+            self._state.whole.containers.append(part.value)
         return part
 
     def _capture(self, value: Any) -> Part:
@@ -268,8 +268,8 @@ class Inputs:
         for part in parts_in([*self._parts.values(), *self._captured]):
             if part.instance is not None:
                 found.add(id(part.instance.real))
-            elif any(part.value is each for each in self._state.containers):
-                found.add(self._state.key_of(part.value))
+            elif any(part.value is each for each in self._state.whole.containers):
+                found.add(self._state.whole.key_of(part.value))
         return found
 
     def names(self) -> dict[str, Size]:
@@ -359,11 +359,15 @@ def _is_table(spec: Tree) -> bool:
 
 
 def _is_long(spec: Tree, length: int = 0) -> bool:
+    """Whether it had better be passed whole. One that cannot be copied then is slow to read."""
+    may_copy = current().findings.may_unbox
     if isinstance(spec, Static) and type(spec.value) is set:
-        return len(spec.value) > _UNROLLED
+        return may_copy and len(spec.value) > _UNROLLED
     if not isinstance(spec, Group) or spec.kind not in ("list", "dict"):
         return False
     length = length or len(spec.items)
+    if not may_copy:
+        return length > _UNROLLED and _is_table(spec) and not _are_objects(spec)
     if _are_objects(spec):
         return length > _UNROLLED_OBJECTS
     return (bool(spec.name) or length > _UNROLLED) and _is_plain(spec)

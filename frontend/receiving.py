@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import enum
-from collections import Counter, deque, namedtuple
+from collections import Counter, namedtuple
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -51,7 +50,7 @@ from anyshape.runtime.specs import group_of, kind_of_dict
 BOX = types.ref(types.I64, 1)
 _BOX_WORDS = 3
 _DEPTH = 4
-_SAMPLED = 64  # items of a container that stays in Python, whose types it is taken to hold
+_SAMPLED = 64  # items of a container from outside. Of the others, one of each class is taken.
 
 
 def ir_type(leaf: Leaf) -> types.Type | None:
@@ -157,9 +156,10 @@ def example_of(value: Any, depth: int = _DEPTH) -> Tree:
 def sample(container: Any, depth: int = _DEPTH) -> Group:
     """The types of some items. Its `cls` is the plain class that the container is of."""
     base = next(kind for kind in CONTAINERS if isinstance(container, kind))
-    keys = tuple(islice(container, _SAMPLED)) if base is dict else ()
-    held = [container[key] for key in keys] if base is dict else list(islice(container, _SAMPLED))
-    held += [container[-1]] if base in (list, deque) and len(container) > _SAMPLED else []
+    pairs = list(container.items() if base is dict else enumerate(container))
+    others = {(type(key), type(item)): (key, item) for key, item in pairs[_SAMPLED:]}
+    pairs = [*pairs[:_SAMPLED], *others.values()]
+    keys, held = tuple(key for key, _ in pairs) * (base is dict), [item for _, item in pairs]
     made = list[Tree]()
     if (factory := getattr(container, "default_factory", None)) in (int, float, list, set, dict):
         held.append(factory())

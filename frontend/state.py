@@ -8,17 +8,17 @@ runs. A module's globals and a closure's cell are such objects too, once the pro
 from __future__ import annotations
 
 import operator
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from types import CellType, FunctionType, MemberDescriptorType, MethodType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from anyshape.frontend import hosting
 from anyshape.frontend.emitter import current
-from anyshape.frontend.findings import Copying, Findings, Place
+from anyshape.frontend.findings import Findings, Place
 from anyshape.frontend.heap import CONTAINERS
 from anyshape.frontend.mixed_numbers import options_of
+from anyshape.frontend.passed_whole import PassedWhole
 from anyshape.frontend.receiving import sample, spec_of
 from anyshape.frontend.signals import Refusal, Restart
 from anyshape.frontend.values import Box, Linked, Made, python_type, site_of
@@ -90,21 +90,6 @@ class Instance:
         found.cell["value"] = value
 
 
-@dataclass
-class Use:
-    """Of a container that stays in Python."""
-
-    loops: int = 0  # the most that were open at a read
-    is_read: bool = False
-    is_walked: bool = False
-
-
-class Unboxed(NamedTuple):
-    """It is in the site of each container that is part of a copy."""
-
-    place: Place
-
-
 class State:
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
@@ -116,11 +101,7 @@ class State:
         self.read_items: dict[Place, int] = {}  # how many assigned types a read has allowed for
         self.changes_outside = False
         self.sizes: dict[str, Any] = {}  # that the parameters' specs name
-        self.containers: list[Box] = []  # from outside, that stay in Python or are copied
-        self._uses: dict[Place, Use] = defaultdict(Use)
-        self.has_unboxed = False
-        self.originals: list[Box] = []  # as `links.unpacked` takes them
-        self.attributes: dict[type, set[str]] = defaultdict(set)  # of the objects that are copied
+        self.whole = PassedWhole(findings)
         self.is_watched = False  # the user's Python may see or change the objects from outside
         self.has_final_stores = False
         self._stored: set[int] = set()  # those of `_copied` that only an attribute has
@@ -129,42 +110,6 @@ class State:
 
     def instance(self, value: Any) -> Instance | None:
         return self.instances.get(id(value)) or current().heap.records.get(id(value))
-
-    def key_of(self, box: Box) -> Hashable:
-        """Names a container in every trace alike. The objects of a class share their places."""
-        alike = [id(each) for each in self.containers if each.place == box.place]
-        return box.place, alike.index(id(box))
-
-    def root_of(self, place: Place) -> Place:
-        """That of the container from outside that this place is in, if there is one."""
-        roots = (each.place for each in self.containers)
-        return next((at for at in roots if place[: len(at)] == at), ())
-
-    def use_of(self, place: Place) -> Use:
-        return self._uses[self.root_of(place)]
-
-    def need(self, how: Copying, site: Any) -> None:
-        """The program changes or hands out a container from this site."""
-        if not self.has_unboxed or not self.findings.unboxed:
-            return
-        for each in self._copies_with(site):
-            if self.findings.unboxed[each] < how:
-                self.findings.unboxed[each] = how
-                raise Restart
-
-    def _copies_with(self, site: Any) -> Iterator[Place]:
-        """Objects and dicts of text have no site, and sites may have been merged."""
-        sites = [
-            site,
-            *(each for each in self.findings.merged if self.findings.site_for(each) == site),
-        ]
-        if site is None:
-            yield from (at for at, how in self.findings.unboxed.items() if how > Copying.PLAIN)
-        for each in sites:
-            while type(each) is tuple and type(each[0]) is tuple and type(each[-1]) is not Unboxed:
-                each = each[0]
-            if type(each) is tuple and type(each[-1]) is Unboxed:
-                yield each[-1].place
 
     def capture(self, value: Any) -> NoReturn:
         """Starts again, with this object from outside as a hidden argument."""

@@ -79,10 +79,13 @@ def trace(function: Callable[..., Any], specs: Sequence[object]) -> Trace:
 
 
 def trace_parameters(
-    function: Callable[..., Any], parameters: Sequence[Parameter], is_declared: bool = False
+    function: Callable[..., Any],
+    parameters: Sequence[Parameter],
+    is_declared: bool = False,
+    may_copy: bool = True,
 ) -> Trace:
     """`is_declared` if the user wrote the specs, which then stand for good: see `Inputs`."""
-    findings = Findings(is_declared=is_declared)
+    findings = Findings(is_declared=is_declared, may_unbox=may_copy)
     if not is_declared and isinstance(function, MethodType) and has_state(function.__self__):
         findings.captured[id(function.__self__)] = function.__self__
     attempt = partial(_trace_until_settled, function, parameters, is_declared=is_declared)

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from anyshape.runtime.assumptions import MISSING
 from anyshape.runtime.constants import describe
-from anyshape.runtime.errors import UnsupportedError
+from anyshape.runtime.errors import CopyError, MisfitError
 
 EMPTY, REMOVED = -1, -2  # in a slot of a hash table
 _WORD = 8
@@ -45,7 +45,7 @@ def columns_of(
     distinct = set(map(id, met)) if tells_apart or others else set()
     is_twice = tells_apart and len(distinct) < len(met)
     if is_twice or not distinct.isdisjoint(map(id, chain(*others))):
-        raise UnsupportedError(
+        raise CopyError(
             "a container holds a list, a dict or an object that the function also reaches in "
             "another way; give it a copy"
         )
@@ -83,7 +83,7 @@ def _fits(value: Any, name: str, kind: Any, *details: Any) -> bool:
 
 
 def _refuse(value: Any) -> NoReturn:
-    raise UnsupportedError(
+    raise MisfitError(
         f"a container holds {describe(value)}, which is unlike the items that the function was "
         "compiled for; give its items one form"
     )
@@ -155,7 +155,10 @@ class _Columns:
 
     def _number(self, values: list[Any], kind: Any) -> NDArray[Any]:
         if kind in (int, float):  # which this converts twice as fast
-            return np.asarray(array.array(np.dtype(kind).char, values))
+            try:
+                return np.asarray(array.array(np.dtype(kind).char, values))
+            except OverflowError:
+                raise CopyError("a container holds an integer beyond 64 bits") from None
         return np.fromiter(values, kind, len(values))
 
     def _text(self, values: list[Any], *_: Any) -> list[Any]:

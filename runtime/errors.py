@@ -29,6 +29,14 @@ class UnsupportedError(Error):
         self.problems = list(problems) or [Problem("", 0, message)]
 
 
+class MisfitError(UnsupportedError):
+    """A container cannot be copied as the program was compiled to. The call has done nothing."""
+
+
+class CopyError(MisfitError):
+    """Nor could any other program copy it."""
+
+
 class SpecError(Error):
     """A spec is malformed, or an argument does not fit it."""
 

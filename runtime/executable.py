@@ -148,7 +148,8 @@ class Executable(_native.Program):
 class Dispatcher(_native.Dispatcher):
     """Calls the first of its variants that fits the arguments exactly, or else what `_miss` gives.
 
-    `_add_variant(executable, assumptions)` adds one, which fits only while those hold.
+    `_add_variant(executable, assumptions, misfit)` adds one, which fits only while those hold, and
+    unless it raises that class.
     """
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:

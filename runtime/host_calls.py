@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from anyshape.runtime.callees import HostFunction
 from anyshape.runtime.captured import copy_of, restored
+from anyshape.runtime.columns import columns_of
 from anyshape.runtime.profile import SourceLine
 from anyshape.runtime.signature import (
     Group,
@@ -52,6 +53,10 @@ class Imports:
     def _constants(self) -> Iterator[object]:
         found = (leaf for call in self.calls for leaf in leaves(call.expression))
         return (leaf.value for leaf in found if isinstance(leaf, Static))
+
+    @property
+    def copies_containers(self) -> bool:
+        return any(each is columns_of for each in self._constants())
 
     def host_functions(self) -> dict[str, Callable[..., object]]:
         hosts = (each for each in self._constants() if isinstance(each, HostFunction))

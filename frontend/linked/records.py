@@ -42,7 +42,7 @@ class InMemory(Linked):
     def __init__(self, key: Key, ref: Value) -> None:
         Symbolic.__init__(self)
         self.key, self._ref = key, ref
-        self.kind = getattr(key.kind, "kind") if issubclass(key.kind, StandIn) else key.kind  # noqa: B009
+        self.kind = key.kind.kind if issubclass(key.kind, StandIn) else key.kind
 
     @property
     def _words(self) -> Array:
@@ -61,10 +61,10 @@ class InMemory(Linked):
 
     def note_change(self, name: str | None = None) -> None:
         state, written = current().state, current().findings.written
-        if state.originals and state.has_unboxed and (self.key, name) not in written:
+        if state.whole.originals and state.whole.has_unboxed and (self.key, name) not in written:
             written.add((self.key, name))
             current().findings.is_stale = True
-        current().state.need(Copying.WRITTEN, self.key.site)
+        current().state.whole.need(Copying.WRITTEN, self.key.site)
         memory.record("changed", self._words.memory, self.key)
 
     def note_handed_out(self) -> None:
@@ -74,7 +74,7 @@ class InMemory(Linked):
     def exported(self) -> Made:
         words, keys = self.words, reached_from(self.key)
         layouts = tuple(_described(key, keys) for key in keys)
-        known = current().state.originals
+        known = current().state.whole.originals
         return Made(links.unpacked, links.reader, layouts, words, *known).of_class(self.kind)
 
     def snapshot(self) -> Any:
@@ -109,14 +109,14 @@ class Record(InMemory):
         return self._words
 
     def _allow_unset(self, *names: str) -> None:
-        for name in names if self.assigned is not None else ():
+        for name in names:
             if self.assigned is not None and name not in self.assigned:
                 admit(self.key, name, [UNSET])
 
     def _want(self, name: str | None) -> None:
         """Of the objects from outside, only the attributes that the program uses are copied."""
         findings, kind = current().findings, self.key.kind
-        theirs = current().state.attributes.get(kind, set())
+        theirs = current().state.whole.attributes.get(kind, set())
         wanted = theirs if name is None else theirs & {name}
         if not wanted <= findings.fields.get(kind, wanted):
             findings.fields[kind] |= wanted

@@ -92,7 +92,7 @@ class GrowingList(Indexed):
     def note_change(self) -> None:
         emitter, key = current(), (self.site, "changed while walked")
         emitter.state.before_change(self._status)
-        emitter.state.need(Copying.WRITTEN, self.site)
+        emitter.state.whole.need(Copying.WRITTEN, self.site)
         if ("walked", id(self._status)) in emitter.known and key not in emitter.growing:
             emitter.growing[key], emitter.findings.is_stale = None, True
 

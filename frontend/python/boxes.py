@@ -73,7 +73,7 @@ def test(function: Any, *arguments: Any) -> Condition:
 
 
 def length(value: Any) -> Any:
-    current().state.use_of(getattr(value, "place", ())).is_walked = True
+    current().state.whole.use_of(getattr(value, "place", ())).is_walked = True
     found = asked(len, _INT, value)
     size = numbers.size_of(found)
     current().facts.assume(dims.all_of(dims.le(0, size), dims.le(size, dims.MAX_SIZE)))
@@ -193,7 +193,7 @@ def _item(box: Box, key: Any, expression: Made, *defaults: Any) -> Any:
 
 
 def _note_read(box: Box) -> None:
-    use = current().state.use_of(box.place)
+    use = current().state.whole.use_of(box.place)
     use.loops, use.is_read = max(use.loops, len(current().loops)), True
 
 
@@ -246,7 +246,7 @@ def get_item(box: Box | Made, key: Any) -> Any:
 def _changing(box: Any, key: Any = None, *stored: Any) -> None:
     current().state.changes_outside = True
     if isinstance(box, Box) and box.place:
-        current().findings.changed.add(current().state.root_of(box.place))
+        current().findings.changed.add(current().state.whole.root_of(box.place))
         for value in stored:
             _note_item(box, key, value)
         if box.holds == "dict" and stored:

@@ -147,7 +147,7 @@ def _described(kind: Any, alike: list[Any], place: Place | None) -> list[tuple[A
             return [(*kind, _of_keys(keys, at("keys", None)), shape_of(items, at(None)))]
         case "object", cls:
             names = tuple(sorted(current().findings.fields.setdefault(cls, set())))
-            current().state.attributes[cls] |= {name for each in alike for name in each.keys}
+            current().state.whole.attributes[cls] |= {name for each in alike for name in each.keys}
             return [("object", cls, names, tuple(map(field, names)))]
         case "keys", *_:
             raise Shapeless

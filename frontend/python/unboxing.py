@@ -26,10 +26,10 @@ from anyshape.frontend.findings import Copying
 from anyshape.frontend.flow.joins import branch, for_each_case
 from anyshape.frontend.flow.loops import loop
 from anyshape.frontend.linked import records
+from anyshape.frontend.passed_whole import Unboxed
 from anyshape.frontend.python import attributes, calls, containers, objects, shapes
 from anyshape.frontend.python.shapes import Shape, Shapeless
 from anyshape.frontend.signals import Restart
-from anyshape.frontend.state import Unboxed
 from anyshape.frontend.tensors import Window
 from anyshape.frontend.values import NUMBER_DTYPES, Array, Box, Made, Scalar, integer
 from anyshape.runtime import columns, host_functions, links
@@ -61,11 +61,15 @@ def choose(reached: set[Any], is_refused: bool) -> None:
 
 def _reached() -> list[Box]:
     state = current().state
-    return [each for each in state.containers if state.key_of(each) in state.findings.reached]
+    return [
+        each
+        for each in state.whole.containers
+        if state.whole.key_of(each) in state.findings.reached
+    ]
 
 
 def _how(box: Box, is_refused: bool) -> Copying | None:
-    use = current().state.use_of(box.place)
+    use = current().state.whole.use_of(box.place)
     if use.loops < 2 - use.is_walked and not is_refused:
         return None
     names = shapes.names_in(shapes.shape_of([box.example], box.place))
@@ -84,7 +88,7 @@ def _may_share(box: Box, other: Box) -> bool:
     shared = shapes.classes_in(box) & shapes.classes_in(other)
     if other.place in unboxed:
         return not shared <= {list, dict, set}
-    use = state.use_of(other.place)
+    use = state.whole.use_of(other.place)
     shows = other.place in current().findings.changed or unboxed[box.place] > Copying.PLAIN
     return bool(shared) and use.is_read and shows
 
@@ -99,7 +103,7 @@ def unbox_all() -> None:
             except Shapeless:
                 emitter.findings.retreat()
             emitter.calls.pop()
-    emitter.state.has_unboxed = True
+    emitter.state.whole.has_unboxed = True
 
 
 def _others(box: Box, earlier: list[tuple[Box, Box]]) -> list[Any]:
@@ -116,7 +120,7 @@ def _others(box: Box, earlier: list[tuple[Box, Box]]) -> list[Any]:
 
     others = list(filter(matters, _reached()))
     for key, instance in state.instances.items():
-        if key in findings.reached and type(instance.real) in state.attributes:
+        if key in findings.reached and type(instance.real) in state.whole.attributes:
             instance.needs_box = True
             others.append(instance.box)
     return [tuple(others)] * bool(others) + [met for each, met in earlier if matters(each)]
@@ -137,7 +141,7 @@ def _unbox(box: Box, how: Copying, earlier: list[tuple[Box, Box]]) -> Box:
     state.boxes[id(box)] = builder.reader(shape, given, emitter.site(box.place))(0)
     if tells_apart:
         pairs = Made(links.originals, builder.addresses.numbers(), met)
-        state.originals.append(hosting.ask(what, pairs, ObjectSpec("dict")))
+        state.whole.originals.append(hosting.ask(what, pairs, ObjectSpec("dict")))
         # Even if nothing is written, this keeps each address from being used again.
         held = builder.kept if how is Copying.WRITTEN else [each.words for each in builder.kept]
         back = Made(host_functions.itself, tuple(held))

@@ -3,8 +3,9 @@
 
 typedef struct {
     PyObject_HEAD
-    /* NULL, or a tuple of (program, packed assumptions, their source). It is replaced and never
-     * changed, so that a call can go on with the one it has. */
+    /* NULL, or a tuple of (program, packed assumptions, their source, the errors by which the
+     * program says that it does not fit). It is replaced and never changed,
+     * so that a call can go on with the one it has. */
     PyObject *variants;
 } dispatcher;
 
@@ -17,6 +18,8 @@ static fit try_variant(PyObject *variant, PyObject *args, PyObject *kwargs, PyOb
     if (outcome == FITS) outcome = assumptions_hold(PyTuple_GetItem(variant, 1));
     if (outcome == FITS) *result = run_program(candidate, &frame);
     close_frame(&frame);
+    if (outcome == FITS && !*result && PyErr_ExceptionMatches(PyTuple_GetItem(variant, 3)))
+        return PyErr_Clear(), MISFIT;
     return outcome;
 }
 
@@ -42,10 +45,13 @@ static void set_variants(PyObject *self, PyObject *variants) {
 }
 
 static PyObject *add_variant(PyObject *self, PyObject *args) {
-    PyObject *executable, *assumptions;
-    if (!PyArg_ParseTuple(args, "O!O!", program_type, &executable, &PyTuple_Type, &assumptions))
+    PyObject *executable, *assumptions, *misfits = NULL;
+    if (!PyArg_ParseTuple(args, "O!O!|O", program_type, &executable, &PyTuple_Type, &assumptions,
+                          &misfits))
         return NULL;
-    PyObject *added = Py_BuildValue("((ONO))", executable, pack_assumptions(assumptions), assumptions);
+    PyObject *added =
+        Py_BuildValue("((ONOO))", executable, pack_assumptions(assumptions), assumptions,
+                      misfits ?: Py_None);
     if (!added) return NULL;
     PyObject *old = Py_XNewRef(((dispatcher *)self)->variants);
     PyObject *variants = old ? PySequence_Concat(old, added) : Py_NewRef(added);

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import anyshape
-from support import Cases, assert_behaves_like, assert_script_matches, outcome
+from support import Cases, assert_behaves_like, assert_same, assert_script_matches, outcome
 
 CALLS = [(np.random.default_rng(n).integers(-9, 4 * n + 1, n),) for n in (0, 1, 7, 400)]
 PROGRAMS, SCRIPTS = Cases(), Cases()
@@ -343,17 +343,32 @@ def test_scripts(script):
     assert_script_matches(script)
 
 
-def test_a_copy_refuses_what_it_would_get_wrong():
-    @anyshape.jit
-    def pay(agents, boss):
-        for agent in agents:
-            agent.cash += boss.cash
+def test_jit_compiles_again_for_other_items():
+    jitted = anyshape.jit(lambda items: sum(items) * 2)
+    for items in [0.5] * 200, [3] * 7, [np.int16(1)] * 300 + [True], [1.5], [1] * 200:
+        assert_same(jitted(items), sum(items) * 2)
+    assert jitted.trace_count == 4  # the list of one float fits the first
 
-    agents = [Agent(k) for k in range(50)]
-    pay(agents, Agent(1))
+
+def pay(town):
+    for agent in town.agents:
+        agent.cash += town.boss.cash
+
+
+def test_a_copy_is_never_made_of_what_has_another_name():
+    def town(boss):
+        agents = [Agent(k + 1) for k in range(33)]
+        return SimpleNamespace(agents=agents, boss=Agent(1) if boss is None else agents[boss])
+
+    compiled, jitted = anyshape.compile(pay, town(None)), anyshape.jit(pay)
     with pytest.raises(anyshape.UnsupportedError, match="also reaches in another way"):
-        pay(agents, agents[3])
-    agents[9].cash = "much"
+        compiled(town(3))
+    (odd := town(None)).agents[9].cash = "much"
     with pytest.raises(anyshape.UnsupportedError, match="holds 'much', which is unlike"):
-        pay(agents, Agent(1))
-    assert agents[49].cash == 50
+        compiled(odd)
+    assert odd.agents[0].cash == 1
+    for boss in None, 3, 3:
+        towns = town(boss), town(boss)
+        jitted(towns[0]), pay(towns[1])
+        assert [each.cash for each in towns[0].agents] == [each.cash for each in towns[1].agents]
+    assert jitted.trace_count == 2
