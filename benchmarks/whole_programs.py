@@ -108,6 +108,26 @@ def traders(n: int) -> Any:
     return np.array([each.wealth for each in market])
 
 
+class _Branch:
+    def __init__(self, key: float) -> None:
+        self.key = key
+        self.low: _Branch | None = None
+        self.high: _Branch | None = None
+
+
+def search_tree(n: int) -> Any:
+    root, depths = _Branch(0.5), np.zeros(n, np.int64)
+    for place, key in enumerate(np.random.default_rng(6).random(n).tolist()):
+        node = root
+        while (inner := node.low if key < node.key else node.high) is not None:
+            node, depths[place] = inner, depths[place] + 1
+        if key < node.key:
+            node.low = _Branch(key)
+        else:
+            node.high = _Branch(key)
+    return depths
+
+
 PROGRAMS: list[tuple[Callable[[int], Any], int]] = [
     (epidemic, 100_000),
     (waiting_line, 200_000),
@@ -116,6 +136,7 @@ PROGRAMS: list[tuple[Callable[[int], Any], int]] = [
     (kalman_filter, 5000),
     (rolling_fits, 3000),
     (traders, 50_000),
+    (search_tree, 30_000),
 ]
 
 

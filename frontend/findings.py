@@ -21,6 +21,7 @@ class Copying(IntEnum):
     PLAIN = 1  # only to read it
     TOLD_APART = 2  # to hand parts of it back to Python, as the objects that they were
     WRITTEN = 3
+    APPENDED = 4  # no copy, but only a place for the new items of a list
 
 
 @dataclass

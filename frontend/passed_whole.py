@@ -19,6 +19,8 @@ class Use:
     loops: int = 0  # the most that were open at a read
     is_read: bool = False
     is_walked: bool = False
+    appends_in_loop: bool = False
+    is_only_appended: bool = True
 
 
 class Unboxed(NamedTuple):
@@ -31,7 +33,7 @@ class PassedWhole:
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
         self.containers: list[Box] = []  # from outside, that stay in Python or are copied
-        self._uses: dict[Place, Use] = defaultdict(Use)
+        self.uses: dict[Place, Use] = defaultdict(Use)
         self.has_unboxed = False
         self.originals: list[Box] = []  # as `links.unpacked` takes them
         self.attributes: dict[type, set[str]] = defaultdict(set)  # of the objects that are copied
@@ -47,7 +49,10 @@ class PassedWhole:
         return next((at for at in roots if place[: len(at)] == at), ())
 
     def use_of(self, place: Place) -> Use:
-        return self._uses[self.root_of(place)]
+        """For an operation in Python, which would miss what has been done to a copy."""
+        if self.findings.unboxed.get(root := self.root_of(place)) not in (None, Copying.APPENDED):
+            self.findings.retreat()
+        return self.uses[root]
 
     def need(self, how: Copying, site: Any) -> None:
         """The program changes or hands out a container from this site."""

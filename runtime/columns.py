@@ -184,6 +184,9 @@ class _Columns:
                 values, lambda name: lambda of: getattr(of, name, MISSING), names, shapes
             )
 
+    def _whole(self, values: list[Any]) -> None:
+        """It stays in Python."""
+
     def _list(self, values: Sequence[Any], shape: Any) -> tuple[Any, ...]:
         return _offsets(values), self.of(list(chain.from_iterable(values)), shape)
 

@@ -243,9 +243,12 @@ def get_item(box: Box | Made, key: Any) -> Any:
     return _item(box, key, expression)
 
 
-def _changing(box: Any, key: Any = None, *stored: Any) -> None:
+def _changing(box: Any, key: Any = None, *stored: Any, appends: bool = False) -> None:
     current().state.changes_outside = True
     if isinstance(box, Box) and box.place:
+        use = current().state.whole.use_of(box.place)
+        use.is_only_appended &= appends and box.place == current().state.whole.root_of(box.place)
+        use.appends_in_loop |= appends and bool(current().loops)
         current().findings.changed.add(current().state.whole.root_of(box.place))
         for value in stored:
             _note_item(box, key, value)
@@ -266,7 +269,7 @@ def delete_item(box: Box | Made, key: Any) -> None:
 def _container_method(name: str, box: Box, /, *arguments: Any, **keywords: Any) -> Any:
     key = arguments[0] if arguments else None
     if name not in _READING:
-        _changing(box, key, *(arguments[-1:] if name in _STORING else ()))
+        _changing(box, key, *(arguments[-1:] if name in _STORING else ()), appends=name == "append")
     if name == "update" and box.holds == "dict":
         for pair in (dict(key) if type(key) is dict else keywords).items():
             _changing(box, *pair)

@@ -93,6 +93,12 @@ class Range(Indexed):
                 emitter.facts.assume(dims.all_of(dims.le(low, number), dims.le(number, high)))
         return integer(number)
 
+    def sliced(self, part: slice) -> Range:
+        skipped, count, stride = slicing.span(part, self.length)
+        step = numbers.size_of(self.step)
+        first = numbers.size_of(self.start) + step * skipped
+        return Range(*map(integer, (first, first + step * stride * count, step * stride)))
+
     def parts(self) -> Parts:
         return Parts(Range, (self.start, self.stop, self.step), lambda bounds: Range(*bounds))
 

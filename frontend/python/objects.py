@@ -353,13 +353,15 @@ def get_item(container: Any, key: Any) -> Any:
         return numpy_calls.operate("getitem", operator.getitem, ARRAYS.get_item, container, key)
     if isinstance(container, Accessor):
         return container.get(key)
-    if isinstance(container, range) and isinstance(key, Data):
+    if isinstance(container, range) and is_traced(key):
         container = indexed(container)
     if isinstance(container, Indexed) and container.kind in (range, list):
         if isinstance(key, slice):
             if isinstance(container, lists.GrowingList):
                 return container.sliced(key)
-            container.needed_as("to slice this range, its length")
+            if isinstance(container, Range):
+                return resolving(container.sliced, key, depth=1)
+            container.needed_as("to slice this sequence, its length")
         length, item = container.length, container.item
         place = merging.for_index(key)
         return resolving(lambda k: item(slicing.position(numbers.size_of(k), length, 0)), place)

@@ -29,6 +29,7 @@ from anyshape.frontend.linked import records
 from anyshape.frontend.passed_whole import Unboxed
 from anyshape.frontend.python import attributes, calls, containers, objects, shapes
 from anyshape.frontend.python.shapes import Shape, Shapeless
+from anyshape.frontend.registry import unlisted
 from anyshape.frontend.signals import Restart
 from anyshape.frontend.tensors import Window
 from anyshape.frontend.values import NUMBER_DTYPES, Array, Box, Made, Scalar, integer
@@ -52,6 +53,8 @@ def choose(reached: set[Any], is_refused: bool) -> None:
         with suppress(Shapeless):
             if box.place not in findings.unboxed and (how := _how(box, is_refused)):
                 chosen[box.place] = how
+        if is_refused and findings.unboxed.get(box.place) is Copying.APPENDED:
+            chosen[box.place] = Copying.WRITTEN
     if chosen or is_stale:
         findings.unboxed |= chosen
         raise Restart
@@ -69,26 +72,29 @@ def _reached() -> list[Box]:
 
 
 def _how(box: Box, is_refused: bool) -> Copying | None:
-    use = current().state.whole.use_of(box.place)
+    use = current().state.whole.uses[box.place]
+    is_history = box.holds == "list" and use.appends_in_loop and use.is_only_appended
+    if is_history and use.loops < 2:
+        return Copying.APPENDED
     if use.loops < 2 - use.is_walked and not is_refused:
         return None
     names = shapes.names_in(shapes.shape_of([box.example], box.place))
     has_objects = "object" in names or "keys" in names
     if box.place not in current().findings.changed:
         return Copying.TOLD_APART if has_objects or "deque" in names else Copying.PLAIN
-    is_worth_it = use.loops > 1 or has_objects  # not a history that each call adds to
+    is_worth_it = use.loops > 1 or has_objects or is_refused  # not a history that each call adds to
     return Copying.WRITTEN if is_worth_it and "set" not in names else None
 
 
 def _may_share(box: Box, other: Box) -> bool:
     """Whether the copy of one may well have items of the other, or in a way that no call checks."""
     state, unboxed = current().state, current().findings.unboxed
-    if box.place not in unboxed:
+    if unboxed.get(box.place) in (None, Copying.APPENDED):
         return False
     shared = shapes.classes_in(box) & shapes.classes_in(other)
-    if other.place in unboxed:
+    if unboxed.get(other.place) not in (None, Copying.APPENDED):
         return not shared <= {list, dict, set}
-    use = state.whole.use_of(other.place)
+    use = state.whole.uses[other.place]
     shows = other.place in current().findings.changed or unboxed[box.place] > Copying.PLAIN
     return bool(shared) and use.is_read and shows
 
@@ -99,7 +105,8 @@ def unbox_all() -> None:
         if how := emitter.findings.unboxed.get(box.place):
             emitter.calls.append(Unboxed(box.place))
             try:
-                earlier.append((box, _unbox(box, how, earlier)))
+                unbox = _defer_appends if how is Copying.APPENDED else partial(_unbox, how)
+                earlier.append((box, unbox(box, earlier)))
             except Shapeless:
                 emitter.findings.retreat()
             emitter.calls.pop()
@@ -118,7 +125,7 @@ def _others(box: Box, earlier: list[tuple[Box, Box]]) -> list[Any]:
     def matters(other: Box) -> bool:
         return other is not box and not (is_only_read(box) and is_only_read(other))
 
-    others = list(filter(matters, _reached()))
+    others = [_itself(each) for each in _reached() if matters(each)]
     for key, instance in state.instances.items():
         if key in findings.reached and type(instance.real) in state.whole.attributes:
             instance.needs_box = True
@@ -126,7 +133,29 @@ def _others(box: Box, earlier: list[tuple[Box, Box]]) -> list[Any]:
     return [tuple(others)] * bool(others) + [met for each, met in earlier if matters(each)]
 
 
-def _unbox(box: Box, how: Copying, earlier: list[tuple[Box, Box]]) -> Box:
+def _itself(box: Box) -> Box:
+    """A name for it that does not lead to its copy."""
+    return box.with_words(box.words)
+
+
+def _replace(box: Box, copy: Any) -> None:
+    boxes = current().state.boxes
+    boxes |= {key: copy for key, each in [*boxes.items(), (id(box), box)] if each is box}
+
+
+def _defer_appends(box: Box, earlier: list[tuple[Box, Box]]) -> Box:
+    whole, site = _itself(box), current().site(box.place)
+    alone = Made(columns.columns_of, whole, (("whole", list),), False, *_others(box, earlier))
+    _, met = hosting.ask("checking a list", alone, Group("tuple", (ObjectSpec(), _LIST)))
+    current().findings.linked.add(site)
+    added = lists.growing_list(site, ())
+    hosting.store("appending", Made(list.extend, whole, added), f"copy {len(earlier)}", True)
+    history = unlisted("boxed_containers.History", "list").function
+    _replace(box, calls.call(history, (whole, added), {}))
+    return met  # type: ignore[no-any-return]
+
+
+def _unbox(how: Copying, box: Box, earlier: list[tuple[Box, Box]]) -> Box:
     """Gives the list of the containers and objects in it."""
     emitter, state, tells_apart = current(), current().state, how > Copying.PLAIN
     shape, what = shapes.shape_of([box.example], box.place), f"copying a {box.holds}"
@@ -138,7 +167,7 @@ def _unbox(box: Box, how: Copying, earlier: list[tuple[Box, Box]]) -> Box:
     taken = Made(columns.columns_of, box, shape, tells_apart, *_others(box, earlier))
     given, met = hosting.ask(what, taken, spec)
     builder = _Builder(tells_apart)
-    state.boxes[id(box)] = builder.reader(shape, given, emitter.site(box.place))(0)
+    _replace(box, builder.reader(shape, given, emitter.site(box.place))(0))
     if tells_apart:
         pairs = Made(links.originals, builder.addresses.numbers(), met)
         state.whole.originals.append(hosting.ask(what, pairs, ObjectSpec("dict")))

@@ -317,6 +317,23 @@ def a_deque_from_outside_keeps_its_limit(jit):
 
 
 @SCRIPTS
+def a_history_gets_its_items_when_the_call_ends(jit):
+    captured = []
+
+    @jit
+    def run(history, x):
+        for value in x.tolist():
+            history.append(value + len(history) + (history[-1] if history else 0))
+            captured.append(point := Point(value))
+            point.tag = "seen"
+            assert value < 5
+        return history[-2:], list(range(9, len(x), -2)[::-3])
+
+    history = []
+    return [outcome(run, history, np.arange(n + 0.0)) for n in (3, 0, 9)], history, captured
+
+
+@SCRIPTS
 def errors_leave_a_recursion_for_a_handler(jit):
     def descend(n, x):
         if n == 0:
