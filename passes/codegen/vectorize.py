@@ -161,7 +161,7 @@ class _Loop:
         kinds = self._kinds
         loads = len({step for step, _ in kinds.units} - kinds.stored.keys())
         is_light = loads > 1 and kinds.length < _LIGHT_OPS * (loads + 4) and not kinds.has_loops
-        return [dict(kinds.units)] * is_light + [kinds.stored]
+        return [dict(kinds.units.keys())] * is_light + [kinds.stored]
 
     def _sweep(
         self, lanes: int, first: Value, stop: Value, accumulators: list[Value], fixed: Steps
