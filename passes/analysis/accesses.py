@@ -8,7 +8,7 @@ from typing import NamedTuple
 from anyshape.dialect.access import Op, Value, ancestors, attribute, blocks_of, walk
 from anyshape.dialect.ops import OPS
 from anyshape.dialect.types import is_ref, type_of
-from anyshape.dialect.usedef import home, made_by, producer
+from anyshape.dialect.usedef import home, made_by, producer, uses
 from anyshape.dialect.views import View
 from anyshape.passes.analysis.aliases import CALLS, Aliases, reaches
 from anyshape.passes.analysis.indices import Index, Span, index_of, through
@@ -19,6 +19,9 @@ ELEMENT_STORES = ("ash.store", "ash.store_if", "ash.accumulate")
 ACCESSES = (*LOADS, *ELEMENT_STORES)
 GEMMS = ("ash.gemm", "ash.packed_gemm")
 STORES = (*ELEMENT_STORES, "ash.copy", *GEMMS, "ash.sort_rows")  # to operand 0
+DERIVING = ("ash.view", "ash.part")
+QUERIES = ("ash.dim", "ash.stride", "ash.writable")
+ON_ELEMENTS = (*ACCESSES, *GEMMS, "ash.copy", "ash.overlaps")  # which keep no name for an array
 _TOUCHERS = frozenset({*ACCESSES, *STORES, *CALLS}).union(
     ("ash.dot", "ash.attention", "ash.packed_kernel", "ash.reshape")
 )
@@ -37,6 +40,19 @@ class Access(NamedTuple):
 
 def indices_of(access: Op) -> list[Value]:
     return list(access.operands)[len(OPS[access.name].operands) - 1 :]
+
+
+def users_of(ref: Value) -> Iterator[tuple[Op, int]]:
+    """Of an array or of its views."""
+    for op, port in uses(ref):
+        yield from users_of(op.result) if op.name in DERIVING else [(op, port)]
+
+
+def writers_of(ref: Value) -> set[Op]:
+    """The ops that store to an array, and those that hand it to others, which might."""
+    readers = (*ON_ELEMENTS, *QUERIES)
+    users = users_of(ref)
+    return {op for op, port in users if op.name not in readers or (op.name in STORES and not port)}
 
 
 def defined_in(*roots: Op) -> set[Value]:

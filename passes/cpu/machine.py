@@ -13,5 +13,6 @@ def describe(target: Target) -> Machine:
         is_host=True,
         launch_instructions=224,
         chains=4,
+        own_cache_bytes=(1 << 20 if target.vector_bits > 256 else 512 << 10),
         last_cache_bytes=16 << 20,
     )

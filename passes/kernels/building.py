@@ -27,6 +27,13 @@ def allocate(builder: Builder, dtype: DType, sizes: Sequence[Value]) -> Value:
     return builder.value("ash.alloc", [*sizes, *steps], types.ref(dtype, len(sizes)), zeroed=False)
 
 
+def allocate_like(builder: Builder, model: Value, sizes: Sequence[Value]) -> Value:
+    """A new array with the dtype of another, and its order of axes."""
+    steps = [builder.stride(model, axis) for axis in range(len(sizes))]
+    layout = builder.op("ash.layout", [*sizes, *steps], [types.SIZE] * len(sizes), rule="like")
+    return builder.value("ash.alloc", [*sizes, *layout.results], model.type, zeroed=False)
+
+
 def dense_buffer(builder: Builder, tensor: Value) -> Value:
     """A new array in C order that holds a tensor."""
     return builder.to_buffer(builder.value("ash.in_order", [tensor], tensor.type, order="C"))

@@ -16,7 +16,7 @@ from anyshape.dialect.usedef import constant_of, is_used, made_by, redirect, use
 from anyshape.dialect.views import View
 from anyshape.passes.graph.folding import base_of
 from anyshape.passes.kernels.bodies import Body
-from anyshape.passes.kernels.building import allocate, shape_of
+from anyshape.passes.kernels.building import allocate, allocate_like, shape_of
 from anyshape.passes.kernels.layouts import Layouts
 from anyshape.passes.kernels.planning import WRAPPERS, Node, Plan, Root
 
@@ -144,11 +144,7 @@ class _Fuser:
         overlaps = host.any_of(*tests)
 
         def spare() -> list[Value]:
-            sizes = self._plan.shapes(value)
-            axes = range(len(sizes))
-            model = [host.stride(target, axis) for axis in axes]
-            strides = host.op("ash.layout", sizes + model, [types.SIZE] * len(sizes), rule="like")
-            return [host.value("ash.alloc", [*sizes, *strides.results], target.type, zeroed=False)]
+            return [allocate_like(host, target, self._plan.shapes(value))]
 
         def copy_back() -> None:
             host.op("ash.copy", [target, destination])

@@ -8,10 +8,11 @@ from __future__ import annotations
 from anyshape.dialect.access import Op, Value, ancestor_in, attribute, block_of, body, ops_of
 from anyshape.dialect.builder import Builder, is_number, known, to_attribute
 from anyshape.dialect.usedef import made_by, uses
-from anyshape.dialect.views import Term, View
+from anyshape.dialect.views import View
 from anyshape.passes.analysis.accesses import indices_of
 from anyshape.passes.analysis.indices import index_of
 from anyshape.passes.kernels.anatomy import host_kernels, sizes_of
+from anyshape.passes.loops.boxes import copy_border
 
 
 def trim_fills(function: Op) -> bool:
@@ -26,28 +27,30 @@ def _trim(store: Op, kernel: Op) -> bool:
         return False
     if indices_of(store) != list(body(kernel).arguments):
         return False
-    array, margins = alloc.result, _margins(View.of(view), sizes_of(kernel), list(alloc.operands))
+    array, starts = alloc.result, _starts(View.of(view), sizes_of(kernel), list(alloc.operands))
     users = {op for ref in (array, view.result) for op, _ in uses(ref)} - {view, store}
     early = [op for op in users if not kernel.is_before_in_block(ancestor_in(block, op))]
     fills = [(op.name, op.operands[0], block_of(op)) for op in early]
     is_copied = fills == [("ash.copy", array, block)]
-    if not margins or not (is_copied or (attribute(alloc, "zeroed") and not early)):
+    if not starts or not (is_copied or (attribute(alloc, "zeroed") and not early)):
         return False
-    host, shape = Builder.before([*early, kernel][0]), list(alloc.operands)[: len(margins)]
+    host, shape = Builder.before([*early, kernel][0]), list(alloc.operands)[: len(starts)]
     if is_copied:
         source = early[0].operands[1]
     else:
         zero = host.value("ash.alloc", [host.size(1)] * 2 * len(shape), array.type, zeroed=True)
         source = host.view(zero, View(shape, [0] * len(shape), []))
-    _copy_border(host, [array, source], shape, margins)
+    pairs = zip(starts, shape, strict=True)
+    corner = (host.size(start and host.apply("minimum", length, start)) for start, length in pairs)
+    copy_border(host, array, source, shape, list(zip(corner, sizes_of(kernel), strict=True)))
     alloc.attributes["zeroed"] = to_attribute(False)
     for copy in early:
         copy.erase()
     return True
 
 
-def _margins(view: View, sizes: list[Value], shape: list[Value]) -> list[tuple[int, int]]:
-    """What a view of these sizes leaves out at both ends of each axis, if that is constant."""
+def _starts(view: View, sizes: list[Value], shape: list[Value]) -> list[int]:
+    """Where a view of these sizes starts, if it leaves out a constant part of each axis."""
     axes = [(term.source, term.result, is_number(term.step, 1)) for term in view.terms]
     if axes != [(k, k, True) for k in range(len(view.starts))] or len(sizes) != len(axes):
         return []
@@ -58,18 +61,5 @@ def _margins(view: View, sizes: list[Value], shape: list[Value]) -> list[tuple[i
         gap = (index_of(whole) - index_of(plain)).number
         if not isinstance(start, int) or gap is None or not 0 <= start <= gap:
             return []
-        found.append((start, gap - start))
+        found.append(start)
     return found
-
-
-def _copy_border(
-    host: Builder, refs: list[Value], shape: list[Value], margins: list[tuple[int, int]]
-) -> None:
-    terms = [Term(axis, axis, 1) for axis in range(len(shape))]
-    for axis, (length, widths) in enumerate(zip(shape, margins, strict=True)):
-        first, last = (host.apply("minimum", length, width) for width in widths)
-        sides = [(host.size(0), first), (host.apply("subtract", length, last), last)]
-        for start, size in (side for side, width in zip(sides, widths, strict=True) if width):
-            sizes = [*shape[:axis], size, *shape[axis + 1 :]]
-            starts = [start if other == axis else host.size(0) for other in range(len(shape))]
-            host.op("ash.copy", [host.view(ref, View(sizes, starts, terms)) for ref in refs])

@@ -13,4 +13,5 @@ class Machine(NamedTuple):
     is_host: bool
     launch_instructions: int = 0  # scalar ones that take as long as starting a kernel
     chains: int = 1  # independent chains of arithmetic that a core overlaps
+    own_cache_bytes: int = 0  # of the largest cache that a core has to itself
     last_cache_bytes: int = 0

@@ -20,6 +20,7 @@ from fuzz.shrinking import shrink
 import anyshape
 from anyshape import tracing
 from anyshape.passes import pipeline
+from anyshape.passes.cpu import machine
 from support import assert_behaves_like, fresh_copy
 from support.passes import changing_passes
 
@@ -51,6 +52,12 @@ def options_of(seed):
     return {"target": target, "disable": disable}
 
 
+def _machine_of(program):
+    """A program may ask to be scheduled for smaller caches."""
+    describe, changes = machine.describe, getattr(program, "machine", {})
+    return mock.patch.object(machine, "describe", lambda it: describe(it)._replace(**changes))
+
+
 def _always_raises(function, calls):
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
@@ -68,7 +75,7 @@ def verdict(program, text=None):
     function = function_of(text or program.text)
     try:
         library = mock.patch.dict(os.environ, ANYSHAPE_CUBLASLT="1")
-        with changing_passes(with_transformations=True) as passes, library:
+        with changing_passes(with_transformations=True) as passes, library, _machine_of(program):
             compiled = anyshape.compile(function, *program.specs, **options_of(program.seed))
         tolerance = getattr(program, "tolerance", 1e-300)  # which lets only zeros differ, in sign
         if "parallelize" in passes and hasattr(program, "rounding"):

@@ -40,10 +40,22 @@ MUTATIONS = [
         "return True",
     ),
     Mutation(
-        "kernels.trim_fills",
-        "the far border is too narrow",
-        "found.append((start, gap - start))",
-        "found.append((start, 0))",
+        "loops.boxes",
+        "the far border is left out",
+        "* (stop != length)",
+        "* 0",
+    ),
+    Mutation(
+        "loops.transforms.swap",
+        "a border that changes is copied only once",
+        "len(inside & writers_of(array)) == 1",
+        "True",
+    ),
+    Mutation(
+        "loops.transforms.tile_steps",
+        "a statement lags only by the reach of the one before",
+        "map(greatest, lengths[k - 1], each)",
+        "map(greatest, lengths[k - 1], lengths[k - 1])",
     ),
     Mutation(
         "analysis.indices",

@@ -10,6 +10,7 @@ from fuzz.mixed_numbers import NumberProgram
 from fuzz.nest_programs import NestProgram
 from fuzz.product_programs import ProductProgram, is_for_products
 from fuzz.scripts import ScriptProgram
+from fuzz.stencil_programs import StencilProgram, is_for_stencils
 
 from support import layouts
 
@@ -24,11 +25,13 @@ _LARGE = [(100_003, 2), (20_011, 3), (3, 20_011), (2053, 19), (19, 2053), (263, 
 
 def random_program(seed):
     """Most have one dtype: loops among arrays, or nests alone. Others mix dtypes or numbers,
-    have state, or are products for a GPU."""
+    have state, or are time loops or products for a GPU."""
     if seed >= FIRST_SCRIPT and seed % 10 == FIRST_SCRIPT % 10:
         return ScriptProgram(seed)
     if is_for_products(seed):
         return ProductProgram(seed)
+    if is_for_stencils(seed):
+        return StencilProgram(seed)
     kinds = dict.fromkeys(NEST_DIGITS, NestProgram) | {4: NumberProgram, 9: MixedProgram}
     return kinds.get(seed % 10, LoopProgram)(seed)
 

@@ -7,7 +7,7 @@ from anyshape.dialect.builder import is_number
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import is_ref
 from anyshape.dialect.usedef import uses
-from anyshape.passes.analysis.accesses import defined_in
+from anyshape.passes.analysis.accesses import QUERIES, defined_in
 from anyshape.passes.kernels.anatomy import INNER_LOOPS, KERNELS
 from anyshape.passes.loops.transforms.jam import carried_arrays
 from anyshape.passes.structure import LEADING_OPERANDS
@@ -15,9 +15,8 @@ from anyshape.passes.structure import LEADING_OPERANDS
 ARRAY_WORK = (*KERNELS, "ash.alloc", "ash.copy", "ash.layout")
 
 _MAX_OPS = 600  # of a nest, since all of it is compiled for each direction of the lanes
-_QUERIES = ("ash.dim", "ash.stride", "ash.writable")
 _IN_KERNELS = frozenset(ELEMENTWISE).union(
-    (*LEADING_OPERANDS, *KERNELS, *INNER_LOOPS, *_QUERIES, "ash.yield", "ub.unreachable"),
+    (*LEADING_OPERANDS, *KERNELS, *INNER_LOOPS, *QUERIES, "ash.yield", "ub.unreachable"),
     ("ash.constant", "ash.undefined", "ash.view", "ash.position", "ash.any", "arith.bitcast"),
     ("ash.load", "ash.store", "ash.guard", "ash.check"),
 )
@@ -38,7 +37,7 @@ def is_plain_nest(loop: Op, with_arrays: bool = False) -> bool:
     if others and (others != [loop] or not with_arrays or carried_arrays(loop) is None):
         return False
     inside = defined_in(loop)
-    asked = (op for op in ops if op.name in _QUERIES and op.operands[0] in inside)
+    asked = (op for op in ops if op.name in QUERIES and op.operands[0] in inside)
     return all(with_arrays and _serves_layout(op) for op in asked)
 
 

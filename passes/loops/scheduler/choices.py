@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from anyshape.passes.loops.scheduler import bands, fusion, locality, nests, serial
+from anyshape.passes.loops.scheduler import bands, fusion, locality, nests, serial, time_loops
 from anyshape.passes.loops.scheduler.block_rows import block_rows
 from anyshape.passes.loops.scheduler.context import Context
 from anyshape.passes.loops.scheduler.privatize_scatters import privatize_scatters
@@ -20,11 +20,13 @@ class Choice(NamedTuple):
 # These decide which kernels there are.
 ACROSS_KERNELS = (
     Choice("widen-loops", nests.widen_loops, needs_host=False),
+    Choice("swap-buffers", time_loops.swap_buffers),
     Choice("privatize-scatters", privatize_scatters),
     Choice("block-rows", block_rows),
     Choice("merge-siblings", fusion.merge_siblings, needs_host=False),
     Choice("share-bands", bands.share_bands),
     Choice("inline-producers", fusion.inline_producers, needs_host=False),
+    Choice("tile-steps", time_loops.tile_time_loops),
     Choice("share-loops", serial.share_loops),
     Choice("skew-loops", serial.skew_loops),
     Choice("carry-stores", serial.carry_stores),

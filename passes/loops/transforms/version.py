@@ -30,7 +30,7 @@ class Version:
         with builder.region(self.holder):
             builder.op("func.return", list(builder.clone(original, {}).results))
         for check in outermost(self.holder, ["ash.check"]):  # the original raises the error
-            Builder.before(check).op("ash.guard", check.operands, error="Exception", message="")
+            require(Builder.before(check), check.operands[0])
             check.erase()
         self.tests: dict[Disjoint | NonZero, None] = {}
         self._nonnegative: dict[Index, None] = {}
@@ -147,6 +147,11 @@ class Version:
             cheap, [types.FLAG], lambda: [emit_tests(host, self.tests)], lambda: [cheap]
         )
         return tested[0]
+
+
+def require(builder: Builder, flag: Value) -> None:
+    """A guard inside a version, which raises nothing."""
+    builder.op("ash.guard", [flag], error="Exception", message="")
 
 
 def mark_fallback(loop: Op) -> None:
