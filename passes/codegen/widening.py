@@ -283,8 +283,11 @@ class Widener:
             self._lanes.store(place, parts, dtype, any_step)
 
     def _prefetch(self, op: Op) -> None:
-        if op.operands[0] in self.lines:
-            self._lanes.prefetch(self.lines[op.operands[0]], attribute(op, "itemsize"))
+        line, itemsize = self.lines.get(op.operands[0]), attribute(op, "itemsize")
+        if line and itemsize:
+            self._lanes.prefetch(line, itemsize)
+        elif line and self._lanes.active is not None:
+            self._builder.prefetch(line.first)
 
     def _any(self, op: Op) -> None:
         self.parts[op.result] = [self.any(op.operands[0])]

@@ -25,7 +25,7 @@ from anyshape.passes.structure import LOOPS
 from anyshape.runtime.targets import Target
 
 _SUBTOTAL = 64  # terms
-_PREFETCHED_BYTES = 2048
+_PREFETCHED_BYTES, _PREFETCHED_GROUPS = 2048, 2
 
 # Builds the work at one index, and gives what a reduction yields there.
 Work = Callable[[Value], list[Value]]
@@ -67,7 +67,19 @@ class Launch(BodyCopier):
         self._steps: list[Value] = []  # of each operand, from one point to the next
         self._across = self._has_lanes = False
         self._streamed = costs.streaming_loads(op)
+        self._swept = self._swept_accesses()
         self._cursor: Value | None = None
+
+    def _swept_accesses(self) -> dict[Op, Value]:
+        """One access of each array along which a sequential loop walks, with that loop's index."""
+        found: dict[Value, tuple[Op, Value]] = {}
+        for loop in (op for op in anatomy.walking_loops(self.kernel) if op.name == "scf.for"):
+            index = body(loop).arguments[0]
+            for op in (op for op in ops_of(body(loop)) if op.name in ACCESSES):
+                address = self.nest.addresses[op]
+                if address.operand is not None and address.steps:
+                    found.setdefault(op.operands[0], (op, index))
+        return dict(found.values())
 
     def emit(self) -> list[Value]:
         host = self.builder
@@ -166,6 +178,8 @@ class Launch(BodyCopier):
             if self._has_lanes and op in self._streamed:
                 ahead = builder.position(address, 1, _PREFETCHED_BYTES)
                 builder.op("ash.prefetch", [ahead], itemsize=type_of(op.result).dtype.itemsize)
+            elif self._across and op in self._swept:
+                self._prefetch_next_group(op, address)
             return at_address(builder, op, address, self.mapping)
         if op.name in anatomy.INNER_LOOPS:
             return self._inner(op, 0)
@@ -223,6 +237,15 @@ class Launch(BodyCopier):
             pairs = (self._steps[row.operand], builder.size(1), row.step, index)
             address = self.builder.position(self.operands[row.operand], *pairs)
             builder.op("ash.prefetch", [address], itemsize=row.itemsize)
+
+    def _prefetch_next_group(self, access: Op, address: Value) -> None:
+        """Each iteration fetches for one lane. Rows are too many, and too short, for the processor
+        to follow them."""
+        builder, lanes = self.builder, costs.width_of(self.kernel, self._bits).least
+        lane = builder.apply("bitwise_and", self.mapped(self._swept[access]), lanes - 1)
+        step = self._steps[self.nest.addresses[access].operand or 0]
+        ahead = builder.position(address, step, builder.apply("add", lane, lanes * _PREFETCHED_GROUPS))
+        builder.op("ash.prefetch", [ahead], itemsize=0)
 
     def _sequential(self, loop: Op, count: Value, work: Work) -> list[Value]:
         builder, accumulators = self.builder, len(loop.results)
