@@ -24,6 +24,7 @@ from anyshape.passes.structure import with_contents
 from anyshape.runtime.targets import Target
 
 _LIGHT_OPS = 10  # for each load
+_MANY_LOADS = 4
 
 # The steps that a dense body takes for granted. None stands for the general body.
 Steps: TypeAlias = dict[Value, int] | None
@@ -69,11 +70,11 @@ class _Loop:
         if lanes and select:
             whole, count = self._skip_misses(lanes, count, select.operands[0])
         elif lanes:
-            for fixed in self._dense_bodies():
+            for lanes, fixed in self._dense_bodies():
                 if "repeatable" in op.attributes:
                     whole = self._cover(lanes, whole, count, fixed)
                     continue
-                stop = builder.binary("andi", count, -lanes)
+                stop = builder.binary("maxsi", builder.binary("andi", count, -lanes), whole)
                 first, whole = whole, builder.choose(self._has_steps(fixed), stop, whole)
                 accumulators = self._sweep(lanes, first, whole, accumulators, fixed)
         accumulators = self._sweep(self._lanes, whole, count, accumulators, None)
@@ -155,13 +156,16 @@ class _Loop:
         usual = [builder.binary("xori", flag, always) for flag in self._kinds.settled.values()]
         return reduce(partial(builder.binary, "andi"), [*tests, *usual], always)
 
-    def _dense_bodies(self) -> list[dict[Value, int]]:
-        """The steps that each takes for granted. Testing a load for a step of 0 on every iteration
-        would be much of the work of a light loop."""
+    def _dense_bodies(self) -> list[tuple[int, dict[Value, int]]]:
+        """The lanes of each, and the steps that it takes for granted. Testing a load for a step of
+        0 on every iteration would be much of the work of a light loop."""
         kinds = self._kinds
         loads = len({step for step, _ in kinds.units} - kinds.stored.keys())
         is_light = loads > 1 and kinds.length < _LIGHT_OPS * (loads + 4) and not kinds.has_loops
-        return [dict(kinds.units.keys())] * is_light + [kinds.stored]
+        most = attribute(self._op, "dense")
+        # With many loads, one register at a time is as fast, and also serves shorter rows.
+        lanes = self._lanes if loads >= _MANY_LOADS and not len(self._op.results) else most
+        return [(lanes, dict(kinds.units.keys()))] * is_light + [(most, kinds.stored)]
 
     def _sweep(
         self, lanes: int, first: Value, stop: Value, accumulators: list[Value], fixed: Steps
