@@ -82,6 +82,8 @@ DISCARDABLE = tuple(Discardable(*row) for row in (
      "The next kernel alone reads its product, and walks its axes with these. -1 is for size 1."),
     ("tiles", "scf.for", _OUTLINED, "It counts as one kernel, whose tiles it walks."),
     ("total", "ash.load", Level.LOOPS, "It loads a reduction's result, which is stored only once."),
+    ("alternate", "ash.load ash.ptr_load", Level.LOOPS | Level.CPU,
+     "Its lanes take every other element, which the runtime need not gather for it."),
     ("on_host", "ash.load ash.store ash.fetch", Level.LOOPS | Level.GPU,
      "It is in a serial loop, which the host runs on its own copy of a GPU's array."),
     ("falls", "ash.select", Level.LOOPS | Level.CPU,

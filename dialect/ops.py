@@ -297,8 +297,8 @@ _op("simd_reduction", "identities:scalar+ count:size -> accumulators:scalar+",
 # The CPU's form of kernels: nests as the runtime takes them.
 _op = _section(Level.CPU, Place.HOST)
 _LAUNCH_SETTINGS = "rank:integer lanes:integer flags:integer uses:integers rows:integers"
-_op("prefetch", "address:size", "A hint, in a `simd` loop. Any address will do. With an item size "
-    "of 0 it is for the first lane alone, and only where the lanes may lie apart.", Effect.WRITE,
+_op("prefetch", "address:size", "A hint. Any address will do. In a `simd` loop, one with an item "
+    "size of 0 is for the first lane alone, and only where the lanes may lie apart.", Effect.WRITE,
     "itemsize:integer", place=Place.KERNEL)
 _op("parallel_for", "first:size stop:size least:size",
     "A loop whose iterations may run on several threads. Its body takes a range.", regions="body")
