@@ -154,6 +154,7 @@ class _Loop:
             tests.append(reduce(partial(builder.binary, "ori"), fits))
         always = builder.integer(1, types.FLAG.mlir)
         usual = [builder.binary("xori", flag, always) for flag in self._kinds.settled.values()]
+        usual += dict.fromkeys(self._kinds.fixed_masks.values())
         return reduce(partial(builder.binary, "andi"), [*tests, *usual], always)
 
     def _dense_bodies(self) -> list[tuple[int, dict[Value, int]]]:

@@ -63,7 +63,15 @@ class Kinds:
         self.stored: dict[Value, int] = {}  # those of the stores
         # Beside an inner loop, an access is so little of the work that any stride will do.
         self.occasional = set(ops_of(body(loop)) if self.has_loops and not on_device else ())
-        self.occasional.update(op for op in self.accesses if _mask_of(op) is not None)
+        masked = {op: mask for op in self.accesses if (mask := _mask_of(op)) is not None}
+        # The masks that are the same all through the loop. A dense body takes them for true.
+        self.fixed_masks = {
+            op: mask
+            for op, mask in masked.items()
+            if op.name == "ash.ptr_load" and mask not in inside and op.operands[0] in self.steps
+            if not on_device and op not in self.occasional
+        }
+        self.occasional.update(masked.keys() - self.fixed_masks.keys())
         for access in (access for access in self.accesses if access not in self.occasional):
             if (step := self.steps.get(access.operands[0])) is not None:
                 size = type_of((*access.operands, *access.results)[1]).dtype.itemsize
@@ -235,9 +243,12 @@ class Widener:
             self.parts[op.result] = self._builder.load_parts(place, dtype)
             return
         place = self._address(address)
-        if (mask := _mask_of(op)) is not None:
+        if (mask := _mask_of(op)) is not None and op not in self._kinds.fixed_masks:
             self.parts[op.result] = self._lanes.load_if(place, dtype, *self.vectors(mask))
             return
+        if mask is not None and self._lanes.active is not None:
+            idle = self._lanes.spare(), self._builder.word(0)
+            place = Linear(*map(partial(self._builder.choose, mask), self.lines[address], idle))
         load = partial(self._lanes.load, place, dtype, op in self._kinds.occasional)
         row = self._row(address, dtype.itemsize) if isinstance(place, Scattered) else None
         if row is None:
