@@ -151,6 +151,16 @@ def dependents(ops: Iterable[Op], values: set[Value]) -> list[Op]:
     return found
 
 
+def sources(ops: Sequence[Op], values: set[Value]) -> list[Op]:
+    """Those of these ops, in order, that the values come from. Their operands join the values."""
+    found = []
+    for op in reversed(ops):
+        if not values.isdisjoint(op.results):
+            found.append(op)
+            values.update(operand for each in with_contents(op) for operand in each.operands)
+    return found[::-1]
+
+
 def derived(ops: Iterable[Op], values: Iterable[Value]) -> set[Value]:
     """The values, and all that these ops compute from them."""
     dependents(ops, found := set(values))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from anyshape.dialect.access import Op, Value, block_of, body, ops_of, walk
@@ -16,6 +17,7 @@ from anyshape.passes.analysis.accesses import (
     through_views,
 )
 from anyshape.passes.analysis.indices import Atom, Index, Span
+from anyshape.passes.structure import sources
 
 STATEMENTS = ("ash.kernel", "ash.copy", "ash.store")
 
@@ -104,14 +106,9 @@ def _linear(index: Index, atoms: Sequence[Atom]) -> tuple[list[Index], Index]:
 
 def loads_for(store: Op) -> list[Op]:
     """Those since the last statement, from which a store on its own computes its value."""
-    ops, needed, loads = ops_of(block_of(store)), {store.operands[1]}, []
-    for op in reversed(ops[: ops.index(store)]):
-        if op.name in STATEMENTS:
-            break
-        if not needed.isdisjoint(op.results):
-            needed.update(op.operands)
-            loads += [op] * (op.name == "ash.load")
-    return loads
+    ops = ops_of(block_of(store))
+    earlier = takewhile(lambda op: op.name not in STATEMENTS, reversed(ops[: ops.index(store)]))
+    return [op for op in sources(list(earlier)[::-1], {store.operands[1]}) if op.name == "ash.load"]
 
 
 def has_neighbors(kernel: Op) -> bool:

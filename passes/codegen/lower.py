@@ -203,6 +203,9 @@ class _Lowerer:
         pointer = routine.value(CONVERSION, [function], types.parse_type("!llvm.ptr"))
         return [routine.call, routine.value("llvm.ptrtoint", [pointer], types.SIZE), frame]
 
+    def _prefetch(self, routine: Routine, op: Op) -> None:
+        routine.prefetch(op.operands[0])
+
     def _parallel_for(self, routine: Routine, op: Op) -> None:
         routine.runtime("share", *self._task_of(routine, op), *op.operands)
 

@@ -30,7 +30,7 @@ class Scattered(NamedTuple):
 
 Address: TypeAlias = Linear | Scattered
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 
 class Lanes:
@@ -211,7 +211,7 @@ class Lanes:
         return self.builder.value("vector.reduction", [flags], types.FLAG, kind=combiner)
 
     def prefetch(self, address: Linear, itemsize: int) -> None:
-        for offset in range(0, self.count * itemsize, _CACHE_LINE):
+        for offset in range(0, self.count * itemsize, CACHE_LINE):
             self.builder.prefetch(self.builder.plus(address.first, offset))
 
     # LLVM would expand what the processor lacks into a branch for each lane. A loop is smaller.

@@ -17,15 +17,18 @@ from anyshape.passes.analysis.uniformity import has_uniform_loops
 from anyshape.passes.codegen.copying import BodyCopier
 from anyshape.passes.codegen.host import add_poll
 from anyshape.passes.codegen.nests import IN_STRIPS, MAY_OVERLAP, ORDERED, READS, SEARCHES
+from anyshape.passes.codegen.vector_memory import CACHE_LINE
 from anyshape.passes.cpu.directions import goes_across
 from anyshape.passes.cpu.runs import copy_in_runs, goes_in_runs
 from anyshape.passes.kernels import anatomy, reductions
 from anyshape.passes.loops import costs
-from anyshape.passes.structure import LOOPS
+from anyshape.passes.structure import LOOPS, is_speculable, sources
 from anyshape.runtime.targets import Target
 
 _SUBTOTAL = 64  # terms
-_PREFETCHED_BYTES, _PREFETCHED_GROUPS = 2048, 2
+# How far ahead each kind of prefetch goes.
+_PREFETCHED_BYTES, _PREFETCHED_GROUPS, _PREFETCHED_ROWS = 2048, 2, 16
+_PREFETCHED_LINES = 3  # of a row
 
 # Builds the work at one index, and gives what a reduction yields there.
 Work = Callable[[Value], list[Value]]
@@ -135,13 +138,16 @@ class Launch(BodyCopier):
         builder, op, (rows, count, *words) = self.builder, self.kernel, block
         starts, row_steps, self._steps = words[::3], words[1::3], words[2::3]
 
-        def point(firsts: Sequence[Value], index: Value) -> list[Value]:
+        def go_to(firsts: Sequence[Value], index: Value) -> None:
             self.operands = [
                 first if self._stands_still(k) else builder.position(first, self._steps[k], index)
                 for k, first in enumerate(firsts)
             ]
             for axis, operand in self.nest.counters.items():
                 self.mapping[axis] = self.operands[operand]
+
+        def point(firsts: Sequence[Value], index: Value) -> list[Value]:
+            go_to(firsts, index)
             return self._body(op)
 
         def line(firsts: Sequence[Value]) -> list[Value]:
@@ -150,9 +156,19 @@ class Launch(BodyCopier):
                 return self._simd(op, count, work)
             return self._sequential(op, count, work)
 
+        def starts_of(row: Value) -> list[Value]:
+            return [builder.position(*pair, row) for pair in zip(starts, row_steps, strict=True)]
+
         def row(number: Value) -> list[Value]:
-            pairs = zip(starts, row_steps, strict=True)
-            return line([builder.position(*pair, number) for pair in pairs])
+            for load, ops in self._looked_up_rows().items():
+                ahead = builder.apply("add", number, _PREFETCHED_ROWS)
+                go_to(
+                    starts_of(builder.apply("minimum", ahead, builder.add(rows, -1))),
+                    builder.size(0),
+                )
+                self.copy(ops)
+                self._prefetch_row(load, count)
+            return line(starts_of(number))
 
         self._cursor = None if cell is None else builder.value("ash.ptr_load", [cell], types.SIZE)
         accumulators = line(starts) if self.nest.rank == 1 else self._sequential(op, rows, row)
@@ -238,13 +254,35 @@ class Launch(BodyCopier):
             address = self.builder.position(self.operands[row.operand], *pairs)
             builder.op("ash.prefetch", [address], itemsize=row.itemsize)
 
+    def _looked_up_rows(self) -> dict[Op, list[Op]]:
+        """The loads like `table[indices[i], j]` in a flat kernel, with the ops for their indices."""
+        ops, found = ops_of(body(self.kernel)), {}
+        for load in (op for op in ops if op.name == "ash.load" and self._is_flat):
+            address = self.nest.addresses[load]
+            needed = sources(ops, set(address.steps))
+            is_lookup = any(op.name == "ash.load" for op in needed) and address.operand is not None
+            if is_lookup and all(op.name == "ash.load" or is_speculable(op) for op in needed):
+                found[load] = needed
+        return found
+
+    def _prefetch_row(self, load: Op, count: Value) -> None:
+        """Its first lines. The processor cannot guess where it starts, but then follows it."""
+        builder, start = self.builder, self.address(load)
+        step = self._steps[self.nest.addresses[load].operand or 0]
+        last, items = builder.add(count, -1), CACHE_LINE // type_of(load.result).dtype.itemsize
+        for line in range(_PREFETCHED_LINES):
+            place = builder.position(start, step, builder.apply("minimum", last, line * items))
+            builder.op("ash.prefetch", [place], itemsize=0)
+
     def _prefetch_next_group(self, access: Op, address: Value) -> None:
         """Each iteration fetches for one lane. Rows are too many, and too short, for the processor
         to follow them."""
         builder, lanes = self.builder, costs.width_of(self.kernel, self._bits).least
         lane = builder.apply("bitwise_and", self.mapped(self._swept[access]), lanes - 1)
         step = self._steps[self.nest.addresses[access].operand or 0]
-        ahead = builder.position(address, step, builder.apply("add", lane, lanes * _PREFETCHED_GROUPS))
+        ahead = builder.position(
+            address, step, builder.apply("add", lane, lanes * _PREFETCHED_GROUPS)
+        )
         builder.op("ash.prefetch", [ahead], itemsize=0)
 
     def _sequential(self, loop: Op, count: Value, work: Work) -> list[Value]:
