@@ -8,6 +8,7 @@ from anyshape.dialect.access import Op, Value, body, walk
 from anyshape.dialect.builder import Builder, known
 from anyshape.dialect.types import type_of
 from anyshape.passes.analysis.accesses import is_in_place
+from anyshape.passes.analysis.indices import ranges_of
 from anyshape.passes.codegen.nests import Nest
 from anyshape.passes.kernels.anatomy import instructions
 from anyshape.passes.loops.costs import LONG_LOOP, WIDE_ROW
@@ -88,7 +89,10 @@ def _longest_staged(nest: Nest, leaves: list[Op]) -> int:
     walked = {address.operand for address in addresses if address.steps} - {None}
     if not itemsizes or walked - {row.operand for row in nest.rows} or set(itemsizes) - {4, 8}:
         return 0
+    most = _STAGED_BYTES // sum(itemsizes)
+    if all(leaf not in nest.per_point and ranges_of(leaf.parent.operation) for leaf in leaves):
+        return most  # since a loop around them reads each row again and again
     reductions = sum(len(leaf.results) for leaf in leaves)
     widest = (_REDUCTIONS_BYTES if reductions > 1 else _ONE_REDUCTION_BYTES) // max(itemsizes)
     widest += sum(map(instructions, nest.per_point))  # which would otherwise have no lanes
-    return min(widest, _STAGED_BYTES // sum(itemsizes))
+    return min(widest, most)
