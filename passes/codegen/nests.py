@@ -136,8 +136,9 @@ class Nest:
 
     def _pinned_operands(self, kernel: Op, accesses: list[Op]) -> set[int]:
         """Those that the runtime may not copy: a point may skip one, or also reach its element
-        through another."""
+        through another, or the code gathers it faster."""
         pinned = [op for op in accesses if op.name not in _USES or op.parent != kernel]
+        pinned += [op for op in accesses if "alternate" in op.attributes]
         for store in (op for op in accesses if op.name not in LOADS and not may_overlap(kernel)):
             own = self.addresses[store].operand
             for other in (op for op in accesses if op.operands[0] == store.operands[0]):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from mlir import ir
@@ -106,11 +107,7 @@ class Lanes:
         if not isinstance(address, Linear):
             return self._from_memory(self._gather(address, dtype), dtype)
 
-        def repeated() -> list[Value]:
-            return [
-                self.splat(builder.load(place, element))
-                for place in self._parts(address.first, dtype)
-            ]
+        repeated = partial(self._repeated, address.first, dtype)
 
         def strided() -> list[Value]:
             still = builder.compare("eq", address.step, 0)
@@ -125,6 +122,24 @@ class Lanes:
         dense = builder.expect(dense, True) if self.active is None else dense
         parts = builder.branch(dense, kinds, lambda: self._load_dense(address.first, dtype), other)
         return self._from_memory(parts, dtype)
+
+    def load_alternate(self, address: Linear, dtype: DType) -> list[Value]:
+        """Of an address that moves by two items or not at all. The second vector starts an item
+        early, so that nothing is read past the last lane's."""
+        builder, count, kind = self.builder, self.count, self.wide(_element(dtype))
+
+        def picked() -> list[Value]:
+            starts = address.first, builder.plus(address.first, (count - 1) * dtype.itemsize)
+            order = [place + (place >= count) for place in range(0, 2 * count, 2)]
+            return [self.shuffle(*(builder.load(start, kind) for start in starts), order=order)]
+
+        moves = builder.expect(builder.compare("ne", address.step, 0), True)
+        repeated = partial(self._repeated, address.first, dtype)
+        return self._from_memory(builder.branch(moves, [kind], picked, repeated), dtype)
+
+    def _repeated(self, address: Value, dtype: DType) -> list[Value]:
+        places = self._parts(address, dtype)
+        return [self.splat(self.builder.load(place, _element(dtype))) for place in places]
 
     def store(self, address: Address, parts: Sequence[Value], dtype: DType, any_step: bool) -> None:
         """Without `active` or `any_step`, a linear address moves by the item size."""

@@ -59,7 +59,9 @@ class Kinds:
         self.accesses = [op for op in ops if op.name in ("ash.ptr_load", "ash.ptr_store")]
         self.least_lanes: int = attribute(loop, "lanes")
         self.length, self.has_loops = len(ops), any(op.name in LOOPS for op in ops)
-        self.units: dict[tuple[Value, int], None] = {}  # each step of an access, with its item size
+        self.units: dict[
+            tuple[Value, int], None
+        ] = {}  # each step of an access, with its usual size
         self.stored: dict[Value, int] = {}  # those of the stores
         # Beside an inner loop, an access is so little of the work that any stride will do.
         self.occasional = set(ops_of(body(loop)) if self.has_loops and not on_device else ())
@@ -75,7 +77,7 @@ class Kinds:
         for access in (access for access in self.accesses if access not in self.occasional):
             if (step := self.steps.get(access.operands[0])) is not None:
                 size = type_of((*access.operands, *access.results)[1]).dtype.itemsize
-                self.units[step, size] = None
+                self.units[step, size * (1 + ("alternate" in access.attributes))] = None
                 self.stored |= {step: size} if access.name == "ash.ptr_store" else {}
 
 
@@ -249,6 +251,13 @@ class Widener:
         if mask is not None and self._lanes.active is not None:
             idle = self._lanes.spare(), self._builder.word(0)
             place = Linear(*map(partial(self._builder.choose, mask), self.lines[address], idle))
+        if (
+            "alternate" in op.attributes
+            and isinstance(place, Linear)
+            and self._lanes.active is None
+        ):
+            self.parts[op.result] = self._lanes.load_alternate(place, dtype)
+            return
         load = partial(self._lanes.load, place, dtype, op in self._kinds.occasional)
         row = self._row(address, dtype.itemsize) if isinstance(place, Scattered) else None
         if row is None:

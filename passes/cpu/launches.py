@@ -42,7 +42,8 @@ def at_address(
     if op.name.startswith("ash.store"):
         builder.op("ash.ptr_store", [address, operands[1], *masks])
         return []
-    value = builder.value("ash.ptr_load", [address, *masks], op.result.type)
+    marks = {"alternate": True} if "alternate" in op.attributes else {}
+    value = builder.value("ash.ptr_load", [address, *masks], op.result.type, **marks)
     if masks and not made_by(op.operands[1], "ash.undefined"):
         value = builder.apply("select", masks[0], value, operands[1])
     return [value]

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from anyshape.dialect.access import Op, Value, attribute, blocks_of, body, ops_of, outermost, walk
-from anyshape.dialect.builder import Builder
+from anyshape.dialect.builder import Builder, to_attribute
 from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.types import DType, type_of
-from anyshape.passes.analysis.accesses import ACCESSES, GEMMS
+from anyshape.passes.analysis.accesses import ACCESSES, GEMMS, LOADS, element_of
 from anyshape.passes.structure import LOOPS
 
 KERNELS = ("ash.kernel", "ash.reduction")
@@ -70,6 +70,16 @@ def is_across(kernel: Op) -> bool:
 def may_overlap(kernel: Op) -> bool:
     """Whether its one target may overlap what it loads, all of which counts as loaded first."""
     return "overlaps" in kernel.attributes
+
+
+def ignore_overlap(kernel: Op) -> None:
+    """For one whose target proves to overlap only the very elements that each point loads."""
+    if may_overlap(kernel):
+        del kernel.attributes["overlaps"]
+        accesses = [op for op in walk(kernel) if op.name in ACCESSES]
+        loaded = {element_of(op) for op in accesses if op.name in LOADS}
+        if any(element_of(op) in loaded for op in accesses if op.name not in LOADS):
+            kernel.attributes["in_place"] = to_attribute(True)
 
 
 def is_timed(op: Op) -> bool:

@@ -30,6 +30,7 @@ ACROSS_KERNELS = (
     Choice("share-loops", serial.share_loops),
     Choice("skew-loops", serial.skew_loops),
     Choice("carry-stores", serial.carry_stores),
+    Choice("load-alternate", locality.load_alternate),
 )
 # These come after equal regions are shared, so each is made once for all uses.
 WITHIN_KERNELS = (

@@ -1,4 +1,4 @@
-"""Choices for one kernel: packed operands, boxes without wraps, and no launch."""
+"""Choices for one kernel: packed operands, boxes without wraps, no gathers and no launch."""
 
 from __future__ import annotations
 
@@ -6,17 +6,21 @@ from functools import partial, reduce
 
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, ancestors, body, ops_of, walk
-from anyshape.dialect.builder import Builder, known
+from anyshape.dialect.builder import Builder, known, to_attribute
+from anyshape.dialect.types import type_of
 from anyshape.passes.analysis.accesses import (
     ELEMENT_STORES,
     Footprint,
     axes_moved,
     defined_in,
+    element_of,
 )
+from anyshape.passes.analysis.indices import Index
 from anyshape.passes.guards.order import has_checks
 from anyshape.passes.kernels.anatomy import (
     INNER_LOOPS,
     host_kernels,
+    ignore_overlap,
     is_across,
     is_ordered,
     leaf_loops,
@@ -93,6 +97,49 @@ def split_wraps(context: Context) -> bool:
     wraps, so a periodic stencil is as fast as one with edges."""
     kernels = [op for op in host_kernels(context.function) if not is_ordered(op)]
     return sum(map(split_range.split_at_wraps, kernels)) > 0 and context.applied("split-range")
+
+
+def load_alternate(context: Context) -> bool:
+    """`load-alternate`: a kernel that reads `x[::2]` loads whole vectors, and drops every other
+    lane. That needs a version, since the runtime then neither gathers `x` nor tests its overlap."""
+    changed = False
+    for kernel in host_kernels(context.function):
+        ops = ops_of(body(kernel))
+        if is_ordered(kernel) or any(len(op.regions) for op in ops):
+            continue
+        stores = [op for op in ops if op.name in ELEMENT_STORES]
+        stored = {element_of(op) for op in stores}
+        loads = [op for op in ops if op.name == "ash.load" and element_of(op) not in stored]
+        if not (chosen := [op for op in loads if _alternates(op, body(kernel).arguments[-1])]):
+            continue
+        host = Builder.after(kernel)
+        tests = [host.apply("less_equal", costs.WIDE_ROW, sizes_of(kernel)[-1])]
+        for ref in dict.fromkeys(element_of(op).ref for op in chosen):
+            dtype, rank = type_of(ref).dtype, type_of(ref).rank
+            tests.append(host.apply("equal", host.stride(ref, rank - 1), dtype.itemsize))
+        for source in dict.fromkeys(op.operands[0] for op in loads if may_overlap(kernel)):
+            meets = host.value("ash.overlaps", [stores[0].operands[0], source], types.FLAG)
+            tests.append(host.apply("invert", meets))
+        unless(host, host.all_of(*tests), partial(_marked, host, kernel, chosen), kernel)
+        changed = context.applied("version")
+    return changed
+
+
+def _alternates(load: Op, index: Value) -> bool:
+    *others, last = element_of(load).subscripts or [Index()]
+    is_double = list(last.split(index)[0].terms.values()) == [2]
+    is_real = type_of(load.result).dtype.kind != "c"
+    return is_double and is_real and not any(index in each.atoms for each in others)
+
+
+def _marked(host: Builder, kernel: Op, loads: list[Op]) -> list[Value]:
+    mapping: dict[Value, Value] = {}
+    copy = host.clone(kernel, mapping)
+    for load in loads:
+        mapping[load.result].owner.attributes["alternate"] = to_attribute(True)
+    ignore_overlap(copy)
+    copy.attributes["long"] = to_attribute(True)
+    return list(copy.results)
 
 
 def inline_small(context: Context) -> bool:

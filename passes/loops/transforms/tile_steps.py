@@ -16,10 +16,10 @@ from anyshape.dialect.access import Op, Value, body, ops_of, walk
 from anyshape.dialect.builder import Builder, to_attribute
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.dialect.usedef import made_by, replace
-from anyshape.passes.analysis.accesses import defined_in, element_of, is_in_place
+from anyshape.passes.analysis.accesses import defined_in, element_of
 from anyshape.passes.analysis.dependences import Disjoint
 from anyshape.passes.analysis.stencils import STATEMENTS, Reach, Statement, loads_for
-from anyshape.passes.kernels.anatomy import is_ordered, may_overlap, sizes_of
+from anyshape.passes.kernels.anatomy import ignore_overlap, is_ordered, may_overlap, sizes_of
 from anyshape.passes.kernels.building import emit, shape_of
 from anyshape.passes.loops.boxes import cut
 from anyshape.passes.loops.subscripts import make_explicit, shift_index
@@ -214,9 +214,7 @@ def _clip(statement: Statement, limits: list[list[Value | int]]) -> None:
         for port, (index, (first, size)) in enumerate(zip(statement.indices, box, strict=True)):
             op.operands[port] = size
             shift_index(index, host.size(1), first, host)
-        if may_overlap(op):
-            del op.attributes["overlaps"]
-        for mark in ("long", *["in_place"] * is_in_place(op)):
-            op.attributes[mark] = to_attribute(True)
+        ignore_overlap(op)
+        op.attributes["long"] = to_attribute(True)
     host = Builder.after(op)
     host.branch(host.all_of(*flags), [], partial(host.move, op))
