@@ -35,12 +35,18 @@ CACHE_LINE = 64
 
 
 class Lanes:
-    """Vector ops of one width. With `active`, only that many lanes hold a point."""
+    """Vector ops of one width. With `active`, only that many lanes hold a point. In a dense body,
+    a linear address moves by the item size or not at all, unless `any_step` says otherwise."""
 
     def __init__(
-        self, builder: WordBuilder, target: Target, count: int, active: Value | None
+        self,
+        builder: WordBuilder,
+        target: Target,
+        count: int,
+        active: Value | None,
+        is_dense: bool = True,
     ) -> None:
-        self.builder, self.count, self.active = builder, count, active
+        self.builder, self.count, self.active, self.is_dense = builder, count, active, is_dense
         self._is_avx512 = "avx512bw" in target.features
         self._is_avx2 = "avx2" in target.features
         self._most_inserted = 16 if self._is_avx512 else 8  # lanes
@@ -101,7 +107,6 @@ class Lanes:
         return self.builder.compare("slt", self.numbers(narrow, count), limit, flags)
 
     def load(self, address: Address, dtype: DType, any_step: bool = False) -> list[Value]:
-        """Without `active` or `any_step`, a linear address moves by the item size or not at all."""
         builder, element = self.builder, _element(dtype)
         kinds = [self.wide(element)] * len(part_types(dtype))
         if not isinstance(address, Linear):
@@ -118,8 +123,8 @@ class Lanes:
         if word_value(address.step) == dtype.itemsize:
             return self._from_memory(self._load_dense(address.first, dtype), dtype)
         dense = builder.compare("eq", address.step, dtype.itemsize)
-        other = repeated if self.active is None and not any_step else strided
-        dense = builder.expect(dense, True) if self.active is None else dense
+        other = repeated if self.is_dense and not any_step else strided
+        dense = builder.expect(dense, True) if self.is_dense else dense
         parts = builder.branch(dense, kinds, lambda: self._load_dense(address.first, dtype), other)
         return self._from_memory(parts, dtype)
 
@@ -142,13 +147,12 @@ class Lanes:
         return [self.splat(self.builder.load(place, _element(dtype))) for place in places]
 
     def store(self, address: Address, parts: Sequence[Value], dtype: DType, any_step: bool) -> None:
-        """Without `active` or `any_step`, a linear address moves by the item size."""
         builder, stored = self.builder, self._to_memory(parts, dtype)
         if not isinstance(address, Linear) or (
             self.active is not None and not self._has_masks(dtype)
         ):
             self._scatter(address, stored, dtype)
-        elif self.active is None and not any_step:
+        elif self.is_dense and not any_step:
             self._store_dense(address.first, stored)
         else:
             builder.branch(

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial, reduce
-from typing import TypeAlias
+from typing import NamedTuple
 
 from mlir import ir
 
@@ -25,9 +25,14 @@ from anyshape.runtime.targets import Target
 
 _LIGHT_OPS = 10  # for each load
 _MANY_LOADS = 4
+_LIGHT_NEST = 80  # ops
 
-# The steps that a dense body takes for granted. None stands for the general body.
-Steps: TypeAlias = dict[Value, int] | None
+
+class _Body(NamedTuple):
+    lanes: int
+    steps: dict[Value, int]  # that it takes for granted
+    is_masked: bool = False
+    is_dense: bool = True
 
 
 def vectorize(module: ir.Module, target: Target) -> None:
@@ -70,26 +75,31 @@ class _Loop:
         if lanes and select:
             whole, count = self._skip_misses(lanes, count, select.operands[0])
         elif lanes:
-            for lanes, fixed in self._dense_bodies():
-                if "repeatable" in op.attributes:
-                    whole = self._cover(lanes, whole, count, fixed)
+            for each in self._dense_bodies():
+                if "repeatable" in op.attributes and not each.is_masked:
+                    whole = self._cover(each, whole, count)
                     continue
-                stop = builder.binary("maxsi", builder.binary("andi", count, -lanes), whole)
-                first, whole = whole, builder.choose(self._has_steps(fixed), stop, whole)
-                accumulators = self._sweep(lanes, first, whole, accumulators, fixed)
-        accumulators = self._sweep(self._lanes, whole, count, accumulators, None)
+                stop = builder.binary("andi", count, -each.lanes)
+                stop = builder.binary("maxsi", stop, whole)
+                if each.is_masked:  # it takes a tail of more than one register
+                    is_long = builder.compare("slt", builder.plus(whole, self._lanes), count)
+                    stop = builder.choose(is_long, count, whole)
+                first, whole = whole, builder.choose(self._has_steps(each.steps), stop, whole)
+                accumulators = self._sweep(each, first, whole, accumulators)
+        general = _Body(self._lanes, {}, is_masked=True, is_dense=False)
+        accumulators = self._sweep(general, whole, count, accumulators)
         return self._accumulators.across_lanes(accumulators)
 
-    def _cover(self, lanes: int, done: Value, count: Value, fixed: dict[Value, int]) -> Value:
+    def _cover(self, dense: _Body, done: Value, count: Value) -> Value:
         """Leaves no tail: the last group steps back over points that are already done."""
-        builder = self._builder
+        builder, lanes = self._builder, dense.lanes
         has_room = builder.compare("sge", builder.binary("subi", count, done), lanes)
-        fits = builder.binary("andi", self._has_steps(fixed), has_room)
+        fits = builder.binary("andi", self._has_steps(dense.steps), has_room)
         last = builder.plus(count, -lanes)
 
         def stretch(first: Value, _: list[Value]) -> list[Value]:
             start = builder.binary("minsi", first, last)
-            return self._sweep(lanes, start, builder.plus(last, 1), [], fixed)
+            return self._sweep(dense, start, builder.plus(last, 1), [])
 
         whole = builder.binary("andi", count, -lanes)
         builder.count([builder.word(0), builder.choose(fits, count, 0), whole], [], stretch)
@@ -134,7 +144,7 @@ class _Loop:
 
         def together() -> list[Value]:
             start = self._accumulators.start(self._lanes)
-            accumulators = self._iteration(self._lanes, {}, count, builder.word(0), start)
+            accumulators = self._iteration(_Body(self._lanes, {}), count, builder.word(0), start)
             return self._accumulators.across_lanes(accumulators)
 
         def single(lane: Value, accumulators: list[Value]) -> list[Value]:
@@ -157,22 +167,31 @@ class _Loop:
         usual += dict.fromkeys(self._kinds.fixed_masks.values())
         return reduce(partial(builder.binary, "andi"), [*tests, *usual], always)
 
-    def _dense_bodies(self) -> list[tuple[int, dict[Value, int]]]:
-        """The lanes of each, and the steps that it takes for granted. Testing a load for a step of
-        0 on every iteration would be much of the work of a light loop."""
-        kinds = self._kinds
+    def _dense_bodies(self) -> list[_Body]:
+        """Testing a load for a step of 0 on every iteration would be much of the work of a light
+        loop, so that has a body without such tests."""
+        kinds, most, reduces = self._kinds, attribute(self._op, "dense"), len(self._op.results)
         loads = len({step for step, _ in kinds.units} - kinds.stored.keys())
         is_light = loads > 1 and kinds.length < _LIGHT_OPS * (loads + 4) and not kinds.has_loops
-        most = attribute(self._op, "dense")
         # With many loads, one register at a time is as fast, and also serves shorter rows.
-        lanes = self._lanes if loads >= _MANY_LOADS and not len(self._op.results) else most
-        return [(lanes, dict(kinds.units.keys()))] * is_light + [(most, kinds.stored)]
+        light = _Body(
+            self._lanes if loads >= _MANY_LOADS and not reduces else most, dict(kinds.units.keys())
+        )
+        dense = _Body(most, kinds.stored)
+        tail = [dense._replace(is_masked=True)] * (most > self._lanes and self._waits_for_chains())
+        return [*[light] * is_light, dense, *tail]
+
+    def _waits_for_chains(self) -> bool:
+        """Whether a few registers side by side take hardly longer than one, even under masks."""
+        kinds, has_masks = self._kinds, "avx512bw" in self._target.features
+        is_light = kinds.has_loops and bool(kinds.units) and kinds.length < _LIGHT_NEST
+        return has_masks and is_light and not any(op.name == "ash.any" for op in walk(self._op))
 
     def _sweep(
-        self, lanes: int, first: Value, stop: Value, accumulators: list[Value], fixed: Steps
+        self, how: _Body, first: Value, stop: Value, accumulators: list[Value]
     ) -> list[Value]:
-        builder, own = self._builder, self._accumulators
-        iteration = partial(self._iteration, lanes, fixed, stop)
+        builder, own, lanes = self._builder, self._accumulators, how.lanes
+        iteration = partial(self._iteration, how, stop)
 
         def level(
             spans: Sequence[int], first: Value, stop: Value, accumulators: list[Value]
@@ -193,23 +212,23 @@ class _Loop:
 
         return level(own.spans, first, stop, accumulators)
 
-    def _group(self, lanes: Lanes, fixed: Steps, index: Value) -> Widener:
+    def _group(self, lanes: Lanes, fixed: dict[Value, int], index: Value) -> Widener:
         """Copies the body for the points from `index` on."""
         builder, block = self._builder, body(self._op)
         widener = Widener(lanes, self._kinds)
-        widener.parts.update((step, [builder.word(size)]) for step, size in (fixed or {}).items())
+        widener.parts.update((step, [builder.word(size)]) for step, size in fixed.items())
         widener.lines[block.arguments[0]] = Linear(index, builder.word(1))
         widener.copy(ops_of(block)[: -2 if len(self._op.results) else -1])
         return widener
 
     def _iteration(
-        self, count: int, fixed: Steps, stop: Value, index: Value, subtotals: list[Value]
+        self, how: _Body, stop: Value, index: Value, subtotals: list[Value]
     ) -> list[Value]:
-        builder, active = self._builder, None
-        if fixed is None:
+        builder, active, count = self._builder, None, how.lanes
+        if how.is_masked:
             active = builder.binary("minsi", builder.binary("subi", stop, index), count)
-        lanes = Lanes(builder, self._target, count, active)
-        widener = self._group(lanes, fixed, index)
+        lanes = Lanes(builder, self._target, count, active, how.is_dense)
+        widener = self._group(lanes, how.steps, index)
         terms = [part for term in yields(body(self._op)) for part in widener.vectors(term)]
         if lanes.mask is not None:
             neutral = self._accumulators.start_subtotals(count)

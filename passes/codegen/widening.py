@@ -152,7 +152,7 @@ class Widener:
         return [lanes.joined(list(column)) for column in zip(*pieces, strict=True)]
 
     def _is_settled(self, flag: Value) -> bool:
-        return self._lanes.active is None and flag in self._kinds.settled
+        return self._lanes.is_dense and flag in self._kinds.settled
 
     def _structured(self, op: Op) -> None:
         builder, results = self._builder, list(op.results)
@@ -248,14 +248,10 @@ class Widener:
         if (mask := _mask_of(op)) is not None and op not in self._kinds.fixed_masks:
             self.parts[op.result] = self._lanes.load_if(place, dtype, *self.vectors(mask))
             return
-        if mask is not None and self._lanes.active is not None:
+        if mask is not None and not self._lanes.is_dense:
             idle = self._lanes.spare(), self._builder.word(0)
             place = Linear(*map(partial(self._builder.choose, mask), self.lines[address], idle))
-        if (
-            "alternate" in op.attributes
-            and isinstance(place, Linear)
-            and self._lanes.active is None
-        ):
+        if "alternate" in op.attributes and isinstance(place, Linear) and self._lanes.is_dense:
             self.parts[op.result] = self._lanes.load_alternate(place, dtype)
             return
         load = partial(self._lanes.load, place, dtype, op in self._kinds.occasional)
@@ -306,7 +302,7 @@ class Widener:
         line, itemsize = self.lines.get(op.operands[0]), attribute(op, "itemsize")
         if line and itemsize:
             self._lanes.prefetch(line, itemsize)
-        elif line and self._lanes.active is not None:
+        elif line and not self._lanes.is_dense:
             self._builder.prefetch(line.first)
 
     def _any(self, op: Op) -> None:
