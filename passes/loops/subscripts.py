@@ -1,4 +1,4 @@
-"""Rewrites the subscripts of a kernel's accesses."""
+"""Rewrites the arrays and the subscripts of accesses."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from anyshape.dialect.access import Op, Value, attributes, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.ops import OPS
 from anyshape.dialect.usedef import replace, uses
-from anyshape.passes.analysis.accesses import ACCESSES, defined_in, element_of
+from anyshape.passes.analysis.accesses import ACCESSES, DERIVING, QUERIES, defined_in, element_of
+from anyshape.passes.graph.folding import base_of
 from anyshape.passes.kernels.building import position
 
 
@@ -39,3 +40,20 @@ def shift_index(index: Value, step: Value, count: Value, host: Builder) -> None:
             user.result.replace_all_uses_with(moved)
         else:
             user.operands[port] = whole
+
+
+def rebase(root: Op, array: Value, loaded: Value, stored: Value) -> None:
+    """Makes the accesses in an op go to other arrays. Sizes and strides stay those of the first."""
+    inside = defined_in(root)
+
+    def moved(ref: Value, base: Value) -> Value:
+        if ref == array:
+            return base
+        view = ref.owner.operation
+        mapping = {view.operands[0]: moved(view.operands[0], base)}
+        return Builder.before(view if ref in inside else root).clone(view, mapping).result
+
+    for op in (op for op in walk(root) if op.name not in (*DERIVING, *QUERIES)):
+        for port, ref in enumerate(op.operands):
+            if types.is_ref(ref) and base_of(ref) == array:
+                op.operands[port] = moved(ref, stored if op.name == "ash.store" else loaded)

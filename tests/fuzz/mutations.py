@@ -46,6 +46,18 @@ MUTATIONS = [
         "* 0",
     ),
     Mutation(
+        "analysis.scratch",
+        "an element that an iteration leaves out counts as stored",
+        "return not system.may_hold(*misses)",
+        "return True",
+    ),
+    Mutation(
+        "codegen.vector_memory",
+        "every other element is picked one place early",
+        "place + (place >= count)",
+        "place",
+    ),
+    Mutation(
         "loops.transforms.swap",
         "a border that changes is copied only once",
         "len(inside & writers_of(array)) == 1",

@@ -3,15 +3,19 @@ it may be distributed, and the search goes on in its parts or inside it."""
 
 from __future__ import annotations
 
-from anyshape.dialect.access import Op, ancestors, body, walk
+from anyshape.dialect.access import Op, ancestors, body, ops_of, walk
+from anyshape.dialect.builder import Builder, to_attribute
 from anyshape.dialect.usedef import constant_of
+from anyshape.passes.analysis.dependences import Dependences
+from anyshape.passes.analysis.scratch import scratch_arrays
 from anyshape.passes.guards.order import CHECKS, has_checks
-from anyshape.passes.kernels.anatomy import KERNELS, host_loops, is_ordered
+from anyshape.passes.kernels.anatomy import KERNELS, host_kernels, host_loops, is_ordered
 from anyshape.passes.loops import costs
 from anyshape.passes.loops.scheduler.candidates import is_plain_nest
 from anyshape.passes.loops.scheduler.context import Context
 from anyshape.passes.loops.scheduler.kernels import KernelFromNest
 from anyshape.passes.loops.scheduler.privatize_scatters import share_in_chunks
+from anyshape.passes.loops.subscripts import rebase
 from anyshape.passes.loops.transforms import distribute
 from anyshape.passes.loops.transforms.chunks import private_targets
 from anyshape.passes.loops.transforms.version import Version
@@ -35,8 +39,29 @@ def widen_loops(context: Context) -> bool:
             changed = True
             pending += [(part, False) for part in parts]
         else:
+            changed |= context.machine.is_host and _privatize_scratch(loop, context)
             pending += [(inner, True) for inner in host_loops(loop)]
     return changed
+
+
+def _privatize_scratch(loop: Op, context: Context) -> bool:
+    """Each iteration makes its own scratch arrays, if `share-loops` can then share the loop."""
+    if loop.name != "scf.for" or len(loop.results) or not (host_loops(loop) or host_kernels(loop)):
+        return False
+    found = Dependences(context.aliases, loop)
+    if not (arrays := scratch_arrays(loop, found)):
+        return False
+    found.accesses = [each for each in found.accesses if each.element.ref not in arrays]
+    if not found.carried(body(loop).arguments[0]).is_legal:
+        return False
+    ops, host = ops_of(body(loop)), Builder.at_start(body(loop), loop.location)
+    for array in arrays:
+        own = host.clone(array.owner.operation, {})
+        own.attributes["zeroed"] = to_attribute(False)
+        for op in ops:
+            rebase(op, array, own.result, own.result)
+    context.note(loop, "makes its own scratch arrays in each iteration")
+    return context.applied("privatize")
 
 
 def _suits_chunks(loop: Op) -> bool:

@@ -25,7 +25,7 @@ from anyshape.dialect.access import (
 )
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import is_ref
-from anyshape.dialect.usedef import made_by, producer, redirect, uses
+from anyshape.dialect.usedef import made_by, redirect, uses
 from anyshape.passes.analysis.accesses import (
     DERIVING,
     LOADS,
@@ -45,6 +45,7 @@ from anyshape.passes.guards.order import has_checks
 from anyshape.passes.kernels.anatomy import is_ordered, may_overlap, sizes_of
 from anyshape.passes.kernels.building import allocate_like, emit, shape_of, volume
 from anyshape.passes.loops.boxes import Range, copy_border
+from anyshape.passes.loops.subscripts import rebase
 from anyshape.passes.loops.transforms.version import emit_tests
 from anyshape.passes.structure import add_slots, extend_terminator
 
@@ -183,12 +184,7 @@ def _swap_in(block: ir.Block, swapped: _Swapped, current: Value, spare: Value) -
     boxes = {each.kernel: box for each, box in zip(swapped.updates, swapped.boxes, strict=True)}
     snapshots = [op for each in swapped.updates for op in each.snapshots]
     for top in (op for op in ops_of(block) if op.name not in DERIVING):
-        inside = defined_in(top)
-        for op in (op for op in walk(top) if op.name not in (*DERIVING, *QUERIES)):
-            for port, ref in enumerate(op.operands):
-                if is_ref(ref) and base_of(ref) == array:
-                    base = spare if top in boxes and op.name == "ash.store" else current
-                    op.operands[port] = _rebased(ref, base, top, inside)
+        rebase(top, array, current, spare if top in boxes else current)
         if top in snapshots:
             _borrow(top, allowed)
         elif top in boxes:
@@ -200,16 +196,6 @@ def _swap_in(block: ir.Block, swapped: _Swapped, current: Value, spare: Value) -
                 del top.attributes["in_place"]
             current, spare = spare, current
     return [current, spare]
-
-
-def _rebased(ref: Value, base: Value, top: Op, inside: set[Value]) -> Value:
-    """The same view of another array."""
-    view = producer(ref)
-    if view is None or view.name not in DERIVING:
-        return base
-    source = _rebased(view.operands[0], base, top, inside)
-    host = Builder.before(view if ref in inside else top)
-    return host.clone(view, {view.operands[0]: source}).result
 
 
 def _borrow(copy: Op, allowed: Value) -> None:
