@@ -44,8 +44,8 @@ def scratch_arrays(loop: Op, found: Dependences) -> list[Value]:
 def _is_covered(load: Access, stores: list[Access], loop: Op, order: dict[Op, int]) -> bool:
     system, (ref, subscripts) = Constraints(()), load.element
     system.reach(load.op, enclosing(load.op, [loop]), 0)
-    shape = map(index_of, ref.owner.operands)
-    bounds = [x for each, size in zip(subscripts, shape) for x in (each, size - each - 1)]
+    pairs = zip(subscripts, map(index_of, ref.owner.operands), strict=False)
+    bounds = [bound for each, size in pairs for bound in (each, size - each - 1)]
     misses = [f"{system.text(each, 0)} >= 0" for each in bounds]
     for store in stores:
         if (slacks := _slacks(store, load, loop, order[store.op] < order[load.op])) is not None:
@@ -63,7 +63,7 @@ def _slacks(store: Access, load: Access, loop: Op, is_above: bool) -> list[Index
         step, rest = own.split(moving[0]) if moving else (Index(), own)
         if moving[1:] or step.number not in ((1, -1) if moving else (0,)) or solved.keys() & moving:
             return None
-        solved |= {atom: (wanted - rest) * step for atom in moving}
+        solved |= dict.fromkeys(moving, (wanted - rest) * step)
         slacks += [] if moving else [wanted - own, own - wanted]
     spans = {x: [0, x.size] for x in solved if isinstance(x, Span) and x.size is not None}
     if store.op.name != "ash.store" and len(solved) < type_of(store.op.operands[0]).rank:
@@ -78,14 +78,12 @@ def _slacks(store: Access, load: Access, loop: Op, is_above: bool) -> list[Index
             slacks += [age * -1 for age in ages if op.name != "scf.for"]
         else:
             solved = {index: index_of(ranges[index][0]) for index in indices} | solved
-    limits = [(x, *map(index_of, pair)) for x, pair in (ranges | spans).items() if x in solved]
-    parts = [*store.element.subscripts, *(each for _, *pair in limits for each in pair)]
+    limits = {x: list(map(index_of, pair)) for x, pair in (ranges | spans).items() if x in solved}
+    parts = [*store.element.subscripts, *(each for pair in limits.values() for each in pair)]
     atoms = (atom for each in parts for atom in each.atoms if not isinstance(atom, Span))
     if any(atom not in ranges and home(atom).owner.operation in around for atom in atoms):
         return None  # it may differ between the two instances
-    for atom, first, stop in limits:
-        slacks += [
-            solved[atom] - first.substitute(solved),
-            stop.substitute(solved) - solved[atom] - 1,
-        ]
+    for atom, pair in limits.items():
+        first, stop = (each.substitute(solved) for each in pair)
+        slacks += [solved[atom] - first, stop - solved[atom] - 1]
     return [*slacks, *ages, sum(ages, Index()) - int(not is_above)]

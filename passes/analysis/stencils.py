@@ -1,4 +1,4 @@
-"""How far from the element that it stores a statement reaches into the arrays that a loop writes."""
+"""How far a statement reaches, from the element that it stores, into the arrays of a loop."""
 
 from __future__ import annotations
 

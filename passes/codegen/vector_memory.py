@@ -134,9 +134,11 @@ class Lanes:
         builder, count, kind = self.builder, self.count, self.wide(_element(dtype))
 
         def picked() -> list[Value]:
-            starts = address.first, builder.plus(address.first, (count - 1) * dtype.itemsize)
+            later = builder.plus(address.first, (count - 1) * dtype.itemsize)
             order = [place + (place >= count) for place in range(0, 2 * count, 2)]
-            return [self.shuffle(*(builder.load(start, kind) for start in starts), order=order)]
+            return [
+                self.shuffle(builder.load(address.first, kind), builder.load(later, kind), order)
+            ]
 
         moves = builder.expect(builder.compare("ne", address.step, 0), True)
         repeated = partial(self._repeated, address.first, dtype)

@@ -256,7 +256,7 @@ class Launch(BodyCopier):
             builder.op("ash.prefetch", [address], itemsize=row.itemsize)
 
     def _looked_up_rows(self) -> dict[Op, list[Op]]:
-        """The loads like `table[indices[i], j]` in a flat kernel, with the ops for their indices."""
+        """The loads like `table[indices[i], j]` in a flat kernel, with the ops that index them."""
         ops, found = ops_of(body(self.kernel)), {}
         for load in (op for op in ops if op.name == "ash.load" and self._is_flat):
             address = self.nest.addresses[load]

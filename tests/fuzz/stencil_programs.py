@@ -21,10 +21,10 @@ class StencilProgram:
     """`u`, `v` and `f` have one shape, and the loop takes `k` steps."""
 
     tolerance = 0
-    machine = {"own_cache_bytes": 4096, "last_cache_bytes": 1024}  # so that small arrays are tiled
 
     def __init__(self, seed):
         self.seed, self._random = seed, random.Random(seed)
+        self.machine = {"own_cache_bytes": 4096, "last_cache_bytes": 1024}  # to tile small arrays
         self._dtype = np.dtype(self._pick("f8", "f8", "f4", "i8", "i4"))
         self._rank, self._has_loops = self._pick(1, 2, 2, 2, 3), False
         copies = [f"{x} = {x}.copy()" for x in "uv" if self._pick(True, True, False)]
@@ -35,9 +35,9 @@ class StencilProgram:
         steps = [line for piece in pieces for line in piece()]
         start = ["w, c = u[1:], 0", f"for t in range({self._pick('k', 'k', '2, k')}):"]
         result = self._pick("u, v, c", "u, c", "u, w, c")
-        lines = indented([*copies, *start, *indented(steps), f"return {result}"])
+        sizes, ending = self._pick("nmp", "___")[: self._rank], self._halves()
+        lines = indented([*copies, *start, *indented(steps), *ending, f"return {result}"])
         self.text = "\n".join(["import numpy as np", "def program(u, v, f, k):", *lines, ""])
-        sizes = self._pick("nmp", "___")[: self._rank]
         self.specs = [*[f"{self._dtype.name}[{', '.join(sizes)}]"] * 3, int]
 
     def _pick(self, *options):
@@ -98,6 +98,13 @@ class StencilProgram:
             [f"{x}[t{point[1:]}] = {x}[t + 1{point[1:]}]"],
             ["c += t"],
         )
+
+    def _halves(self):
+        """After the loop, a sweep over every other element."""
+        target, first, second = (self._pick("1:-1:2", ":-2:2", "2::2") for _ in range(3))
+        value = f"u[..., {first}] - {self._pick('u', 'v', 'f')}[..., {second}]"
+        sweep = f"u[..., {target}] {self._pick('=', '+=')} {value}"
+        return self._pick([sweep], [sweep], [f"u = {value}"], [])
 
     def _hazard(self):
         point = ", ".join("1" * self._rank)

@@ -81,25 +81,31 @@ def _is_light_stencil(loop: Op) -> bool:
 
 def _tile(original: Op, context: Context) -> bool:
     version = Version(original, Aliases(context.function))
-    stencil = None
-    if tile_steps.straighten(*version.find("scf.for")):
-        version.simplify()
-        stencil = next((tile_steps.measure(op, version) for op in version.find("scf.for")), None)
-    if stencil is not None:
-        [loop] = version.find("scf.for")
-        grid = _grid(Builder.before(loop), stencil, context.machine)
-    if stencil is None or not recycle(loop, version):
+    if (stencil := _tiled(version, context.machine)) is None:
         version.abandon()
         return False
-    version.assume_invariant_guards()
-    mark_tiles(tile_steps.tile(*version.find("scf.for"), stencil, grid), at_once=True)
-    host, array = Builder.before(version.holder), stencil.arrays[0]
-    points, kind = volume(host, shape_of(host, array)), type_of(array)
-    is_large = host.apply("less", context.machine.last_cache_bytes // stencil.point_bytes, points)
-    is_dense = host.apply("equal", host.stride(array, kind.rank - 1), kind.dtype.itemsize)
     context.note(original, "takes several steps on each box of its arrays, if they are large")
+    host, array = Builder.before(version.holder), stencil.arrays[0]
+    kind, cached = type_of(array), context.machine.last_cache_bytes // stencil.point_bytes
+    is_large = host.apply("less", cached, volume(host, shape_of(host, array)))
+    is_dense = host.apply("equal", host.stride(array, kind.rank - 1), kind.dtype.itemsize)
     version.commit(host.all_of(_is_long(host, original), is_large, is_dense), is_rare=False)
     return context.applied("tile", "version")
+
+
+def _tiled(version: Version, machine: Machine) -> Stencil | None:
+    if not tile_steps.straighten(*version.find("scf.for")):
+        return None
+    version.simplify()
+    loop = next(iter(version.find("scf.for")), None)
+    if loop is None or (stencil := tile_steps.measure(loop, version)) is None:
+        return None
+    grid = _grid(Builder.before(loop), stencil, machine)
+    if not recycle(loop, version):
+        return None
+    version.assume_invariant_guards()
+    mark_tiles(tile_steps.tile(version.find("scf.for")[0], stencil, grid), at_once=True)
+    return stencil
 
 
 def _grid(host: Builder, stencil: Stencil, machine: Machine) -> Grid:

@@ -24,7 +24,7 @@ def recycle(loop: Op, version: Version) -> bool:
         return False
     # No array that it starts with is then among its results, unless it only rotates that one.
     require(host, host.apply("less_equal", len(carried), iteration_count(host, loop)))
-    spares, dropped = dict[Op, Value](), []
+    spares, dropped = dict[Op, Value](), list[Value]()
     for new, alloc in allocs.items():
         sizes, inner = list(alloc.operands)[: type_of(new).rank], Builder.before(alloc)
         if not inside.isdisjoint(sizes) or (attribute(alloc, "zeroed") and writers_of(new)):

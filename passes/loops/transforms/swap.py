@@ -83,10 +83,10 @@ def _update(kernel: Op, earlier: list[Op], loop: Op) -> Update | None:
         if op.name == "ash.copy" and base_of(op.operands[1]) == array and _is_snapshot(op):
             snapshots.append(op)
     loaded = (element_of(op) for op in walk(kernel) if op.name in LOADS and may_overlap(kernel))
-    others = (each.subscripts for each in loaded if each.ref == array and each != stored)
-    if not snapshots and not any(all(a in x.atoms for a, x in zip(axes, o)) for o in others):
+    shifted = (each for each in loaded if each.ref == array and each != stored)
+    if not snapshots and not any(all(x.uses_any(axes) for x in e.subscripts) for e in shifted):
         return None
-    starts, inside = [each - Index.of(i) for each, i in zip(subscripts, axes)], defined_in(loop)
+    starts, inside = list(map(Index.__sub__, subscripts, map(Index.of, axes))), defined_in(loop)
     is_fixed = inside.isdisjoint([array, *sizes_of(kernel)])
     if not is_fixed or any(start.uses_any(inside) for start in starts):
         return None
@@ -113,6 +113,15 @@ def _swaps_during(ref: Value, first: Op, updates: Sequence[Update]) -> int:
     return sum(not all(op.is_before_in_block(kernel) for op in users) for kernel in later)
 
 
+def _is_brief(branch: Op, updates: Sequence[Update]) -> bool:
+    """Whether the arrays that it chooses, such as a target or a detour, are used before a swap."""
+    return all(
+        not _swaps_during(ref, branch, updates)
+        and all(op.name in ON_ELEMENTS for op, _ in users_of(ref))
+        for ref in filter(is_ref, branch.results)
+    )
+
+
 def tests_for(loop: Op, updates: list[Update], aliases: Aliases) -> list[Disjoint] | None:
     """None if the loop may keep a name for the array past a swap, or show it after an error."""
     array, inside = updates[0].array, defined_in(loop)
@@ -124,10 +133,7 @@ def tests_for(loop: Op, updates: list[Update], aliases: Aliases) -> list[Disjoin
     for op in (op for op in walk(loop) if op.name not in (*DERIVING, *QUERIES)):
         refs = [ref for ref in op.operands if is_ref(ref) and aliases.may_overlap(ref, array)]
         if refs and op.name == "scf.yield" and (branch := op.parent.operation).name == "scf.if":
-            # Such as the choice between a target and a detour.
-            is_top = block_of(branch) in blocks_of(loop)
-            chosen = filter(is_ref, branch.results)
-            if not is_top or any(_swaps_during(ref, branch, updates) for ref in chosen):
+            if block_of(branch) not in blocks_of(loop) or not _is_brief(branch, updates):
                 return None
         elif refs and op.name not in ON_ELEMENTS:
             return None
@@ -147,7 +153,10 @@ def swap_buffers(loop: Op, arrays: list[tuple[list[Update], list[Disjoint]]], pa
     inside = set(walk(loop))
     for updates, tests in arrays:
         array = updates[0].array
-        boxes = [list(zip((emit(host, x) for x in u.starts), sizes_of(u.kernel))) for u in updates]
+        boxes = [
+            list(zip(map(partial(emit, host), each.starts), sizes_of(each.kernel), strict=True))
+            for each in updates
+        ]
         # The border is copied, so it has to be a small part.
         whole = host.multiply(volume(host, shape_of(host, array)), 2)
         thrice = (host.multiply(volume(host, sizes_of(each.kernel)), 3) for each in updates)
