@@ -16,8 +16,8 @@ from anyshape.dialect.types import type_of
 from anyshape.passes.analysis.accesses import ACCESSES, defined_in
 from anyshape.passes.codegen.nests import address_of
 from anyshape.passes.cpu.packed_gemm import TILE_ROWS
-from anyshape.passes.kernels.building import allocate, shape_of, volume
-from anyshape.passes.loops.boxes import Range, cut, each_box, even_extents, place
+from anyshape.passes.kernels.building import Range, allocate, cut, shape_of, volume
+from anyshape.passes.loops.boxes import each_box, even_extents, place
 from anyshape.passes.loops.subscripts import shift_index
 
 _LEFT_ELEMENTS = 36 << 10  # of a block, which keeps them in the second-level cache

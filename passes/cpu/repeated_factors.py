@@ -15,8 +15,8 @@ from anyshape.dialect.views import Term, View
 from anyshape.passes.analysis.accesses import Footprint, through_views
 from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.analysis.indices import Index, Span
-from anyshape.passes.kernels.building import emit, shape_of
-from anyshape.passes.loops.boxes import Range, cut, each_box, place
+from anyshape.passes.kernels.building import Range, cut, emit, shape_of
+from anyshape.passes.loops.boxes import each_box, place
 from anyshape.passes.loops.scheduler.serial import mark_tiles
 
 

@@ -1,4 +1,4 @@
-"""New arrays, kernels and indices, for the passes that write their own."""
+"""New arrays, views, kernels and indices, for the passes that write their own."""
 
 from __future__ import annotations
 
@@ -7,9 +7,12 @@ from functools import reduce
 
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value
-from anyshape.dialect.builder import Builder
+from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.types import DType, type_of
+from anyshape.dialect.views import Term, View
 from anyshape.passes.analysis.indices import Index, Monomial
+
+Range = tuple[Value, Value]  # a start and a size
 
 
 def shape_of(builder: Builder, ref: Value) -> list[Value]:
@@ -32,6 +35,27 @@ def allocate_like(builder: Builder, model: Value, sizes: Sequence[Value]) -> Val
     steps = [builder.stride(model, axis) for axis in range(len(sizes))]
     layout = builder.op("ash.layout", [*sizes, *steps], [types.SIZE] * len(sizes), rule="like")
     return builder.value("ash.alloc", [*sizes, *layout.results], model.type, zeroed=False)
+
+
+def cut(host: Builder, ref: Value, box: Sequence[Range]) -> Value:
+    """A view of these ranges of its first axes."""
+    whole = [(host.size(0), size) for size in shape_of(host, ref)[len(box) :]]
+    starts, sizes = zip(*box, *whole, strict=True)
+    return host.view(ref, View(sizes, starts, [Term(k, k, 1) for k in range(len(sizes))]))
+
+
+def copy_border(
+    host: Builder, target: Value, source: Value, shape: Sequence[Value], box: Sequence[Range]
+) -> None:
+    """Copies all that lies outside a box."""
+    zero = host.size(0)
+    for axis, ((start, size), length) in enumerate(zip(box, shape, strict=True)):
+        stop = host.size(host.add(start, size))
+        sides = [(zero, start)] * (not is_number(start, 0))
+        sides += [(stop, host.apply("subtract", length, stop))] * (stop != length)
+        for side in sides:
+            slab = [*box[:axis], side, *((zero, each) for each in shape[axis + 1 :])]
+            host.op("ash.copy", [cut(host, ref, slab) for ref in (target, source)])
 
 
 def dense_buffer(builder: Builder, tensor: Value) -> Value:

@@ -12,7 +12,7 @@ from anyshape.dialect.views import View
 from anyshape.passes.analysis.accesses import indices_of
 from anyshape.passes.analysis.indices import index_of
 from anyshape.passes.kernels.anatomy import host_kernels, sizes_of
-from anyshape.passes.loops.boxes import copy_border
+from anyshape.passes.kernels.building import copy_border
 
 
 def trim_fills(function: Op) -> bool:

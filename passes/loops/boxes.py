@@ -1,15 +1,12 @@
-"""Cuts a domain of several axes into boxes, for the tiles of a matmul or a stencil."""
+"""Cuts a domain of several axes into boxes, for the tiles of a matmul."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
 from anyshape.dialect.access import Op, Value
-from anyshape.dialect.builder import Builder, is_number
-from anyshape.dialect.views import Term, View
-from anyshape.passes.kernels.building import shape_of, volume
-
-Range = tuple[Value, Value]  # a start and a size
+from anyshape.dialect.builder import Builder
+from anyshape.passes.kernels.building import Range, volume
 
 
 def even_extents(host: Builder, sizes: Sequence[Value], wanted: Value, unit: int) -> list[Value]:
@@ -44,27 +41,6 @@ def each_box(
         work(box)
 
     return host.each(volume(host, counts), iteration)
-
-
-def cut(host: Builder, ref: Value, box: Sequence[Range]) -> Value:
-    """A view of these ranges of its first axes."""
-    whole = [(host.size(0), size) for size in shape_of(host, ref)[len(box) :]]
-    starts, sizes = zip(*box, *whole, strict=True)
-    return host.view(ref, View(sizes, starts, [Term(k, k, 1) for k in range(len(sizes))]))
-
-
-def copy_border(
-    host: Builder, target: Value, source: Value, shape: Sequence[Value], box: Sequence[Range]
-) -> None:
-    """Copies all that lies outside a box."""
-    zero = host.size(0)
-    for axis, ((start, size), length) in enumerate(zip(box, shape, strict=True)):
-        stop = host.size(host.add(start, size))
-        sides = [(zero, start)] * (not is_number(start, 0))
-        sides += [(stop, host.apply("subtract", length, stop))] * (stop != length)
-        for side in sides:
-            slab = [*box[:axis], side, *((zero, each) for each in shape[axis + 1 :])]
-            host.op("ash.copy", [cut(host, ref, slab) for ref in (target, source)])
 
 
 def place(host: Builder, op: Op, operands: Sequence[Value]) -> None:

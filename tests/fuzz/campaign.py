@@ -21,6 +21,7 @@ from anyshape.passes.pipeline import OPTIONAL
 # The seeds that the tests run. Nests come in many kinds, so there are more of those.
 SAMPLE = [*range(200), *(seed for seed in range(200, 500) if seed % 10 in NEST_DIGITS)]
 SAMPLE += [513, 531, 753, 941]  # which catch the planted bugs that those miss
+SAMPLE += [242, 322]  # time loops that are swapped and tiled
 SAMPLE += range(FIRST_SCRIPT, FIRST_SCRIPT + 250, 10)
 SAMPLE += [product_programs.FIRST + 100]  # which joins products, in graphs and in the library
 LEAST_SHARE = 0.02  # of the programs, that each of these has to change:

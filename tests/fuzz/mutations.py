@@ -40,7 +40,7 @@ MUTATIONS = [
         "return True",
     ),
     Mutation(
-        "loops.boxes",
+        "kernels.building",
         "the far border is left out",
         "* (stop != length)",
         "* 0",

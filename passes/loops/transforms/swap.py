@@ -43,8 +43,14 @@ from anyshape.passes.analysis.indices import Index
 from anyshape.passes.graph.folding import base_of
 from anyshape.passes.guards.order import has_checks
 from anyshape.passes.kernels.anatomy import is_ordered, may_overlap, sizes_of
-from anyshape.passes.kernels.building import allocate_like, emit, shape_of, volume
-from anyshape.passes.loops.boxes import Range, copy_border
+from anyshape.passes.kernels.building import (
+    Range,
+    allocate_like,
+    copy_border,
+    emit,
+    shape_of,
+    volume,
+)
 from anyshape.passes.loops.subscripts import rebase
 from anyshape.passes.loops.transforms.version import emit_tests
 from anyshape.passes.structure import add_slots, extend_terminator

@@ -18,8 +18,8 @@ from anyshape.passes.analysis.accesses import ACCESSES, Footprint, element_of, t
 from anyshape.passes.analysis.aliases import Aliases
 from anyshape.passes.analysis.indices import Index, Span
 from anyshape.passes.kernels.anatomy import is_ordered, sizes_of
-from anyshape.passes.kernels.building import allocate, emit, shape_of
-from anyshape.passes.loops.boxes import Range, cut, each_box, place
+from anyshape.passes.kernels.building import Range, allocate, cut, emit, shape_of
+from anyshape.passes.loops.boxes import each_box, place
 from anyshape.passes.loops.subscripts import shift_index
 
 

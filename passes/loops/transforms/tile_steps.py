@@ -20,8 +20,7 @@ from anyshape.passes.analysis.accesses import defined_in, element_of
 from anyshape.passes.analysis.dependences import Disjoint
 from anyshape.passes.analysis.stencils import STATEMENTS, Reach, Statement, loads_for
 from anyshape.passes.kernels.anatomy import ignore_overlap, is_ordered, may_overlap, sizes_of
-from anyshape.passes.kernels.building import emit, shape_of
-from anyshape.passes.loops.boxes import cut
+from anyshape.passes.kernels.building import cut, emit, shape_of
 from anyshape.passes.loops.subscripts import make_explicit, shift_index
 from anyshape.passes.loops.transforms.version import Version, require
 from anyshape.passes.structure import dependents, derived, dissolve, is_speculable
