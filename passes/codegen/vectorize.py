@@ -79,8 +79,7 @@ class _Loop:
                 if "repeatable" in op.attributes and not each.is_masked:
                     whole = self._cover(each, whole, count)
                     continue
-                stop = builder.binary("andi", count, -each.lanes)
-                stop = builder.binary("maxsi", stop, whole)
+                stop = builder.binary("maxsi", builder.binary("andi", count, -each.lanes), whole)
                 if each.is_masked:  # it takes a tail of more than one register
                     is_long = builder.compare("slt", builder.plus(whole, self._lanes), count)
                     stop = builder.choose(is_long, count, whole)
@@ -174,10 +173,8 @@ class _Loop:
         loads = len({step for step, _ in kinds.units} - kinds.stored.keys())
         is_light = loads > 1 and kinds.length < _LIGHT_OPS * (loads + 4) and not kinds.has_loops
         # With many loads, one register at a time is as fast, and also serves shorter rows.
-        light = _Body(
-            self._lanes if loads >= _MANY_LOADS and not reduces else most, dict(kinds.units.keys())
-        )
-        dense = _Body(most, kinds.stored)
+        lanes = self._lanes if loads >= _MANY_LOADS and not reduces else most
+        light, dense = _Body(lanes, dict(kinds.units.keys())), _Body(most, kinds.stored)
         tail = [dense._replace(is_masked=True)] * (most > self._lanes and self._waits_for_chains())
         return [*[light] * is_light, dense, *tail]
 

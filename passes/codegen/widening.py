@@ -74,10 +74,12 @@ class Kinds:
             if not on_device and op not in self.occasional
         }
         self.occasional.update(masked.keys() - self.fixed_masks.keys())
+        marked = (op for op in self.accesses if "alternate" in op.attributes and not self.has_loops)
+        self.alternate = {op for op in marked if op.operands[0] in self.steps}
         for access in (access for access in self.accesses if access not in self.occasional):
             if (step := self.steps.get(access.operands[0])) is not None:
                 size = type_of((*access.operands, *access.results)[1]).dtype.itemsize
-                self.units[step, size * (1 + ("alternate" in access.attributes))] = None
+                self.units[step, size * (1 + (access in self.alternate))] = None
                 self.stored |= {step: size} if access.name == "ash.ptr_store" else {}
 
 
@@ -251,8 +253,8 @@ class Widener:
         if mask is not None and not self._lanes.is_dense:
             idle = self._lanes.spare(), self._builder.word(0)
             place = Linear(*map(partial(self._builder.choose, mask), self.lines[address], idle))
-        if "alternate" in op.attributes and isinstance(place, Linear) and self._lanes.is_dense:
-            self.parts[op.result] = self._lanes.load_alternate(place, dtype)
+        if op in self._kinds.alternate and self._lanes.is_dense:
+            self.parts[op.result] = self._lanes.load_alternate(self.lines[address], dtype)
             return
         load = partial(self._lanes.load, place, dtype, op in self._kinds.occasional)
         row = self._row(address, dtype.itemsize) if isinstance(place, Scattered) else None

@@ -60,6 +60,7 @@ def _privatize_scratch(loop: Op, context: Context) -> bool:
         own.attributes["zeroed"] = to_attribute(False)
         for op in ops:
             rebase(op, array, own.result, own.result)
+    del context.aliases  # which knows nothing of the new views
     context.note(loop, "makes its own scratch arrays in each iteration")
     return context.applied("privatize")
 

@@ -49,7 +49,7 @@ def _is_long(host: Builder, loop: Op) -> Value:
 
 
 def swap_buffers(context: Context) -> bool:
-    """`swap-buffers`: a stencil in place takes turns with a spare array."""
+    """`swap-buffers`: a stencil that works in place takes turns with a spare array."""
     changed = False
     for loop in _time_loops(context.function):
         if not (updates := swap.updates_in(loop)):
