@@ -16,7 +16,7 @@ from anyshape.dialect.access import Op, Value, body, ops_of, walk
 from anyshape.dialect.builder import Builder, to_attribute
 from anyshape.dialect.types import is_ref, type_of
 from anyshape.dialect.usedef import made_by, replace
-from anyshape.passes.analysis.accesses import defined_in, element_of
+from anyshape.passes.analysis.accesses import defined_in, element_of, indices_of
 from anyshape.passes.analysis.dependences import Disjoint
 from anyshape.passes.analysis.stencils import STATEMENTS, Reach, Statement, loads_for
 from anyshape.passes.kernels.anatomy import ignore_overlap, is_ordered, may_overlap, sizes_of
@@ -74,7 +74,9 @@ def measure(loop: Op, version: Version) -> Stencil | None:
     pairs = zip(list(body(loop).arguments)[1:], list(loop.operands)[3:], strict=True)
     carried = {name: initial for name, initial in pairs if is_ref(name)}
     written = dict.fromkeys([*carried, *(e.ref for each in statements for e in each.stored)])
-    touched = written | dict.fromkeys(e.ref for each in statements for e in each.loaded)
+    loaded = [element_of(op) for op in ops if op.name == "ash.load"]
+    loaded += (element for each in statements for element in each.loaded)
+    touched = written | dict.fromkeys(element.ref for element in loaded)
     new = {ref: op for ref in touched if ref in inside and (op := made_by(ref, "ash.alloc"))}
     given = [carried.get(ref, ref) for ref in touched if ref not in new]
     arrays = given[: len(written.keys() - new)]
@@ -117,11 +119,11 @@ def _are_loads_local(ops: list[Op], written: set[Value]) -> bool:
     """Of those outside kernels. None may steer the loop, and one of a written array may only give
     the value for the next store, since it is right only in the box of that store."""
     for load in (op for op in ops if op.name == "ash.load"):
-        values = {load.result}
+        values, is_constant = {load.result}, element_of(load).ref not in written
         for op in (op for op in dependents(ops, values) if not is_speculable(op)):
-            is_value = op.name == "ash.store" and load in loads_for(op)
-            is_local = is_value and values.isdisjoint([op.operands[0], *list(op.operands)[2:]])
-            if op.name in _OTHER_WORK if element_of(load).ref not in written else not is_local:
+            is_next = op.name == "ash.store" and load in loads_for(op)
+            is_value = is_next and values.isdisjoint([op.operands[0], *indices_of(op)])
+            if not (is_value or (is_constant and op.name in STATEMENTS)):
                 return False
     return True
 

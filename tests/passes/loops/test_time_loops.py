@@ -10,8 +10,16 @@ from support.passes import changing_passes
 
 def relax(u, source, steps):
     for t in range(steps):
-        u[1:-1, 1:-1] = (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + source[1:-1, 2:]) / 4
+        u[1:-1, 1:-1] = (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]) / 4
         u[:, 0] = t
+
+
+def forced(u, source, steps):
+    """Its source may be one of the elements that it changes."""
+    flux = np.zeros_like(u)
+    for _ in range(steps):
+        flux[1:] = u[1:] - u[:-1] + source[5, 5]
+        u[:-1] += flux[1:] - flux[:-1]
 
 
 def wave(u, source, steps):
@@ -23,15 +31,14 @@ def wave(u, source, steps):
     return u
 
 
-@pytest.mark.parametrize(
-    ("function", "expected"), [(relax, {"swap-buffers", "tile-steps"}), (wave, {"tile-steps"})]
-)
-def test_arrays_that_outgrow_the_cache(function, expected, empty_cache):
+@pytest.mark.parametrize("function", [relax, forced, wave])
+def test_arrays_that_outgrow_the_cache(function, empty_cache):
     large, small = (np.random.random(shape) for shape in [(1500, 801), (9, 12)])
-    calls = [(large, large + 1, 5), (small, small, 5), (small.T, small.T + 1, 7), (small, small, 0)]
+    calls = [(large, small, 5), (large, large, 4), (small.T, small, 7), (small, small, 0)]
     with changing_passes() as names:
-        assert_matches(function, "f64[n, m]", "f64[n, m]", int, calls=calls, tolerance=0)
-    assert names >= expected
+        assert_matches(function, "f64[n, m]", "f64[a, b]", int, calls=calls, tolerance=0)
+    assert "tile-steps" in names
+    assert ("swap-buffers" in names) == (function is relax)
 
 
 def test_an_argument_is_not_swapped_in_a_loop_that_may_raise(empty_cache):
