@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-_DEFINITION = re.compile(r"^define (?:internal )?(.*) \{\n(?s:.*?)^\}\n", re.MULTILINE)
 _TASK = re.compile(r"@task\d+\b")
+_DEFINITION = re.compile(r"^define (?:internal )?(.*) \{\n(?s:.*?)^\}\n", re.MULTILINE)
 _LEAST_PART = 24_000  # characters, which take a few times as long to compile as the tools to start
 _MOST_PARTS = 8
 
