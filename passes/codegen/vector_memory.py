@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from mlir import ir
@@ -30,16 +31,22 @@ class Scattered(NamedTuple):
 
 Address: TypeAlias = Linear | Scattered
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 
 class Lanes:
-    """Vector ops of one width. With `active`, only that many lanes hold a point."""
+    """Vector ops of one width. With `active`, only that many lanes hold a point. In a dense body,
+    a linear address moves by the item size or not at all, unless `any_step` says otherwise."""
 
     def __init__(
-        self, builder: WordBuilder, target: Target, count: int, active: Value | None
+        self,
+        builder: WordBuilder,
+        target: Target,
+        count: int,
+        active: Value | None,
+        is_dense: bool = True,
     ) -> None:
-        self.builder, self.count, self.active = builder, count, active
+        self.builder, self.count, self.active, self.is_dense = builder, count, active, is_dense
         self._is_avx512 = "avx512bw" in target.features
         self._is_avx2 = "avx2" in target.features
         self._most_inserted = 16 if self._is_avx512 else 8  # lanes
@@ -100,17 +107,12 @@ class Lanes:
         return self.builder.compare("slt", self.numbers(narrow, count), limit, flags)
 
     def load(self, address: Address, dtype: DType, any_step: bool = False) -> list[Value]:
-        """Without `active` or `any_step`, a linear address moves by the item size or not at all."""
         builder, element = self.builder, _element(dtype)
         kinds = [self.wide(element)] * len(part_types(dtype))
         if not isinstance(address, Linear):
             return self._from_memory(self._gather(address, dtype), dtype)
 
-        def repeated() -> list[Value]:
-            return [
-                self.splat(builder.load(place, element))
-                for place in self._parts(address.first, dtype)
-            ]
+        repeated = partial(self._repeated, address.first, dtype)
 
         def strided() -> list[Value]:
             still = builder.compare("eq", address.step, 0)
@@ -121,19 +123,38 @@ class Lanes:
         if word_value(address.step) == dtype.itemsize:
             return self._from_memory(self._load_dense(address.first, dtype), dtype)
         dense = builder.compare("eq", address.step, dtype.itemsize)
-        other = repeated if self.active is None and not any_step else strided
-        dense = builder.expect(dense, True) if self.active is None else dense
+        other = repeated if self.is_dense and not any_step else strided
+        dense = builder.expect(dense, True) if self.is_dense else dense
         parts = builder.branch(dense, kinds, lambda: self._load_dense(address.first, dtype), other)
         return self._from_memory(parts, dtype)
 
+    def load_alternate(self, address: Linear, dtype: DType) -> list[Value]:
+        """Of an address that moves by two items or not at all. The second vector starts an item
+        early, so that nothing is read past the last lane's."""
+        builder, count, kind = self.builder, self.count, self.wide(_element(dtype))
+
+        def picked() -> list[Value]:
+            later = builder.plus(address.first, (count - 1) * dtype.itemsize)
+            order = [place + (place >= count) for place in range(0, 2 * count, 2)]
+            return [
+                self.shuffle(builder.load(address.first, kind), builder.load(later, kind), order)
+            ]
+
+        moves = builder.expect(builder.compare("ne", address.step, 0), True)
+        repeated = partial(self._repeated, address.first, dtype)
+        return self._from_memory(builder.branch(moves, [kind], picked, repeated), dtype)
+
+    def _repeated(self, address: Value, dtype: DType) -> list[Value]:
+        places = self._parts(address, dtype)
+        return [self.splat(self.builder.load(place, _element(dtype))) for place in places]
+
     def store(self, address: Address, parts: Sequence[Value], dtype: DType, any_step: bool) -> None:
-        """Without `active` or `any_step`, a linear address moves by the item size."""
         builder, stored = self.builder, self._to_memory(parts, dtype)
         if not isinstance(address, Linear) or (
             self.active is not None and not self._has_masks(dtype)
         ):
             self._scatter(address, stored, dtype)
-        elif self.active is None and not any_step:
+        elif self.is_dense and not any_step:
             self._store_dense(address.first, stored)
         else:
             builder.branch(
@@ -211,7 +232,7 @@ class Lanes:
         return self.builder.value("vector.reduction", [flags], types.FLAG, kind=combiner)
 
     def prefetch(self, address: Linear, itemsize: int) -> None:
-        for offset in range(0, self.count * itemsize, _CACHE_LINE):
+        for offset in range(0, self.count * itemsize, CACHE_LINE):
             self.builder.prefetch(self.builder.plus(address.first, offset))
 
     # LLVM would expand what the processor lacks into a branch for each lane. A loop is smaller.

@@ -59,15 +59,27 @@ class Kinds:
         self.accesses = [op for op in ops if op.name in ("ash.ptr_load", "ash.ptr_store")]
         self.least_lanes: int = attribute(loop, "lanes")
         self.length, self.has_loops = len(ops), any(op.name in LOOPS for op in ops)
-        self.units: dict[tuple[Value, int], None] = {}  # each step of an access, with its item size
+        self.units: dict[
+            tuple[Value, int], None
+        ] = {}  # each step of an access, with its usual size
         self.stored: dict[Value, int] = {}  # those of the stores
         # Beside an inner loop, an access is so little of the work that any stride will do.
         self.occasional = set(ops_of(body(loop)) if self.has_loops and not on_device else ())
-        self.occasional.update(op for op in self.accesses if _mask_of(op) is not None)
+        masked = {op: mask for op in self.accesses if (mask := _mask_of(op)) is not None}
+        # The masks that are the same all through the loop. A dense body takes them for true.
+        self.fixed_masks = {
+            op: mask
+            for op, mask in masked.items()
+            if op.name == "ash.ptr_load" and mask not in inside and op.operands[0] in self.steps
+            if not on_device and op not in self.occasional
+        }
+        self.occasional.update(masked.keys() - self.fixed_masks.keys())
+        marked = (op for op in self.accesses if "alternate" in op.attributes and not self.has_loops)
+        self.alternate = {op for op in marked if op.operands[0] in self.steps}
         for access in (access for access in self.accesses if access not in self.occasional):
             if (step := self.steps.get(access.operands[0])) is not None:
                 size = type_of((*access.operands, *access.results)[1]).dtype.itemsize
-                self.units[step, size] = None
+                self.units[step, size * (1 + (access in self.alternate))] = None
                 self.stored |= {step: size} if access.name == "ash.ptr_store" else {}
 
 
@@ -142,7 +154,7 @@ class Widener:
         return [lanes.joined(list(column)) for column in zip(*pieces, strict=True)]
 
     def _is_settled(self, flag: Value) -> bool:
-        return self._lanes.active is None and flag in self._kinds.settled
+        return self._lanes.is_dense and flag in self._kinds.settled
 
     def _structured(self, op: Op) -> None:
         builder, results = self._builder, list(op.results)
@@ -235,8 +247,14 @@ class Widener:
             self.parts[op.result] = self._builder.load_parts(place, dtype)
             return
         place = self._address(address)
-        if (mask := _mask_of(op)) is not None:
+        if (mask := _mask_of(op)) is not None and op not in self._kinds.fixed_masks:
             self.parts[op.result] = self._lanes.load_if(place, dtype, *self.vectors(mask))
+            return
+        if mask is not None and not self._lanes.is_dense:
+            idle = self._lanes.spare(), self._builder.word(0)
+            place = Linear(*map(partial(self._builder.choose, mask), self.lines[address], idle))
+        if op in self._kinds.alternate and self._lanes.is_dense:
+            self.parts[op.result] = self._lanes.load_alternate(self.lines[address], dtype)
             return
         load = partial(self._lanes.load, place, dtype, op in self._kinds.occasional)
         row = self._row(address, dtype.itemsize) if isinstance(place, Scattered) else None
@@ -283,8 +301,11 @@ class Widener:
             self._lanes.store(place, parts, dtype, any_step)
 
     def _prefetch(self, op: Op) -> None:
-        if op.operands[0] in self.lines:
-            self._lanes.prefetch(self.lines[op.operands[0]], attribute(op, "itemsize"))
+        line, itemsize = self.lines.get(op.operands[0]), attribute(op, "itemsize")
+        if line and itemsize:
+            self._lanes.prefetch(line, itemsize)
+        elif line and not self._lanes.is_dense:
+            self._builder.prefetch(line.first)
 
     def _any(self, op: Op) -> None:
         self.parts[op.result] = [self.any(op.operands[0])]

@@ -6,10 +6,7 @@ from collections.abc import Callable, Sequence
 
 from anyshape.dialect.access import Op, Value
 from anyshape.dialect.builder import Builder
-from anyshape.dialect.views import Term, View
-from anyshape.passes.kernels.building import shape_of, volume
-
-Range = tuple[Value, Value]  # a start and a size
+from anyshape.passes.kernels.building import Range, volume
 
 
 def even_extents(host: Builder, sizes: Sequence[Value], wanted: Value, unit: int) -> list[Value]:
@@ -44,13 +41,6 @@ def each_box(
         work(box)
 
     return host.each(volume(host, counts), iteration)
-
-
-def cut(host: Builder, ref: Value, box: Sequence[Range]) -> Value:
-    """A view of these ranges of its first axes."""
-    whole = [(host.size(0), size) for size in shape_of(host, ref)[len(box) :]]
-    starts, sizes = zip(*box, *whole, strict=True)
-    return host.view(ref, View(sizes, starts, [Term(k, k, 1) for k in range(len(sizes))]))
 
 
 def place(host: Builder, op: Op, operands: Sequence[Value]) -> None:

@@ -40,10 +40,34 @@ MUTATIONS = [
         "return True",
     ),
     Mutation(
-        "kernels.trim_fills",
-        "the far border is too narrow",
-        "found.append((start, gap - start))",
-        "found.append((start, 0))",
+        "kernels.building",
+        "the far border is left out",
+        "* (stop != length)",
+        "* 0",
+    ),
+    Mutation(
+        "analysis.scratch",
+        "an element that an iteration leaves out counts as stored",
+        "return not system.may_hold(*misses)",
+        "return True",
+    ),
+    Mutation(
+        "codegen.vector_memory",
+        "every other element is picked one place early",
+        "place + (place >= count)",
+        "place",
+    ),
+    Mutation(
+        "loops.transforms.swap",
+        "a border that changes is copied only once",
+        "len(inside & writers_of(array)) == 1",
+        "True",
+    ),
+    Mutation(
+        "loops.transforms.tile_steps",
+        "a statement lags only by the reach of the one before",
+        "map(greatest, lengths[k - 1], each)",
+        "map(greatest, lengths[k - 1], lengths[k - 1])",
     ),
     Mutation(
         "analysis.indices",
