@@ -128,6 +128,11 @@ def store(what: str, expression: Made, target: str) -> None:
     _emit(_described("store", what, NO_RESULT, target), expression, "keeps")
 
 
+def later(what: str, function: Any, /, *arguments: Any) -> None:
+    """As `store`, for the routines. `what` is also the target."""
+    store(what, Made(function, *arguments), what)
+
+
 def _described(kind: Any, what: str, returns: Tree, target: str = "", **more: Any) -> HostCall:
     source = current().source
     line = SourceLine(*source, linecache.getline(*source).strip())

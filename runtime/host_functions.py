@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from anyshape.runtime.assumptions import Assumption, Probe, all_hold
 from anyshape.runtime.errors import UnsupportedError
-from anyshape.runtime.objects import attribute_of
+from anyshape.runtime.objects import SPARES, attribute_of
 
 get_attribute = attribute_of
 _PROGRESS_SECONDS = 0.02
@@ -191,5 +191,12 @@ def mapping(kind: Any, leading: tuple[Any, ...], hashes: NDArray[Any], *columns:
     return kind(*leading, dict(compress(zip(*columns, strict=True), (hashes != -1).tolist())))
 
 
-def random_places(generator: Any, name: str, count: int, **options: Any) -> NDArray[np.int64]:
-    return np.array(getattr(generator, name)(range(count), **options), np.int64)
+def lend_spare(generator: Any) -> None:
+    spare, normal = SPARES[generator], generator.gauss_next
+    spare.is_there, spare.value = (0, 0.0) if normal is None else (1, normal)
+
+
+def return_spare(generator: Any) -> None:
+    spare = SPARES[generator]
+    if spare.is_there >= 0:
+        generator.gauss_next, spare.is_there = spare.value if spare.is_there else None, -1

@@ -13,6 +13,7 @@ import random
 import struct
 import sys
 import types
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -119,8 +120,20 @@ def _open_random_state(value: Any) -> Parts:
     return bits.lock, capsule_pointer(bits.capsule, b"BitGenerator"), spare
 
 
+class _Spare(ctypes.Structure):
+    """What `gauss` keeps in an attribute. `is_there` is -1 unless compiled code has borrowed it."""
+
+    _fields_ = (("is_there", ctypes.c_int), ("value", ctypes.c_double))
+
+
+SPARES: weakref.WeakKeyDictionary[random.Random, _Spare] = weakref.WeakKeyDictionary()
+
+
 def _open_random(value: Any) -> Parts:
-    return (None, id(value) + _twister_offset(), 0) if type(value) is random.Random else None
+    if type(value) is not random.Random:
+        return None
+    spare = SPARES.setdefault(value, _Spare(-1))
+    return None, id(value) + _twister_offset(), ctypes.addressof(spare)
 
 
 def _without_lock(opener: Callable[[Any], Parts], value: Any) -> Parts:

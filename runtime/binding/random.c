@@ -1,5 +1,5 @@
-/* The two steps of random generators that their libraries do not export. Compiled code calls these
- * on the state that `runtime/objects.py` has found. Neither needs the GIL. */
+/* The steps of random generators that their libraries do not export. Compiled code calls these on
+ * the state that `runtime/objects.py` has found. None needs the GIL. */
 #include "binding.h"
 
 #include <math.h>
@@ -50,4 +50,19 @@ EXPORTED int64_t ash_twister_word(twister *state) {
     word ^= word << 7 & 0x9d2c5680u;
     word ^= word << 15 & 0xefc60000u;
     return word ^ word >> 18;
+}
+
+static double twister_uniform(twister *state) {
+    int64_t high = ash_twister_word(state) >> 5;
+    return (double)(high << 26 | ash_twister_word(state) >> 6) * 0x1p-53;
+}
+
+/* Box and Muller's method, as `random.gauss` has it. NaN if Python has not lent out the spare. */
+EXPORTED double ash_twister_normal(twister *state, spare_normal *spare) {
+    if (spare->is_there < 0) return NAN;
+    if (spare->is_there) return spare->is_there = 0, spare->value;
+    double angle = twister_uniform(state) * (2.0 * M_PI);
+    double radius = sqrt(-2.0 * log(1.0 - twister_uniform(state)));
+    *spare = (spare_normal){1, sin(angle) * radius};
+    return cos(angle) * radius;
 }
