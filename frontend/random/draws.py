@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anyshape.frontend import hosting
+from anyshape.frontend.numpy.routines import library_loops
 from anyshape.frontend.numpy.shortcuts import looked_up, store
 from anyshape.frontend.values import StandIn
 from anyshape.runtime.signature import ArraySpec, NumpyScalarResult, ScalarSpec
 
 _LARGEST = 2.0**62
+_BINOMIAL_WORDS = 17  # of NumPy's `binomial_t`
 # For the name of a rule, where a parameter plainly keeps it. A NaN keeps none.
 _RULES: dict[str, Callable[[Any], Any]] = {
     "any": lambda x: x == x,
@@ -56,6 +58,14 @@ def exported(name: str, dtype: Any = np.float64) -> Callable[..., Any]:
 
 def shape_of(size: Any) -> tuple[Any, ...]:
     return tuple(size) if np.ndim(size) else (size,)
+
+
+def _stack_of(size: Any) -> tuple[Any, ...]:
+    return () if size is None else shape_of(size)
+
+
+def binomial_state() -> Any:
+    return np.zeros(_BINOMIAL_WORDS, np.int64)
 
 
 class Source(StandIn):
@@ -218,7 +228,7 @@ class Source(StandIn):
         return np.take(items, self.permutation(items.shape[axis]), axis)
 
     def pick(self, a: Any, size: Any, replace: Any, p: Any, axis: Any, **options: Any) -> Any:
-        items, shape = np.asarray(a), () if size is None else shape_of(size)
+        items, shape = np.asarray(a), _stack_of(size)
         count, wanted = items.shape[axis] if items.ndim else int(items), math.prod(shape)
         chances = None if p is None else np.asarray(p, float)
         is_valid = count > 0 and (replace or 0 <= wanted <= count)
@@ -258,28 +268,48 @@ class Source(StandIn):
     def distinct(self, count: int, wanted: int) -> Any:
         raise NotImplementedError
 
-    def vectors(
-        self, name: str, dtype: Any, rank: int, size: Any, *given: Any, **options: Any
-    ) -> Any:
-        """A draw that is itself an array, and takes NumPy longer than a call into Python."""
-        return self.in_python(
-            name,
-            dtype,
-            rank + (0 if size is None else len(shape_of(size))),
-            *given,
-            size,
-            **options,
-        )
-
     def dirichlet(self, alpha: Any, size: Any = None) -> Any:
-        return self.vectors("dirichlet", float, 1, size, alpha)
+        shapes, stack = np.asarray(alpha, float), _stack_of(size)
+        # A `Generator` has another method for small parameters.
+        if shapes.ndim != 1 or not (np.all(shapes > 0) and np.any(shapes >= 0.1)):
+            return self.in_python("dirichlet", float, len(stack) + 1, alpha, size)
+        rows = np.empty((math.prod(stack), len(shapes)))
+        for row in rows:
+            for place, shape in enumerate(shapes):
+                row[place] = self.distributions["standard_gamma"].sample(self, shape)
+            row *= 1 / row.cumsum()[-1]
+        return rows.reshape(*stack, len(shapes))
 
     def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Any:
-        stacked = max(np.ndim(n), np.ndim(pvals) - 1) if size is None else 0
-        return self.vectors("multinomial", np.int64, 1 + stacked, size, n, pvals)
+        chances, stack = np.array(pvals, float), _stack_of(size)
+        is_plain = isinstance(n, (int, np.integer)) and chances.ndim == 1
+        is_plain = is_plain and n >= 0 and len(chances) > 0 and chances[:-1].sum() < 1 + 5e-13
+        if not (is_plain and np.all(_RULES["chance"](chances))):
+            rank = max(np.ndim(n), chances.ndim - 1) if size is None else len(stack)
+            return self.in_python("multinomial", np.int64, rank + 1, n, pvals, size)
+        rows, state = np.zeros((math.prod(stack), len(chances)), np.int64), binomial_state()
+        for row in rows:
+            self.call("multinomial", None, int(n), row, chances, len(row), state, writes=(2, 5))
+        return rows.reshape(*stack, len(chances))
 
-    def multivariate_normal(self, mean: Any, cov: Any, size: Any = None, **options: Any) -> Any:
-        return self.vectors("multivariate_normal", float, 1, size, mean, cov, **options)
+    def multivariate_normal(
+        self, mean: Any, cov: Any, size: Any = None, *checks: Any, **options: Any
+    ) -> Any:
+        center, spread, stack = np.asarray(mean), np.asarray(cov), _stack_of(size)
+        is_usual = center.ndim == 1 and spread.ndim == 2 and not checks and not options
+        is_usual = is_usual and np.result_type(center, spread, float) == float
+        if is_usual and 0 < len(center) == len(spread) == len(spread.T) and np.isfinite(cov).all():
+            left, values, right = np.linalg.svd(spread.astype(float))
+            error = np.abs((right.T * values) @ right - spread)
+            if np.all(error < 5e-9 * (1 + np.abs(spread))):  # or NumPy may warn
+                roots = np.sqrt(values)
+                factor = roots[:, None] * right if self.masks else (left * roots).T
+                normals = self.standard_normal((math.prod(stack), len(center)))
+                # NumPy's own loop, so that the sums round alike.
+                product = library_loops.call(np.matmul, "numpy:matmul", normals, factor)
+                return (product + center).reshape(*stack, len(center))
+        given = mean, cov, size, *checks
+        return self.in_python("multivariate_normal", float, len(stack) + 1, *given, **options)
 
     def __getattr__(self, name: str) -> Any:
         if name in self.distributions:

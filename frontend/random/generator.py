@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend import hosting
-from anyshape.frontend.random.draws import Source, distribution, exported, shape_of
+from anyshape.frontend.random.draws import Source, binomial_state, distribution, exported, shape_of
 from anyshape.frontend.registry import attributes_of
 
-_BINOMIAL_WORDS = 17  # of NumPy's `binomial_t`
 _FEW = 64  # distinct items, among which a search is quick
 
 # These have the same stream under `RandomState`.
@@ -58,10 +57,6 @@ COUNTING = {
     "negative_binomial": "n:positive p:fraction",
     "zipf": "a:exponent",
 }
-
-
-def binomial_state() -> Any:
-    return np.zeros(_BINOMIAL_WORDS, np.int64)
 
 
 def _binomial(source: Source, n: Any, p: Any) -> Any:

@@ -14,8 +14,8 @@ from anyshape.frontend import hosting
 from anyshape.frontend.emitter import current
 from anyshape.frontend.memory import usable
 from anyshape.frontend.numpy.shortcuts import looked_up
-from anyshape.frontend.random.draws import Source, distribution, in_numpy, shape_of
-from anyshape.frontend.random.generator import COUNTING, PARAMETERS, UNCHANGED, binomial_state
+from anyshape.frontend.random.draws import Source, binomial_state, distribution, in_numpy, shape_of
+from anyshape.frontend.random.generator import COUNTING, PARAMETERS, UNCHANGED
 from anyshape.frontend.registry import attributes_of, in_package
 from anyshape.frontend.signals import unsupported
 from anyshape.frontend.values import python_type

@@ -19,7 +19,7 @@ SHARED = """
     poisson(a) poisson(x*40)
     noncentral_chisquare(a,1,2) binomial(n,0.3) binomial(n*50,0.7,n) geometric(0.1,n) geometric(0.6)
     negative_binomial(a,0.4,n) zipf(1+a,n) logseries(0.5,n) hypergeometric(n+3,5,4)
-    dirichlet(x+1) multinomial(n,[0.2,0.8],3) multivariate_normal(x[:2],np.eye(2))
+    dirichlet(x/a/20,2) multinomial(n*9,[0.2,a/2,0.1],3) multivariate_normal(x[:2],[[3,a],[a,3]],n)
     permutation(n) permutation(x) permutation(np.outer(x,x)) choice(n) choice(x) choice(x,3)
     choice(n,(2,2)) choice(x,2,replace=False) choice(n,n,replace=False) choice(x,p=x/x.sum())
     choice(n,4,p=x/x.sum()) choice(n,2,False,x/x.sum()) choice(x,p=x) choice([-1,1],n) shuffle(x)
@@ -58,6 +58,9 @@ def test_pythons_methods(check_lines):
         getrandbits(40) choice(x)
         shuffle(x) gauss(0,a) normalvariate(1,a) lognormvariate(0,a) expovariate(a) triangular(0,a)
         sample(range(n),3) choices(x,k=4) choices(x,x,k=2) betavariate(a,2) seed(n)
+        sample(range(n*9),n//2) sample(range(n),n) sample([5,6],n,counts=[n,2])
+        choices([5,6],cum_weights=[a,2]) gammavariate(a,n) paretovariate(a)
+        weibullvariate(n,a) vonmisesvariate(a,n)
     """
     lines = [f"r = random.Random(seed); r.{each}, r.random()" for each in draws.split()]
     check_lines("\n".join(lines), SPECS, CALLS, tolerance=0)
@@ -86,13 +89,13 @@ def passed_captured_and_on_an_object(jit):
 def global_generators(jit):
     @jit
     def draw(n):
-        return np.random.randn() + np.random.rand(n) * random.random(), random.randint(1, 6)
+        return np.random.randn() + np.random.rand(n) * random.gauss(), random.randint(1, 6)
 
     found = []
     for seed in (1, 2):
         np.random.seed(seed)
         random.seed(seed)
-        found += [draw(3), np.random.randn(), draw(4), random.random()]
+        found += [draw(3), np.random.randn(), draw(4), draw(0), random.gauss(), random.random()]
     return found
 
 
