@@ -174,6 +174,6 @@ def as_it_is_now(value: Any, depth: int = 0) -> Any:
     return value if rebuilt is None else as_it_is_now(rebuilt, depth + 1)
 
 
-def made(kind: type, function: Any, /, *arguments: Any) -> Made:
+def made(kind: type, function: Any, /, *arguments: Any, **keywords: Any) -> Made:
     """For the routines, which cannot make one of the trace's own objects."""
-    return Made(function, *arguments).of_class(kind)
+    return Made(function, *arguments, **keywords).of_class(kind)
