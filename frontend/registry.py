@@ -28,6 +28,7 @@ from anyshape.frontend.values import Array, Choice, Data, Indexed, Memory, pytho
 F = TypeVar("F", bound=Callable[..., Any])
 
 _FAMILIES = ("emath", "fft", "linalg", "ma", "polynomial")
+_HINTS = ("overwrite_", "workers", "lwork")
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,13 +164,35 @@ def _is_in(home: str, name: str, function: Any) -> bool:
     return owner is not None and getattr(sys.modules.get(module), "__dict__", {}).get(last) is owner
 
 
+def _as_scipy_takes(function: Any, entry: Entry, /, *arguments: Any, **keywords: Any) -> Any:
+    """Our code need not name an argument that is left at its default, or that is only a hint."""
+    theirs, ours = inspect.signature(function), inspect.signature(entry.function).parameters
+    if any(each.kind is each.VAR_POSITIONAL for each in theirs.parameters.values()):
+        return entry(*arguments, **keywords)
+    try:
+        given = theirs.bind(*arguments, **keywords).arguments
+    except TypeError as error:
+        raise TypeError(f"{function.__name__}(): {error}") from None
+    named = {}
+    for name, value in given.items():
+        default = theirs.parameters[name].default
+        is_idle = name.startswith(_HINTS) or (type(value) is type(default) and value == default)
+        if theirs.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+            named |= value
+        elif name in ours or not is_idle:
+            named[name] = value
+    return entry(named.pop(next(iter(given))), **named)
+
+
 def find_foreign(function: Any) -> Entry | None:
     """The code for a function from outside NumPy, if the program has imported its module."""
     load_everything()
     name = getattr(function, "__name__", "__call__")
     for home, entries in FOREIGN.items():
         if name in entries and _is_in(home, name, function):
-            return entries[name]
+            is_python = home.startswith("scipy.") and inspect.isfunction(function)
+            adapted = partial(_as_scipy_takes, function, entries[name])
+            return Entry(entries[name].name, adapted, settles=False) if is_python else entries[name]
     path = str(getattr(function, "__module__", None) or "").split(".")
     prefixes = (".".join(path[:count]) for count in range(len(path), 0, -1))
     entry = next(filter(None, map(PACKAGES.get, prefixes)), None)

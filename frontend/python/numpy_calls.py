@@ -215,8 +215,6 @@ def call(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -
         given, named = _all_admitted(f"`{name}`", arguments, keywords)
         return Entry(name, partial(_call_borrowed, function, source))(*given, **named)
     has_polynomial = any(map(origins.is_polynomial, arguments))
-    if _is_design(function, (*arguments, *keywords.values())):
-        return _designed(function, arguments, keywords)
     entry = code_for(function, has_polynomial or is_traced((arguments, keywords)))
     if entry is None:
         return natives.run(function, arguments, keywords)
@@ -237,27 +235,6 @@ def call(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -
     return _apart(result) if is_conversion and result is arguments[0] else result
 
 
-def _is_design(function: Any, given: Sequence[Any]) -> bool:
-    """Whether `scipy.signal` makes something such as a filter from a few of Python's numbers."""
-    flat = [each for v in given for each in (v if type(v) in (tuple, list) else [v])]
-    traced = [each for each in flat if is_traced(each)]
-    is_of_numbers = bool(traced) and all(isinstance(each, Number) for each in traced)
-    is_signal = origins.name_of(function).startswith("scipy.signal.")
-    return is_of_numbers and is_signal and not find_foreign(function)
-
-
-def _designed(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    """It runs while compiling, once `jit` has made constants of the numbers."""
-    what = f"what is given to `{origins.name_of(function)}`"
-    try:
-        given = [constant(value, what) for value in arguments]
-        named = {name: constant(value, what) for name, value in keywords.items()}
-    except NeedsConstant as refusal:
-        refusal.advice = origins.host_advice(function)
-        raise
-    return natives.run(function, given, named)
-
-
 def _apart(given: Any) -> Any:
     """Another name for an argument, so that what is done with it is not done with the argument."""
     if not isinstance(given, Array) or given.memory.kind != "argument":
@@ -276,8 +253,7 @@ def _has_fields(dtype: Any) -> bool:
 
 def _source_of(function: Any) -> FunctionType | None:
     source = getattr(function, "_implementation", function)
-    is_borrowed = type(source) is FunctionType and origins.is_library(source)
-    return source if is_borrowed and origins.is_pure(function) else None
+    return source if type(source) is FunctionType and origins.is_traceable(source) else None
 
 
 def _refuse(function: Any) -> NoReturn:
@@ -285,12 +261,13 @@ def _refuse(function: Any) -> NoReturn:
 
 
 def _borrowed(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    """NumPy's own Python for a function, if that is what has to be traced."""
+    """The library's own Python for a function, if that is what has to be traced."""
     source = _source_of(function)
     if source is None or any(map(origins.is_polynomial, arguments)):
         return source
-    is_native = not source.__name__.startswith("_") and plain.is_plain((arguments, keywords))
-    return None if is_native or find(FUNCTIONS, function) else source
+    is_native = not source.__name__.startswith("_") and origins.is_pure(function)
+    is_native = is_native and plain.is_plain((arguments, keywords))
+    return None if is_native or find(FUNCTIONS, function) or find_foreign(function) else source
 
 
 def _call_borrowed(function: Any, source: FunctionType, /, *arguments: Any, **keywords: Any) -> Any:
@@ -303,7 +280,20 @@ def _call_borrowed(function: Any, source: FunctionType, /, *arguments: Any, **ke
             name = origins.name_of(function)
             refusal.cause = f"`{name}` is not supported with these arguments ({refusal.cause})"
             refusal.advice = origins.host_advice(function)
+        if is_users and origins.is_scipy(function):
+            _require_constants(function, (*arguments, *keywords.values()))
         raise
+
+
+def _require_constants(function: Any, given: Sequence[Any]) -> None:
+    """A function of a few of Python's numbers can run while compiling, if `jit` fixes those."""
+    flat = [each for v in given for each in (v if type(v) in (tuple, list) else [v])]
+    if all(isinstance(each, Number) for each in flat if is_traced(each)):
+        try:
+            constant(flat, f"what is given to `{origins.name_of(function)}`")
+        except NeedsConstant as refusal:
+            refusal.advice = origins.host_advice(function)
+            raise
 
 
 def _loops_of(ufunc: Any, module: str) -> Callable[..., Any] | None:
@@ -319,7 +309,9 @@ def code_for(function: Any, has_traced: bool) -> Callable[..., Any] | None:
     """The library's code for a function, or None if NumPy itself can run it now."""
     owner, entry = getattr(function, "__self__", None), None
     if origins.is_scipy(function) and has_traced:
-        return find_foreign(function) or _loops_of(function, "scipy.special") or _refuse(function)
+        home = origins.special_module(function) if type(function) is np.ufunc else None
+        found = find_foreign(function) or _loops_of(function, home or "")
+        return found or _source_of(function) or _refuse(function)
     if not origins.is_pure(function):
         origins.refuse_impure(function)
     if isinstance(function, type) and issubclass(function, tuple):

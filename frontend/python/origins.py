@@ -23,7 +23,8 @@ _PURE_MODULES = """
     decimal difflib enum fractions functools graphlib hashlib heapq itertools json keyword math
     numbers operator re statistics string struct textwrap types typing unicodedata zlib
     numpy._core numpy.dtypes numpy.exceptions numpy.fft numpy.lib numpy.linalg numpy.polynomial
-    scipy.constants scipy.fft scipy.linalg scipy.signal scipy.special
+    scipy._lib scipy.constants scipy.fft scipy.integrate._quadrature scipy.linalg scipy.ndimage
+    scipy.signal scipy.spatial.distance scipy.special
 """
 _PURE_BUILTINS = """
     abs all any ascii bin callable chr divmod format hash hex isinstance issubclass iter len max min
@@ -39,7 +40,7 @@ _IMPURE = """
     set_backend set_global_backend register_backend skip_backend cache_clear cache_info
 """
 _POLYNOMIALS = ("numpy.lib._polynomial_impl", "numpy.polynomial.")
-_BORROWED = ("numpy.lib._", "numpy.linalg._linalg", *_POLYNOMIALS)
+_BORROWED = ("numpy.lib._", "numpy.linalg._linalg", "numpy._core.numeric", "scipy.", *_POLYNOMIALS)
 _PURE, _BUILTINS, _EXCEPTIONS = (
     frozenset(text.split()) for text in (_PURE_MODULES, _PURE_BUILTINS, _IMPURE)
 )
@@ -61,8 +62,14 @@ def is_installed(file: str) -> bool:
 
 
 def is_borrowed(module: str | None) -> bool:
-    """Whether NumPy's own Python in this module is traced, where we have no code for it."""
+    """Whether NumPy's or SciPy's Python in this module is traced, where we have no code for it."""
     return (module or "").startswith(_BORROWED)
+
+
+def is_traceable(function: FunctionType) -> bool:
+    """Whether it is such code of a pure module. Unlike running it, tracing sees what it wraps."""
+    is_excepted = _EXCEPTIONS.intersection([function.__name__, *_module_of(function).split(".")])
+    return is_library(function) and _is_public(_module_of(function)) and not is_excepted
 
 
 def is_library(function: FunctionType) -> bool:
@@ -109,8 +116,13 @@ def is_numpy(thing: Any) -> bool:
 def is_scipy(function: Any) -> bool:
     if type(function) is not np.ufunc:
         return package_of(function) == "scipy"
-    special, name = sys.modules.get("scipy.special"), function.__name__  # it names no module
-    return getattr(special, name, None) is function and vars(np).get(name) is not function
+    return special_module(function) is not None and vars(np).get(function.__name__) is not function
+
+
+def special_module(ufunc: np.ufunc) -> str | None:
+    """Which of SciPy's modules has it, since a ufunc names none."""
+    homes = ("scipy.special", "scipy.special._ufuncs")
+    return next((m for m in homes if getattr(sys.modules.get(m), ufunc.__name__, 0) is ufunc), None)
 
 
 def _has_its_name(thing: Any) -> bool:

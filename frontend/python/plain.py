@@ -148,6 +148,8 @@ class Inspection:
             if is_users or not origins.is_pure(function):
                 return None
             return [] if isinstance(owner, ModuleType) else [owner]
+        if kind is ModuleType and item.__name__ in ("numpy", "scipy._lib.array_api_compat.numpy"):
+            return []  # which SciPy hands round as `xp`
         if not origins.is_pure(kind) or kind is ModuleType or hasattr(kind, "__next__"):
             return None
         namespace = attributes.whole_namespace(item)

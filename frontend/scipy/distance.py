@@ -23,9 +23,19 @@ def _cosine(u: Any, v: Any) -> Any:
     return 1 - np.clip((u * v).sum(-1) / lengths, -1, 1)
 
 
-def _minkowski(u: Any, v: Any, p: Any = 2) -> Any:
+def _minkowski(u: Any, v: Any, p: Any = 2, w: Any = 1) -> Any:
     sizes = np.abs(u - v)
-    return sizes.max(-1, initial=0) if p == np.inf else (sizes**p).sum(-1) ** (1 / p)
+    if p == np.inf:
+        return (sizes * np.not_equal(w, 0)).max(-1, initial=0)
+    return (sizes**p * w).sum(-1) ** (1 / p)
+
+
+def _jaccard(u: Any, v: Any) -> Any:
+    return _ratio(((u != 0) != (v != 0)).sum(-1), ((u != 0) | (v != 0)).sum(-1))
+
+
+def _mahalanobis(u: Any, v: Any, VI: Any) -> Any:
+    return np.sqrt(((u - v) @ VI * (u - v)).sum(-1))
 
 
 # Of points along the last axis.
@@ -38,10 +48,13 @@ _METRICS: dict[str, Callable[..., Any]] = {
         u - u.mean(-1, keepdims=True), v - v.mean(-1, keepdims=True)
     ),
     "cosine": _cosine,
-    "euclidean": lambda u, v: np.sqrt(((u - v) ** 2).sum(-1)),
+    "euclidean": lambda u, v, w=1: np.sqrt(((u - v) ** 2 * w).sum(-1)),
     "hamming": lambda u, v: (u != v).mean(-1),
+    "jaccard": _jaccard,
+    "mahalanobis": _mahalanobis,
     "minkowski": _minkowski,
-    "sqeuclidean": lambda u, v: ((u - v) ** 2).sum(-1),
+    "seuclidean": lambda u, v, V: np.sqrt(((u - v) ** 2 / V).sum(-1)),
+    "sqeuclidean": lambda u, v, w=1: ((u - v) ** 2 * w).sum(-1),
 }
 
 
@@ -53,15 +66,41 @@ def _points(*arrays: Any) -> list[Any]:
 
 
 def _between(u: Any, v: Any, metric: Any, **options: Any) -> Any:
+    if callable(metric):
+        u, v = np.broadcast_arrays(u, v)
+        result = np.empty(u.shape[:-1])
+        for place in np.ndindex(result.shape):
+            result[place] = metric(u[place], v[place], **options)
+        return result
     if metric not in _METRICS:
         unsupported(f"the metric {metric!r}", f"use one of {', '.join(_METRICS)}")
     return _METRICS[metric](u, v, **options)
 
 
+def _completed(options: Any, metric: Any, *sets: Any) -> Any:
+    """Two metrics take the spread of the points, unless they are given one."""
+    if options or callable(metric):
+        return options
+    if metric == "seuclidean":
+        return {"V": np.concatenate(sets).var(0, ddof=1)}
+    if metric == "mahalanobis":
+        if len(points := np.concatenate(sets)) <= points.shape[1]:
+            raise ValueError("The number of observations is too small for a covariance matrix")
+        centered = points - points.mean(0)
+        return {"VI": np.linalg.inv(centered.T @ centered / (len(points) - 1))}
+    return options
+
+
 @_in_distance
 def cdist(XA: Any, XB: Any, metric: Any = "euclidean", **options: Any) -> Any:
     a, b = _points(XA, XB)
+    options = _completed(options, metric, a, b)
     return np.ascontiguousarray(_between(a[:, None], b, metric, **options))
+
+
+@foreign("scipy.spatial")
+def distance_matrix(x: Any, y: Any, p: Any = 2) -> Any:
+    return cdist(x, y) if p == 2 else cdist(x, y, "minkowski", p=p)
 
 
 def _start(row: Any, count: Any) -> Any:
@@ -72,7 +111,7 @@ def _start(row: Any, count: Any) -> Any:
 @_in_distance
 def pdist(X: Any, metric: Any = "euclidean", **options: Any) -> Any:
     [points] = _points(X)
-    count = len(points)
+    count, options = len(points), _completed(options, metric, points)
     result = np.empty(_start(count, count))
     for row in range(count - 1):
         result[_start(row, count) : _start(row + 1, count)] = _between(

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import math
-import pkgutil
 from typing import Any
 
 import numpy as np
 
-from anyshape.frontend import hosting
 from anyshape.frontend.registry import foreign
-from anyshape.frontend.scipy.special import gammaln, ndtr, xlogy
+from anyshape.frontend.scipy.special import gammaln, ndtr, special, xlogy
 from anyshape.frontend.signals import unsupported
 from anyshape.frontend.values import StandIn
 from anyshape.runtime.errors import UnsupportedError
 
 _ROOT_TAU = math.sqrt(2 * math.pi)
 # By method, what SciPy calls its first parameter.
-_POINTS = {"pdf": "x", "logpdf": "x", "cdf": "x", "sf": "x", "ppf": "q", "pmf": "k", "logpmf": "k"}
-
-
-def _special(name: str, *arguments: Any) -> Any:
-    return hosting.at_once(pkgutil.resolve_name, f"scipy.special:{name}")(*arguments)
+_POINTS = {
+    **dict.fromkeys(("pdf", "logpdf", "cdf", "sf"), "x"),
+    **{"ppf": "q", "isf": "q", "interval": "confidence", "pmf": "k", "logpmf": "k"},
+}
 
 
 class _Frozen(StandIn):
@@ -51,6 +48,9 @@ class _Distribution(StandIn):
     is_closed = True  # whether the bounds themselves have a density
 
     _log_density: Any
+    _below: Any
+    _above: Any
+    _share: Any
 
     def _place(self, loc: Any, scale: Any, is_valid: Any = True) -> None:
         self._loc, self._scale = np.asarray(loc), np.asarray(scale)
@@ -82,33 +82,50 @@ class _Distribution(StandIn):
         found = self._log_density(z) - np.log(self._scale)
         return self._unless_invalid(z, np.where(self._is_possible(z), found, -np.inf))
 
-
-class _Continuous(_Distribution):
-    pdf, logpdf = _Distribution._density_at, _Distribution._log_density_at
-    _below: Any
-    _above: Any
-    _quantile: Any
-
-    def _share(self, z: Any, inside: Any, at_low: float) -> Any:
-        found = np.where(z <= self.low, at_low, np.where(z >= self.high, 1 - at_low, inside))
+    def _between_ends(self, z: Any, is_low: Any, inside: Any, at_low: float) -> Any:
+        found = np.where(is_low, at_low, np.where(z >= self.high, 1 - at_low, inside))
         return self._unless_invalid(z, found)
 
     def cdf(self, x: Any) -> Any:
-        return self._share(z := self._standard(x), self._below(z), 0.0)
+        return self._share(x, self._below, 0.0)
 
     def sf(self, x: Any) -> Any:
-        return self._share(z := self._standard(x), self._above(z), 1.0)
+        return self._share(x, self._above, 1.0)
 
-    def ppf(self, q: Any) -> Any:
-        q = np.asarray(q)
-        inside = np.where((q > 0) & (q < 1), self._quantile(q), np.nan)
-        z = np.where(q == 0, self.low, np.where(q == 1, self.high, inside))
+
+class _Continuous(_Distribution):
+    pdf, logpdf = _Distribution._density_at, _Distribution._log_density_at
+    _quantile: Any
+
+    def _share(self, x: Any, tail: Any, at_low: float) -> Any:
+        z = self._standard(x)
+        return self._between_ends(z, z <= self.low, tail(z), at_low)
+
+    def _point(self, q: Any, inverse: Any, at_zero: Any, at_one: Any) -> Any:
+        inside = np.where((q > 0) & (q < 1), inverse(q), np.nan)
+        z = np.where(q == 0, at_zero, np.where(q == 1, at_one, inside))
         return self._unless_invalid(q, (z * self._scale + self._loc).astype(np.float64))
 
+    def ppf(self, q: Any) -> Any:
+        return self._point(np.asarray(q), self._quantile, self.low, self.high)
 
-class _Normal(_Continuous):
+    def interval(self, confidence: Any) -> Any:
+        if np.any((confidence < 0) | (confidence > 1)):
+            raise ValueError("alpha must be between 0 and 1 inclusive")
+        return self.ppf((1.0 - confidence) / 2), self.ppf((1.0 + confidence) / 2)
+
+
+class _Symmetric(_Continuous):
     low = -math.inf
 
+    def _above(self, z: Any) -> Any:
+        return self._below(-z)
+
+    def isf(self, q: Any) -> Any:
+        return self._point(np.asarray(q), lambda q: -self._quantile(q), self.high, self.low)
+
+
+class _Normal(_Symmetric):
     def __init__(self, loc: Any = 0, scale: Any = 1) -> None:
         self._place(loc, scale)
 
@@ -121,11 +138,8 @@ class _Normal(_Continuous):
     def _below(self, z: Any) -> Any:
         return ndtr(z)
 
-    def _above(self, z: Any) -> Any:
-        return ndtr(-z)
-
     def _quantile(self, q: Any) -> Any:
-        return _special("ndtri", q)
+        return special("ndtri", q)
 
 
 class _LogNormal(_Continuous):
@@ -145,7 +159,7 @@ class _LogNormal(_Continuous):
         return ndtr(-np.log(z) / self._s)
 
     def _quantile(self, q: Any) -> Any:
-        return np.exp(self._s * _special("ndtri", q))
+        return np.exp(self._s * special("ndtri", q))
 
 
 class _Uniform(_Continuous):
@@ -193,13 +207,13 @@ class _Gamma(_Continuous):
         return xlogy(self._a - 1.0, z) - z - gammaln(self._a)
 
     def _below(self, z: Any) -> Any:
-        return _special("gammainc", self._a, z)
+        return special("gammainc", self._a, z)
 
     def _above(self, z: Any) -> Any:
-        return _special("gammaincc", self._a, z)
+        return special("gammaincc", self._a, z)
 
     def _quantile(self, q: Any) -> Any:
-        return _special("gammaincinv", self._a, q)
+        return special("gammaincinv", self._a, q)
 
 
 class _ChiSquared(_Gamma):
@@ -215,40 +229,35 @@ class _Beta(_Continuous):
         self._place(loc, scale, (self._a > 0) & (self._b > 0))
 
     def _log_density(self, z: Any) -> Any:
-        powers = _special("xlog1py", self._b - 1.0, -z) + xlogy(self._a - 1.0, z)
-        return powers - _special("betaln", self._a, self._b)
+        powers = special("xlog1py", self._b - 1.0, -z) + xlogy(self._a - 1.0, z)
+        return powers - special("betaln", self._a, self._b)
 
     def _below(self, z: Any) -> Any:
-        return _special("betainc", self._a, self._b, z)
+        return special("betainc", self._a, self._b, z)
 
     def _above(self, z: Any) -> Any:
-        return _special("betaincc", self._a, self._b, z)
+        return special("betaincc", self._a, self._b, z)
 
     def _quantile(self, q: Any) -> Any:
-        return _special("betaincinv", self._a, self._b, q)
+        return special("betaincinv", self._a, self._b, q)
 
 
-class _Student(_Continuous):
-    low = -math.inf
-
+class _Student(_Symmetric):
     def __init__(self, df: Any, loc: Any = 0, scale: Any = 1) -> None:
         self._df = np.asarray(df)
         self._place(loc, scale, self._df > 0)
 
     def _log_density(self, z: Any) -> Any:
         df = self._df
-        peak = np.log(_special("poch", df / 2, 0.5)) - (np.log(df) + math.log(math.pi)) / 2
+        peak = np.log(special("poch", df / 2, 0.5)) - (np.log(df) + math.log(math.pi)) / 2
         found = peak - (df + 1) / 2 * np.log1p(z * z / df)
         return np.where(df == np.inf, _Normal()._log_density(z), found)
 
     def _below(self, z: Any) -> Any:
-        return _special("stdtr", self._df, z)
-
-    def _above(self, z: Any) -> Any:
-        return _special("stdtr", self._df, -z)
+        return special("stdtr", self._df, z)
 
     def _quantile(self, q: Any) -> Any:
-        return _special("stdtrit", self._df, q)
+        return special("stdtrit", self._df, q)
 
 
 class _Discrete(_Distribution):
@@ -261,6 +270,10 @@ class _Discrete(_Distribution):
     def logpmf(self, k: Any) -> Any:
         return self._log_density_at(k)
 
+    def _share(self, x: Any, tail: Any, at_low: float) -> Any:
+        z = np.floor(self._standard(x))
+        return self._between_ends(z, z < 0, tail(z), at_low)
+
 
 class _Poisson(_Discrete):
     def __init__(self, mu: Any, loc: Any = 0) -> None:
@@ -270,6 +283,12 @@ class _Poisson(_Discrete):
     def _log_density(self, z: Any) -> Any:
         return xlogy(z, self._mu) - gammaln(z + 1) - self._mu
 
+    def _below(self, z: Any) -> Any:
+        return special("pdtr", z, self._mu)
+
+    def _above(self, z: Any) -> Any:
+        return special("pdtrc", z, self._mu)
+
 
 class _Binomial(_Discrete):
     def __init__(self, n: Any, p: Any, loc: Any = 0) -> None:
@@ -278,11 +297,17 @@ class _Binomial(_Discrete):
 
     def _log_density(self, z: Any) -> Any:
         ways = gammaln(self.high + 1) - (gammaln(z + 1) + gammaln(self.high - z + 1))
-        return ways + xlogy(z, self._p) + _special("xlog1py", self.high - z, -self._p)
+        return ways + xlogy(z, self._p) + special("xlog1py", self.high - z, -self._p)
+
+    def _below(self, z: Any) -> Any:
+        return special("betaincc", z + 1, self.high - z, self._p)
+
+    def _above(self, z: Any) -> Any:
+        return special("betainc", z + 1, self.high - z, self._p)
 
 
 def _register_method(family: str, kind: type, method: str) -> None:
-    point = _POINTS[method]
+    point = "k" if issubclass(kind, _Discrete) else _POINTS[method]
 
     @foreign(f"scipy.stats.{family}", method)
     def unfrozen(*arguments: Any, **keywords: Any) -> Any:

@@ -6,24 +6,25 @@ from typing import Any
 
 import numpy as np
 
+from anyshape.frontend.operands import axes_of
 from anyshape.frontend.registry import foreign
-from anyshape.frontend.signals import unsupported
 from anyshape.frontend.subroutines import subroutine
 
 _TRANSFORMS = "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
+_HINTS = ("overwrite_x", "workers")
 
 
 def _register(name: str) -> None:
     function = getattr(np.fft, name)
 
     @foreign("scipy.fft", name)
-    def transform(
-        x: Any, *arguments: Any, overwrite_x: Any = False, workers: Any = None, **options: Any
-    ) -> Any:
+    def transform(x: Any, *arguments: Any, **options: Any) -> Any:
         x = np.asarray(x)
-        return function(
-            x.astype(np.float32) if x.dtype == np.float16 else x, *arguments[:3], **options
-        )
+        if "s" in options and options.get("axes") is None:
+            options["axes"] = range(-2 if name.endswith("2") else -len(options["s"]), 0)
+        given = {key: value for key, value in options.items() if key not in _HINTS}
+        x = x.astype(np.float32) if x.dtype == np.float16 else x
+        return function(x, *arguments[:3], **given)
 
 
 def _share(name: str) -> None:
@@ -58,33 +59,64 @@ def next_fast_len(target: Any, real: Any = False) -> int:
     return smooth_length(int(target), (2, 3, 5) if real else (2, 3, 5, 7, 11)) if target else 0
 
 
-def _cosines(x: Any, kind: Any, axis: Any, norm: Any, is_inverse: bool) -> Any:
-    """Types 2 and 3, each of which undoes the other, through a transform of twice the length."""
-    if kind not in (2, 3):
-        unsupported(f"a cosine transform of type {kind}", "use type 2 or 3")
+def _first_kind(x: Any, is_sine: bool, is_unitary: bool) -> tuple[Any, Any]:
+    """With the period of its symmetric extension."""
+    if is_sine:
+        zero = np.zeros((*x.shape[:-1], 1))
+        whole = np.concatenate([zero, x, zero, -x[..., ::-1]], -1)
+        return -np.fft.rfft(whole).imag[..., 1:-1], whole.shape[-1]
+    if (n := x.shape[-1]) < 2:
+        raise RuntimeError("a cosine transform of type 1 needs two points")
+    ends = np.where(np.arange(n) % (n - 1) == 0, 2**0.5 if is_unitary else 1.0, 1.0)
+    return np.fft.rfft(np.concatenate([x * ends, x[..., -2:0:-1]], -1)).real / ends, 2 * n - 2
+
+
+def _cosines(x: Any, kind: Any, is_unitary: bool) -> Any:
+    """Types 2 to 4, through a transform of twice the length."""
+    n = x.shape[-1]
+    turns = np.exp(-0.5j * np.pi / max(n, 1) * np.arange(n))
+    first = np.where(np.arange(n) == 0, 2**0.5 if is_unitary else 1.0, 1.0)
+    if kind == 2:
+        return 2 * (np.fft.rfft(x, 2 * n)[..., :n] * turns).real / first
+    if kind == 3:
+        return np.fft.irfft(x * first * turns.conj(), 2 * n, norm="forward")[..., :n]
+    return 2 * (np.fft.fft(x * turns, 2 * n)[..., :n] * turns * np.exp(-0.25j * np.pi / n)).real
+
+
+def _real_transform(x: Any, name: str, kind: Any, axis: Any, norm: Any) -> Any:
+    """A sine transform is a cosine transform with one side reversed, and the other alternating."""
     if np.iscomplexobj(x):
-        real, imag = [_cosines(part, kind, axis, norm, is_inverse) for part in (x.real, x.imag)]
+        real, imag = [_real_transform(part, name, kind, axis, norm) for part in (x.real, x.imag)]
         return real + 1j * imag
-    x = np.moveaxis(np.asarray(x), axis, -1)
-    n, dtype = x.shape[-1], np.float32 if x.dtype.char in "ef" else np.float64
-    turns, first = np.exp(-0.5j * np.pi / max(n, 1) * np.arange(n)), np.arange(n) == 0
-    if (kind == 2) != is_inverse:
-        y = 2 * (np.fft.rfft(x, 2 * n)[..., :n] * turns).real
-        y = y * np.where(first, 0.5**0.5, 1) if norm == "ortho" else y
+    if kind not in (1, 2, 3, 4) or norm not in (None, "backward", "ortho", "forward"):
+        raise ValueError("invalid type or norm")
+    dtype, is_inverse = np.float32 if x.dtype.char in "ef" else np.float64, name[0] == "i"
+    x, is_unitary = np.moveaxis(x, axis, -1).astype(np.float64, copy=False), norm == "ortho"
+    kind = 5 - kind if is_inverse and kind in (2, 3) else kind
+    period, signs = 2 * x.shape[-1], 1 - np.arange(x.shape[-1]) % 2 * 2
+    if kind == 1:
+        y, period = _first_kind(x, "dst" in name, is_unitary)
+    elif "dct" in name:
+        y = _cosines(x, kind, is_unitary)
+    elif kind == 2:
+        y = _cosines(x * signs, kind, is_unitary)[..., ::-1]
     else:
-        x = x * np.where(first, 2**0.5, 1) if norm == "ortho" else x
-        y = np.fft.irfft(x * turns.conj(), 2 * n, norm="forward")[..., :n]
-    divisor = (
-        (2 * n) ** 0.5 if norm == "ortho" else 2.0 * n if (norm == "forward") != is_inverse else 1.0
-    )
+        y = _cosines(x[..., ::-1], kind, is_unitary) * signs
+    divisor = period**0.5 if is_unitary else period if (norm == "forward") != is_inverse else 1
     return np.ascontiguousarray(np.moveaxis(y / divisor, -1, axis), dtype)
 
 
-@foreign("scipy.fft")
-def dct(x: Any, type: Any = 2, *, axis: Any = -1, norm: Any = None, workers: Any = None) -> Any:
-    return _cosines(x, type, axis, norm, False)
+def _register_real(name: str) -> None:
+    @foreign("scipy.fft", name)
+    def of_line(x: Any, type: Any = 2, *, axis: Any = -1, norm: Any = None) -> Any:
+        return _real_transform(np.asarray(x), name, type, axis, norm)
+
+    @foreign("scipy.fft", f"{name}n")
+    def of_axes(x: Any, type: Any = 2, *, axes: Any = None, norm: Any = None) -> Any:
+        for axis in axes_of(axes, np.ndim(x)):
+            x = of_line(x, type, axis=axis, norm=norm)
+        return x
 
 
-@foreign("scipy.fft")
-def idct(x: Any, type: Any = 2, *, axis: Any = -1, norm: Any = None, workers: Any = None) -> Any:
-    return _cosines(x, type, axis, norm, True)
+for _name in ("dct", "idct", "dst", "idst"):
+    _register_real(_name)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
+from anyshape.frontend.numpy.routines.common import merged_last
 from anyshape.frontend.operands import axes_of
 from anyshape.frontend.registry import foreign
 from anyshape.frontend.scipy.signal import weighted_windows
@@ -92,10 +92,13 @@ def convolve(
     cval: Any = 0.0,
     origin: Any = 0,
 ) -> Any:
-    pairs = zip(_per_axis(origin, np.ndim(weights)), np.shape(weights), strict=True)
-    return correlate(
-        input, np.flip(weights), output, mode, cval, [-shift - 1 + k % 2 for shift, k in pairs]
-    )
+    origins = _mirrored(origin, np.shape(weights))
+    return correlate(input, np.flip(weights), output, mode, cval, origins)
+
+
+def _mirrored(origin: Any, sizes: Any) -> list[Any]:
+    pairs = zip(_per_axis(origin, len(sizes)), sizes, strict=True)
+    return [-shift - 1 + k % 2 for shift, k in pairs]
 
 
 def _along(value: Any, other: Any, axis: Any, rank: int) -> list[Any]:
@@ -248,39 +251,93 @@ def laplace(input: Any, output: Any = None, mode: Any = "reflect", cval: Any = 0
     return _into(output, sum(parts[1:], parts[0]), dtype)
 
 
-def _register_ranks(name: str, choose: Any) -> None:
-    @foreign("scipy.ndimage", name)
-    def ranked(
-        input: Any,
-        size: Any = None,
-        footprint: Any = None,
-        output: Any = None,
-        mode: Any = "reflect",
-        cval: Any = 0.0,
-        origin: Any = 0,
-    ) -> Any:
-        a = _real(input)
-        if size is None and footprint is None:
-            raise RuntimeError("no footprint or filter size provided")
-        sizes = _per_axis(size, a.ndim) if footprint is None else np.shape(footprint)
-        padded = _padded(a, sizes, _per_axis(origin, a.ndim), mode, cval)
-        if not a.size:
-            return _into(output, a.copy(), a.dtype)
-        windows, axes = (
-            np.lib.stride_tricks.sliding_window_view(padded, sizes),
-            tuple(range(-a.ndim, 0)),
-        )
-        if footprint is not None:
-            windows, axes = windows[..., np.asarray(footprint, bool)], (-1,)
-        return _into(output, np.ascontiguousarray(choose(windows, axes)), a.dtype)
+def _on_windows(
+    choose: Any,
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+) -> Any:
+    """`choose` gets the windows, and the axes of each."""
+    a = _real(input)
+    if size is None and footprint is None:
+        raise RuntimeError("no footprint or filter size provided")
+    sizes = _per_axis(size, a.ndim) if footprint is None else np.shape(footprint)
+    padded = _padded(a, sizes, _per_axis(origin, a.ndim), mode, cval)
+    if not a.size:
+        return _into(output, a.copy(), a.dtype)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, sizes)
+    axes = tuple(range(-a.ndim, 0))
+    if footprint is not None:
+        windows, axes = windows[..., np.asarray(footprint, bool)], (-1,)
+    return _into(output, np.ascontiguousarray(choose(windows, axes)), a.dtype)
 
 
-def _middle(windows: Any, axes: Any) -> Any:
-    count = math.prod(windows.shape[-len(axes) :])
-    rows = windows.reshape(*windows.shape[: -len(axes)], count)
-    return np.partition(rows, count // 2)[..., count // 2]
+def _by_rank(rank_of: Any, input: Any, options: Any) -> Any:
+    def choose(windows: Any, axes: Any) -> Any:
+        rows = merged_last(windows, axes)
+        if not -rows.shape[-1] <= (rank := rank_of(rows.shape[-1])) < rows.shape[-1]:
+            raise RuntimeError("rank not within filter footprint size")
+        return np.partition(rows, rank)[..., rank]
+
+    return _on_windows(choose, input, **options)
 
 
-_register_ranks("minimum_filter", lambda windows, axes: windows.min(axes))
-_register_ranks("maximum_filter", lambda windows, axes: windows.max(axes))
-_register_ranks("median_filter", _middle)
+@_in_ndimage
+def median_filter(input: Any, **options: Any) -> Any:
+    return _by_rank(lambda count: count // 2, input, options)
+
+
+@_in_ndimage
+def rank_filter(input: Any, rank: Any, **options: Any) -> Any:
+    return _by_rank(lambda _: rank, input, options)
+
+
+@_in_ndimage
+def percentile_filter(input: Any, percentile: Any, **options: Any) -> Any:
+    share = percentile + 100.0 if percentile < 0 else float(percentile)
+    if not 0 <= share <= 100:
+        raise RuntimeError("invalid percentile")
+    return _by_rank(lambda count: min(int(count * share / 100.0), count - 1), input, options)
+
+
+@_in_ndimage
+def generic_filter(input: Any, function: Any, extra_arguments: Any = (), **options: Any) -> Any:
+    def choose(windows: Any, axes: Any) -> Any:
+        result = np.empty(np.shape(input))
+        for place in np.ndindex(result.shape):
+            result[place] = function(windows[place].astype(np.float64).ravel(), *extra_arguments)
+        return result
+
+    return _on_windows(choose, input, **options)
+
+
+def _register_extreme(name: str, choose: Any) -> Any:
+    @foreign("scipy.ndimage", f"{name}_filter")
+    def extreme(input: Any, **options: Any) -> Any:
+        return _on_windows(choose, input, **options)
+
+    @foreign("scipy.ndimage", f"{name}_filter1d")
+    def of_line(input: Any, size: Any, axis: Any = -1, origin: Any = 0, **options: Any) -> Any:
+        sizes, origins = _along(size, 1, axis, np.ndim(input)), _along(origin, 0, axis, np.ndim(input))
+        return extreme(input, size=sizes, origin=origins, **options)
+
+    return extreme
+
+
+minimum_filter = _register_extreme("minimum", np.min)
+maximum_filter = _register_extreme("maximum", np.max)
+foreign("scipy.ndimage", "grey_erosion")(minimum_filter)
+
+
+@_in_ndimage
+def grey_dilation(
+    input: Any, size: Any = None, footprint: Any = None, origin: Any = 0, **options: Any
+) -> Any:
+    if footprint is not None:
+        size, footprint = np.shape(footprint), np.flip(footprint)
+    origins = _mirrored(origin, _per_axis(size or 1, np.ndim(input)))
+    return maximum_filter(input, size=size, footprint=footprint, origin=origins, **options)

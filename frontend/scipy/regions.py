@@ -1,4 +1,4 @@
-"""`scipy.ndimage` on masks: binary morphology and connected regions."""
+"""`scipy.ndimage` on masks: binary morphology, connected regions and distances."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from anyshape.frontend.registry import foreign
 from anyshape.frontend.subroutines import subroutine
+from anyshape.runtime.errors import UnsupportedError
 
 _in_ndimage = foreign("scipy.ndimage")
 
@@ -105,3 +106,39 @@ def label(input: Any, structure: Any = None) -> tuple[Any, int]:
     center = np.ravel_multi_index((1,) * padded.ndim, padded.shape)
     labels = _flooded(padded.ravel(), places - center).reshape(padded.shape)
     return labels[(slice(1, -1),) * padded.ndim].copy(), int(labels.max())
+
+
+@_in_ndimage
+def binary_fill_holes(input: Any, structure: Any = None) -> Any:
+    gaps = label(np.pad(~_mask(input), 1, constant_values=True), structure)[0]
+    return gaps[(slice(1, -1),) * gaps.ndim] != 1
+
+
+@subroutine
+def _nearest_on_lines(squares: Any, step: Any) -> Any:
+    """The least, over the points of its row, of their value plus the squared distance."""
+    result = np.empty(squares.shape)
+    for row, line in enumerate(squares):
+        for place in range(len(line) if line.min() < np.inf else 0):
+            least, gap = line[place], 1
+            while (square := (gap * step) ** 2) < least and gap < len(line):
+                before, after = line[max(place - gap, 0)], line[min(place + gap, len(line) - 1)]
+                least, gap = min(least, min(before, after) + square), gap + 1
+            result[row, place] = least
+        if line.min() == np.inf:
+            result[row] = np.inf
+    return result
+
+
+@_in_ndimage
+def distance_transform_edt(input: Any, sampling: Any = None) -> Any:
+    mask = _mask(input)
+    if mask.all():
+        raise UnsupportedError("`distance_transform_edt` needs an element that is 0")
+    squares = np.where(mask, np.inf, 0.0)
+    steps = np.broadcast_to(1.0 if sampling is None else np.asarray(sampling, float), mask.ndim)
+    for axis in range(mask.ndim):
+        lines = np.moveaxis(squares, axis, -1)
+        found = _nearest_on_lines(lines.reshape(-1, lines.shape[-1]).copy(), steps[axis])
+        squares = np.moveaxis(found.reshape(lines.shape), -1, axis)
+    return np.ascontiguousarray(np.sqrt(squares))

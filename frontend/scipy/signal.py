@@ -8,12 +8,20 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend.numpy.shortcuts import looked_up, store
+from anyshape.frontend.operands import axes_of
 from anyshape.frontend.registry import foreign
 from anyshape.frontend.scipy.fft import smooth_length
 from anyshape.frontend.subroutines import subroutine
 
 _in_signal = foreign("scipy.signal")
 _BOUNDARIES = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
+# From the value at an end, and those beside it in reverse.
+_EXTENSIONS: dict[Any, Any] = {
+    "odd": lambda end, mirrored: 2 * end - mirrored,
+    "even": lambda end, mirrored: mirrored,
+    "constant": lambda end, mirrored: np.broadcast_to(end, mirrored.shape),
+    None: lambda end, mirrored: mirrored,
+}
 _DIRECT_TAPS = 400  # beyond so many, transforms are quicker
 
 
@@ -61,7 +69,7 @@ def _by_points(padded: Any, weights: Any) -> Any:
     )
 
 
-def _operands(in1: Any, in2: Any, mode: Any) -> tuple[Any, Any]:
+def _operands(in1: Any, in2: Any, mode: Any, axes: Any = None) -> tuple[Any, Any]:
     a, b = np.asarray(in1), np.asarray(in2)
     if a.ndim != b.ndim:
         raise ValueError("in1 and in2 should have the same dimensionality")
@@ -70,9 +78,9 @@ def _operands(in1: Any, in2: Any, mode: Any) -> tuple[Any, Any]:
     if not a.size or not b.size:
         raise ValueError("the arrays to convolve must not be empty")
     a, b = a.astype(np.result_type(a, b), copy=False), b.astype(np.result_type(a, b), copy=False)
-    if mode != "valid" or all(n >= k for n, k in zip(a.shape, b.shape, strict=True)):
+    if mode != "valid" or all(a.shape[k] >= b.shape[k] for k in axes_of(axes, a.ndim)):
         return a, b
-    if any(n > k for n, k in zip(a.shape, b.shape, strict=True)):
+    if any(a.shape[k] > b.shape[k] for k in axes_of(axes, a.ndim)):
         raise ValueError(
             "For 'valid' mode, one must be at least as large as the other in every dimension"
         )
@@ -90,23 +98,27 @@ def _directly(a: Any, kernel: Any, margins: Any, **padding: Any) -> Any:
     return weighted_windows(np.pad(a, margins, **padding), np.flip(kernel).copy())
 
 
-def _by_transforms(a: Any, kernel: Any, mode: str) -> Any:
-    lengths = [
-        smooth_length(n + k - 1, (2, 3, 5)) for n, k in zip(a.shape, kernel.shape, strict=True)
-    ]
-    axes = tuple(range(a.ndim))
+def _by_transforms(a: Any, kernel: Any, mode: str, axes: Any = None) -> Any:
+    """The other axes broadcast."""
+    axes, margins = axes_of(axes, a.ndim), _margins(kernel, mode)
+    lengths = [smooth_length(a.shape[k] + kernel.shape[k] - 1, (2, 3, 5)) for k in axes]
     forward, back = (
         (np.fft.fftn, np.fft.ifftn) if a.dtype.kind == "c" else (np.fft.rfftn, np.fft.irfftn)
     )
     full = back(forward(a, lengths, axes) * forward(kernel, lengths, axes), lengths, axes)
-    parts = zip(a.shape, kernel.shape, _margins(kernel, mode), strict=True)
-    return full[tuple([slice(k - 1 - before, n + after) for n, k, (before, after) in parts])].copy()
+    parts = []
+    for axis, n in enumerate(a.shape):
+        start = (full.shape[axis] - n) // 2
+        (before, after), taps = margins[axis], kernel.shape[axis]
+        other = slice(start, start + n) if mode == "same" else slice(None)
+        parts.append(slice(taps - 1 - before, n + after) if axis in axes else other)
+    return full[tuple(parts)].copy()
 
 
 @_in_signal
-def fftconvolve(in1: Any, in2: Any, mode: Any = "full") -> Any:
-    a, b = _operands(in1, in2, mode)
-    return _by_transforms(a, b, mode)
+def fftconvolve(in1: Any, in2: Any, mode: Any = "full", axes: Any = None) -> Any:
+    a, b = _operands(in1, in2, mode, axes)
+    return _by_transforms(a, b, mode, axes)
 
 
 foreign("scipy.signal", "oaconvolve")(fftconvolve)
@@ -191,31 +203,78 @@ def lfilter(b: Any, a: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
     return y if zi is None else (y, final.copy())
 
 
-@_in_signal
-def sosfilt(sos: Any, x: Any, axis: Any = -1) -> Any:
+def _sections(sos: Any) -> Any:
     sections = np.atleast_2d(sos)
     if sections.ndim != 2 or sections.shape[1] != 6 or np.any(sections[:, 3] != 1):
         raise ValueError("sos must have the shape (n_sections, 6), and sos[:, 3] must be all ones")
-    y = np.array(x, np.result_type(sections, np.asarray(x), 1.0))
-    for section in sections:
-        y = lfilter(section[:3], section[3:], y, axis)
-    return y
+    return sections
 
 
 @_in_signal
-def filtfilt(b: Any, a: Any, x: Any, axis: Any = -1) -> Any:
-    """Each end is extended by its odd reflection, and each pass starts as if it had always run."""
-    b, a, x = np.atleast_1d(b), np.atleast_1d(a), np.moveaxis(np.asarray(x), axis, -1)
+def sosfilt(sos: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
+    sections, given = _sections(sos), [] if zi is None else [np.asarray(zi)]
+    y = np.array(x, np.result_type(sections, np.asarray(x), *given, 1.0))
+    if zi is None:
+        for section in sections:
+            y = lfilter(section[:3], section[3:], y, axis)
+        return y
+    delays, shape = np.array(zi, y.dtype), list(y.shape)
+    shape[axis] = 2
+    if delays.shape != (len(sections), *shape):
+        raise ValueError(f"Invalid zi shape {delays.shape}")
+    for k, section in enumerate(sections):
+        y, delays[k] = lfilter(section[:3], section[3:], y, axis, delays[k])
+    return y, delays
+
+
+def _steady(b: Any, a: Any) -> Any:
+    """The delays of a filter that has always been given ones."""
     taps = max(len(a), len(b))
-    if x.shape[-1] <= (margin := 3 * taps):
-        raise ValueError(f"The length of the input vector x must be greater than padlen, {margin}")
-    before, after = x[..., margin:0:-1], x[..., -2 : -margin - 2 : -1]
-    y = np.concatenate([2 * x[..., :1] - before, x, 2 * x[..., -1:] - after], -1)
     b, a = np.pad(b / a[0], (0, taps - len(b))), np.pad(a / a[0], (0, taps - len(a)))
-    steady = np.cumsum((b - a * (b.sum() / a.sum()))[:0:-1])[::-1]
-    for _ in (0, 1):
-        y = lfilter(b, a, y, -1, steady * y[..., :1])[0][..., ::-1]
-    return np.moveaxis(y[..., margin:-margin], -1, axis)
+    return np.cumsum((b - a * (b.sum() / a.sum()))[:0:-1])[::-1]
+
+
+def _both_ways(run: Any, x: Any, axis: Any, padtype: Any, margin: Any) -> Any:
+    """Each end is extended, and each pass starts as if it had always run."""
+    if padtype not in _EXTENSIONS:
+        raise ValueError(f"Unknown value '{padtype}' given to padtype")
+    y, margin = np.moveaxis(np.asarray(x), axis, -1), max(margin, 0) if padtype else 0
+    if (length := y.shape[-1]) <= margin:
+        raise ValueError(f"The length of the input vector x must be greater than padlen, {margin}")
+    ends = y[..., :1], y[..., -1:]
+    mirrored = y[..., margin:0:-1], y[..., -2 : -margin - 2 : -1]
+    before, after = map(_EXTENSIONS[padtype], ends, mirrored)
+    y = np.concatenate([before, y, after], -1)
+    for _ in range(2):
+        y = run(y)[..., ::-1]
+    return np.moveaxis(y[..., margin : margin + length], -1, axis)
+
+
+@_in_signal
+def filtfilt(
+    b: Any, a: Any, x: Any, axis: Any = -1, padtype: Any = "odd", padlen: Any = None
+) -> Any:
+    b, a = np.atleast_1d(b), np.atleast_1d(a)
+    margin, steady = 3 * max(len(a), len(b)) if padlen is None else padlen, _steady(b, a)
+    return _both_ways(
+        lambda y: lfilter(b, a, y, -1, steady * y[..., :1])[0], x, axis, padtype, margin
+    )
+
+
+@_in_signal
+def sosfiltfilt(sos: Any, x: Any, axis: Any = -1, padtype: Any = "odd", padlen: Any = None) -> Any:
+    sections = _sections(sos)
+    taps = 2 * len(sections) + 1 - int((sections[:, 2::3] == 0).sum(0).min())
+
+    def run(y: Any) -> Any:
+        level = y[..., :1]
+        for section in sections:
+            b, a = section[:3], section[3:]
+            y, level = lfilter(b, a, y, -1, _steady(b, a) * level)[0], level * b.sum() / a.sum()
+        return y
+
+    y = np.asarray(x, np.result_type(sections, np.asarray(x), 1.0))
+    return _both_ways(run, y, axis, padtype, 3 * taps if padlen is None else padlen)
 
 
 @_in_signal

@@ -1,4 +1,4 @@
-"""SciPy's CSR and CSC matrices, as far as their products with dense arrays."""
+"""SciPy's sparse matrices: their products with dense arrays, and the usual ways to build one."""
 
 from __future__ import annotations
 
@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from anyshape.frontend.exporting import made
 from anyshape.frontend.numpy.shortcuts import as_size, looked_up, store
+from anyshape.frontend.operands import one_axis
+from anyshape.frontend.registry import foreign
 from anyshape.frontend.signals import unsupported
 from anyshape.frontend.subroutines import subroutine
 from anyshape.frontend.values import StandIn
@@ -54,75 +57,139 @@ def _scattered(data: Any, indices: Any, starts: Any, x: Any, rows: int) -> Any:
 
 
 class Compressed(StandIn):
-    """`by_rows` for CSR. For an old `*_matrix`, `*` is the product of matrices."""
+    """`by_rows` for CSR. For an old `*_matrix`, `*` is the product of matrices.
+
+    One that is built here may stand for another format, so it does not show how it is stored.
+    """
 
     kind = object
     __array_ufunc__ = None
     ndim = 2
 
     def __init__(
-        self, data: Any, indices: Any, indptr: Any, shape: Any, by_rows: bool, is_matrix: bool
+        self,
+        data: Any,
+        indices: Any,
+        indptr: Any,
+        shape: Any,
+        by_rows: bool,
+        is_matrix: bool,
+        is_built: bool = False,
     ) -> None:
         if len(shape) != 2:
             unsupported("a sparse array with one axis", "give it two")
-        self.data, self.indices, self.indptr, self.shape = data, indices, indptr, shape
-        self._by_rows, self._is_matrix = by_rows, is_matrix
+        self._data, self._indices, self._indptr, self.shape = data, indices, indptr, shape
+        self._by_rows, self._is_matrix, self._is_built = by_rows, is_matrix, is_built
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("data", "indices", "indptr") and not self._is_built:
+            return getattr(self, f"_{name}")
+        if name in ("nnz", "size") and not self._is_built:
+            return int(self._indptr[-1])
         unsupported(
             f"`{name}` of a sparse matrix", "compute that outside the function, and pass it in"
         )
 
     def _like(self, data: Any, is_turned: bool = False) -> Compressed:
         shape = self.shape[::-1] if is_turned else self.shape
-        return Compressed(
-            data, self.indices, self.indptr, shape, self._by_rows != is_turned, self._is_matrix
-        )
+        forms = self._by_rows != is_turned, self._is_matrix, self._is_built
+        return Compressed(data, self._indices, self._indptr, shape, *forms)
 
     @property
     def T(self) -> Compressed:
-        return self._like(self.data, True)
+        return self._like(self._data, True)
 
     def transpose(self) -> Compressed:
         return self.T
 
     @property
     def dtype(self) -> Any:
-        return self.data.dtype
+        return self._data.dtype
 
-    @property
-    def nnz(self) -> int:
-        return int(self.indptr[-1])
+    def exported(self) -> Any:
+        unsupported("giving Python a sparse matrix that is made here", "give it a.toarray()")
+
+    def tocsr(self) -> Compressed:
+        return self if self._by_rows else _assembled(*self._entries(), self.shape, self._is_matrix)
+
+    def tocsc(self) -> Compressed:
+        return self.T.tocsr().T
+
+    def copy(self) -> Compressed:
+        return self._like(self._data.copy())
+
+    def astype(self, dtype: Any) -> Compressed:
+        return self._like(self._data.astype(dtype))
+
+    def conj(self) -> Compressed:
+        return self._like(np.conj(self._data))
 
     def dot(self, other: Any) -> Any:
-        return self @ other if np.ndim(other) else self * other
+        return self @ other if _rank(other) else self * other
 
     def __matmul__(self, other: Any) -> Any:
-        if not isinstance(other, np.ndarray):
-            unsupported(
-                "the product of a sparse matrix with anything but an array", "form it outside"
-            )
+        if isinstance(other, Compressed):
+            return self._times_sparse(other.tocsr())
+        other = np.asarray(other)
         if other.ndim not in (1, 2) or len(other) != self.shape[1]:
             raise ValueError(f"matmul: the shapes {self.shape} and {other.shape} do not match")
-        dtype = np.result_type(self.data, other)
-        x, given = other.astype(dtype, copy=False), (self.data, self.indices, self.indptr)
+        dtype = np.result_type(self._data, other)
+        x, given = other.astype(dtype, copy=False), (self._data, self._indices, self._indptr)
         lines = self.shape[0] if self._by_rows else self.shape[1]
-        if len(self.indptr) != lines + 1 or len(self.indices) != len(self.data):
+        if len(self._indptr) != lines + 1 or len(self._indices) != len(self._data):
             raise ValueError("the arrays of the sparse matrix do not fit its shape")
         if not x.size or not self.shape[0]:
             return np.zeros((self.shape[0], *x.shape[1:]), dtype)
         return _gathered(*given, x) if self._by_rows else _scattered(*given, x, self.shape[0])
 
+    def _times_sparse(self, other: Compressed) -> Compressed:
+        """Each entry meets a whole row of the other."""
+        if self.shape[1] != other.shape[0]:
+            raise ValueError(f"matmul: the shapes {self.shape} and {other.shape} do not match")
+        rows, middles, values = self._entries()
+        counts = np.diff(other._indptr)[middles]
+        own = np.repeat(np.arange(len(rows)), counts)
+        theirs = np.arange(len(own)) + (other._indptr[middles] - np.cumsum(counts) + counts)[own]
+        entries = rows[own], other._indices[theirs], values[own] * other._data[theirs]
+        return _assembled(*entries, (self.shape[0], other.shape[1]), self._is_matrix)
+
+    def __add__(self, other: Any) -> Any:
+        if not isinstance(other, Compressed):
+            return other + self._dense("adding a dense array to", self.toarray())
+        if self.shape != other.shape:
+            raise ValueError("inconsistent shapes")
+        entries = map(np.append, self._entries(), other._entries())
+        return _assembled(*entries, self.shape, self._is_matrix)
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -other
+
+    def __abs__(self) -> Compressed:
+        whole = _assembled(*self._entries(), self.shape, self._is_matrix)
+        return whole._like(np.abs(whole._data))
+
+    def _dense(self, what: str, values: Any) -> Any:
+        if self._is_matrix:
+            unsupported(f"{what} a `*_matrix`, which gives an `np.matrix`,", "use a `*_array`")
+        return values
+
+    def sum(self, axis: Any = None) -> Any:
+        if axis is None:
+            return self._entries()[2].sum()
+        lines = self.T if one_axis(axis, 2) == 0 else self
+        ones = np.ones(lines.shape[1], self._data[:0].sum().dtype)
+        return _Sums(lines @ ones, lines is self) if self._is_matrix else lines @ ones
+
     def __rmatmul__(self, other: Any) -> Any:
-        return (self.T @ other.T).T
+        return (self.T @ np.transpose(other)).T
 
     def __mul__(self, other: Any) -> Any:
-        if not np.ndim(other):
-            return self._like(self.data * other)
+        if not _rank(other):
+            return self._like(self._data * other)
         return (
             self @ other
             if self._is_matrix
-            else unsupported("`*` of a sparse array and a dense one")
+            else unsupported("`*` of a sparse array and another array")
         )
 
     def __rmul__(self, other: Any) -> Any:
@@ -132,19 +199,135 @@ class Compressed(StandIn):
         return self * (1.0 / other)
 
     def __neg__(self) -> Compressed:
-        return self._like(-self.data)
+        return self._like(-self._data)
 
-    def _places(self) -> tuple[Any, Any]:
-        lines = np.repeat(np.arange(len(self.indptr) - 1), np.diff(self.indptr))
-        others = self.indices[: len(lines)]
-        return (lines, others) if self._by_rows else (others, lines)
+    def _entries(self) -> tuple[Any, Any, Any]:
+        """Their rows, columns and values."""
+        lines = np.repeat(np.arange(len(self._indptr) - 1), np.diff(self._indptr))
+        others, values = self._indices[: len(lines)].astype(np.intp), self._data[: len(lines)]
+        return (lines, others, values) if self._by_rows else (others, lines, values)
 
     def toarray(self) -> Any:
         result = np.zeros(self.shape, self.dtype, "C" if self._by_rows else "F")
-        np.add.at(result, self._places(), self.data[: self.nnz])
+        rows, columns, values = self._entries()
+        np.add.at(result, (rows, columns), values)
         return result
 
     def diagonal(self) -> Any:
-        (rows, columns), result = self._places(), np.zeros(min(self.shape), self.dtype)
-        np.add.at(result, rows[rows == columns], self.data[: self.nnz][rows == columns])
+        (rows, columns, values), result = self._entries(), np.zeros(min(self.shape), self.dtype)
+        np.add.at(result, rows[rows == columns], values[rows == columns])
         return result
+
+
+class _Sums(StandIn):
+    """An `np.matrix` of one row or column, as far as making an array of it."""
+
+    kind = np.matrix
+
+    def __init__(self, line: Any, is_column: bool) -> None:
+        self.A1, self.A = line, line[:, None] if is_column else line[None]
+
+    def __array__(self) -> Any:
+        return self.A
+
+    def exported(self) -> Any:
+        return made(np.matrix, np.asmatrix, self.A)
+
+
+def _rank(operand: Any) -> int:
+    return 2 if isinstance(operand, Compressed) else np.ndim(operand)
+
+
+@subroutine
+def _compressed(rows: Any, columns: Any, values: Any, height: int, width: int) -> Any:
+    """The arrays of a CSR matrix, whose entries at one place are added."""
+    if np.any((rows < 0) | (rows >= height) | (columns < 0) | (columns >= width)):
+        raise ValueError("an index exceeds the matrix dimensions")
+    data, indices = np.empty(len(rows), values.dtype), np.empty(len(rows), np.intp)
+    lengths, count, last = np.zeros(height + 1, np.intp), 0, (-1, -1)
+    for k in np.argsort(rows * width + columns):
+        if (place := (int(rows[k]), int(columns[k]))) == last:
+            data[count - 1] += values[k]
+        else:
+            data[count], indices[count], count, last = values[k], place[1], count + 1, place
+            lengths[place[0] + 1] += 1
+    return data[:count].copy(), indices[:count].copy(), np.cumsum(lengths)
+
+
+def _assembled(rows: Any, columns: Any, values: Any, shape: Any, is_matrix: bool) -> Compressed:
+    if min(shape := (int(shape[0]), int(shape[1]))) < 0:
+        raise ValueError("'shape' elements cannot be negative")
+    if not len(rows) == len(columns) == len(values):
+        raise ValueError("all index and data arrays must have the same length")
+    places = np.asarray(rows, np.intp), np.asarray(columns, np.intp)
+    return Compressed(*_compressed(*places, values, *shape), shape, True, is_matrix, True)
+
+
+def _register_class(name: str) -> None:
+    @foreign("scipy.sparse", name)
+    def new(arg1: Any, shape: Any = None, dtype: Any = None) -> Compressed:
+        if isinstance(arg1, tuple) and len(arg1) == 2 and isinstance(arg1[1], (tuple, list)):
+            values, (rows, columns) = np.asarray(arg1[0]), arg1[1]
+            shape = (np.max(rows) + 1, np.max(columns) + 1) if shape is None else shape
+        elif isinstance(arg1, tuple) or shape is not None:
+            unsupported(f"`{name}` of these arguments", "give it (data, (rows, columns))")
+        elif isinstance(arg1, Compressed):
+            (rows, columns, values), shape = arg1._entries(), arg1.shape
+        else:
+            rows, columns = np.nonzero(dense := np.asarray(arg1))
+            values, shape = dense[rows, columns], dense.shape
+        return _assembled(rows, columns, np.asarray(values, dtype), shape, name.endswith("matrix"))
+
+
+for _format in ("coo", "csc", "csr"):
+    _register_class(f"{_format}_matrix")
+    _register_class(f"{_format}_array")
+
+
+def _banded(diagonals: Any, offsets: Any, shape: Any, dtype: Any, is_matrix: bool) -> Compressed:
+    if not np.ndim(offsets):
+        diagonals, offsets = [diagonals], [offsets]
+    lines = [np.atleast_1d(each) for each in diagonals]
+    if len(lines) != len(offsets):
+        raise ValueError("Different number of diagonals and offsets.")
+    height, width = (len(lines[0]) + abs(offsets[0]),) * 2 if shape is None else shape
+    dtype, parts = np.common_type(*lines) if dtype is None else dtype, []
+    for k, line in enumerate(lines):
+        top, left = max(-offsets[k], 0), max(offsets[k], 0)
+        if (length := min(height - top, width - left)) < 0:
+            raise ValueError(f"Offset {offsets[k]} is out of bounds")
+        values = np.broadcast_to(line[:length], length).astype(dtype)
+        parts.append((np.arange(length) + top, np.arange(length) + left, values))
+    entries = [np.concatenate([part[k] for part in parts]) for k in range(3)]
+    return _assembled(*entries, (height, width), is_matrix)
+
+
+def _register_bands(suffix: str) -> None:
+    @foreign("scipy.sparse", f"diags{suffix}")
+    def diags(
+        diagonals: Any, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None
+    ) -> Compressed:
+        return _banded(diagonals, offsets, shape, dtype, not suffix)
+
+    @foreign("scipy.sparse", f"eye{suffix}")
+    def eye(m: Any, n: Any = None, k: Any = 0, dtype: Any = float, format: Any = None) -> Any:
+        return _banded([1], k, (m, m if n is None else n), dtype, not suffix)
+
+
+_register_bands("")
+_register_bands("_array")
+
+
+@foreign("scipy.sparse")
+def identity(n: Any, dtype: Any = float, format: Any = None) -> Compressed:
+    return _banded([1], 0, (n, n), dtype, True)
+
+
+@foreign("scipy.sparse")
+def kron(A: Any, B: Any, format: Any = None) -> Compressed:
+    if not isinstance(A, Compressed) or not isinstance(B, Compressed):
+        unsupported("`kron` of these matrices", "make both sparse inside the function")
+    (i, j, x), (k, m, y), (height, width) = A._entries(), B._entries(), B.shape
+    parts = np.add.outer(i * height, k), np.add.outer(j * width, m), np.outer(x, y)
+    shape = A.shape[0] * height, A.shape[1] * width
+    return _assembled(*map(np.ravel, parts), shape, A._is_matrix and B._is_matrix)

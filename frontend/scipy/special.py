@@ -3,52 +3,77 @@
 from __future__ import annotations
 
 import math
+import pkgutil
 from typing import Any
 
 import numpy as np
 
+from anyshape.frontend import hosting
+from anyshape.frontend.numpy.routines import library_loops
 from anyshape.frontend.numpy.shortcuts import primitive
 from anyshape.frontend.registry import foreign
 from anyshape.frontend.signals import unsupported
 
 
+def in_scipy(path: str) -> Any:
+    """What a module of SciPy has, by "module:name"."""
+    return hosting.at_once(pkgutil.resolve_name, f"scipy.{path}")
+
+
+def special(name: str, *arguments: Any, **options: Any) -> Any:
+    """Runs the loop of one of SciPy's ufuncs."""
+    ufunc = in_scipy(f"special:{name}")
+    return library_loops.call(ufunc, f"scipy.special:{name}", *arguments, **options)
+
+
+def _for_reals(formula: Any) -> Any:
+    """Registers it in place of a ufunc's real loops, since it fuses with the code round it."""
+    name, count = formula.__name__, formula.__code__.co_argcount
+
+    @foreign("scipy.special", name)
+    def ufunc(*arguments: Any, **options: Any) -> Any:
+        if options or len(arguments) != count or any(map(np.iscomplexobj, arguments)):
+            return special(name, *arguments, **options)
+        return formula(*arguments)
+
+    return formula
+
+
 def _real(x: Any) -> Any:
     """In the dtype of the loop that SciPy would pick."""
     x = np.asarray(x)
-    if x.dtype.kind == "c":
-        unsupported("a special function of complex numbers")
     return x.astype(np.float32 if x.dtype == np.float32 else np.float64, copy=False)
 
 
-@foreign("scipy.special")
-def erf(x: Any, /, out: Any = None) -> Any:
-    return np.positive(primitive("erf", _real(x)), out)
+@_for_reals
+def erf(x: Any, /) -> Any:
+    return primitive("erf", _real(x))
 
 
-@foreign("scipy.special")
+@_for_reals
 def erfc(x: Any, /) -> Any:
     return primitive("erfc", _real(x))
 
 
-@foreign("scipy.special")
+@_for_reals
 def ndtr(x: Any, /) -> Any:
     x = _real(x)
     return (erfc(x.astype(np.float64) * -math.sqrt(0.5)) / 2).astype(x.dtype)
 
 
-@foreign("scipy.special")
-def expit(x: Any, /, out: Any = None) -> Any:
-    return np.divide(1, 1 + np.exp(-_real(x)), out)
+@_for_reals
+def expit(x: Any, /) -> Any:
+    return 1 / (1 + np.exp(-_real(x)))
 
 
-@foreign("scipy.special")
+@_for_reals
 def log_expit(x: Any, /) -> Any:
     x = _real(x)
     excess = np.log1p(np.exp(-np.abs(x)))
     return np.where(x < 0, x - excess, -excess)[()]
 
 
-@foreign("scipy.special")
+@_for_reals
 def logit(x: Any, /) -> Any:
     x = _real(x)
     return np.where(np.abs(x - 0.5) < 0.25, 2 * np.arctanh(2 * x - 1), np.log(x / (1 - x)))[()]
@@ -83,7 +108,7 @@ def logsumexp(
     return tuple(parts) if return_sign else parts[0]
 
 
-@foreign("scipy.special")
+@_for_reals
 def xlogy(x: Any, y: Any, /) -> Any:
     dtype = np.result_type(_real(x), _real(y))
     x, y = np.asarray(x, dtype), np.asarray(y, dtype)
@@ -103,11 +128,16 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
 
 
-@foreign("scipy.special")
+@_for_reals
 def gammaln(x: Any, /) -> Any:
     return primitive("gammaln", _real(x))
 
 
-@foreign("scipy.special")
+@_for_reals
 def gamma(x: Any, /) -> Any:
     return primitive("gamma", _real(x))
+
+
+@foreign("scipy.special._comb", "_comb_int")
+def _exact_choices(N: Any, k: Any) -> int:
+    return math.comb(int(N), int(k)) if min(N, k) >= 0 else 0
