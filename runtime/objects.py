@@ -42,7 +42,7 @@ _CLASSES: dict[str, type] = {
     kind.__name__: kind for kind in (object, str, list, dict, set, collections.deque, BaseException)
 }
 _HANDLES = ("_io._IOBase", "logging.Logger", "logging.LoggerAdapter", "tqdm.std.tqdm")
-_SPARSE = ("csr_matrix", "csc_matrix", "csr_array", "csc_array")
+_OF_SCIPY = "csr_matrix csc_matrix csr_array csc_array CubicSpline PchipInterpolator interp1d"
 
 capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -50,13 +50,13 @@ capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_
 
 
 def has_state(value: object) -> bool:
-    """Whether its numbers and arrays are run-time values: it is the user's, or a sparse matrix."""
+    """Whether its numbers and arrays are run-time values: it is the user's, or one of SciPy's."""
     kind = type(value)
     if is_handle(value):
         return False
     package = kind.__module__.partition(".")[0]
     if package == "scipy":
-        return kind.__name__ in _SPARSE
+        return kind.__name__ in _OF_SCIPY.split()
     if kind is types.SimpleNamespace:
         return True
     if not has_fields(value) or is_named_tuple(value) or isinstance(value, type):

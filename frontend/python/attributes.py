@@ -224,15 +224,14 @@ def get_attribute(owner: Any, name: str) -> Any:
 
 
 def as_operand(value: Any) -> Any:
-    """What has the attributes and operators of a sparse matrix. Any other value stays."""
+    """What stands in for a sparse matrix or an interpolant. Any other value stays."""
     kind = type(value)
-    if not kind.__module__.startswith("scipy.sparse") or not has_state(value):
+    if not kind.__module__.startswith("scipy.") or not has_state(value):
         return value
     state = current().state
     instance = state.instance(value) or state.capture(value)
-    parts = [usable(instance.read(name)) for name in ("data", "indices", "indptr", "_shape")]
-    forms = kind.__name__.startswith("csr"), kind.__name__.endswith("matrix")
-    return calls.call(unlisted("sparse.Compressed", "").function, (*parts, *forms), {})
+    read = Entry("reading", lambda name: usable(instance.read(name)))
+    return unlisted(f"{kind.__module__.split('.')[1]}.from_outside", "")(kind.__name__, read)
 
 
 def _of_handle(owner: Any, name: str) -> Any:

@@ -260,6 +260,8 @@ def call(
         return call(function.__anyshape_function__, arguments, keywords, leave)
     if for_numba.applies(function):
         return for_numba.call(function, arguments, keywords, leave)
+    if (own := attributes.as_operand(function)) is not function:
+        return call(own, arguments, keywords, leave)
     if kind is GenericAlias:
         return call(function.__origin__, arguments, keywords)
     if kind is functools.partial:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from anyshape.frontend import hosting
 from anyshape.frontend.numpy.routines.common import inexact
 from anyshape.frontend.operands import one_axis
 from anyshape.frontend.registry import foreign
@@ -207,3 +208,12 @@ def interp1d(
     return Table(
         x[order], np.take(y, order, axis), one_axis(axis, y.ndim), kind, is_strict, fill_value
     )
+
+
+def from_outside(name: str, read: Any) -> _Interpolant:
+    if name != "interp1d":
+        return Pieces(read("_c"), read("_x"), read("axis"), read("extrapolate"))
+    rule, axis = read("_kind"), read("axis")
+    if rule == "spline" and hosting.at_once(getattr, read("_spline"), "k") == 3:
+        rule = "cubic"
+    return Table(read("x"), read("y"), axis, rule, read("bounds_error"), read("_fill_value_orig"))

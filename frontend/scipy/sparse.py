@@ -331,3 +331,8 @@ def kron(A: Any, B: Any, format: Any = None) -> Compressed:
     parts = np.add.outer(i * height, k), np.add.outer(j * width, m), np.outer(x, y)
     shape = A.shape[0] * height, A.shape[1] * width
     return _assembled(*map(np.ravel, parts), shape, A._is_matrix and B._is_matrix)
+
+
+def from_outside(name: str, read: Any) -> Compressed:
+    parts = map(read, ("data", "indices", "indptr", "_shape"))
+    return Compressed(*parts, name.startswith("csr"), name.endswith("matrix"))  # type: ignore[call-arg]
