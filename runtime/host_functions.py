@@ -36,6 +36,10 @@ def concatenate(*parts: str) -> str:
     return "".join(parts)
 
 
+def print_parts(*parts: Iterable[Any], **options: Any) -> None:
+    print(*(value for part in parts for value in part), **options)
+
+
 def set_attribute(owner: object, name: str, value: object) -> None:
     """The class's own `__setattr__` has been traced already."""
     object.__setattr__(owner, name, value)

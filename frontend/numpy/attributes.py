@@ -99,7 +99,7 @@ def tolist(a: Any) -> Any:
     def nested(values: Tensor) -> Any:
         return list(map(nested, operands.rows(values))) if values.shape else numbers.item(values.ir)
 
-    if a.ndim == 1 and not isinstance(current().facts.simplify(a.sizes[0]), int):
+    if not all(isinstance(current().facts.simplify(size), int) for size in operands.shape_of(a)):
         return list_routine("of_line")(a)
     return current().heap.adopt(nested(operands.tensor(a)))
 

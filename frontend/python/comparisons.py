@@ -87,7 +87,8 @@ def ordering(op: Operator, a: Any, b: Any) -> Any:
     """`<` and its kin. Sequences are ordered by their first items that differ."""
     if not any(isinstance(a, kind) and isinstance(b, kind) for kind in objects.SEQUENCES):
         bases = {origins.native_base(python_type(value)) for value in (a, b)}
-        if bases & {object, type(None), dict} and not any(isinstance(v, Numeric) for v in (a, b)):
+        is_alien = bases & {object, dict} and not any(isinstance(v, Numeric) for v in (a, b))
+        if is_alien or a is None or b is None:
             kinds = f"'{python_type(a).__name__}' and '{python_type(b).__name__}'"
             raise TypeError(f"no order is defined between instances of {kinds}")
         return natives.run(op.native, (a, b), {})

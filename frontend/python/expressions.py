@@ -21,6 +21,7 @@ from anyshape.frontend.python import attributes, blockers, calls, containers, ob
 from anyshape.frontend.python.iteration import Generator, items, iterate, unpack
 from anyshape.frontend.python.scopes import Scope
 from anyshape.frontend.python.syntax import Definition, FunctionNode, assigned
+from anyshape.frontend.registry import Entry, unlisted
 from anyshape.frontend.signals import Refusal, unsupported
 from anyshape.frontend.values import (
     Array,
@@ -345,6 +346,14 @@ class Evaluator:
             if isinstance(rows, lists.RecordList):
                 return branch(dims.lt(0, rows.length), rows.columns, lambda: ())
             arguments = list(items(rows))
+        elif function is print and any(isinstance(each, ast.Starred) for each in node.args):
+            function = Entry("print", unlisted("output.print_parts", "").function, settles=False)
+            arguments = [
+                calls.call(list, [self.value(each.value)], {})
+                if isinstance(each, ast.Starred)
+                else (self.value(each),)
+                for each in node.args
+            ]
         else:
             arguments = self._listed(node.args, are_passed=True)
         keywords: dict[str, Any] = {}

@@ -97,7 +97,7 @@ def prefer_memory(container: Any, key: Any) -> None:
 
 
 def _site_of_branches(container: Any, key: Any) -> Hashable:
-    is_short = type(container) in (list, tuple) and 0 < len(container) <= MAX_VARIANTS
+    is_short = type(container) in (list, tuple, str) and 0 < len(container) <= MAX_VARIANTS
     if not is_short or not isinstance(key, Data) or not is_integer(key):
         return None
     return (*current().site(current().source), "branches")

@@ -110,4 +110,4 @@ def joined(first: Any, second: Any, /) -> Any:
 
 
 def of_line(line: Any, /) -> Any:
-    return [element.item() for element in line]
+    return [element.tolist() for element in line]

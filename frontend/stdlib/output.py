@@ -13,6 +13,7 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.registry import Entry, in_package, on_host
 from anyshape.frontend.signals import unsupported
 from anyshape.frontend.values import Bound, Made, Text, constant, is_traced
+from anyshape.runtime import host_functions
 from anyshape.runtime.signature import ObjectSpec, ScalarSpec
 
 _HANDLE = ObjectSpec("new handle")
@@ -23,6 +24,11 @@ _CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time")
 @on_host("builtins", "print")
 def _print(*values: Any, **options: Any) -> None:
     hosting.call("`print`", Made(print, *values, **options))
+
+
+def print_parts(*parts: Any, **options: Any) -> None:
+    """For a `print` with starred arguments, whose lengths need not be known."""
+    hosting.call("`print`", Made(host_functions.print_parts, *parts, **options))
 
 
 @on_host("builtins", "open")
