@@ -32,7 +32,7 @@ def attribute(value: Data, name: str) -> Any:
         return ATTRIBUTES[name](value)
     if (method := find(METHODS, name)) is not None:
         return Bound(method, value)
-    if name.strip("_") in operators.ARITHMETIC and isinstance(value, Array):
+    if name.strip("_") in (*operators.ARITHMETIC, "getitem") and isinstance(value, Array):
         return Bound(Entry(f".{name}()", getattr(Data, name)), value)
     unsupported(f"`{kind.__name__}.{name}`")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import cmath
+import json
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -44,6 +45,7 @@ from anyshape.frontend.values import (
     boolean,
     constant,
     integer,
+    is_integer,
     is_traced,
     python_type,
 )
@@ -81,7 +83,11 @@ def call_native(function: Any, arguments: Sequence[Any], keywords: Mapping[str, 
         if any(python_type(v) is not int and isinstance(v, Symbolic) for v in arguments):
             unsupported(f"`{origins.name_of(function)}` of a run-time value")
     is_statistic = origins.package_of(function) == "statistics"
-    if is_statistic and not plain.is_plain(arguments) and (entry := find_foreign(function)):
+    if (
+        is_statistic
+        and not plain.is_plain((arguments, keywords))
+        and (entry := find_foreign(function))
+    ):
         return entry(*arguments, **keywords)
     if isinstance(owner, str) and name == "join" and len(arguments) == 1:
         arguments = [calls.call(list, arguments, {})]
@@ -164,7 +170,12 @@ def _isinstance(value: Any, kinds: Any, /) -> Any:
         for each in listed
     )
     asked = "isinstance" if is_general else "type"
-    holding = [c for c, v in cases if _is_subclass(_class_asked_for(usable(v), asked), kinds)]
+    ours = tuple(each for each in listed if isinstance(each, type) and issubclass(each, StandIn))
+    holding = [
+        c
+        for c, v in cases
+        if isinstance(v, ours) or _is_subclass(_class_asked_for(usable(v), asked), kinds)
+    ]
     return len(holding) == len(cases) or boolean(dims.any_of(*holding))
 
 
@@ -225,6 +236,21 @@ def _register_text(function: Any) -> None:
 
 for _function in (str, format, repr, ascii):
     _register_text(_function)
+
+
+def _register_writer(function: Any) -> None:
+    @handles(function, always=True)
+    def written(*values: Any, **options: Any) -> Any:
+        if plain.is_plain((values, options)):
+            return NATIVE
+        if function in (bin, oct, hex, chr) and not all(map(is_integer, values)):
+            raise TypeError(f"{function.__name__}() takes an integer")
+        text = texts.made_by(function, *values, **options)
+        return text if function in (bin, oct, hex) else texts.evaluated(text)  # which may raise
+
+
+for _function in (bin, oct, hex, chr, json.dumps, np.binary_repr, np.base_repr):
+    _register_writer(_function)
 
 
 @handles(np.errstate, always=True)

@@ -242,7 +242,8 @@ def call(
         heap.usage.use(function)
     if kind is FunctionType and function.__code__ is memos.DISPATCHING:
         return memos.dispatch(function, arguments, keywords)
-    if kind is FunctionType and function.__code__ is handling.CONTEXT_MANAGER:
+    is_manager = kind is FunctionType and function.__code__ is handling.CONTEXT_MANAGER
+    if is_manager and not origins.is_numpy(function.__wrapped__):
         return handling.Managed(call(heap.read(function, "__wrapped__"), arguments, keywords))
     if function is host:
         return boxes.host_function(*arguments, **keywords)

@@ -121,6 +121,26 @@ _register_choices(itertools.combinations, 1)
 _register_choices(itertools.combinations_with_replacement, 0)
 
 
+@handles(itertools.permutations)
+def _permutations(iterable: Any, r: Any = None) -> Any:
+    if not _is_sequence(iterable) or r is None or constant(r, "`r`") < 0:
+        return NATIVE
+    pool = as_indexed(_collected(iterable))
+
+    def push(visit: Consumer, chosen: tuple[Size, ...] = ()) -> None:
+        def choose(number: Any, _: Any) -> None:
+            place = numbers.size_of(number)
+            is_new = dims.all_of(*(dims.ne(place, each) for each in chosen))
+            branch(is_new, lambda: push(visit, (*chosen, place)))
+
+        if len(chosen) == r:
+            visit(tuple(map(pool.item, chosen)))
+        else:
+            iterate(Range(0, integer(pool.length), 1), choose)
+
+    return Generator(push, lambda: itertools.permutations(items(pool), r))
+
+
 @handles(itertools.chain)
 def _chain(*iterables: Any) -> Generator:
     def push(visit: Consumer) -> None:
@@ -162,8 +182,7 @@ def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
 def _islice(iterable: Any, /, *bounds: Any) -> Any:
     part = slice(*bounds)
     if is_open_ended(iterable):
-        entry = unlisted("iterators.islice", "itertools.islice", settles=False)
-        return entry(iterable, part.start, part.stop, part.step)
+        return _in_routine("islice", iterable, part.start, part.stop, part.step)
     if not _is_sequence(iterable) or not is_traced((iterable, bounds)):
         return NATIVE
     walk = as_indexed(iterable)
@@ -206,22 +225,48 @@ def _count(start: Any = 0, step: Any = 1) -> Generator:
     return Generator(push, lambda: itertools.accumulate(steps, objects.add, initial=start))
 
 
+def _is_of_run_time(*iterables: Any) -> bool:
+    return any(isinstance(each, (Symbolic, StandIn)) for each in iterables)
+
+
+def _in_routine(name: str, /, *arguments: Any, **keywords: Any) -> Any:
+    return unlisted(f"iterators.{name}", f"itertools.{name}", settles=False)(*arguments, **keywords)
+
+
 @handles(itertools.chain.from_iterable, always=True)
 def _from_iterable(iterables: Any, /) -> Any:
+    if _is_of_run_time(iterables):
+        return _in_routine("from_iterable", iterables)
     return lazily(item for each in items(iterables) for item in items(each))
 
 
 @handles(itertools.starmap, always=True)
 def _starmap(function: Any, iterable: Any, /) -> Any:
+    if _is_of_run_time(iterable):
+        return _in_routine("starmap", function, iterable)
     return lazily(calls.call(function, list(items(given)), {}) for given in items(iterable))
+
+
+def _register_collecting(function: Any) -> None:
+    """These take all the items at the start, so no generator may give them."""
+
+    @handles(function)
+    def collecting(*given: Any, **named: Any) -> Any:
+        iterables = given[:1] if function is itertools.groupby else given
+        if not _is_of_run_time(*iterables) or any(map(is_open_ended, iterables)):
+            return NATIVE
+        return _in_routine(function.__name__, *given, **named)
+
+
+for _function in (itertools.compress, itertools.groupby, itertools.zip_longest):
+    _register_collecting(_function)
 
 
 def _register_filter(function: Any) -> None:
     @handles(function, always=True)
     def filtered(predicate: Any, iterable: Any, /) -> Any:
-        if isinstance(iterable, (Symbolic, StandIn)):
-            name = function.__name__
-            return unlisted(f"iterators.{name}", name, settles=False)(predicate, iterable)
+        if _is_of_run_time(iterable):
+            return _in_routine(function.__name__, predicate, iterable)
 
         def holds(item: Any) -> bool:
             found = item if predicate is None else calls.call(predicate, (item,), {})

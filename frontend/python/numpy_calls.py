@@ -45,6 +45,7 @@ CONVERTERS = (np.asarray, np.array, np.ascontiguousarray, np.asfortranarray)
 _APPLYING = (np.apply_along_axis, np.piecewise, np.fromfunction, np.fromiter)
 _VIEWING = (np.asarray, np.asanyarray, np.ascontiguousarray, np.frombuffer)
 _COPY_MODES = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}
+_OF_VECTORIZE = ("pyfunc", "otypes", "excluded", "signature")
 _MAX_EXAMPLE = 10**7  # elements
 
 
@@ -204,13 +205,10 @@ def call(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -
     if function is np.vectorize:
         return _vectorize(*arguments, **keywords)
     if isinstance(function, np.vectorize):
-        code, otypes = heap.read(function, "pyfunc"), heap.read(function, "otypes")
-        others = {key: None for key in ("excluded", "signature") if heap.read(function, key)}
-        return calls.call(_vectorize(code, otypes, **others), arguments, keywords)
-    if function in (np.zeros, np.empty) and _has_fields(
-        [*arguments[1:2], keywords.get("dtype")][0]
-    ):
-        return unlisted("records.zeros", name)(*arguments, **keywords)
+        parts = {key: heap.read(function, key) for key in _OF_VECTORIZE}
+        return calls.call(_vectorize(**parts), arguments, keywords)
+    if _is_of_records(function, arguments, keywords):
+        return unlisted("records.call", name, settles=False)(function, *arguments, **keywords)
     if (source := _borrowed(function, arguments, keywords)) is not None:
         given, named = _all_admitted(f"`{name}`", arguments, keywords)
         return Entry(name, partial(_call_borrowed, function, source))(*given, **named)
@@ -245,10 +243,16 @@ def _apart(given: Any) -> Any:
     return twin
 
 
-def _has_fields(dtype: Any) -> bool:
-    return (
-        isinstance(dtype, (np.dtype, list)) and not is_traced(dtype) and bool(np.dtype(dtype).names)
-    )
+def _is_of_records(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+    """Whether it makes a structured array, or is given one first."""
+    first = arguments[0] if arguments else None
+    first = first[0] if type(first) in (tuple, list) and first else first
+    if isinstance(first, StandIn) and python_type(first) is np.recarray:
+        return True
+    dtype = [*arguments[1:2], keywords.get("dtype")][0]
+    is_dtype = isinstance(dtype, (np.dtype, list)) and not is_traced(dtype)
+    is_making = function in (np.zeros, np.empty, np.ones, np.array, np.asarray)
+    return is_making and is_dtype and bool(np.dtype(dtype).names)
 
 
 def _source_of(function: Any) -> FunctionType | None:
@@ -330,8 +334,15 @@ def code_for(function: Any, has_traced: bool) -> Callable[..., Any] | None:
     return entry or find_foreign(function) or _source_of(function) or _refuse(function)
 
 
-def _vectorize(pyfunc: Any, otypes: Any = None, **others: Any) -> Any:
-    if others:
-        unsupported(f"`{next(iter(others))}` in `np.vectorize`", "write a loop")
+def _vectorize(
+    pyfunc: Any, otypes: Any = None, doc: Any = None, excluded: Any = None, **others: Any
+) -> Any:
+    if given := [name for name, value in others.items() if value]:
+        unsupported(f"`{given[0]}` in `np.vectorize`", "write a loop")
     entry = unlisted("applying.vectorized", "np.vectorize", settles=False)
-    return Bound(Entry("np.vectorize", lambda code, *given: entry(code, otypes, given)), pyfunc)
+    settings = otypes, tuple(excluded or ())
+
+    def call(code: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return entry(code, *settings, arguments, current().heap.adopt(keywords))
+
+    return Bound(Entry("np.vectorize", call), pyfunc)

@@ -169,6 +169,10 @@ handles(float)(
 handles(math.degrees)(lambda x: numbers.binary("multiply", Number(_float(x)), 180 / math.pi))
 handles(math.radians)(lambda x: numbers.binary("multiply", Number(_float(x)), math.pi / 180))
 handles(cmath.phase)(lambda z: _unchecked("arctan2", _complex(z).imag, _complex(z).real))
+for _name in ("isnan", "isinf", "isfinite"):
+    handles(getattr(cmath, _name))(
+        lambda z, name=_name: Number(current().apply(name, _complex(z).ir))
+    )
 for _name in ("floor", "ceil", "trunc"):
     handles(getattr(math, _name))(partial(_to_whole, _name))
 for _names, _handler in (

@@ -31,12 +31,13 @@ from anyshape.frontend.values import (
     python_type,
 )
 from anyshape.runtime.host_functions import concatenate
-from anyshape.runtime.signature import ObjectSpec
+from anyshape.runtime.signature import ObjectSpec, ScalarSpec
 
 _METHODS = """
     capitalize center expandtabs format join ljust lower lstrip removeprefix removesuffix replace
     rjust rstrip strip swapcase title upper zfill
 """
+_QUESTIONS = {"count": int, "find": int, "index": int, "startswith": bool, "endswith": bool}
 
 
 def is_text(value: Any) -> bool:
@@ -124,7 +125,17 @@ def _is_given(spec: Any) -> bool:
     return not isinstance(spec, str) or bool(spec)
 
 
+def _asked(name: str, text: Any, /, *arguments: Any) -> Any:
+    is_bits = isinstance(text, Text) and text.function is bin and name == "count"
+    if is_bits and len(arguments) == 1 and type(arguments[0]) is str and arguments[0] == "1":
+        return calls.call(int.bit_count, (calls.call(int, text.arguments, {}),), {})
+    asking = Made(getattr(str, name), text, *arguments)
+    return hosting.call(f"`str.{name}`", asking, ScalarSpec(_QUESTIONS[name]))
+
+
 def method(text: Any, name: str) -> Any:
+    if name in _QUESTIONS:
+        return Bound(Entry(f"str.{name}", partial(_asked, name), settles=False), text)
     if name not in _METHODS.split():
         unsupported(f"`str.{name}` of text with run-time values in it", "call it on constant text")
     return Bound(Entry(f"str.{name}", partial(call_method, name), settles=False), text)

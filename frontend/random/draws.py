@@ -228,6 +228,8 @@ class Source(StandIn):
         return np.take(items, self.permutation(items.shape[axis]), axis)
 
     def pick(self, a: Any, size: Any, replace: Any, p: Any, axis: Any, **options: Any) -> Any:
+        if isinstance(a, (list, tuple)) and size is None and a and isinstance(a[0], str):
+            return tuple(map(np.str_, a))[self.pick(len(a), size, replace, p, axis, **options)]
         items, shape = np.asarray(a), _stack_of(size)
         count, wanted = items.shape[axis] if items.ndim else int(items), math.prod(shape)
         chances = None if p is None else np.asarray(p, float)

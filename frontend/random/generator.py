@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ import numpy as np
 from anyshape.frontend import hosting
 from anyshape.frontend.random.draws import Source, binomial_state, distribution, exported, shape_of
 from anyshape.frontend.registry import attributes_of
+from anyshape.runtime.signature import ObjectSpec
 
+_CHILD = ObjectSpec("new rng")
 _FEW = 64  # distinct items, among which a search is quick
 
 # These have the same stream under `RandomState`.
@@ -139,6 +142,15 @@ class Generator(Source):
             other = self.up_to(0, place)
             found[place], found[other] = found[other], found[place]
         return found
+
+    def spawn(self, n_children: Any) -> Any:
+        children = hosting.method(
+            "NumPy's own `spawn`", hosting.ANYTHING, self.box, "spawn", n_children
+        )
+        return [
+            hosting.python("NumPy's own `spawn`", _CHILD, operator.getitem, children, place)
+            for place in range(n_children)
+        ]
 
     def permuted(self, x: Any, *, axis: Any = None) -> Any:
         return self.in_python("permuted", np.asarray(x).dtype, np.ndim(x), x, axis=axis)

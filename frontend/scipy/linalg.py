@@ -9,7 +9,14 @@ import numpy as np
 
 from anyshape.frontend.registry import foreign
 from anyshape.frontend.scipy import tridiagonal
-from anyshape.frontend.scipy.lapack import checked, checked_square, dtype_of, lapack, sides, with_workspace
+from anyshape.frontend.scipy.lapack import (
+    checked,
+    checked_square,
+    dtype_of,
+    lapack,
+    sides,
+    with_workspace,
+)
 from anyshape.frontend.signals import unsupported
 
 _TRANSPOSES = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
@@ -33,9 +40,7 @@ def _factored(a: Any, lower: Any, check_finite: Any) -> Any:
 
 
 @_in_linalg
-def cho_factor(
-    a: Any, lower: Any = False, check_finite: Any = True
-) -> Any:
+def cho_factor(a: Any, lower: Any = False, check_finite: Any = True) -> Any:
     return _factored(a, lower, check_finite), lower
 
 
@@ -101,10 +106,11 @@ def lu(a: Any, permute_l: Any = False, check_finite: Any = True) -> Any:
 
 
 @_in_linalg
-def lu_solve(
-    lu_and_piv: Any, b: Any, trans: Any = 0, check_finite: Any = True
-) -> Any:
-    lu, pivots = checked_square(lu_and_piv[0], False), np.asarray(lu_and_piv[1], np.int32) + np.int32(1)
+def lu_solve(lu_and_piv: Any, b: Any, trans: Any = 0, check_finite: Any = True) -> Any:
+    lu, pivots = (
+        checked_square(lu_and_piv[0], False),
+        np.asarray(lu_and_piv[1], np.int32) + np.int32(1),
+    )
     dtype, n = dtype_of(lu, np.asarray(b)), len(lu)
     if pivots.shape != (n,) or np.any((pivots < 1) | (pivots > n)):
         raise ValueError("the pivots are not those of this factorisation")

@@ -322,7 +322,10 @@ def _register_extreme(name: str, choose: Any) -> Any:
 
     @foreign("scipy.ndimage", f"{name}_filter1d")
     def of_line(input: Any, size: Any, axis: Any = -1, origin: Any = 0, **options: Any) -> Any:
-        sizes, origins = _along(size, 1, axis, np.ndim(input)), _along(origin, 0, axis, np.ndim(input))
+        sizes, origins = (
+            _along(size, 1, axis, np.ndim(input)),
+            _along(origin, 0, axis, np.ndim(input)),
+        )
         return extreme(input, size=sizes, origin=origins, **options)
 
     return extreme

@@ -160,7 +160,9 @@ def _t_test(estimate: Any, expected: Any, error: Any, df: Any, alternative: Any)
     chance = _chance(t := (estimate - expected) / error, df, alternative)
     side = {"less": -1, "greater": 1}.get(alternative, 0)
     more = {"_alternative": side, "_standard_error": error, "_estimate": estimate}
-    return _Result("TtestResult", 2, statistic=t, pvalue=chance, df=np.full(t.shape, df)[()], **more)
+    return _Result(
+        "TtestResult", 2, statistic=t, pvalue=chance, df=np.full(t.shape, df)[()], **more
+    )
 
 
 @_in_stats

@@ -113,3 +113,37 @@ def stdev(data: Any) -> float:
 @_in_statistics
 def pstdev(data: Any) -> float:
     return _deviation(data, 0)
+
+
+@_in_statistics
+def geometric_mean(data: Any) -> float:
+    values = _floats(_at_least(1, data))
+    if np.any(values <= 0):
+        raise StatisticsError("geometric mean requires positive numbers")
+    return math.exp(fmean(np.log(values)))
+
+
+@_in_statistics
+def mode(data: Any) -> Any:
+    items = _at_least(1, data)
+    values = np.array(items)
+    if np.isnan(values).any():
+        raise UnsupportedError("`statistics.mode` counts NaN by identity")
+    _, firsts, counts = np.unique(values, return_index=True, return_counts=True)
+    return items[firsts[counts == counts.max()].min()]
+
+
+@_in_statistics
+def quantiles(data: Any, *, n: Any = 4, method: Any = "exclusive") -> Any:
+    if n < 1:
+        raise StatisticsError("n must be at least 1")
+    if method not in ("exclusive", "inclusive"):
+        raise ValueError(f"Unknown method: {method!r}")
+    items, cuts = sorted(_at_least(2, data)), []
+    for cut in range(1, n):
+        # In steps of 1 / n, from the first item.
+        place = cut * (len(items) - 1) if method == "inclusive" else cut * (len(items) + 1) - n
+        below = min(max(place // n, 0), len(items) - 2)
+        share = place - below * n
+        cuts.append((items[below] * (n - share) + items[below + 1] * share) / n)
+    return cuts

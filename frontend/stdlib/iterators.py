@@ -73,3 +73,34 @@ def filterfalse(predicate: Any, iterable: Any) -> Iterator[Any]:
     for item in iterable:
         if not (item if predicate is None else predicate(item)):
             yield item
+
+
+def from_iterable(iterables: Any) -> Iterator[Any]:
+    for each in iterables:
+        yield from each
+
+
+def starmap(function: Any, iterable: Any) -> Iterator[Any]:
+    for given in iterable:
+        yield function(*given)
+
+
+def compress(data: Any, selectors: Any) -> Iterator[Any]:
+    for item, is_kept in zip(data, selectors, strict=False):
+        if is_kept:
+            yield item
+
+
+def zip_longest(*iterables: Any, fillvalue: Any = None) -> Iterator[tuple[Any, ...]]:
+    pools = [list(each) for each in iterables]
+    for place in range(max(map(len, pools))):
+        yield tuple([each[place] if place < len(each) else fillvalue for each in pools])
+
+
+def groupby(iterable: Any, key: Any = None) -> Iterator[tuple[Any, Any]]:
+    items = list(iterable)
+    keys, start = items if key is None else [key(item) for item in items], 0
+    for end in range(1, len(items) + 1):
+        if end == len(items) or keys[end] != keys[start]:
+            yield keys[start], iter(items[start:end])
+            start = end

@@ -99,6 +99,16 @@ def nextafter(x: Any, y: Any, /) -> float:
 
 
 @foreign("math")
+def remainder(x: Any, y: Any, /) -> float:
+    x, y = float(x), abs(float(y))
+    if math.isinf(x) or y == 0:
+        return math.fmod(x, y)
+    left = math.fmod(abs(x), y)
+    is_odd = math.fmod(abs(x), 2 * y) >= y
+    return math.copysign(1, x) * (left - y if (left, is_odd) > (y - left, False) else left)
+
+
+@foreign("math")
 def dist(p: Any, q: Any, /) -> float:
     total = 0.0
     for a, b in zip(p, q, strict=True):
@@ -152,6 +162,20 @@ def rect(r: Any, phi: Any, /) -> complex:
         float(r) * math.cos(phi),
         float(r) * math.sin(phi) if phi else math.copysign(1, r) * float(phi),
     )
+
+
+def _register_complex(name: str, ufunc: Any) -> None:
+    @foreign("cmath", name)
+    def function(z: Any, /) -> complex:
+        found = ufunc(complex(z))
+        if np.isinf(found) and cmath.isfinite(z):
+            raise ValueError("math domain error")
+        return complex(found)
+
+
+_register_complex("log10", np.log10)
+for _name in ("cos", "cosh", "sin", "sinh", "tan", "tanh"):
+    _register_complex(f"a{_name}", getattr(np, f"arc{_name}"))
 
 
 @foreign("math", settles=False)

@@ -18,6 +18,7 @@ from anyshape.runtime.signature import ObjectSpec, ScalarSpec
 
 _HANDLE = ObjectSpec("new handle")
 _LEVELS = ("debug", "info", "warning", "warn", "error", "exception", "critical", "fatal", "log")
+_FORMATTING = "array2string array_repr array_str format_float_positional format_float_scientific"
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time")
 
 
@@ -110,16 +111,19 @@ def _testing(function: Any, /, *arguments: Any, **options: Any) -> None:
     hosting.call(f"`np.testing.{name}`", hosting.at_line(function, *arguments, **options))
 
 
-for _name in ("array2string", "array_str", "array_repr", "format_float_positional"):
-    on_host("numpy", _name)(
-        lambda *given, _name=_name, **named: hosting.call(
-            f"`np.{_name}`",
-            Made(getattr(sys.modules["numpy"], _name), *given, **named),
-            ObjectSpec("str"),
-        )
-    )
+def _register(module: str, name: str, gives_text: bool) -> None:
+    @on_host(module, name)
+    def call(*given: Any, **named: Any) -> Any:
+        function = getattr(sys.modules[module], name)
+        what = f"`{module.replace('numpy', 'np')}.{name}`"
+        if gives_text:
+            return hosting.call(what, Made(function, *given, **named), ObjectSpec("str"))
+        return hosting.talk(what, function, *given, **named)
 
 
-@on_host("numpy", "set_printoptions")
-def _set_printoptions(*given: Any, **named: Any) -> None:
-    hosting.talk("`np.set_printoptions`", sys.modules["numpy"].set_printoptions, *given, **named)
+for _name in _FORMATTING.split():
+    _register("numpy", _name, True)
+for _name in ("set_printoptions", "printoptions"):
+    _register("numpy", _name, False)
+for _name in ("pprint", "pp", "pformat"):
+    _register("pprint", _name, _name == "pformat")

@@ -45,8 +45,13 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any
 @routine(np.piecewise)
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
     x = np.asarray(x)
-    if not isinstance(condlist, (list, tuple)) or not x.ndim:
-        unsupported("`np.piecewise` of a scalar, or without a list of conditions")
+    if not isinstance(condlist, (list, tuple)):
+        if np.ndim(condlist) != x.ndim:
+            unsupported("`np.piecewise` without a list of conditions")
+        condlist = [condlist]
+    if not x.ndim:
+        conditions = [np.reshape(each, 1) for each in condlist]
+        return piecewise(x.reshape(1), conditions, funclist, *args, **kw).reshape(())
     masks = [np.asarray(condition, bool) for condition in condlist]
     if len(funclist) == len(masks) + 1:
         masks.append(~np.any(masks, 0))
@@ -59,25 +64,32 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
     return result
 
 
-def vectorized(function: Any, otypes: Any, arguments: Any) -> Any:
-    """A call of what `np.vectorize` gives. As there, the first result decides the dtype."""
-    arrays = np.broadcast_arrays(*arguments)
+def vectorized(function: Any, otypes: Any, excluded: Any, arguments: Any, keywords: Any) -> Any:
+    """A call of what `np.vectorize` gives. As there, the first result decides the dtypes."""
+    given = dict(enumerate(arguments)) | keywords
+    keys = [key for key in given if key not in excluded]
+    arrays = np.broadcast_arrays(*[given[key] for key in keys])
+
+    def call(values: Any) -> Any:
+        own = given | dict(zip(keys, values, strict=True))
+        return function(*[own[k] for k in range(len(arguments))], **{k: own[k] for k in keywords})
+
     if otypes is None:
         if not arrays[0].size:
             raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
-        first = function(*[array[(0,) * array.ndim] for array in arrays])
-        if np.ndim(first):
-            unsupported("`np.vectorize` of a function with several results", "write a loop")
-        otypes = [np.asarray(first).dtype]
-    if len(otypes) != 1:
-        unsupported("`np.vectorize` of a function with several results", "write a loop")
+        first = call([array[(0,) * array.ndim] for array in arrays])
+        if any(map(np.ndim, parts := first if isinstance(first, tuple) else (first,))):
+            unsupported("`np.vectorize` of a function that gives arrays", "write a loop")
+        otypes = [np.asarray(part).dtype for part in parts]
     model: Any = False  # for the order of a ufunc's result
-    for argument in arguments:
-        model = np.logical_or(model, np.array(argument))
-    result = np.empty_like(model, otypes[0])
-    for index in np.ndindex(result.shape):
-        result[index] = function(*[array[index].item() for array in arrays])
-    return result
+    for key in keys:
+        model = np.logical_or(model, np.array(given[key]))
+    results = tuple([np.empty_like(model, dtype) for dtype in otypes])
+    for index in np.ndindex(results[0].shape):
+        found = call([array[index].item() for array in arrays])
+        for result, part in zip(results, found if len(results) > 1 else [found], strict=True):
+            result[index] = part
+    return results if len(results) > 1 else results[0]
 
 
 def with_loops(function: Any, loops: Any, arguments: Any) -> Any:

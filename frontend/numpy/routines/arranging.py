@@ -29,7 +29,7 @@ def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
     both = np.flip(m, (first, second))
     if k % 2 == 0:
         return both if k % 4 else np.asarray(m)[...]
-    return np.swapaxes(np.flip(m, second if k % 4 == 1 else first), first, second)
+    return np.swapaxes(np.flip(m, second) if k % 4 == 1 else np.flip(m, first), first, second)
 
 
 @routine(np.roll)

@@ -92,6 +92,27 @@ class Structured(StandIn):
     def copy(self) -> Structured:
         return Structured(self.dtype, tuple([each.copy() for each in self._fields]), False)
 
+    def _pool(self) -> Any:
+        """Its fields, with one axis for the records."""
+        return [each.reshape(self.size, *each.shape[self.ndim :]) for each in self._fields]
+
+    def argsort(self, *, kind: Any = None, order: Any = ()) -> Any:
+        """The fields that `order` leaves out break ties."""
+        first = [order] if isinstance(order, str) else list(order or ())
+        keys = [self[name] for name in (*first, *[n for n in self.dtype.names if n not in first])]
+        if self.ndim != 1 or max([each.ndim for each in keys]) > 2:
+            unsupported("sorting this structured array", _ADVICE)
+        lines = [line for each in keys for line in ([each] if each.ndim == 1 else each.T)]
+        return np.lexsort(lines[::-1])
+
+    def sort(self, **options: Any) -> None:
+        self[...] = self[self.argsort(**options)]
+
+    def item(self) -> Any:
+        if self.ndim:
+            unsupported("`item` of a structured array", _ADVICE)
+        return tuple([each.copy() if each.ndim else each.item() for each in self._fields])
+
     def exported(self) -> Any:
         for each in () if self._is_view else self._fields:
             note_copy(each)
@@ -100,7 +121,61 @@ class Structured(StandIn):
         return whole if self.ndim else made(np.void, operator.getitem, whole, ())
 
 
-def zeros(shape: Any, dtype: Any) -> Structured:
+def _filled(fill: Any, shape: Any, dtype: Any) -> Structured:
     sizes, dtype = tuple(shape) if np.ndim(shape) else (shape,), np.dtype(dtype)
-    fields = [np.zeros((*sizes, *dtype[name].shape), dtype[name].base) for name in dtype.names]
+    fields = [fill((*sizes, *dtype[name].shape), dtype[name].base) for name in dtype.names]
     return Structured(dtype, tuple(fields), False)
+
+
+def _of_rows(rows: Any, dtype: Any) -> Structured:
+    if not isinstance(rows, list):
+        unsupported("a structured array of anything but a list of tuples", "fill `np.zeros`")
+    result = _filled(np.zeros, len(rows), dtype)
+    for place, row in enumerate(rows):
+        if not isinstance(row, (tuple, Structured)):
+            unsupported("a structured array of anything but a list of tuples", "fill `np.zeros`")
+        result[place] = row
+    return result
+
+
+def _rearranged(parts: Any, arrange: Any) -> Structured:
+    """A function that only copies items is given the records' numbers in their place."""
+    if not all(isinstance(each, Structured) and each.dtype == parts[0].dtype for each in parts):
+        unsupported("joining a structured array with anything of another dtype", _ADVICE)
+    numbers, count = [], 0
+    for each in parts:
+        numbers.append(np.arange(count, count + each.size).reshape(each.shape))
+        count += each.size
+    places, pools = arrange(*numbers), zip(*[each._pool() for each in parts], strict=True)
+    fields = [np.concatenate(pool)[places, ...] for pool in pools]
+    return Structured(parts[0].dtype, tuple(fields), False)
+
+
+def call(function: Any, first: Any, /, *others: Any, **options: Any) -> Any:
+    """Of a NumPy function that makes a structured array, or is given one."""
+    name = function.__name__
+    if name in ("zeros", "empty", "ones"):
+        return _filled(np.ones if name == "ones" else np.zeros, first, *others, **options)
+    if name in ("array", "asarray") and not isinstance(first, Structured):
+        return _of_rows(first, *others, **options)
+    if name in ("concatenate", "hstack"):
+        return _rearranged(first, lambda *parts: function(parts, *others, **options))
+    if name == "append":
+        return _rearranged(
+            [first, others[0]], lambda *parts: function(*parts, *others[1:], **options)
+        )
+    if name in ("delete", "repeat", "roll", "take", "tile"):
+        return _rearranged([first], lambda part: function(part, *others, **options))
+    if name in ("sort", "argsort") and not others:
+        return first.argsort(**options) if name == "argsort" else first[first.argsort(**options)]
+    if name in _OF_ONE and isinstance(first, Structured) and not others and not options:
+        return _OF_ONE[name](first)
+    unsupported(f"`np.{name}` of a structured array", _ADVICE)
+
+
+_OF_ONE: dict[str, Any] = {
+    **dict.fromkeys(("array", "copy", "empty_like"), Structured.copy),
+    **{name: operator.attrgetter(name) for name in ("ndim", "shape", "size")},
+    "asarray": lambda a: a,
+    "zeros_like": lambda a: _filled(np.zeros, a.shape, a.dtype),
+}
