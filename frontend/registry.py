@@ -53,9 +53,7 @@ class Entry(Stateless):
             return resolving(lambda given: self._call(*given), ((*first, *settled[1:]), keywords))
 
         result = merging.for_items(call, settled[0]) if settled else call()
-        if self.creates and arguments and _is_list(arguments[0]):
-            _mark_as_new(result)
-        return result
+        return as_new(result) if self.creates and arguments and _is_list(arguments[0]) else result
 
     def _call(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         if self.interpreted:
@@ -94,12 +92,13 @@ def _is_list(value: Any) -> bool:
     return python_type(value) is list
 
 
-def _mark_as_new(result: Any) -> None:
-    """An array made from a list is new, which joining the cases of its dtype has hidden."""
+def as_new(result: Any) -> Any:
+    """For an array that is new on each path, which joining those has hidden."""
     memory = Memory("new")
     for option in result.options if isinstance(result, Choice) else [result]:
         if isinstance(option, Array) and option.memory.kind == "local":
             option.memory = memory
+    return result
 
 
 class ArraySyntax:

@@ -33,7 +33,7 @@ def attribute(value: Data, name: str) -> Any:
     if (method := find(METHODS, name)) is not None:
         return Bound(method, value)
     if name.strip("_") in (*operators.ARITHMETIC, "getitem") and isinstance(value, Array):
-        return Bound(Entry(f".{name}()", getattr(Data, name)), value)
+        return Bound(Entry(f".{name}()", getattr(Array, name)), value)
     unsupported(f"`{kind.__name__}.{name}`")
 
 

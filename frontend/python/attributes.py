@@ -101,7 +101,7 @@ def lookup(kind: type, name: str, after: type | None = None) -> Any:
 
 def _may_change(kind: type) -> bool:
     module = str(kind.__module__)
-    is_fixed = module.partition(".")[0] == "anyshape" or module == "collections.abc"
+    is_fixed = module.partition(".")[0] in ("anyshape", "numpy") or module == "collections.abc"
     return not is_fixed and origins.is_interpreted(kind)
 
 
@@ -245,8 +245,13 @@ def _is_fixed(owner: Any, kind: type) -> bool:
     if origins.is_ours(kind.__module__):
         return not issubclass(kind, StandIn)
     unchanging = (*plain_values.ATOMS, Stateless, np.ufunc, BuiltinFunctionType, MethodType)
-    is_struct = issubclass(kind, tuple) and kind.__module__ == "sys"
-    return is_struct or (issubclass(kind, unchanging) and not origins.is_interpreted(kind))
+    is_struct = kind is slice or (issubclass(kind, tuple) and kind.__module__ == "sys")
+    is_family = kind.__module__.startswith("scipy.stats.") and callable(owner)  # as `norm` is
+    return (
+        is_struct
+        or is_family
+        or (issubclass(kind, unchanging) and not origins.is_interpreted(kind))
+    )
 
 
 def _natively(owner: Any, name: str) -> Any:

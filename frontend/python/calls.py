@@ -61,6 +61,8 @@ from anyshape.runtime.objects import generator_kind, is_handle
 MAX_CALL_DEPTH = 100
 _MOST_COMPARED = 16  # items
 _DEFAULTS = ("__defaults__", "__kwdefaults__")
+# These take fewer arguments than what they stand for.
+_PARTIAL = ("anyshape.frontend.random.", "anyshape.frontend.scipy.")
 
 Returning = Callable[[Any], NoReturn]
 
@@ -113,8 +115,10 @@ class Closure(Symbolic):
         try:
             bound = self._signature.bind(*arguments, **keywords)
         except TypeError as error:
-            for each in _DEFAULTS:
+            for each in () if origins.is_library(self.function) else _DEFAULTS:
                 emitter.heap.read(self.function, each)
+            if self.function.__module__.startswith(_PARTIAL):
+                unsupported(f"`{name}` with these arguments ({error})", "use anyshape.host")
             raise TypeError(f"{name}(): {error}") from None
         bound.apply_defaults()
         located = not origins.is_library(self.function)
@@ -297,6 +301,8 @@ def _note_use(function: Any, arguments: Sequence[Any], keywords: Mapping[str, An
 
 def _call_native(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     kind = type(function)
+    if kind is memos.LRU_CACHE and origins.is_ours(function.__module__):
+        return function(*arguments, **keywords)
     if kind is memos.LRU_CACHE and not origins.is_scipy(function):
         return memos.call_cached(function, arguments, keywords)
     if kind in (MethodDescriptorType, WrapperDescriptorType) and arguments:

@@ -23,7 +23,7 @@ from anyshape.frontend.memory import usable
 from anyshape.frontend.python import boxes, calls, natives, objects, origins, plain
 from anyshape.frontend.raising import report
 from anyshape.frontend.registry import ARRAYS, FUNCTIONS, Entry, find, find_foreign, unlisted
-from anyshape.frontend.signals import NeedsConstant, Refusal, unsupported
+from anyshape.frontend.signals import NeedsConstant, PathEnded, Refusal, unsupported
 from anyshape.frontend.values import (
     Array,
     Bound,
@@ -274,11 +274,22 @@ def _borrowed(function: Any, arguments: Sequence[Any], keywords: Mapping[str, An
     return None if is_native or find(FUNCTIONS, function) or find_foreign(function) else source
 
 
+def _entered(function: Any, source: FunctionType, arguments: Any, keywords: Any) -> Any:
+    """If it always raises here, and does not in Python, our code has let it down."""
+    is_users = current().is_users
+    try:
+        return calls.call_function(source, arguments, keywords, None)
+    except PathEnded:
+        if is_users and NumpyCall("", function, arguments, keywords).succeeds_in_numpy():
+            raise Refusal("its code fails on traced values", "") from None
+        raise
+
+
 def _call_borrowed(function: Any, source: FunctionType, /, *arguments: Any, **keywords: Any) -> Any:
     """A refusal from inside is told in terms of the function that the user has called."""
     is_users = current().is_users
     try:
-        return calls.call_function(source, arguments, keywords, None)
+        return _entered(function, source, arguments, keywords)
     except Refusal as refusal:
         if is_users and type(refusal) is Refusal:
             name = origins.name_of(function)

@@ -14,6 +14,8 @@ import numpy as np
 from anyshape.frontend import hosting
 from anyshape.frontend.numpy.routines import library_loops
 from anyshape.frontend.numpy.shortcuts import looked_up, store
+from anyshape.frontend.registry import as_new
+from anyshape.frontend.signals import unsupported
 from anyshape.frontend.values import StandIn
 from anyshape.runtime.signature import ArraySpec, NumpyScalarResult, ScalarSpec
 
@@ -94,9 +96,14 @@ class Source(StandIn):
             f"NumPy's own `{name}`", returns, self.box, name, *arguments, **keywords
         )
 
-    def draw(self, name: str, /, *arguments: Any, size: Any = None, **keywords: Any) -> Any:
+    def draw(self, name: str, /, *arguments: Any, **keywords: Any) -> Any:
+        return as_new(self._draw(name, *arguments, **keywords))
+
+    def _draw(self, name: str, /, *arguments: Any, size: Any = None, **keywords: Any) -> Any:
         sample, rules, defaults, kind, are_valid = self.distributions[name]
         named = defaults | dict(zip(rules, arguments, strict=False)) | keywords
+        if name == "standard_gamma" and ("dtype" in keywords or "out" in keywords or arguments[2:]):
+            unsupported("`standard_gamma` with `dtype` or `out`", "call it through anyshape.host")
         if len(arguments) > len(rules) + 1 or sorted(named) != sorted(rules):
             raise TypeError(f"{name}() takes {', '.join([*rules, 'size'])}")
         size = arguments[-1] if len(arguments) > len(rules) else size

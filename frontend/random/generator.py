@@ -9,7 +9,7 @@ import numpy as np
 
 from anyshape.frontend import hosting
 from anyshape.frontend.random.draws import Source, binomial_state, distribution, exported, shape_of
-from anyshape.frontend.registry import attributes_of
+from anyshape.frontend.registry import as_new, attributes_of
 from anyshape.runtime.signature import ObjectSpec
 
 _CHILD = ObjectSpec("new rng")
@@ -100,7 +100,7 @@ class Generator(Source):
         dtype: Any = np.int64,
         endpoint: Any = False,
     ) -> Any:
-        return self.bounded("integers", low, high, size, dtype, endpoint=endpoint)
+        return as_new(self.bounded("integers", low, high, size, dtype, endpoint=endpoint))
 
     def hypergeometric(self, ngood: Any, nbad: Any, nsample: Any, size: Any = None) -> Any:
         shape = (
@@ -152,8 +152,11 @@ class Generator(Source):
             for place in range(n_children)
         ]
 
-    def permuted(self, x: Any, *, axis: Any = None) -> Any:
-        return self.in_python("permuted", np.asarray(x).dtype, np.ndim(x), x, axis=axis)
+    def permuted(self, x: Any, *, axis: Any = None, out: Any = None) -> Any:
+        if out is None:
+            return self.in_python("permuted", np.asarray(x).dtype, np.ndim(x), x, axis=axis)
+        hosting.changing("NumPy's own `permuted`", self.box, "permuted", x, axis=axis, out=out)
+        return out
 
 
 @attributes_of("rng")

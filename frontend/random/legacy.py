@@ -16,7 +16,7 @@ from anyshape.frontend.memory import usable
 from anyshape.frontend.numpy.shortcuts import looked_up
 from anyshape.frontend.random.draws import Source, binomial_state, distribution, in_numpy, shape_of
 from anyshape.frontend.random.generator import COUNTING, PARAMETERS, UNCHANGED
-from anyshape.frontend.registry import attributes_of, in_package
+from anyshape.frontend.registry import as_new, attributes_of, in_package
 from anyshape.frontend.signals import unsupported
 from anyshape.frontend.values import python_type
 from anyshape.runtime.signature import ObjectSpec
@@ -173,7 +173,7 @@ class RandomState(Source):
         return self.draw("standard_normal", size=shape or None)
 
     def randint(self, low: Any, high: Any = None, size: Any = None, dtype: Any = int) -> Any:
-        return self.bounded("randint", low, high, size, dtype)
+        return as_new(self.bounded("randint", low, high, size, dtype))
 
     def hypergeometric(self, ngood: Any, nbad: Any, nsample: Any, size: Any = None) -> Any:
         shape = (

@@ -118,16 +118,45 @@ def eigvalsh_tridiagonal(d: Any, e: Any, **options: Any) -> Any:
     return eigh_tridiagonal(d, e, True, **options)
 
 
-@_in_linalg
-def eig(a: Any, *, check_finite: Any = True) -> Any:
-    values, vectors = np.linalg.eig(checked_square(a, check_finite))
-    return values.astype(np.result_type(values, 1j)), vectors
+def _paired(vectors: Any, imaginary: Any) -> Any:
+    """For two conjugate values, real LAPACK gives the two parts of the first one's vector."""
+    found, firsts = vectors.astype(np.result_type(vectors, 1j)), np.flatnonzero(imaginary > 0)
+    found.imag[:, firsts] = vectors[:, firsts + 1]
+    found[:, firsts + 1] = found[:, firsts].conj()
+    return found
 
 
 @_in_linalg
-def eigvals(a: Any, *, check_finite: Any = True) -> Any:
-    values = np.linalg.eigvals(checked_square(a, check_finite))
-    return values.astype(np.result_type(values, 1j))
+def eig(
+    a: Any, b: Any = None, left: Any = False, right: Any = True, *, check_finite: Any = True
+) -> Any:
+    given = [checked_square(each, check_finite) for each in (a, b) if each is not None]
+    dtype, n = dtype_of(*given), len(given[0])
+    if len(given[-1]) != n:
+        raise ValueError("a and b must have the same shape")
+    matrices, is_real = [np.array(each, dtype, order="F") for each in given], dtype.kind == "f"
+    parts = [np.empty(n, dtype) for _ in range(is_real + len(given))]
+    bases = [np.empty((n, n), dtype, "F") for _ in range(2)]
+    jobs, driver = ["V" if each else "N" for each in (left, right)], "geev" if b is None else "ggev"
+    after = [] if is_real else [np.empty(8 * n, parts[0].real.dtype)]
+    before, behind = [[v for each in group for v in (each, n)] for group in (matrices, bases)]
+    if n:
+        given, written = (*jobs, n, *before, *parts, *behind), [*matrices, *parts, *bases]
+        _require_success(with_workspace(driver, dtype, given, written, [dtype], *after))
+    values = parts[0] + 1j * parts[1] if is_real else parts[0]
+    if b is not None:
+        values = np.where(parts[-1] != 0, values / parts[-1], np.where(values != 0, np.inf, np.nan))
+    bases = [bases[side] for side, is_wanted in enumerate((left, right)) if is_wanted]
+    if is_real and parts[1].any():
+        bases = [_paired(each, parts[1]) for each in bases]
+    if b is not None:
+        bases = [each / np.linalg.norm(each, axis=0) for each in bases]
+    return (values, *bases) if bases else values
+
+
+@_in_linalg
+def eigvals(a: Any, b: Any = None, *, check_finite: Any = True) -> Any:
+    return eig(a, b, False, False, check_finite=check_finite)
 
 
 @_in_linalg

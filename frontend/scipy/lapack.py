@@ -51,6 +51,8 @@ def dtype_of(*arrays: Any) -> Any:
 
 def checked(a: Any, check_finite: Any, ranks: Any = (2,)) -> Any:
     a = np.asarray(a)
+    if a.ndim < min(ranks):  # as a sum that started at 0 may be, on a path that is never taken
+        raise UnsupportedError("this needs an array with more axes")
     if a.ndim not in ranks:
         unsupported(f"an array with {a.ndim} axes here", "loop over the matrices of a stack")
     if check_finite and a.dtype.kind in "fc" and not np.isfinite(a).all():

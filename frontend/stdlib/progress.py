@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sized
+from types import MethodType
 from typing import Any
 
 from anyshape.frontend import hosting
+from anyshape.frontend.exporting import made
 from anyshape.frontend.registry import in_package
 from anyshape.frontend.values import StandIn, python_type
 from anyshape.runtime.host_functions import advance
@@ -48,6 +50,8 @@ class _Progress(StandIn):
 def _tqdm(function: Any, /, *arguments: Any, **options: Any) -> Any:
     if function.__name__ == "trange":
         return _tqdm(sys.modules[function.__module__].tqdm, range(*arguments), **options)
+    if isinstance(function, MethodType):  # which has no name to be found by
+        function = made(object, getattr, function.__self__, function.__name__)
     if not isinstance(function, type):
         return hosting.talk("`tqdm`", function, *arguments, **options)
     iterable = arguments[0] if arguments else options.pop("iterable", None)

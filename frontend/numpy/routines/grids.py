@@ -69,11 +69,11 @@ def _grid_lines(key: Any, sparse: bool) -> Any:
 
 
 def mgrid(key: Any) -> Any:
-    return np.stack(_grid_lines(key, False)) if isinstance(key, tuple) else _grid_line(key)
+    return _grid_line(key) if isinstance(key, slice) else np.stack(_grid_lines(key, False))
 
 
 def ogrid(key: Any) -> Any:
-    return tuple(_grid_lines(key, True)) if isinstance(key, tuple) else _grid_line(key)
+    return _grid_line(key) if isinstance(key, slice) else tuple(_grid_lines(key, True))
 
 
 def _spanned(part: Any) -> Any:

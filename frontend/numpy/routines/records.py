@@ -153,7 +153,7 @@ def _rearranged(parts: Any, arrange: Any) -> Structured:
 
 def call(function: Any, first: Any, /, *others: Any, **options: Any) -> Any:
     """Of a NumPy function that makes a structured array, or is given one."""
-    name = function.__name__
+    name = hosting.at_once(getattr, function, "__name__")
     if name in ("zeros", "empty", "ones"):
         return _filled(np.ones if name == "ones" else np.zeros, first, *others, **options)
     if name in ("array", "asarray") and not isinstance(first, Structured):
