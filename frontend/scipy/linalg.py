@@ -333,6 +333,11 @@ def toeplitz(c: Any, r: Any = None) -> Any:
 
 
 @_in_linalg
+def circulant(c: Any) -> Any:
+    return toeplitz(c, np.roll(np.flip(c), 1))
+
+
+@_in_linalg
 def block_diag(*arrs: Any) -> Any:
     blocks = [checked(np.atleast_2d(each), False) for each in arrs]
     shape = [sum(each.shape[axis] for each in blocks) for axis in (0, 1)]

@@ -13,6 +13,9 @@ from anyshape.frontend.numpy.routines import library_loops
 from anyshape.frontend.numpy.shortcuts import primitive
 from anyshape.frontend.registry import foreign
 from anyshape.frontend.signals import unsupported
+from anyshape.runtime.errors import UnsupportedError
+
+_MOST_NODES = 150  # for NumPy's rules to be accurate
 
 
 def in_scipy(path: str) -> Any:
@@ -141,3 +144,26 @@ def gamma(x: Any, /) -> Any:
 @foreign("scipy.special._comb", "_comb_int")
 def _exact_choices(N: Any, k: Any) -> int:
     return math.comb(int(N), int(k)) if min(N, k) >= 0 else 0
+
+
+@foreign("scipy.special")
+def sph_harm_y(n: Any, m: Any, theta: Any, phi: Any) -> Any:
+    """Through Gegenbauer's polynomials, which keep their digits near the poles."""
+    order, theta = np.abs(m), np.asarray(theta, np.float64)
+    logs = (gammaln(n - order + 1) - gammaln(n + order + 1)) / 2 + gammaln(order + 0.5)
+    size = np.exp(logs) * np.sqrt(2 * n + 1) / (2 * np.pi) * (2 * np.abs(np.sin(theta))) ** order
+    wave = special("eval_gegenbauer", n - order, order + 0.5, np.cos(theta))
+    sign = np.where((m > 0) & (order % 2 == 1), -1, 1)
+    return np.where(order > n, 0, sign * size * wave * np.exp(1j * m * np.asarray(phi)))[()]
+
+
+def _register_rule(name: str, rule: str) -> None:
+    @foreign("scipy.special", f"roots_{name}")
+    def roots(n: Any) -> Any:
+        if n > _MOST_NODES:
+            raise UnsupportedError(f"make a rule of over {_MOST_NODES} nodes outside the function")
+        return hosting.at_once(pkgutil.resolve_name, f"numpy.polynomial.{name}:{rule}gauss")(n)
+
+
+for _name, _rule in (("hermite", "herm"), ("laguerre", "lag"), ("legendre", "leg")):
+    _register_rule(_name, _rule)
