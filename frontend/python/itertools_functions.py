@@ -69,7 +69,8 @@ def _pairwise(iterable: Any, /) -> Any:
 
 @handles(itertools.product, always=True)
 def _product(*iterables: Any, repeat: Any = 1) -> Any:
-    if not iterables or not all(map(_is_sequence, iterables)):
+    are_ours = [is_walkable(each) or isinstance(each, Generator) for each in iterables]
+    if not any(are_ours) or any(map(is_open_ended, iterables)):
         return NATIVE
     factors = tuple(map(_collected, iterables)) * constant(repeat, "`repeat`")
 
@@ -84,7 +85,7 @@ def _product(*iterables: Any, repeat: Any = 1) -> Any:
 
 def _collected(sequence: Any) -> Any:
     """Python takes the items at the start, so a later write to a line of numbers does not show."""
-    if isinstance(sequence, (range, Range)) or getattr(sequence, "ndim", 1) != 1:
+    if isinstance(sequence, (range, Range, tuple)) or getattr(sequence, "ndim", 1) != 1:
         return sequence
     return calls.call(np.copy if hasattr(sequence, "ndim") else list, (sequence,), {})
 
@@ -100,7 +101,7 @@ def _ndindex(*shape: Any) -> Any:
 def _register_choices(function: Any, gap: int) -> None:
     @handles(function)
     def choices(iterable: Any, r: Any) -> Any:
-        if not _is_sequence(iterable) or constant(r, "`r`") < 0:
+        if not is_walkable(iterable) or constant(r, "`r`") < 0:
             return NATIVE
         pool = as_indexed(_collected(iterable))
 
@@ -123,7 +124,7 @@ _register_choices(itertools.combinations_with_replacement, 0)
 
 @handles(itertools.permutations)
 def _permutations(iterable: Any, r: Any = None) -> Any:
-    if not _is_sequence(iterable) or r is None or constant(r, "`r`") < 0:
+    if not is_walkable(iterable) or r is None or constant(r, "`r`") < 0:
         return NATIVE
     pool = as_indexed(_collected(iterable))
 

@@ -1,4 +1,4 @@
-"""`scipy.linalg`: eigenvalues, Schur's form, and the equations that it solves.
+"""`scipy.linalg`: eigenvalues, Schur's form, and what is computed from that.
 
 The drivers are SciPy's, since they decide the signs of the vectors.
 """
@@ -11,9 +11,11 @@ import numpy as np
 
 from anyshape.frontend.registry import foreign
 from anyshape.frontend.scipy.lapack import checked, checked_square, dtype_of, lapack, with_workspace
+from anyshape.frontend.subroutines import subroutine
 from anyshape.runtime.errors import UnsupportedError
 
 _in_linalg = foreign("scipy.linalg")
+_TERMS = 27  # of the series of log(1 + x), for x up to a quarter
 
 
 def _require_success(info: int) -> None:
@@ -194,18 +196,47 @@ def solve_continuous_lyapunov(a: Any, q: Any) -> Any:
     return solve_sylvester(a, np.atleast_2d(a).conj().T, checked(np.atleast_2d(q), True))
 
 
-@_in_linalg
-def sqrtm(A: Any) -> Any:
-    """By Björck and Hammarling's recurrence."""
+def _through_schur(A: Any, function: Any) -> Any:
+    """For a function of triangular matrices whose branch cut is the negative axis."""
     a = checked_square(A, False)
-    root, basis = schur(a, "complex")
-    values = np.diagonal(root)
+    form, basis = schur(a, "complex")
+    values = np.diagonal(form)
     if a.dtype.kind != "c" and np.any(np.abs(values.imag) < -1e-6 * values.real):
-        raise UnsupportedError("the square root of this real matrix is complex: make it complex")
-    for j in range(len(a)):
+        raise UnsupportedError("the result for this real matrix is complex: make it complex first")
+    found = basis @ function(form) @ basis.conj().T
+    return found if a.dtype.kind == "c" else found.real.copy()
+
+
+@subroutine
+def _root(triangle: Any) -> Any:
+    """By Björck and Hammarling's recurrence."""
+    root = triangle.copy()
+    for j in range(len(root)):
         root[j, j] = np.sqrt(root[j, j])
         for i in range(j - 1, -1, -1):
-            rest = root[i, j] - root[i, i + 1 : j] @ root[i + 1 : j, j]
+            rest = root[i, j] - (root[i, i + 1 : j] * root[i + 1 : j, j]).sum()
             root[i, j] = rest / (root[i, i] + root[j, j]) if rest else rest
-    found = basis @ root @ basis.conj().T
-    return found if a.dtype.kind == "c" else found.real.copy()
+    return root
+
+
+def _logarithm(triangle: Any) -> Any:
+    """Roots bring it near the identity, where a series converges quickly."""
+    if not np.isfinite(triangle).all() or not np.diagonal(triangle).all():
+        raise UnsupportedError("`logm` needs a finite matrix that is not singular")
+    unit, scale = np.eye(len(triangle), dtype=triangle.dtype), 1.0
+    while np.abs(triangle - unit).sum(0).max(initial=0) > 0.25:
+        triangle, scale = _root(triangle), 2 * scale
+    total = np.zeros_like(unit)
+    for k in range(_TERMS, 0, -1):
+        total = (triangle - unit) @ (unit / k - total)
+    return total * scale
+
+
+@_in_linalg
+def sqrtm(A: Any) -> Any:
+    return _through_schur(A, _root)
+
+
+@_in_linalg
+def logm(A: Any) -> Any:
+    return _through_schur(np.asarray(A, np.result_type(np.asarray(A), np.float64)), _logarithm)

@@ -17,8 +17,8 @@ def _is_masked(x: Any) -> bool:
     return False
 
 
-@foreign("scipy.linalg", "get_lapack_funcs")
-@foreign("scipy.linalg", "get_blas_funcs")
+@foreign("scipy.linalg._basic", "get_lapack_funcs")
+@foreign("scipy.linalg._misc", "get_blas_funcs")
 def _get_functions(names: Any, *arguments: Any, **options: Any) -> Any:
     unsupported(f"the routine {names!r} of LAPACK or BLAS")
 

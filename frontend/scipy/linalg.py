@@ -317,10 +317,16 @@ def pinvh(a: Any, *, rtol: Any = None, lower: Any = True, check_finite: Any = Tr
 
 
 @_in_linalg
-def lstsq(a: Any, b: Any, cond: Any = None, *, check_finite: Any = True) -> Any:
+def lstsq(
+    a: Any, b: Any, cond: Any = None, check_finite: Any = True, lapack_driver: Any = None
+) -> Any:
+    if lapack_driver not in (None, "gelsd", "gelss", "gelsy"):
+        raise ValueError(f'LAPACK driver "{lapack_driver}" is not found')
     a, b = checked(a, check_finite), checked(b, check_finite, (1, 2))
     limit = np.finfo(dtype_of(a, b)).eps if cond is None else cond
     x, residuals, rank, values = np.linalg.lstsq(a, b, limit)
+    if lapack_driver == "gelsy":  # which knows neither
+        return x, np.empty(0, x.dtype), int(rank), None
     return x, residuals[0] if b.ndim == 1 and len(residuals) else residuals, int(rank), values
 
 

@@ -62,24 +62,56 @@ def _bases(x: Any, peaks: Any, step: int) -> Any:
     return found
 
 
+def _crossings(x: Any, peaks: Any, bases: Any, levels: Any, step: int) -> Any:
+    """On one side of each peak, where the signal first falls to a level."""
+    found = np.empty(len(peaks))
+    for number, level in enumerate(levels):
+        place = peaks[number]
+        while place != bases[number] and level < x[place]:
+            place += step
+        found[number] = place
+        if x[place] < level:
+            found[number] -= step * (level - x[place]) / (x[place - step] - x[place])
+    return found
+
+
 @foreign("scipy.signal")
 def find_peaks(
-    x: Any, height: Any = None, *, distance: Any = None, prominence: Any = None
+    x: Any,
+    height: Any = None,
+    *,
+    distance: Any = None,
+    prominence: Any = None,
+    width: Any = None,
+    rel_height: Any = 0.5,
 ) -> tuple[Any, dict[str, Any]]:
     x = np.asarray(x, np.float64)
     if x.ndim != 1:
         raise ValueError("`x` must be a 1-D array")
-    if distance is not None and distance < 1:
-        raise ValueError("`distance` must be at least 1")
+    if (distance is not None and distance < 1) or (width is not None and rel_height < 0):
+        raise ValueError("`distance` must be at least 1, and `rel_height` at least 0")
     peaks, facts = _summits(x), {}
     if height is not None:
         peaks = peaks[_within(x[peaks], height, peaks, len(x))]
     if distance is not None:
         peaks = peaks[_apart(peaks, x[peaks], math.ceil(min(distance, len(x))))]
-    if prominence is not None:
+    if prominence is not None or width is not None:
         left, right = _bases(x, peaks, -1), _bases(x, peaks, 1)
         rises = x[peaks] - np.maximum(x[left], x[right])
         kept = _within(rises, prominence, peaks, len(x))
-        facts = {"prominences": rises[kept], "left_bases": left[kept], "right_bases": right[kept]}
-        peaks = peaks[kept]
+        facts = {"prominences": rises, "left_bases": left, "right_bases": right}
+        if width is not None:
+            levels = x[peaks] - rises * rel_height
+            up, down = (
+                _crossings(x, peaks, left, levels, -1),
+                _crossings(x, peaks, right, levels, 1),
+            )
+            kept &= _within(down - up, width, peaks, len(x))
+            facts |= {
+                "widths": down - up,
+                "width_heights": levels,
+                "left_ips": up,
+                "right_ips": down,
+            }
+        peaks, facts = peaks[kept], {name: values[kept] for name, values in facts.items()}
     return peaks, facts if height is None else {"peak_heights": x[peaks], **facts}

@@ -1,91 +1,122 @@
-"""`scipy.ndimage`: the values of an image between its points, linearly or from the nearest."""
+"""`scipy.ndimage` between the points of an image.
+
+These are the kernels under SciPy's own Python for `map_coordinates`, `zoom`, `shift`, `rotate` and
+`affine_transform`.
+"""
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import Any
 
 import numpy as np
 
+from anyshape.frontend.numpy.shortcuts import looked_up
 from anyshape.frontend.registry import foreign
+from anyshape.frontend.scipy.ndimage import correlate1d
 from anyshape.frontend.signals import unsupported
+from anyshape.runtime.errors import UnsupportedError
+
+_in_kernels = foreign("scipy.ndimage._nd_image")
+_MODES = ("nearest", "wrap", "reflect", "mirror", "constant", "grid-wrap", "grid-constant")
+# What undoes the smoothing by a cubic B-spline, as far as a double can tell.
+_CUBIC_INVERSE = tuple(math.sqrt(3) * (math.sqrt(3) - 2) ** abs(k) for k in range(-28, 29))
+
+
+def _require_order(order: Any) -> None:
+    if order not in (0, 1, 3):
+        unsupported(f"a spline of order {order}", "use 0, 1 or 3")
+
+
+@_in_kernels
+def spline_filter1d(input: Any, order: Any, axis: Any, output: Any, mode: Any) -> None:
+    _require_order(order)
+    edge = {"nearest": "reflect", "reflect": "reflect", "grid-wrap": "wrap"}.get(_MODES[mode])
+    spoilt = 0 * input.sum(axis, np.float64, keepdims=True)  # a NaN reaches its whole line
+    output[...] = correlate1d(input, _CUBIC_INVERSE, axis, np.float64, edge or "mirror") + spoilt
 
 
 def _folded(place: Any, period: Any) -> Any:
-    rest = place % np.maximum(period, 1)
-    return np.minimum(rest, period - rest)
+    rest = place % max(period, 1)
+    return min(rest, period - rest)
 
 
-def _wrapped(x: Any, last: Any) -> Any:
-    """The first point and the last coincide."""
-    turns = np.trunc(x / max(last, 1))
-    return np.where(x < 0, x + last * (1 - turns), np.where(x > last, x - last * turns, x))
-
-
-# By mode, the index of a point of the grid, when that is extended beyond its `n` points.
-_INDICES: dict[str, Any] = {
-    **dict.fromkeys(("constant", "grid-constant", "nearest", "wrap"), lambda k, n: k),
-    "grid-wrap": lambda k, n: k % n,
-    "mirror": lambda k, n: _folded(k, 2 * n - 2),
-    "reflect": lambda k, n: _folded(2 * k + 1, 4 * n) // 2,
-}
-
-
-def _neighbors(x: Any, n: int, order: Any, mode: str) -> list[tuple[Any, Any, Any]]:
-    """Along one axis: their indices, their weights, and where they are inside the image."""
-    x = _wrapped(x, n - 1) if mode == "wrap" else x
+def _neighbors(x: Any, n: int, order: Any, mode: str) -> list[tuple[Any, Any]]:
+    """Along one axis, their indices and weights. Only in "grid-constant" may one lie outside."""
+    if mode == "wrap" and not 0 <= x <= n - 1:  # the first point and the last coincide
+        x -= (n - 1) * (np.trunc(x / max(n - 1, 1)) - (x < 0))
     below = np.floor(x if order else x + 0.5)
-    weights = (1 - (x - below), x - below) if order else (1.0,)
+    t, s = x - below, 1 - (x - below)
+    weights = [s, t] if order else [1.0]
+    if order == 3:
+        weights = [s**3 / 6, 2 / 3 - t * t * (1 - t / 2), 2 / 3 - s * s * (1 - s / 2), t**3 / 6]
     found = []
     for step, weight in enumerate(weights):
-        k = below.astype(np.intp) + step
-        is_inside = (k >= 0) & (k < n) if mode == "grid-constant" else True
-        found.append((np.clip(_INDICES[mode](k, n), 0, n - 1), weight, is_inside))
+        k = below.astype(np.intp) + (step - order // 2)
+        if mode != "grid-constant" and not 0 <= k < n:
+            k = _inside(k, n, mode)
+        found.append((k, weight))
     return found
 
 
-def _sampled(a: Any, places: Any, order: Any, mode: Any, cval: Any) -> Any:
-    if order not in (0, 1) or mode not in _INDICES or a.dtype.kind != "f":
-        advice = "give floats, and `order=1` or `order=0`"
-        unsupported(f"resampling {a.dtype} with `order={order}` and `mode={mode!r}`", advice)
-    axes = [_neighbors(x, a.shape[axis], order, mode) for axis, x in enumerate(places)]
-    total: Any = 0.0
-    for corner in itertools.product(*axes):
-        indices, weights, insides = zip(*corner, strict=True)
-        value = np.where(math.prod(insides), a[indices].astype(np.float64), cval)
-        total = total + value * math.prod(weights)
-    for axis, x in enumerate(places if mode == "constant" else ()):
-        total = np.where((x >= 0) & (x <= a.shape[axis] - 1), total, cval)
-    return np.ascontiguousarray(total, a.dtype)
+def _inside(k: Any, n: int, mode: str) -> Any:
+    if mode == "nearest":
+        return np.clip(k, 0, n - 1)
+    if mode == "grid-wrap":
+        return k % n
+    return np.intp(_folded(2 * k + 1, 4 * n) // 2 if mode == "reflect" else _folded(k, 2 * n - 2))
 
 
-@foreign("scipy.ndimage")
-def map_coordinates(
-    input: Any,
-    coordinates: Any,
-    *,
-    order: Any = 3,
-    mode: Any = "constant",
-    cval: Any = 0.0,
-    prefilter: Any = True,
-) -> Any:
-    a, places = np.asarray(input), np.asarray(coordinates, np.float64)
-    if places.ndim < 2 or len(places) != a.ndim:
-        raise RuntimeError("invalid shape for coordinate array")
-    return _sampled(a, [places[axis] for axis in range(a.ndim)], order, mode, cval)
+def _weighted(a: Any, axes: Any, mode: str, cval: Any) -> Any:
+    if not axes:
+        return np.float64(a)
+    total = np.float64(0)
+    for k, weight in axes[0]:
+        if mode == "grid-constant" and not 0 <= k < len(a):
+            total += weight * cval
+        else:
+            total += weight * _weighted(looked_up(a, k), axes[1:], mode, cval)
+    return total
 
 
-@foreign("scipy.ndimage")
-def shift(
-    input: Any,
-    shift: Any,
-    *,
-    order: Any = 3,
-    mode: Any = "constant",
-    cval: Any = 0.0,
-    prefilter: Any = True,
-) -> Any:
-    a = np.asarray(input)
-    steps, grids = np.broadcast_to(shift, a.ndim), np.indices(a.shape, np.float64, sparse=True)
-    return _sampled(a, [each - steps[axis] for axis, each in enumerate(grids)], order, mode, cval)
+def _fill(output: Any, a: Any, place_of: Any, order: Any, code: Any, cval: Any, npad: Any) -> None:
+    _require_order(order)
+    if output.size and not a.size:
+        raise UnsupportedError("an empty image cannot be resampled")
+    mode, values = _MODES[code], np.empty(output.shape)
+    for index in np.ndindex(output.shape):
+        place = [place_of(index, axis) + npad for axis in range(a.ndim)]
+        if mode == "constant" and not all(0 <= x <= a.shape[k] - 1 for k, x in enumerate(place)):
+            values[index] = cval
+        else:
+            axes = [_neighbors(x, a.shape[k], order, mode) for k, x in enumerate(place)]
+            values[index] = _weighted(a, axes, mode, cval)
+    if output.dtype.kind in "iu":
+        limits = np.iinfo(output.dtype)
+        values = np.clip(np.trunc(values + np.copysign(0.5, values)), limits.min, limits.max)
+    output[...] = values
+
+
+@_in_kernels
+def zoom_shift(input: Any, zoom: Any, shift: Any, output: Any, *settings: Any) -> None:
+    half = 0.5 if settings[-1] else 0.0  # of a pixel, if the edges of pixels are to match
+
+    def place_of(index: Any, axis: int) -> Any:
+        x = np.float64(index[axis]) + (0.0 if shift is None else shift[axis])
+        return x if zoom is None else (x + half) * zoom[axis] - half
+
+    _fill(output, input, place_of, *settings[:-1])
+
+
+@_in_kernels
+def geometric_transform(
+    input: Any, mapping: Any, points: Any, matrix: Any, offset: Any, output: Any, *settings: Any
+) -> None:
+    def place_of(index: Any, axis: int) -> Any:
+        if points is not None:
+            return np.float64(points[axis][index])
+        return sum([matrix[axis, k] * each for k, each in enumerate(index)], offset[axis])
+
+    if mapping is not None:
+        unsupported("`geometric_transform`", "use map_coordinates")
+    _fill(output, input, place_of, *settings[:-2])

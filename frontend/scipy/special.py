@@ -154,7 +154,7 @@ def sph_harm_y(n: Any, m: Any, theta: Any, phi: Any) -> Any:
     size = np.exp(logs) * np.sqrt(2 * n + 1) / (2 * np.pi) * (2 * np.abs(np.sin(theta))) ** order
     wave = special("eval_gegenbauer", n - order, order + 0.5, np.cos(theta))
     sign = np.where((m > 0) & (order % 2 == 1), -1, 1)
-    return np.where(order > n, 0, sign * size * wave * np.exp(1j * m * np.asarray(phi)))[()]
+    return np.where(order > n, 0, sign * size * wave * np.exp(1j * m * np.asarray(phi)))
 
 
 def _register_rule(name: str, rule: str) -> None:

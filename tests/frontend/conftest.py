@@ -19,7 +19,8 @@ from support import assert_behaves_like, fresh_copy
 _numbers = itertools.count()
 _ON_DEMAND = """
     bisect collections heapq random scipy.fft scipy.linalg scipy.ndimage scipy.signal
-    scipy.spatial.distance scipy.special scipy.integrate scipy.stats statistics
+    scipy.spatial.distance scipy.special scipy.integrate scipy.interpolate scipy.sparse
+    scipy.spatial scipy.stats statistics
 """
 
 

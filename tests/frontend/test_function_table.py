@@ -33,7 +33,7 @@ def test_every_row_is_in_a_checked_line():
     text, sections = "\n".join(checked_lines()), TOOL["sections"]()
     del sections["Ufuncs"]  # the test below takes them from the table
     names = [
-        re.sub(r"^scipy\.(spatial\.)?", "", row.name)
+        re.sub(r"^scipy\.(spatial\.(?=distance\.))?", "", row.name)
         for _, rows in sections.values()
         for row in rows
     ]
