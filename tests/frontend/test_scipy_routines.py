@@ -1,0 +1,150 @@
+"""More of SciPy and the standard library. Sizes are fixed, which halves the time to compile."""
+
+import numpy as np
+import pytest
+import scipy.interpolate
+import scipy.stats
+
+import anyshape
+from support import assert_script_matches
+
+SPECS = {"a": "f64[3, 3]", "v": "f64[9]", "x": float}
+DRAW = np.random.default_rng(0)
+CALLS = [(DRAW.normal(size=(3, 3)), DRAW.normal(size=9).round(1), x) for x in (0.3, 0.8)]
+LENIENCY = {"tolerance": 1e-8, "widens": True}
+
+
+def test_factorisations(check_lines):
+    check_lines(
+        """
+        linalg.eigh(a * 1j, subset_by_index=(1, 2)), linalg.eig(a, a.T, left=True)[0].real.sum()
+        linalg.eigh_tridiagonal(v, v[1:], False, "i", (0, 1)), linalg.eigvalsh_tridiagonal(v, v[1:])
+        linalg.schur(a), linalg.solve_sylvester(a, a, a**2)
+        linalg.solve_continuous_lyapunov(a, a**2)
+        linalg.sqrtm(a * 1j), linalg.logm(a * 1j)
+        linalg.cho_solve_banded((linalg.cholesky_banded(a[:2] + [[0], [9]]), False), v[:3])
+        linalg.solve_toeplitz(v, v**2), linalg.circulant(v), linalg.pinvh(a)
+        linalg.qr(a, pivoting=True, mode="r")[1], linalg.svd(a, compute_uv=False, overwrite_a=False)
+        """,
+        SPECS,
+        CALLS,
+        **LENIENCY,
+    )
+
+
+def test_signals(check_lines):
+    check_lines(
+        """
+        fft.dst(v, 1), fft.idst(v, 3, norm="ortho"), fft.dstn(v), fft.idstn(v, 1)
+        fft.dctn(v, 1), fft.idctn(v, 3)
+        signal.sosfiltfilt(signal.zpk2sos([-1, 1], [x, 0.5j, -0.5j], 2), v, padlen=2)
+        signal.welch(v, x, a[0]), signal.csd(v, v**2, x, a[0]), signal.spectrogram(v, x, "hann", 4)
+        signal.find_peaks(v, width=x)
+        """,
+        SPECS,
+        CALLS,
+        **LENIENCY,
+    )
+
+
+def test_images(check_lines):
+    check_lines(
+        """
+        ndimage.rank_filter(v, -2, 3), ndimage.percentile_filter(v, 90 * x, 3)
+        ndimage.minimum_filter1d(v, 2), ndimage.maximum_filter1d(v, 3, mode="wrap")
+        ndimage.grey_erosion(v, 2), ndimage.grey_dilation(v, 2), ndimage.generic_filter(v, max, 2)
+        ndimage.binary_fill_holes(v > 0), ndimage.distance_transform_edt(v > -x)
+        ndimage.zoom(v, 2), ndimage.map_coordinates(v, [v * 9], order=1, mode="reflect")
+        ndimage.center_of_mass(a**2), spatial.distance_matrix(a, a * x)
+        """,
+        SPECS,
+        CALLS,
+        **LENIENCY,
+    )
+
+
+def test_statistics(check_lines):
+    check_lines(
+        """
+        stats.skew(v), stats.kurtosis(v, bias=False), stats.sem(v), stats.zscore(v)
+        stats.gmean(v**2), stats.iqr(v), stats.median_abs_deviation(v), stats.entropy(v**2, base=2)
+        stats.ttest_ind(v, a[0], equal_var=False).pvalue, stats.ttest_1samp(v, x).df
+        t, p = stats.ttest_rel(v, v**2); t, p, stats.pearsonr(v, v**2)[1]
+        stats.rankdata(v), stats.spearmanr(v, v**2).pvalue, tuple(stats.linregress(v, v**2))
+        stats.t.interval(x, 4), stats.norm.isf(x), stats.binom.cdf(2, 5, x), stats.poisson.sf(2, x)
+        statistics.geometric_mean([x, 2.0]), statistics.mode([x, 0.3, 0.8])
+        statistics.quantiles([x, 0.5])
+        """,
+        SPECS,
+        CALLS,
+        **LENIENCY,
+    )
+
+
+def test_interpolants_and_special_functions(check_lines):
+    check_lines(
+        """
+        interpolate.CubicSpline(np.arange(9), v)(x), interpolate.interp1d([0, 1, 2], a[0])(x * 3)
+        interpolate.PchipInterpolator(np.arange(9), v)(v, 1)
+        special.sph_harm_y(3, -2, v, x), special.erf(x * 1j), special.comb(9 * x, 2)
+        special.roots_hermite(2), special.roots_laguerre(2), special.roots_legendre(2)
+        """,
+        SPECS,
+        CALLS,
+        **LENIENCY,
+    )
+
+
+def test_sparse_matrices_that_are_built(check_lines):
+    check_lines(
+        """
+        m = sparse.coo_matrix((v[:3], ([0, 1, 0], [1, 1, 1]))); (m @ m - sparse.identity(2)) * v[:2]
+        sparse.kron(sparse.diags([x, 2], [0, 1], (2, 3)), sparse.eye(3)) @ v
+        m = sparse.diags_array(a[0]) + sparse.eye_array(3); sparse.coo_array(m).sum(0)
+        sparse.csr_matrix(sparse.csc_matrix(sparse.csr_array(sparse.csc_array(a)))) @ a[0]
+        """,
+        SPECS,
+        CALLS,
+        **LENIENCY,
+    )
+
+
+def test_numbers_text_and_iterators(check_lines):
+    check_lines(
+        """
+        cmath.acos(x), cmath.acosh(x), cmath.asin(x), cmath.asinh(x), cmath.atan(x), cmath.atanh(x)
+        cmath.log10(x), cmath.isfinite(x), cmath.isinf(x), cmath.isnan(x), math.remainder(x, 0.2)
+        n = int(x * 9); bin(n).count("1"), np.binary_repr(n), np.format_float_scientific(x), "ab"[n % 2]
+        np.printoptions(precision=2) and 0
+        r = range(int(x * 5)); list(itertools.permutations(r, 2)), list(itertools.product(r, (1, -1)))
+        [len(list(run)) for _, run in itertools.groupby(v[: int(x * 9)], lambda e: e > 0)]
+        np.vectorize(lambda p, q: (p * q[0], 1), excluded=[1])(v, v), np.rot90(a, int(x * 4))
+        r = np.array([(x, 2), (0.5, 1)], [("a", "f8"), ("b", "i4")]); np.sort(r, order="a")["b"]
+        r = np.ones(2, [("a", "f8")]); r["a"] = v[:2]; r[0] = r[1]; np.append(r, r[:1])["a"]
+        v <= None if x > 0.5 else 0
+        """,
+        SPECS,
+        CALLS,
+        **LENIENCY,
+    )
+
+
+def test_interpolants_from_outside_and_what_is_printed():
+    def script(jit):
+        knots = np.arange(4.0)
+        curve = scipy.interpolate.CubicSpline(knots, knots**4)
+
+        @jit
+        def run(table, v):
+            with np.printoptions(precision=2):
+                print(*v, v)
+            return table(v), curve(v[0]), v[:, None].tolist()
+
+        return [run(scipy.interpolate.interp1d(knots, -knots), knots[1:n] / 3) for n in (2, 4)]
+
+    assert_script_matches(script)
+
+
+def test_scipys_own_python_is_refused_at_the_users_line():
+    with pytest.raises(anyshape.UnsupportedError, match=r"anyshape.host\(linalg.rq\)|linalg.rq"):
+        anyshape.compile(lambda a: scipy.linalg.rq(a), "f64[n, n]")
