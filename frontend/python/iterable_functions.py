@@ -108,7 +108,9 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
     if not any(isinstance(value, (Symbolic, StandIn, np.ndarray)) for value in iterables):
         if not iterables or not all(map(is_walkable, iterables)):
             return NATIVE
-    elif not all(is_walkable(value) or isinstance(value, (list, tuple)) for value in iterables):
+    elif not all(
+        is_walkable(value) or isinstance(value, (list, tuple, str)) for value in iterables
+    ):
         if any(map(is_open_ended, iterables)):
             return unlisted("iterators.zipped", "zip", settles=False)(*iterables, strict=strict)
         return current().heap.adopt(zip(*map(items, iterables), strict=strict))

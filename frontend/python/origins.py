@@ -40,7 +40,7 @@ _IMPURE = """
     set_backend set_global_backend register_backend skip_backend cache_clear cache_info
 """
 _POLYNOMIALS = ("numpy.lib._polynomial_impl", "numpy.polynomial.")
-_BORROWED = ("numpy.lib._", "numpy.linalg._linalg", "numpy._core.numeric", "scipy.", *_POLYNOMIALS)
+_BORROWED = ("numpy.lib._", "numpy.linalg._linalg", "scipy.", *_POLYNOMIALS)
 _PURE, _BUILTINS, _EXCEPTIONS = (
     frozenset(text.split()) for text in (_PURE_MODULES, _PURE_BUILTINS, _IMPURE)
 )

@@ -18,6 +18,7 @@ from anyshape.frontend.python import (
     objects,
     origins,
 )
+from anyshape.frontend.raising import raise_at_run_time
 from anyshape.frontend.signals import unsupported
 from anyshape.frontend.values import (
     Array,
@@ -56,6 +57,9 @@ def users_methods(op: Operator, a: Any, b: Any, in_place: bool) -> list[Any]:
             found.append(partial(_negated, method, other))
         elif owner is a and _knows(a, method_name, other):
             break
+    if not is_comparison and (origins.is_polynomial(a) or origins.is_polynomial(b)):
+        # They give NotImplemented after any error, which may lie on a run-time path.
+        found.append(partial(raise_at_run_time, TypeError("unsupported operand types")))
     return found
 
 

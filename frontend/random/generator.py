@@ -66,6 +66,12 @@ def _binomial(source: Source, n: Any, p: Any) -> Any:
     return source.call("binomial", np.int64, p, n, binomial_state(), writes=(3,))
 
 
+def spawned(box: Any, count: Any, child: Any) -> Any:
+    what = "NumPy's own `spawn`"
+    children = hosting.method(what, hosting.ANYTHING, box, "spawn", count)
+    return [hosting.python(what, child, operator.getitem, children, k) for k in range(count)]
+
+
 class Generator(Source):
     masks = False
     distributions = (
@@ -144,13 +150,7 @@ class Generator(Source):
         return found
 
     def spawn(self, n_children: Any) -> Any:
-        children = hosting.method(
-            "NumPy's own `spawn`", hosting.ANYTHING, self.box, "spawn", n_children
-        )
-        return [
-            hosting.python("NumPy's own `spawn`", _CHILD, operator.getitem, children, place)
-            for place in range(n_children)
-        ]
+        return spawned(self.box, n_children, _CHILD)
 
     def permuted(self, x: Any, *, axis: Any = None, out: Any = None) -> Any:
         if out is None:

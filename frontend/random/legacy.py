@@ -15,10 +15,10 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.memory import usable
 from anyshape.frontend.numpy.shortcuts import looked_up
 from anyshape.frontend.random.draws import Source, binomial_state, distribution, in_numpy, shape_of
-from anyshape.frontend.random.generator import COUNTING, PARAMETERS, UNCHANGED
+from anyshape.frontend.random.generator import COUNTING, PARAMETERS, UNCHANGED, spawned
 from anyshape.frontend.registry import as_new, attributes_of, in_package
 from anyshape.frontend.signals import unsupported
-from anyshape.frontend.values import python_type
+from anyshape.frontend.values import StandIn, python_type
 from anyshape.runtime.signature import ObjectSpec
 
 _NEW = {
@@ -205,6 +205,24 @@ def _attribute(box: Any, name: str) -> Any:
     return getattr(RandomState(box), name) if is_known else hosting.attribute(box, name)
 
 
+class _Seeds(StandIn):
+    """A `SeedSequence`, which stays in Python."""
+
+    kind = np.random.SeedSequence
+
+    def __init__(self, box: Any) -> None:
+        self.box = box
+
+    def __getattr__(self, name: str) -> Any:
+        return hosting.attribute(self.box, name)
+
+    def spawn(self, n_children: Any) -> Any:
+        return spawned(self.box, n_children, hosting.ANYTHING)
+
+    def exported(self) -> Any:
+        return self.box
+
+
 @in_package("numpy.random")
 def _of_module(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     name, interpret = function.__name__, current().interpret
@@ -218,4 +236,5 @@ def _of_module(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if any(isinstance(each, np.random.BitGenerator) for each in arguments):
         unsupported("a generator on a bit generator that was made outside", "pass the generator in")
     returns = _NEW.get(name, hosting.ANYTHING)
-    return hosting.python(f"`np.random.{name}`", returns, function, *arguments, **keywords)
+    found = hosting.python(f"`np.random.{name}`", returns, function, *arguments, **keywords)
+    return interpret(_Seeds, (found,), {}) if name == "SeedSequence" else found

@@ -121,8 +121,10 @@ def pdist(X: Any, metric: Any = "euclidean", **options: Any) -> Any:
 
 
 @_in_distance
-def squareform(X: Any, *, checks: Any = True) -> Any:
+def squareform(X: Any, force: Any = "no", checks: Any = True) -> Any:
     x = np.asarray(X)
+    if force.lower() == ("tomatrix" if x.ndim == 2 else "tovector"):
+        raise ValueError(f"Forcing '{force}' does not suit the input")
     if x.ndim == 2:
         if x.shape[0] != x.shape[1] or (checks and (np.any(x != x.T) or np.any(np.diagonal(x)))):
             raise ValueError(

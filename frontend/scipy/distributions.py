@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from typing import Any
 
@@ -31,7 +32,7 @@ class _Frozen(StandIn):
 
     def __getattr__(self, name: str) -> Any:
         family, arguments, keywords = self._parts
-        if name not in _POINTS or not hasattr(family, name):
+        if name not in (*_POINTS, "rvs") or not hasattr(family, name):
             unsupported(f"`{name}` of this distribution", "call SciPy's through anyshape.host")
         return getattr(family(*arguments, **keywords), name)
 
@@ -51,10 +52,22 @@ class _Distribution(StandIn):
     _below: Any
     _above: Any
     _share: Any
+    _draw: Any
 
     def _place(self, loc: Any, scale: Any, is_valid: Any = True) -> None:
         self._loc, self._scale = np.asarray(loc), np.asarray(scale)
         self._is_valid = is_valid & (self._scale > 0)
+
+    def rvs(self, size: Any = None, random_state: Any = None) -> Any:
+        if not np.all(self._is_valid):
+            raise UnsupportedError("`rvs` needs a positive scale, and valid parameters")
+        source = np.random if random_state is None else random_state
+        source = np.random.RandomState(source) if isinstance(source, (int, np.integer)) else source
+        shape = (self._is_valid & (self._loc == self._loc)).shape if size is None else size
+        return self._variates(self._draw(source, shape) * self._scale + self._loc)
+
+    def _variates(self, values: Any) -> Any:
+        return values
 
     def _standard(self, x: Any) -> Any:
         if np.iscomplexobj(x):
@@ -132,6 +145,9 @@ class _Normal(_Symmetric):
     def _density(self, z: Any) -> Any:
         return np.exp(-(z * z) / 2) / _ROOT_TAU
 
+    def _draw(self, source: Any, size: Any) -> Any:
+        return source.standard_normal(size)
+
     def _log_density(self, z: Any) -> Any:
         return -(z * z) / 2 - math.log(_ROOT_TAU)
 
@@ -148,6 +164,9 @@ class _LogNormal(_Continuous):
     def __init__(self, s: Any, loc: Any = 0, scale: Any = 1) -> None:
         self._s = np.asarray(s)
         self._place(loc, scale, self._s > 0)
+
+    def _draw(self, source: Any, size: Any) -> Any:
+        return np.exp(self._s * source.standard_normal(size))
 
     def _log_density(self, z: Any) -> Any:
         return -(np.log(z) ** 2) / (2 * self._s**2) - np.log(self._s * z * _ROOT_TAU)
@@ -168,6 +187,9 @@ class _Uniform(_Continuous):
     def __init__(self, loc: Any = 0, scale: Any = 1) -> None:
         self._place(loc, scale)
 
+    def _draw(self, source: Any, size: Any) -> Any:
+        return source.random(size)
+
     def _log_density(self, z: Any) -> Any:
         return np.zeros_like(z)
 
@@ -184,6 +206,9 @@ class _Uniform(_Continuous):
 class _Exponential(_Continuous):
     def __init__(self, loc: Any = 0, scale: Any = 1) -> None:
         self._place(loc, scale)
+
+    def _draw(self, source: Any, size: Any) -> Any:
+        return source.standard_exponential(size)
 
     def _log_density(self, z: Any) -> Any:
         return -z
@@ -202,6 +227,9 @@ class _Gamma(_Continuous):
     def __init__(self, a: Any, loc: Any = 0, scale: Any = 1) -> None:
         self._a = np.asarray(a)
         self._place(loc, scale, self._a > 0)
+
+    def _draw(self, source: Any, size: Any) -> Any:
+        return source.standard_gamma(self._a, size)
 
     def _log_density(self, z: Any) -> Any:
         return xlogy(self._a - 1.0, z) - z - gammaln(self._a)
@@ -228,6 +256,9 @@ class _Beta(_Continuous):
         self._a, self._b = np.asarray(a), np.asarray(b)
         self._place(loc, scale, (self._a > 0) & (self._b > 0))
 
+    def _draw(self, source: Any, size: Any) -> Any:
+        return source.beta(self._a, self._b, size)
+
     def _log_density(self, z: Any) -> Any:
         powers = special("xlog1py", self._b - 1.0, -z) + xlogy(self._a - 1.0, z)
         return powers - special("betaln", self._a, self._b)
@@ -247,6 +278,9 @@ class _Student(_Symmetric):
         self._df = np.asarray(df)
         self._place(loc, scale, self._df > 0)
 
+    def _draw(self, source: Any, size: Any) -> Any:
+        return source.standard_t(self._df, size)
+
     def _log_density(self, z: Any) -> Any:
         df = self._df
         peak = np.log(special("poch", df / 2, 0.5)) - (np.log(df) + math.log(math.pi)) / 2
@@ -264,6 +298,9 @@ class _Discrete(_Distribution):
     def _is_possible(self, z: Any) -> Any:
         return _Distribution._is_possible(self, z) & (np.floor(z) == z)
 
+    def _variates(self, values: Any) -> Any:
+        return values.astype(np.int64) if values.ndim else int(values)
+
     def pmf(self, k: Any) -> Any:
         return self._density_at(k)
 
@@ -280,6 +317,9 @@ class _Poisson(_Discrete):
         self._mu = np.asarray(mu)
         self._place(loc, 1, self._mu >= 0)
 
+    def _draw(self, source: Any, size: Any) -> Any:
+        return source.poisson(self._mu, size)
+
     def _log_density(self, z: Any) -> Any:
         return xlogy(z, self._mu) - gammaln(z + 1) - self._mu
 
@@ -294,6 +334,9 @@ class _Binomial(_Discrete):
     def __init__(self, n: Any, p: Any, loc: Any = 0) -> None:
         self.high, self._p = n, p = np.asarray(n), np.asarray(p)
         self._place(loc, 1, (n >= 0) & (n == np.round(n)) & (p >= 0) & (p <= 1))
+
+    def _draw(self, source: Any, size: Any) -> Any:
+        return source.binomial(self.high, self._p, size)
 
     def _log_density(self, z: Any) -> Any:
         ways = gammaln(self.high + 1) - (gammaln(z + 1) + gammaln(self.high - z + 1))
@@ -319,6 +362,13 @@ def _register(family: str, kind: type) -> None:
     @foreign(f"scipy.stats.{family}", "__call__")
     def frozen(*arguments: Any, **keywords: Any) -> Any:
         return _Frozen(kind, arguments, keywords)
+
+    count = len(inspect.signature(kind).parameters)
+
+    @foreign(f"scipy.stats.{family}")
+    def rvs(*arguments: Any, size: Any = None, random_state: Any = None, **keywords: Any) -> Any:
+        size = arguments[count] if len(arguments) > count else size
+        return kind(*arguments[:count], **keywords).rvs(size, random_state)
 
     for method in _POINTS:
         if hasattr(kind, method):

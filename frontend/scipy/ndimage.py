@@ -42,6 +42,8 @@ def _per_axis(value: Any, count: int) -> list[Any]:
 
 
 def _padded(a: Any, sizes: Any, origins: Any, mode: Any, cval: Any) -> Any:
+    if not isinstance(mode, str):
+        unsupported("a mode for each axis in this filter", "give one mode")
     if mode not in _MODES:
         raise RuntimeError("boundary mode not supported")
     margins = [
@@ -247,7 +249,8 @@ def laplace(input: Any, output: Any = None, mode: Any = "reflect", cval: Any = 0
     dtype = (
         a.dtype if output is None else output.dtype if isinstance(output, np.ndarray) else output
     )
-    parts = [correlate1d(a, (1, -2, 1), axis, dtype, mode, cval) for axis in range(a.ndim)]
+    modes = enumerate(_per_axis(mode, a.ndim))
+    parts = [correlate1d(a, (1, -2, 1), axis, dtype, each, cval) for axis, each in modes]
     return _into(output, sum(parts[1:], parts[0]), dtype)
 
 
@@ -260,9 +263,14 @@ def _on_windows(
     mode: Any = "reflect",
     cval: Any = 0.0,
     origin: Any = 0,
+    axes: Any = None,
 ) -> Any:
     """`choose` gets the windows, and the axes of each."""
     a = _real(input)
+    if axes is not None:
+        if footprint is not None or np.ndim(size) or np.ndim(origin) or origin:
+            unsupported("`axes` with anything but one size", "give the other axes a size of 1")
+        size = [size if axis in axes_of(axes, a.ndim) else 1 for axis in range(a.ndim)]
     if size is None and footprint is None:
         raise RuntimeError("no footprint or filter size provided")
     sizes = _per_axis(size, a.ndim) if footprint is None else np.shape(footprint)
@@ -270,10 +278,10 @@ def _on_windows(
     if not a.size:
         return _into(output, a.copy(), a.dtype)
     windows = np.lib.stride_tricks.sliding_window_view(padded, sizes)
-    axes = tuple(range(-a.ndim, 0))
+    inner = tuple(range(-a.ndim, 0))
     if footprint is not None:
-        windows, axes = windows[..., np.asarray(footprint, bool)], (-1,)
-    return _into(output, np.ascontiguousarray(choose(windows, axes)), a.dtype)
+        windows, inner = windows[..., np.asarray(footprint, bool)], (-1,)
+    return _into(output, np.ascontiguousarray(choose(windows, inner)), a.dtype)
 
 
 def _by_rank(rank_of: Any, input: Any, options: Any) -> Any:

@@ -77,7 +77,7 @@ def block(arrays: Any) -> Any:
 def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     axis = one_axis(axis, ary.ndim)
     if np.ndim(indices_or_sections):
-        cuts = [0, *indices_or_sections, ary.shape[axis]]
+        cuts = [0] + list(indices_or_sections) + [ary.shape[axis]]  # noqa: RUF005
     elif indices_or_sections <= 0:
         raise ValueError("number sections must be larger than 0.")
     else:
