@@ -49,7 +49,10 @@ def new_object(kind: Any, fields: dict[str, Any]) -> Any:
     native = next(base for base in kind.__mro__ if base.__module__ in ("builtins", "types"))
     instance = native.__new__(kind)
     for name, value in fields.items():
-        object.__setattr__(instance, name, value)
+        if isinstance(getattr(kind, name, None), property):  # which keeps it under its own name
+            vars(instance)[name] = value
+        else:
+            object.__setattr__(instance, name, value)
     return instance
 
 
