@@ -72,15 +72,23 @@ def _first_kind(x: Any, is_sine: bool, is_unitary: bool) -> tuple[Any, Any]:
 
 
 def _cosines(x: Any, kind: Any, is_unitary: bool) -> Any:
-    """Types 2 to 4, through a transform of twice the length."""
-    n = x.shape[-1]
-    turns = np.exp(-0.5j * np.pi / max(n, 1) * np.arange(n))
-    first = np.where(np.arange(n) == 0, 2**0.5 if is_unitary else 1.0, 1.0)
+    """Types 2 and 3 transform the even points followed by the odd ones in reverse (Makhoul)."""
+    n, first = x.shape[-1], 2**0.5 if is_unitary else 1.0
+    turns = np.exp(-0.5j * np.pi / max(n, 1) * np.arange(n if kind == 4 else n // 2 + 1))
+    if kind == 4:
+        whole = np.fft.fft(x * turns, 2 * n)[..., :n]
+        return 2 * (whole * turns * np.exp(-0.25j * np.pi / n)).real
     if kind == 2:
-        return 2 * (np.fft.rfft(x, 2 * n)[..., :n] * turns).real / first
-    if kind == 3:
-        return np.fft.irfft(x * first * turns.conj(), 2 * n, norm="forward")[..., :n]
-    return 2 * (np.fft.fft(x * turns, 2 * n)[..., :n] * turns * np.exp(-0.25j * np.pi / n)).real
+        half = 2 * turns * np.fft.rfft(np.concatenate([x[..., ::2], x[..., 1::2][..., ::-1]], -1))
+        y = np.concatenate([half.real, -half.imag[..., 1 : (n + 1) // 2][..., ::-1]], -1)
+        y[..., 0] /= first
+        return y
+    half = x[..., : n // 2 + 1].astype(complex)
+    half.imag[..., 1:] = -x[..., ::-1][..., : n // 2]
+    half[..., 0] *= first
+    mixed, y = np.fft.irfft(half * turns.conj(), n, norm="forward"), np.empty(x.shape)
+    y[..., ::2], y[..., 1::2] = mixed[..., : (n + 1) // 2], mixed[..., ::-1][..., : n // 2]
+    return y
 
 
 def _real_transform(x: Any, name: str, kind: Any, axis: Any, norm: Any) -> Any:

@@ -11,6 +11,7 @@ from anyshape.frontend.operands import axes_of
 from anyshape.frontend.registry import foreign
 from anyshape.frontend.scipy.signal import weighted_windows
 from anyshape.frontend.signals import unsupported
+from anyshape.frontend.subroutines import subroutine
 
 _in_ndimage = foreign("scipy.ndimage")
 _MODES: dict[str, Any] = {
@@ -205,8 +206,15 @@ def uniform_filter1d(
     cval: Any = 0.0,
     origin: Any = 0,
 ) -> Any:
-    sums = correlate1d(input, np.ones(size), axis, np.float64, mode, cval, origin)
-    return _into(output, sums / size, np.asarray(input).dtype)
+    """A running sum, as in SciPy, so a NaN spoils the rest of its line."""
+    a, [own] = _real(input), axes_of(axis, np.ndim(input))
+    sizes, origins = _along(size, 1, own, a.ndim), _along(origin, 0, own, a.ndim)
+    lines = np.moveaxis(
+        _padded(a.astype(np.float64, copy=False), sizes, origins, mode, cval), own, 0
+    )
+    steps = np.moveaxis(np.empty(a.shape), own, 0)
+    steps[:1], steps[1:] = lines[:size].sum(0), lines[size:] - lines[:-size]
+    return _into(output, np.moveaxis(steps, 0, own).cumsum(own) / size, a.dtype)
 
 
 @_in_ndimage
@@ -284,11 +292,29 @@ def _on_windows(
     return _into(output, np.ascontiguousarray(choose(windows, inner)), a.dtype)
 
 
+@subroutine
+def _running_rank(windows: Any, first: Any, rank: int) -> Any:
+    """For the windows of a line. One stays sorted, and the next value replaces the oldest."""
+    found, held = np.empty(len(windows), windows.dtype), first.copy()
+    found[0] = held[rank]
+    for step in range(1, len(windows)):
+        new, place = windows[step, -1], min(int((held < windows[step - 1, 0]).sum()), len(held) - 1)
+        while place > 0 and new < held[place - 1]:
+            held[place], place = held[place - 1], place - 1
+        while place < len(held) - 1 and held[place + 1] < new:
+            held[place], place = held[place + 1], place + 1
+        held[place] = new
+        found[step] = held[rank]
+    return found
+
+
 def _by_rank(rank_of: Any, input: Any, options: Any) -> Any:
     def choose(windows: Any, axes: Any) -> Any:
         rows = merged_last(windows, axes)
         if not -rows.shape[-1] <= (rank := rank_of(rows.shape[-1])) < rows.shape[-1]:
             raise RuntimeError("rank not within filter footprint size")
+        if rows.ndim == 2 and options.get("footprint") is None and not np.isnan(input).any():
+            return _running_rank(rows, np.sort(rows[0]), int(rank % rows.shape[-1]))
         return np.partition(rows, rank)[..., rank]
 
     return _on_windows(choose, input, **options)

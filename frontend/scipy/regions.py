@@ -116,17 +116,30 @@ def binary_fill_holes(input: Any, structure: Any = None) -> Any:
 
 @subroutine
 def _nearest_on_lines(squares: Any, step: Any) -> Any:
-    """The least, over the points of its row, of their value plus the squared distance."""
-    result = np.empty(squares.shape)
+    """The least, over the points of its row, of their value plus the squared distance.
+
+    That is the lower envelope of parabolas, by Felzenszwalb and Huttenlocher's method.
+    """
+    result, length = np.full(squares.shape, np.inf), squares.shape[1]
+    tips, starts = np.empty(length, np.intp), np.empty(length)
     for row, line in enumerate(squares):
-        for place in range(len(line) if line.min() < np.inf else 0):
-            least, gap = line[place], 1
-            while (square := (gap * step) ** 2) < least and gap < len(line):
-                before, after = line[max(place - gap, 0)], line[min(place + gap, len(line) - 1)]
-                least, gap = min(least, min(before, after) + square), gap + 1
-            result[row, place] = least
-        if line.min() == np.inf:
-            result[row] = np.inf
+        count = 0
+        for place in range(length):
+            start = np.float64(-np.inf)
+            while count and line[place] < np.inf:
+                tip = tips[count - 1]
+                start = (
+                    (line[place] - line[tip]) / (step * step * (place - tip)) + place + tip
+                ) / 2
+                if start > starts[count - 1]:
+                    break
+                count -= 1
+            if line[place] < np.inf:
+                tips[count], starts[count], count = place, start, count + 1
+        for place in range(length - 1 if count else -1, -1, -1):
+            while starts[count - 1] > place:
+                count -= 1
+            result[row, place] = line[tips[count - 1]] + ((place - tips[count - 1]) * step) ** 2
     return result
 
 

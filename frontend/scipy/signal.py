@@ -182,12 +182,17 @@ def _filtered(b: Any, a: Any, rows: Any, delays: Any) -> tuple[Any, Any]:
 
 @_in_signal
 def lfilter(b: Any, a: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
+    has_feedback = isinstance(a, np.ndarray) or np.size(a) > 1  # as far as is known by now
     b, a, x = np.atleast_1d(b), np.atleast_1d(a), np.moveaxis(np.asarray(x), axis, -1)
     if b.ndim != 1 or a.ndim != 1 or not len(b) or not len(a) or a[0] == 0:
         raise ValueError("b and a must be 1-D arrays that are not empty, and a[0] must not be 0")
     dtype = np.result_type(b, a, x, *([] if zi is None else [np.asarray(zi)]))
     dtype = dtype if dtype.kind in "fc" else np.dtype(np.float64)
     order, stack = max(len(a), len(b)) - 1, x.shape[:-1]
+    if zi is None and not has_feedback:
+        kernel, margins = np.array(b / a[0], dtype, ndmin=x.ndim), [(0, 0)] * len(stack)
+        y = _directly(x.astype(dtype, copy=False), kernel, [*margins, (order, 0)])
+        return np.ascontiguousarray(np.moveaxis(y, -1, axis))
     taps = np.zeros((2, max(order, 1) + 1), dtype)
     taps[0, : len(b)], taps[1, : len(a)] = b / a[0], a / a[0]
     delays = np.zeros((*stack, taps.shape[1]), dtype)
@@ -210,21 +215,34 @@ def _sections(sos: Any) -> Any:
     return sections
 
 
+@subroutine
+def _cascaded(sections: Any, rows: Any, delays: Any) -> tuple[Any, Any]:
+    """Each sample goes through all the sections, whose steps a core can then overlap."""
+    out, state = np.empty(rows.shape, rows.dtype), delays.copy()
+    for row in range(len(rows)):
+        for step in range(rows.shape[1]):
+            x = rows[row, step]
+            for k in range(len(sections)):
+                y = sections[k, 0] * x + state[k, row, 0]
+                state[k, row, 0] = sections[k, 1] * x - sections[k, 4] * y + state[k, row, 1]
+                state[k, row, 1], x = sections[k, 2] * x - sections[k, 5] * y, y
+            out[row, step] = x
+    return out, state
+
+
 @_in_signal
 def sosfilt(sos: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
-    sections, given = _sections(sos), [] if zi is None else [np.asarray(zi)]
-    y = np.array(x, np.result_type(sections, np.asarray(x), *given, 1.0))
-    if zi is None:
-        for section in sections:
-            y = lfilter(section[:3], section[3:], y, axis)
-        return y
-    delays, shape = np.array(zi, y.dtype), list(y.shape)
-    shape[axis] = 2
-    if delays.shape != (len(sections), *shape):
-        raise ValueError(f"Invalid zi shape {delays.shape}")
-    for k, section in enumerate(sections):
-        y, delays[k] = lfilter(section[:3], section[3:], y, axis, delays[k])
-    return y, delays
+    sections, x = _sections(sos), np.moveaxis(np.asarray(x), axis, -1)
+    dtype = np.result_type(sections, x, 1.0 if zi is None else np.asarray(zi), 1.0)
+    shape, count = (len(sections), *x.shape[:-1], 2), math.prod(x.shape[:-1])
+    inner = axis % x.ndim + 1
+    delays = np.zeros(shape, dtype) if zi is None else np.moveaxis(np.asarray(zi, dtype), inner, -1)
+    if delays.shape != shape:
+        raise ValueError(f"Invalid zi shape {np.shape(zi)}")
+    rows = x.astype(dtype, copy=False).reshape(count, x.shape[-1])
+    out, state = _cascaded(sections.astype(dtype), rows, delays.reshape(len(sections), count, 2))
+    y = np.moveaxis(out.reshape(x.shape), -1, axis)
+    return y if zi is None else (y, np.moveaxis(state.reshape(shape), -1, inner))
 
 
 def _steady(b: Any, a: Any) -> Any:
@@ -265,16 +283,16 @@ def filtfilt(
 def sosfiltfilt(sos: Any, x: Any, axis: Any = -1, padtype: Any = "odd", padlen: Any = None) -> Any:
     sections = _sections(sos)
     taps = 2 * len(sections) + 1 - int((sections[:, 2::3] == 0).sum(0).min())
-
-    def run(y: Any) -> Any:
-        level = y[..., :1]
-        for section in sections:
-            b, a = section[:3], section[3:]
-            y, level = lfilter(b, a, y, -1, _steady(b, a) * level)[0], level * b.sum() / a.sum()
-        return y
-
-    y = np.asarray(x, np.result_type(sections, np.asarray(x), 1.0))
-    return _both_ways(run, y, axis, padtype, 3 * taps if padlen is None else padlen)
+    steady, level = np.empty((len(sections), 2)), np.float64(1)
+    for k, section in enumerate(sections):
+        steady[k] = _steady(section[:3], section[3:]) * level
+        level *= section[:3].sum() / section[3:].sum()
+    steady = np.expand_dims(steady, tuple(range(1, np.ndim(x))))
+    steady = steady.astype(np.result_type(sections, 1.0))
+    margin = 3 * taps if padlen is None else padlen
+    return _both_ways(
+        lambda y: sosfilt(sections, y, -1, steady * y[..., :1])[0], x, axis, padtype, margin
+    )
 
 
 @_in_signal
