@@ -172,7 +172,7 @@ def _as_scipy_takes(function: Any, entry: Entry, /, *arguments: Any, **keywords:
         given = theirs.bind(*arguments, **keywords).arguments
     except TypeError as error:
         raise TypeError(f"{function.__name__}(): {error}") from None
-    named = {}
+    named: dict[str, Any] = {}
     for name, value in given.items():
         default = theirs.parameters[name].default
         is_idle = name.startswith(_HINTS) or (type(value) is type(default) and value == default)
@@ -189,9 +189,14 @@ def find_foreign(function: Any) -> Entry | None:
     name = getattr(function, "__name__", "__call__")
     for home, entries in FOREIGN.items():
         if name in entries and _is_in(home, name, function):
-            is_python = home.startswith("scipy.") and inspect.isfunction(function)
-            adapted = partial(_as_scipy_takes, function, entries[name])
-            return Entry(entries[name].name, adapted, settles=False) if is_python else entries[name]
+            own, is_method = entries[name], inspect.ismethod(function)
+            if (
+                home.startswith("scipy.")
+                and inspect.isfunction(inspect.unwrap(function))
+                and not is_method
+            ):
+                return Entry(own.name, partial(_as_scipy_takes, function, own), settles=False)
+            return own
     path = str(getattr(function, "__module__", None) or "").split(".")
     prefixes = (".".join(path[:count]) for count in range(len(path), 0, -1))
     entry = next(filter(None, map(PACKAGES.get, prefixes)), None)

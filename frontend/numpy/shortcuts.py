@@ -175,3 +175,8 @@ def note_copy(array: Any) -> None:
 def as_size(number: Any) -> Any:
     """`int(number)`, unchecked, for one that is fit for a size."""
     return integer(current().symbol(operands.tensor(number, I64).ir, 0, dims.MAX_SIZE))
+
+
+def outermost_function() -> Any:
+    """The function of NumPy's that the program has called, if this is part of its work."""
+    return getattr(current().heap.numpy_call, "function", None)

@@ -246,7 +246,7 @@ def _is_fixed(owner: Any, kind: type) -> bool:
         return not issubclass(kind, StandIn)
     unchanging = (*plain_values.ATOMS, Stateless, np.ufunc, BuiltinFunctionType, MethodType)
     is_struct = kind is slice or (issubclass(kind, tuple) and kind.__module__ == "sys")
-    is_family = kind.__module__.startswith("scipy.stats.") and callable(owner)  # as `norm` is
+    is_family = kind.__module__.startswith("scipy.stats.") and kind.__name__.endswith("_gen")
     return (
         is_struct
         or is_family

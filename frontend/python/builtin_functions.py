@@ -249,8 +249,8 @@ def _register_writer(function: Any) -> None:
         return text if function in (bin, oct, hex) else texts.evaluated(text)  # which may raise
 
 
-for _function in (bin, oct, hex, chr, json.dumps, np.binary_repr, np.base_repr):
-    _register_writer(_function)
+for _writer in (bin, oct, hex, chr, json.dumps, np.binary_repr, np.base_repr):
+    _register_writer(_writer)
 
 
 @handles(np.errstate, always=True)

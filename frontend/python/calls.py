@@ -118,7 +118,8 @@ class Closure(Symbolic):
             for each in () if origins.is_library(self.function) else _DEFAULTS:
                 emitter.heap.read(self.function, each)
             if self.function.__module__.startswith(_PARTIAL):
-                unsupported(f"`{name}` with these arguments ({error})", "use anyshape.host")
+                shown = getattr(emitter.heap.numpy_call, "name", f"`{name}`")
+                unsupported(f"{shown} with these arguments ({error})", "use anyshape.host")
             raise TypeError(f"{name}(): {error}") from None
         bound.apply_defaults()
         located = not origins.is_library(self.function)

@@ -10,8 +10,25 @@ import numpy as np
 
 from anyshape.frontend.emitter import current
 from anyshape.frontend.python import calls, origins
-from anyshape.frontend.registry import unlisted
+from anyshape.frontend.registry import Entry, unlisted
 from anyshape.frontend.signals import unsupported
+
+# What each of these is without Numba's types and threads, and how many arguments that takes.
+_PLAIN: dict[str, tuple[Any, int]] = {
+    "List": (list, 1),
+    "List.empty_list": (list, 0),
+    "Dict": (dict, 1),
+    "Dict.empty": (dict, 0),
+    "get_num_threads": (Entry("get_num_threads", lambda: 1), 0),
+    "get_thread_id": (int, 0),
+}
+
+
+def as_dtype(value: Any) -> np.dtype[Any] | None:
+    """Of one of Numba's types for numbers."""
+    types = sys.modules.get("numba.core.types")
+    is_type = types is not None and isinstance(value, types.Number | types.Boolean)
+    return np.dtype(value.name) if is_type else None
 
 
 def applies(function: Any) -> bool:
@@ -24,12 +41,19 @@ def call(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any], l
         return calls.call(range, arguments, keywords)
     if function in (numba.njit, numba.jit):  # on a function that is defined inside another
         return arguments[0] if arguments and callable(arguments[0]) else _unchanged
-    if isinstance(function, numba.types.Number | numba.types.Boolean):
-        return calls.call(np.dtype(function.name).type, arguments, keywords)
-    if kind == "DUFunc" and not keywords:
+    if (dtype := as_dtype(function)) is not None:
+        return calls.call(dtype.type, arguments, keywords)
+    if (name := getattr(function, "__qualname__", "")) in _PLAIN:
+        plain, count = _PLAIN[name]
+        return calls.call(plain, arguments[:count], {})
+    if kind == "DUFunc" and set(keywords) <= {"out"}:
         loops = tuple(function.types) if function._frozen else ()
         entry = unlisted("applying.with_loops", "numba.vectorize", settles=False)
-        return entry(_adopted(function._dispatcher.py_func), loops, tuple(arguments))
+        given, [out, *_] = (
+            arguments[: function.nin],
+            [*arguments[function.nin :], keywords.get("out")],
+        )
+        return entry(_adopted(function._dispatcher.py_func), loops, tuple(given), out)
     if not hasattr(function, "py_func"):
         unsupported(f"Numba's `{origins.name_of(function)}`", origins.host_advice(function))
     return calls.call(_adopted(function.py_func), arguments, keywords, leave)

@@ -249,7 +249,7 @@ def _starmap(function: Any, iterable: Any, /) -> Any:
 
 
 def _register_collecting(function: Any) -> None:
-    """These take all the items at the start, so no generator may give them."""
+    """Ours may take all the items at the start, so no generator may give them."""
 
     @handles(function)
     def collecting(*given: Any, **named: Any) -> Any:
@@ -259,8 +259,8 @@ def _register_collecting(function: Any) -> None:
         return _in_routine(function.__name__, *given, **named)
 
 
-for _function in (itertools.compress, itertools.groupby, itertools.zip_longest):
-    _register_collecting(_function)
+for _collector in (itertools.compress, itertools.groupby, itertools.zip_longest):
+    _register_collecting(_collector)
 
 
 def _register_filter(function: Any) -> None:

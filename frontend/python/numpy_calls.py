@@ -20,7 +20,7 @@ from anyshape.frontend import floating_point
 from anyshape.frontend.emitter import current
 from anyshape.frontend.heap import Stateless
 from anyshape.frontend.memory import usable
-from anyshape.frontend.python import boxes, calls, natives, objects, origins, plain
+from anyshape.frontend.python import boxes, calls, for_numba, natives, objects, origins, plain
 from anyshape.frontend.raising import report
 from anyshape.frontend.registry import ARRAYS, FUNCTIONS, Entry, find, find_foreign, unlisted
 from anyshape.frontend.signals import NeedsConstant, PathEnded, Refusal, unsupported
@@ -135,6 +135,8 @@ def admitted(value: Any, what: str) -> Any:
         return value if is_same else getattr(kind, "_make", kind)(parts)
     if origins.is_ours(kind.__module__) or kind is FunctionType or origins.is_polynomial(value):
         return value
+    if (dtype := for_numba.as_dtype(value)) is not None:
+        return dtype
     if (index := objects.as_index(value)) is not value:
         return index
     plain.Inspection().require(value, what)

@@ -37,7 +37,7 @@ _IMPURE = """
     seterr geterr seterrcall geterrcall setbufsize getbufsize set_printoptions get_printoptions
     printoptions set_default_printstyle datetime64 frompyfunc info show_config show_runtime dump
     get_include DataSource _npyio_impl _format_impl _datasource _utils_impl set_workers get_workers
-    set_backend set_global_backend register_backend skip_backend cache_clear cache_info
+    set_backend set_global_backend register_backend skip_backend cache_clear cache_info qmc_quad
 """
 _POLYNOMIALS = ("numpy.lib._polynomial_impl", "numpy.polynomial.")
 _BORROWED = ("numpy.lib._", "numpy.linalg._linalg", "scipy.", *_POLYNOMIALS)

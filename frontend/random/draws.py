@@ -306,7 +306,7 @@ class Source(StandIn):
     ) -> Any:
         center, spread, stack = np.asarray(mean), np.asarray(cov), _stack_of(size)
         is_usual = center.ndim == 1 and spread.ndim == 2 and not checks and not options
-        is_usual = is_usual and np.result_type(center, spread, float) == float
+        is_usual = is_usual and np.result_type(center, spread, float) == np.float64
         if is_usual and 0 < len(center) == len(spread) == len(spread.T) and np.isfinite(cov).all():
             left, values, right = np.linalg.svd(spread.astype(float))
             error = np.abs((right.T * values) @ right - spread)

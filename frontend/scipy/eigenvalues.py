@@ -96,11 +96,11 @@ def eigh_tridiagonal(
         raise ValueError("d must have one more element than e, and select be 'a', 'v' or 'i'")
     d, e, vectors = np.array(d, dtype), np.append(e, 0).astype(dtype), np.empty((n, n), dtype, "F")
     if kind == "a":
-        given = "N" if eigvals_only else "V", n, d, e, vectors, n
+        given: Any = "N" if eigvals_only else "V", n, d, e, vectors, n
         _require_success(with_workspace("stevd", dtype, given, [d, e, vectors], [dtype, np.int32]))
         return d if eigvals_only else (d, vectors)
-    ranges = (select_range, None) if kind == "i" else (None, select_range)
-    (choice, bounds), (count, parts) = _subset(*ranges, n, dtype), np.zeros((2, 1), np.int32)
+    indices, span = (select_range, None) if kind == "i" else (None, select_range)
+    (choice, bounds), (count, parts) = _subset(indices, span, n, dtype), np.zeros((2, 1), np.int32)
     values, blocks, splits = np.empty(n, dtype), np.empty(n, np.int32), np.empty(n, np.int32)
     works = np.empty(5 * n, dtype), np.empty(3 * n, np.int32)
     found = count, parts, values, blocks, splits, *works
@@ -132,7 +132,7 @@ def _paired(vectors: Any, imaginary: Any) -> Any:
 def eig(
     a: Any, b: Any = None, left: Any = False, right: Any = True, *, check_finite: Any = True
 ) -> Any:
-    given = [checked_square(each, check_finite) for each in (a, b) if each is not None]
+    given: Any = [checked_square(each, check_finite) for each in (a, b) if each is not None]
     dtype, n = dtype_of(*given), len(given[0])
     if len(given[-1]) != n:
         raise ValueError("a and b must have the same shape")

@@ -11,20 +11,17 @@ from anyshape.frontend.registry import foreign
 from anyshape.frontend.subroutines import subroutine
 
 _TRANSFORMS = "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
-_HINTS = ("overwrite_x", "workers")
 
 
 def _register(name: str) -> None:
     function = getattr(np.fft, name)
 
     @foreign("scipy.fft", name)
-    def transform(x: Any, *arguments: Any, **options: Any) -> Any:
+    def transform(x: Any, **options: Any) -> Any:
         x = np.asarray(x)
-        if "s" in options and options.get("axes") is None:
-            options["axes"] = range(-2 if name.endswith("2") else -len(options["s"]), 0)
-        given = {key: value for key, value in options.items() if key not in _HINTS}
-        x = x.astype(np.float32) if x.dtype == np.float16 else x
-        return function(x, *arguments[:3], **given)
+        if "s" in options and "axes" not in options and name.endswith("n"):
+            options["axes"] = range(-len(options["s"]), 0)
+        return function(x.astype(np.float32) if x.dtype == np.float16 else x, **options)
 
 
 def _share(name: str) -> None:

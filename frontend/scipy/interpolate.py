@@ -22,7 +22,7 @@ def _trailing(line: Any, count: int) -> Any:
     return np.asarray(line)[(..., *[None] * count)]
 
 
-def _intervals(knots: Any, x: Any, side: str) -> Any:
+def _intervals(knots: Any, x: Any, side: Any) -> Any:
     return np.clip(np.searchsorted(knots, x, side) - 1, 0, len(knots) - 2)
 
 
@@ -91,9 +91,9 @@ def _hermite(points: Any, tangents: Any, axis: Any, extrapolate: Any) -> Pieces:
     return Pieces(c, x, one_axis(axis, y.ndim), True if extrapolate is None else extrapolate)
 
 
-def _end_row(order: Any, value: Any, h: Any, slopes: Any, sign: int) -> tuple[Any, Any, Any]:
+def _end_row(end: Any, h: Any, slopes: Any, sign: int) -> tuple[Any, Any, Any]:
     """An equation for the two tangents at an end, from which the intervals are counted."""
-    one, near = np.float64(1), h[0]
+    (order, value), one, near = end, np.float64(1), h[0]
     if order == 1 or (order == 0 and len(h) == 1):
         return one, 0 * one, slopes[0] * (order == 0) + value
     if order == 2:
@@ -115,8 +115,8 @@ def _spline(
     h, bands, sides = np.diff(x), np.zeros((3, len(x))), np.empty_like(y, order="C")
     bands[0, 2:], bands[1, 1:-1], bands[2, :-2] = h[:-1], 2 * (h[:-1] + h[1:]), h[1:]
     sides[1:-1] = 3 * (widths[1:] * slopes[:-1] + widths[:-1] * slopes[1:])
-    bands[1, 0], bands[0, 1], sides[0] = _end_row(*first, h, slopes, 1)
-    bands[1, -1], bands[2, -2], sides[-1] = _end_row(*last, h[::-1], slopes[::-1], -1)
+    bands[1, 0], bands[0, 1], sides[0] = _end_row(first, h, slopes, 1)
+    bands[1, -1], bands[2, -2], sides[-1] = _end_row(last, h[::-1], slopes[::-1], -1)
     if first[0] == last[0] == 0 and len(x) == 3:  # both say the same, so it is a parabola
         bands[1, -1], bands[2, -2], sides[-1] = 1, 1, 2 * slopes[-1]
     tangents = solve_banded((1, 1), bands, sides if y.ndim < 3 else sides.reshape(len(x), -1))

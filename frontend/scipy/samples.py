@@ -101,6 +101,12 @@ def gmean(a: Any, axis: Any = 0) -> Any:
 
 
 @_in_stats
+def hmean(a: Any, axis: Any = 0) -> Any:
+    rows = _rows(a, axis)
+    return 1 / (1 / np.where(rows < 0, np.nan, rows)).mean(-1)
+
+
+@_in_stats
 def iqr(x: Any, axis: Any = None) -> Any:
     low, high = np.percentile(_rows(x, axis), [25, 75], -1).astype(inexact(x).dtype)
     return high - low

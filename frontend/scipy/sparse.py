@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from anyshape.frontend import hosting
 from anyshape.frontend.exporting import made
-from anyshape.frontend.numpy.shortcuts import as_size, looked_up, store
+from anyshape.frontend.numpy.shortcuts import as_size, looked_up, outermost_function, store
 from anyshape.frontend.operands import one_axis
 from anyshape.frontend.registry import foreign
 from anyshape.frontend.signals import unsupported
@@ -110,7 +111,7 @@ class Compressed(StandIn):
         unsupported("giving Python a sparse matrix that is made here", "give it a.toarray()")
 
     def tocsr(self) -> Compressed:
-        return self if self._by_rows else _assembled(*self._entries(), self.shape, self._is_matrix)
+        return self if self._by_rows else _assembled(self._entries(), self.shape, self._is_matrix)
 
     def tocsc(self) -> Compressed:
         return self.T.tocsr().T
@@ -151,7 +152,7 @@ class Compressed(StandIn):
         own = np.repeat(np.arange(len(rows)), counts)
         theirs = np.arange(len(own)) + (other._indptr[middles] - np.cumsum(counts) + counts)[own]
         entries = rows[own], other._indices[theirs], values[own] * other._data[theirs]
-        return _assembled(*entries, (self.shape[0], other.shape[1]), self._is_matrix)
+        return _assembled(entries, (self.shape[0], other.shape[1]), self._is_matrix)
 
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, Compressed):
@@ -159,13 +160,13 @@ class Compressed(StandIn):
         if self.shape != other.shape:
             raise ValueError("inconsistent shapes")
         entries = map(np.append, self._entries(), other._entries())
-        return _assembled(*entries, self.shape, self._is_matrix)
+        return _assembled(entries, self.shape, self._is_matrix)
 
     def __sub__(self, other: Any) -> Any:
         return self + -other
 
     def __abs__(self) -> Compressed:
-        whole = _assembled(*self._entries(), self.shape, self._is_matrix)
+        whole = _assembled(self._entries(), self.shape, self._is_matrix)
         return whole._like(np.abs(whole._data))
 
     def _dense(self, what: str, values: Any) -> Any:
@@ -228,6 +229,8 @@ class _Sums(StandIn):
         self.A1, self.A = line, line[:, None] if is_column else line[None]
 
     def __array__(self) -> Any:
+        if not hosting.is_among(outermost_function(), (np.array, np.asarray, np.ravel)):
+            unsupported("computing with an `np.matrix`", "convert it with np.asarray first")
         return self.A
 
     def exported(self) -> Any:
@@ -254,13 +257,15 @@ def _compressed(rows: Any, columns: Any, values: Any, height: int, width: int) -
     return data[:count].copy(), indices[:count].copy(), np.cumsum(lengths)
 
 
-def _assembled(rows: Any, columns: Any, values: Any, shape: Any, is_matrix: bool) -> Compressed:
+def _assembled(entries: Any, shape: Any, is_matrix: bool) -> Compressed:
+    rows, columns, values = entries
     if min(shape := (int(shape[0]), int(shape[1]))) < 0:
         raise ValueError("'shape' elements cannot be negative")
     if not len(rows) == len(columns) == len(values):
         raise ValueError("all index and data arrays must have the same length")
     places = np.asarray(rows, np.intp), np.asarray(columns, np.intp)
-    return Compressed(*_compressed(*places, values, *shape), shape, True, is_matrix, True)
+    data, indices, indptr = _compressed(*places, values, *shape)
+    return Compressed(data, indices, indptr, shape, True, is_matrix, True)
 
 
 def _register_class(name: str) -> None:
@@ -276,7 +281,9 @@ def _register_class(name: str) -> None:
         else:
             rows, columns = np.nonzero(dense := np.asarray(arg1))
             values, shape = dense[rows, columns], dense.shape
-        return _assembled(rows, columns, np.asarray(values, dtype), shape, name.endswith("matrix"))
+        return _assembled(
+            (rows, columns, np.asarray(values, dtype)), shape, name.endswith("matrix")
+        )
 
 
 for _format in ("coo", "csc", "csr"):
@@ -299,7 +306,7 @@ def _banded(diagonals: Any, offsets: Any, shape: Any, dtype: Any, is_matrix: boo
         values = np.broadcast_to(line[:length], length).astype(dtype)
         parts.append((np.arange(length) + top, np.arange(length) + left, values))
     entries = [np.concatenate([part[k] for part in parts]) for k in range(3)]
-    return _assembled(*entries, (height, width), is_matrix)
+    return _assembled(entries, (height, width), is_matrix)
 
 
 def _register_bands(suffix: str) -> None:
@@ -330,9 +337,9 @@ def kron(A: Any, B: Any, format: Any = None) -> Compressed:
     (i, j, x), (k, m, y), (height, width) = A._entries(), B._entries(), B.shape
     parts = np.add.outer(i * height, k), np.add.outer(j * width, m), np.outer(x, y)
     shape = A.shape[0] * height, A.shape[1] * width
-    return _assembled(*map(np.ravel, parts), shape, A._is_matrix and B._is_matrix)
+    return _assembled(map(np.ravel, parts), shape, A._is_matrix and B._is_matrix)
 
 
 def from_outside(name: str, read: Any) -> Compressed:
-    parts = map(read, ("data", "indices", "indptr", "_shape"))
-    return Compressed(*parts, name.startswith("csr"), name.endswith("matrix"))  # type: ignore[call-arg]
+    data, indices, indptr, shape = map(read, ("data", "indices", "indptr", "_shape"))
+    return Compressed(data, indices, indptr, shape, name.startswith("csr"), name.endswith("matrix"))

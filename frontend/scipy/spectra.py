@@ -78,11 +78,22 @@ def _products(
     return frequencies, times, products.astype(dtype, copy=False)
 
 
+def _unbiased_median(products: Any) -> Any:
+    """The median of exponential variates is below their mean, by an alternating harmonic sum."""
+    if np.iscomplexobj(products):
+        return _unbiased_median(products.real) + 1j * _unbiased_median(products.imag)
+    terms = np.arange(1, (products.shape[-2] - 1) // 2 * 2 + 2)
+    return np.median(products, -2) / float(((terms % 2 * 2 - 1) / terms).sum())
+
+
 @_in_signal
-def csd(x: Any, y: Any, *, axis: Any = -1, **options: Any) -> Any:
+def csd(x: Any, y: Any, *, axis: Any = -1, average: Any = "mean", **options: Any) -> Any:
+    if average not in ("mean", "median"):
+        raise ValueError(f"Parameter {average=} must be 'median' or 'mean'!")
     frequencies, _, products = _products([x] if x is y else [x, y], axis, 2, **options)
-    mean = np.moveaxis(products.mean(-2), -1, axis)
-    return frequencies, mean.real if x is y else mean
+    products = products.real if x is y else products
+    found = products.mean(-2) if average == "mean" else _unbiased_median(products)
+    return frequencies, np.moveaxis(found, -1, axis)
 
 
 @_in_signal

@@ -115,6 +115,18 @@ def test_a_stored_trace_goes_stale_like_a_new_one(traces):
     assert_same(compiled(X), X * 3)
 
 
+def test_what_the_libraries_read_of_themselves_does_not_keep_a_trace_from_being_stored(traces):
+    stats = pytest.importorskip("scipy.stats")
+
+    def function(x):
+        line = np.polynomial.Polynomial([1.0, 2.0])
+        return stats.norm.pdf(line(x.cumsum())) + np.ogrid[: len(x)]
+
+    for _ in range(2):
+        assert_same(anyshape.jit(function)(X), function(X))
+    assert len(traces) == 1
+
+
 def test_an_argument_that_is_a_constant_is_part_of_the_key(traces):
     table = np.arange(6.0).reshape(2, 3)
     for axis in (0, 1, 0, 1):

@@ -326,10 +326,10 @@ def functions_under_numba(jit):
 
     @numba.njit
     def total(x):
-        found = 0.0
+        found = np.zeros(numba.get_num_threads(), numba.float64)
         for i in numba.prange(len(x)):
-            found += x[i]
-        return found
+            found[0] += x[i]
+        return found[0]
 
     run = jit(
         lambda x: (

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.interpolate
-import scipy.stats
+import scipy.linalg
 
 import anyshape
 from support import assert_script_matches
@@ -67,7 +67,8 @@ def test_statistics(check_lines):
     check_lines(
         """
         stats.skew(v), stats.kurtosis(v, bias=False), stats.sem(v), stats.zscore(v)
-        stats.gmean(v**2), stats.iqr(v), stats.median_abs_deviation(v), stats.entropy(v**2, base=2)
+        stats.gmean(v**2), stats.hmean(v**2), stats.entropy(v**2, base=2)
+        stats.iqr(v), stats.median_abs_deviation(v), stats.expon.rvs(size=2, random_state=1)
         stats.ttest_ind(v, a[0], equal_var=False).pvalue, stats.ttest_1samp(v, x).df
         t, p = stats.ttest_rel(v, v**2); t, p, stats.pearsonr(v, v**2)[1]
         stats.rankdata(v), stats.spearmanr(v, v**2).pvalue, tuple(stats.linregress(v, v**2))
@@ -114,9 +115,10 @@ def test_numbers_text_and_iterators(check_lines):
         """
         cmath.acos(x), cmath.acosh(x), cmath.asin(x), cmath.asinh(x), cmath.atan(x), cmath.atanh(x)
         cmath.log10(x), cmath.isfinite(x), cmath.isinf(x), cmath.isnan(x), math.remainder(x, 0.2)
-        n = int(x * 9); bin(n).count("1"), np.binary_repr(n), np.format_float_scientific(x), "ab"[n % 2]
-        np.printoptions(precision=2) and 0
-        r = range(int(x * 5)); list(itertools.permutations(r, 2)), list(itertools.product(r, (1, -1)))
+        n = int(x * 9); bin(n).count("1"), np.binary_repr(n), "ab"[n % 2]
+        np.printoptions(precision=2); np.format_float_scientific(x)
+        r = range(int(x * 5)); sum(i * j for i, j in itertools.permutations(r, 2))
+        sum(i * p * q for (i, p), q in itertools.product(enumerate(v), (1, 2)))
         [len(list(run)) for _, run in itertools.groupby(v[: int(x * 9)], lambda e: e > 0)]
         np.vectorize(lambda p, q: (p * q[0], 1), excluded=[1])(v, v), np.rot90(a, int(x * 4))
         r = np.array([(x, 2), (0.5, 1)], [("a", "f8"), ("b", "i4")]); np.sort(r, order="a")["b"]
@@ -146,5 +148,5 @@ def test_interpolants_from_outside_and_what_is_printed():
 
 
 def test_scipys_own_python_is_refused_at_the_users_line():
-    with pytest.raises(anyshape.UnsupportedError, match=r"anyshape.host\(linalg.rq\)|linalg.rq"):
+    with pytest.raises(anyshape.UnsupportedError, match=r"anyshape.host\(scipy.linalg.rq\)"):
         anyshape.compile(lambda a: scipy.linalg.rq(a), "f64[n, n]")

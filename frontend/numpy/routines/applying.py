@@ -92,7 +92,7 @@ def vectorized(function: Any, otypes: Any, excluded: Any, arguments: Any, keywor
     return results if len(results) > 1 else results[0]
 
 
-def with_loops(function: Any, loops: Any, arguments: Any) -> Any:
+def with_loops(function: Any, loops: Any, arguments: Any, out: Any) -> Any:
     """A call of what `numba.vectorize` gives. `loops` are as `ufunc.types`, if it declares some."""
     arrays, wanted = [np.asarray(each) for each in arguments], None
     if loops:
@@ -110,11 +110,15 @@ def with_loops(function: Any, loops: Any, arguments: Any) -> Any:
     if wanted is None:
         lines = [each.reshape(-1) for each in arrays]
         results = [function(*[each[k] for each in lines]) for k in range(len(lines[0]))]
-        return np.array(results).reshape(shape)[()]
-    result = np.empty(shape, wanted)
-    for index in np.ndindex(shape):
-        result[index] = function(*[each[index] for each in arrays])
-    return result[()]
+        result = np.array(results).reshape(shape)
+    else:
+        result = np.empty(shape, wanted)
+        for index in np.ndindex(shape):
+            result[index] = function(*[each[index] for each in arrays])
+    if out is None:
+        return result[()]
+    np.copyto(out, result)
+    return out
 
 
 def _fits(value: Any, code: str) -> bool:

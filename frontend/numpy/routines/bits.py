@@ -13,7 +13,7 @@ from anyshape.frontend.registry import routine
 def _shifts(bitorder: str) -> Any:
     if bitorder not in ("big", "little"):
         raise ValueError("'order' must be either 'little' or 'big'")
-    return np.arange(8, dtype=np.uint8)[:: -1 if bitorder == "big" else 1]
+    return tuple(map(np.uint8, range(8)))[:: -1 if bitorder == "big" else 1]
 
 
 def _to_length(bits: Any, length: Any) -> Any:
@@ -39,7 +39,12 @@ def unpackbits(a: Any, /, axis: Any = None, count: Any = None, bitorder: Any = "
     if a.dtype != np.uint8:
         raise TypeError("Expected an input array of unsigned byte data type")
     rows, length = np.moveaxis(a, axis, -1), 8 * a.shape[axis]
-    bits = (rows[..., None] >> _shifts(bitorder) & 1).reshape(*rows.shape[:-1], length)
+    line = rows.reshape(-1)
+    bits = np.empty((len(line), 8), np.uint8)
+    for place, byte in enumerate(line):
+        for k, shift in enumerate(_shifts(bitorder)):
+            bits[place, k] = byte >> shift & 1
+    bits = bits.reshape(*rows.shape[:-1], length)
     if count is not None:
         if -count > length:
             raise ValueError("-count larger than number of elements")
