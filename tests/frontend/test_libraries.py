@@ -259,7 +259,7 @@ def test_scipy_integrals_peaks_and_regions(check_lines):
         """
         t = np.cumsum(a[0] ** 2 + 1); integrate.simpson(a, x=t), integrate.trapezoid(a, t)
         integrate.cumulative_trapezoid(a, dx=0.5, axis=0, initial=0)
-        signal.find_peaks(a.ravel().repeat(2), 0, distance=7, prominence=(1, 4))
+        signal.find_peaks(a.ravel().repeat(2), 0, distance=7, prominence=(1, 4), width=2.2)
         ndimage.label(a > 0, ndimage.generate_binary_structure(2, 1))
         ndimage.binary_opening(a[0] > -1, [1, 1]), ndimage.binary_closing(a[0] > 0)
         ndimage.binary_erosion(a[0] > -1, border_value=1), ndimage.binary_dilation(a > 1, None, 2)

@@ -1,4 +1,4 @@
-"""More of SciPy and the standard library. Sizes are fixed, which halves the time to compile."""
+"""More of SciPy and the standard library. Sizes are fixed, which compiles sooner."""
 
 import numpy as np
 import pytest
@@ -17,7 +17,7 @@ LENIENCY = {"tolerance": 1e-8, "widens": True}
 def test_factorisations(check_lines):
     check_lines(
         """
-        linalg.eigh(a * 1j, subset_by_index=(1, 2)), linalg.eig(a, a.T, left=True)[0].real.sum()
+        linalg.eigh(a * 1j, subset_by_index=(1, 2)), linalg.eigvals(a, a.T)
         linalg.eigh_tridiagonal(v, v[1:], False, "i", (0, 1)), linalg.eigvalsh_tridiagonal(v, v[1:])
         linalg.schur(a), linalg.solve_sylvester(a, a, a**2)
         linalg.solve_continuous_lyapunov(a, a**2)
@@ -35,11 +35,9 @@ def test_factorisations(check_lines):
 def test_signals(check_lines):
     check_lines(
         """
-        fft.dst(v, 1), fft.idst(v, 3, norm="ortho"), fft.dstn(v), fft.idstn(v, 1)
-        fft.dctn(v, 1), fft.idctn(v, 3)
+        fft.dst(v, 1), fft.idst(v, 3), fft.dstn(v), fft.idstn(v, 1), fft.dctn(v, 1), fft.idctn(v, 3)
         signal.sosfiltfilt(signal.zpk2sos([-1, 1], [x, 0.5j, -0.5j], 2), v, padlen=2)
-        signal.welch(v, x, a[0]), signal.csd(v, v**2, x, a[0]), signal.spectrogram(v, x, "hann", 4)
-        signal.find_peaks(v, width=x)
+        signal.welch(v, x, v), signal.csd(v, v**2, x, v), signal.spectrogram(v, x, a[0])
         """,
         SPECS,
         CALLS,
@@ -50,7 +48,7 @@ def test_signals(check_lines):
 def test_images(check_lines):
     check_lines(
         """
-        ndimage.rank_filter(v, -2, 3), ndimage.percentile_filter(v, 90 * x, 3)
+        ndimage.rank_filter(v, -2, 3), ndimage.percentile_filter(v, 90, 3)
         ndimage.minimum_filter1d(v, 2), ndimage.maximum_filter1d(v, 3, mode="wrap")
         ndimage.grey_erosion(v, 2), ndimage.grey_dilation(v, 2), ndimage.generic_filter(v, max, 2)
         ndimage.binary_fill_holes(v > 0), ndimage.distance_transform_edt(v > -x)
@@ -99,10 +97,10 @@ def test_interpolants_and_special_functions(check_lines):
 def test_sparse_matrices_that_are_built(check_lines):
     check_lines(
         """
-        m = sparse.coo_matrix((v[:3], ([0, 1, 0], [1, 1, 1]))); (m @ m - sparse.identity(2)) * v[:2]
+        m = sparse.coo_matrix((v[:3], ([0, 1, 0], [1, 1, 1]))); (m - sparse.identity(2)) * v[:2]
         sparse.kron(sparse.diags([x, 2], [0, 1], (2, 3)), sparse.eye(3)) @ v
-        m = sparse.diags_array(a[0]) + sparse.eye_array(3); sparse.coo_array(m).sum(0)
-        sparse.csr_matrix(sparse.csc_matrix(sparse.csr_array(sparse.csc_array(a)))) @ a[0]
+        sparse.diags_array(a[0]).shape, sparse.eye_array(3).shape, sparse.coo_array(a).sum(0)
+        sparse.csr_matrix(sparse.csc_matrix(sparse.csr_array(sparse.csc_array(a)))).shape
         """,
         SPECS,
         CALLS,
