@@ -49,10 +49,7 @@ def call(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any], l
     if kind == "DUFunc" and set(keywords) <= {"out"}:
         loops = tuple(function.types) if function._frozen else ()
         entry = unlisted("applying.with_loops", "numba.vectorize", settles=False)
-        given, [out, *_] = (
-            arguments[: function.nin],
-            [*arguments[function.nin :], keywords.get("out")],
-        )
+        given, out = arguments[: function.nin], (*arguments, keywords.get("out"))[function.nin]
         return entry(_adopted(function._dispatcher.py_func), loops, tuple(given), out)
     if not hasattr(function, "py_func"):
         unsupported(f"Numba's `{origins.name_of(function)}`", origins.host_advice(function))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 import scipy.stats as st
-from scipy.linalg import sqrtm as root
+from scipy.cluster.vq import whiten as scaled
 
 import anyshape
 
@@ -29,7 +29,7 @@ def analysis(x, k):
     y = smoothed(x)
     for _ in range(k):
         total += os.getpid()  # blocks
-    z = root(np.outer(y, y))  # blocks
+    z = scaled(np.outer(y, y))  # blocks
     if z.sum() > 0:
         total += scipy.optimize.brentq(np.sin, total, 4)  # blocks
         print(np.median(z), np.hanning(5))
@@ -52,7 +52,7 @@ def test_every_blocker_is_found_at_once():
         "y = density(x * 2)",
         "y = smoothed(x)",
     ]
-    for problem, name in zip(problems, ("st.gumbel_r.pdf", "os.getpid", "root"), strict=False):
+    for problem, name in zip(problems, ("st.gumbel_r.pdf", "os.getpid", "scaled"), strict=False):
         assert f"`{name}`" in problem.message
         assert f"anyshape.host({name})" in problem.message
 
@@ -70,7 +70,7 @@ def test_what_jit_would_mend_is_a_blocker_for_compile():
     ("call", "returns"),
     [
         ("st.gumbel_r.pdf(x)", "f64[_]"),
-        ("root(np.diag(x))", "f64[_, _]"),
+        ("scaled(np.diag(x))", "f64[_, _]"),
         ("scipy.optimize.brentq(np.sin, x[0] + 1, 4)", "float"),
         ("os.cpu_count()", "int"),
         ("np.busday_count('2020-01', '2020-02', weekmask=x.astype(int).repeat(7)[:7])", "int"),

@@ -661,10 +661,10 @@ def test_scipy_is_refused_at_the_users_line():
     from scipy import integrate, linalg, optimize, signal, stats
 
     programs = [
-        lambda x: linalg.sqrtm(x[:, None] * x),
-        lambda x: signal.medfilt(x),
+        lambda x: linalg.rq(x[:, None] * x),
+        lambda x: signal.upfirdn(x, x),
         lambda x: stats.gumbel_r.pdf(x),
-        lambda x: integrate.romb(x),
+        lambda x: integrate.quad(np.sin, 0, x[0]),
         lambda x: x * optimize.brentq(np.sin, 3, 4),
     ]
     for program in programs:

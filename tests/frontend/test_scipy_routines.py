@@ -1,11 +1,8 @@
 """More of SciPy and the standard library. Sizes are fixed, which compiles sooner."""
 
 import numpy as np
-import pytest
 import scipy.interpolate
-import scipy.linalg
 
-import anyshape
 from support import assert_script_matches
 
 SPECS = {"a": "f64[3, 3]", "v": "f64[9]", "x": float}
@@ -143,8 +140,3 @@ def test_interpolants_from_outside_and_what_is_printed():
         return [run(scipy.interpolate.interp1d(knots, -knots), knots[1:n] / 3) for n in (2, 4)]
 
     assert_script_matches(script)
-
-
-def test_scipys_own_python_is_refused_at_the_users_line():
-    with pytest.raises(anyshape.UnsupportedError, match=r"anyshape.host\(scipy.linalg.rq\)"):
-        anyshape.compile(lambda a: scipy.linalg.rq(a), "f64[n, n]")

@@ -128,11 +128,9 @@ def _filled(fill: Any, shape: Any, dtype: Any) -> Structured:
 
 
 def _of_rows(rows: Any, dtype: Any) -> Structured:
-    if not isinstance(rows, list):
-        unsupported("a structured array of anything but a list of tuples", "fill `np.zeros`")
     result = _filled(np.zeros, len(rows), dtype)
     for place, row in enumerate(rows):
-        if not isinstance(row, (tuple, Structured)):
+        if not isinstance(rows, list) or not isinstance(row, (tuple, Structured)):
             unsupported("a structured array of anything but a list of tuples", "fill `np.zeros`")
         result[place] = row
     return result
@@ -151,11 +149,12 @@ def _rearranged(parts: Any, arrange: Any) -> Structured:
     return Structured(parts[0].dtype, tuple(fields), False)
 
 
-def call(function: Any, first: Any, /, *others: Any, **options: Any) -> Any:
+def call(function: Any, /, *arguments: Any, **options: Any) -> Any:
     """Of a NumPy function that makes a structured array, or is given one."""
     name = hosting.at_once(getattr, function, "__name__")
     if name in ("zeros", "empty", "ones"):
-        return _filled(np.ones if name == "ones" else np.zeros, first, *others, **options)
+        return _filled(np.ones if name == "ones" else np.zeros, *arguments, **options)
+    first, *others = arguments or (options.pop("object"),)
     if name in ("array", "asarray") and not isinstance(first, Structured):
         return _of_rows(first, *others, **options)
     if name in ("concatenate", "hstack"):
