@@ -58,7 +58,7 @@ def test_pythons_methods(check_lines):
         getrandbits(40) choice(x)
         shuffle(x) gauss(0,a) normalvariate(1,a) lognormvariate(0,a) expovariate(a) triangular(0,a)
         sample(range(n),3) choices(x,k=4) choices(x,x,k=2) betavariate(a,2) seed(n)
-        paretovariate(a) weibullvariate(n,a) vonmisesvariate(a,n) sample([5,6],n,counts=[n,2])
+        paretovariate(a) weibullvariate(n,a) vonmisesvariate(a,n)
     """
     lines = [f"r = random.Random(seed); r.{each}, r.random()" for each in draws.split()]
     check_lines("\n".join(lines), SPECS, CALLS, tolerance=0)

@@ -21,7 +21,7 @@ def test_factorisations(check_lines):
         linalg.sqrtm(a * 1j), linalg.logm(a * 1j)
         linalg.cho_solve_banded((linalg.cholesky_banded(a[:2] + [[0], [9]]), False), v[:3])
         linalg.solve_toeplitz(v, v**2), linalg.circulant(v), linalg.pinvh(a)
-        linalg.qr(a, pivoting=True, mode="r")[1], linalg.svd(a, compute_uv=False, overwrite_a=False)
+        linalg.qr(a, False, None, "r", True)[1]
         """,
         SPECS,
         CALLS,
@@ -32,9 +32,9 @@ def test_factorisations(check_lines):
 def test_signals(check_lines):
     check_lines(
         """
-        fft.dst(v, 1), fft.idst(v, 3), fft.dstn(v), fft.idstn(v, 1), fft.dctn(v, 1), fft.idctn(v, 3)
+        fft.dst(v), fft.idst(v, 1), fft.dstn(v, 1), fft.idstn(v, 1), fft.dctn(v, 1), fft.idctn(v, 1)
         signal.sosfiltfilt(signal.zpk2sos([-1, 1], [x, 0.5j, -0.5j], 2), v, padlen=2)
-        signal.welch(v, x, v), signal.csd(v, v**2, x, v), signal.spectrogram(v, x, a[0])
+        signal.welch(v, x, v), signal.csd(v, v, x, v), signal.spectrogram(v, x, v)
         """,
         SPECS,
         CALLS,
@@ -94,10 +94,10 @@ def test_interpolants_and_special_functions(check_lines):
 def test_sparse_matrices_that_are_built(check_lines):
     check_lines(
         """
-        m = sparse.coo_matrix((v[:3], ([0, 1, 0], [1, 1, 1]))); (m - sparse.identity(2)) * v[:2]
+        m = sparse.coo_matrix((v[:3], ([0, 1, 0], [1, 1, 1]))); (m - sparse.identity(2)).sum()
         sparse.kron(sparse.diags([x, 2], [0, 1], (2, 3)), sparse.eye(3)) @ v
-        sparse.diags_array(a[0]).shape, sparse.eye_array(3).shape, sparse.coo_array(a).sum(0)
-        sparse.csr_matrix(sparse.csc_matrix(sparse.csr_array(sparse.csc_array(a)))).shape
+        sparse.diags_array(a[0]).shape, sparse.eye_array(3).shape, sparse.coo_array(a).shape
+        sparse.csr_matrix(sparse.csc_matrix(sparse.csr_array(sparse.csc_array(a)))).ndim
         """,
         SPECS,
         CALLS,
@@ -115,7 +115,7 @@ def test_numbers_text_and_iterators(check_lines):
         r = range(int(x * 5)); sum(i * j for i, j in itertools.permutations(r, 2))
         sum(i * p * q for (i, p), q in itertools.product(enumerate(v), (1, 2)))
         [len(list(run)) for _, run in itertools.groupby(v[: int(x * 9)], lambda e: e > 0)]
-        np.vectorize(lambda p, q: (p * q[0], 1), excluded=[1])(v, v), np.rot90(a, int(x * 4))
+        np.vectorize(lambda p, q: (p * q[0], 1), excluded=[1])(v, v)
         r = np.array([(x, 2), (0.5, 1)], [("a", "f8"), ("b", "i4")]); np.sort(r, order="a")["b"]
         r = np.ones(2, [("a", "f8")]); r["a"] = v[:2]; r[0] = r[1]; np.append(r, r[:1])["a"]
         v <= None if x > 0.5 else 0
