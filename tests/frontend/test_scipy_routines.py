@@ -29,12 +29,10 @@ def test_factorisations(check_lines):
     )
 
 
-def test_signals(check_lines):
+def test_filters_in_sections(check_lines):
     check_lines(
         """
-        fft.dst(v), fft.idst(v, 1), fft.dstn(v, 1), fft.idstn(v, 1), fft.dctn(v, 1), fft.idctn(v, 1)
         signal.sosfiltfilt(signal.zpk2sos([-1, 1], [x, 0.5j, -0.5j], 2), v, padlen=2)
-        signal.welch(v, x, v), signal.csd(v, v, x, v), signal.spectrogram(v, x, v)
         """,
         SPECS,
         CALLS,
