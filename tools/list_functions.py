@@ -6,6 +6,7 @@ import cmath
 import importlib
 import inspect
 import math
+import re
 import textwrap
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -82,8 +83,8 @@ def sections() -> dict[str, tuple[str, list[Row]]]:
         Row(entry.name.replace("numpy.", "np."), _arguments(entry))
         for module, entries in registry.FOREIGN.items()
         for entry in entries.values()
-        if module not in ("builtins", "numpy.ma.core", "os.path", "pprint", "random", "warnings")
-        and "._" not in entry.name  # for SciPy's own code
+        if module not in ("builtins", "os.path", "pprint", "random", "warnings")
+        and not re.search(r"\._|\.ma\.|polyutils", entry.name)  # for the libraries' own code
         and entries.get("__call__", entry) is entry  # a distribution stands for its methods
     ]
     others = [Row(row.name.removesuffix(".__call__"), row.details) for row in others]

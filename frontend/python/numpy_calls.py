@@ -270,7 +270,7 @@ def _borrowed(function: Any, arguments: Sequence[Any], keywords: Mapping[str, An
     """The library's own Python for a function, if that is what has to be traced."""
     source = _source_of(function)
     if source is None or any(map(origins.is_polynomial, arguments)):
-        return source
+        return None if source and find_foreign(function) else source
     is_native = not source.__name__.startswith("_") and origins.is_pure(function)
     is_native = is_native and plain.is_plain((arguments, keywords))
     return None if is_native or find(FUNCTIONS, function) or find_foreign(function) else source

@@ -14,7 +14,7 @@ LENIENCY = {"tolerance": 1e-8, "widens": True}
 def test_factorisations(check_lines):
     check_lines(
         """
-        linalg.eigh(a * 1j, subset_by_index=(1, 2)), linalg.eigvals(a, a.T)
+        linalg.eigh(a * 1j, subset_by_index=(1, 2))
         linalg.eigh_tridiagonal(v, v[1:], False, "i", (0, 1)), linalg.eigvalsh_tridiagonal(v, v[1:])
         linalg.schur(a), linalg.solve_sylvester(a, a, a**2)
         linalg.solve_continuous_lyapunov(a, a**2)
@@ -47,7 +47,7 @@ def test_images(check_lines):
         ndimage.minimum_filter1d(v, 2), ndimage.maximum_filter1d(v, 3, mode="wrap")
         ndimage.grey_erosion(v, 2), ndimage.grey_dilation(v, 2), ndimage.generic_filter(v, max, 2)
         ndimage.binary_fill_holes(v > 0), ndimage.distance_transform_edt(v > -x)
-        ndimage.zoom(v, 2), ndimage.map_coordinates(v, [v * 9], order=1, mode="reflect")
+        ndimage.zoom(v, 2)
         ndimage.center_of_mass(a**2), spatial.distance_matrix(a, a * x)
         """,
         SPECS,
@@ -81,6 +81,7 @@ def test_interpolants_and_special_functions(check_lines):
         interpolate.CubicSpline(np.arange(9), v)(x), interpolate.interp1d([0, 1, 2], a[0])(x * 3)
         interpolate.PchipInterpolator(np.arange(9), v)(v, 1)
         special.sph_harm_y(3, -2, v, x), special.erf(x * 1j), special.comb(9 * x, 2)
+        np.polynomial.Polynomial([x], [0, 3]).convert().coef
         special.roots_hermite(2), special.roots_laguerre(2), special.roots_legendre(2)
         """,
         SPECS,

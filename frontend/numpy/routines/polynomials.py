@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.registry import routine
+from anyshape.frontend.registry import foreign, routine
 
 
 @routine(np.polyval)
@@ -28,3 +28,10 @@ def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
     for k in range(1, result.shape[1]):
         powers[:, k] = powers[:, k - 1] * x
     return result
+
+
+@foreign("numpy.polynomial.polyutils")
+def mapdomain(x: Any, old: Any, new: Any) -> Any:
+    """NumPy's would make an array of objects of the series that `convert` gives it."""
+    offset, scale = np.polynomial.polyutils.mapparms(old, new)
+    return offset + scale * (np.asarray(x) if isinstance(x, (list, tuple, range)) else x)
