@@ -135,6 +135,11 @@ def store(what: str, expression: Made, target: str, is_final: bool = False) -> N
     )
 
 
+def later(what: str, function: Any, /, *arguments: Any) -> None:
+    """As `store`, for the routines. `what` is also the target."""
+    store(what, Made(function, *arguments), what)
+
+
 def _described(kind: Any, what: str, returns: Tree, target: str = "", **more: Any) -> HostCall:
     source = current().source
     line = SourceLine(*source, linecache.getline(*source).strip())

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from anyshape.runtime.assumptions import Assumption, Probe, all_hold
 from anyshape.runtime.errors import UnsupportedError
-from anyshape.runtime.objects import attribute_of
+from anyshape.runtime.objects import SPARES, attribute_of
 
 get_attribute = attribute_of
 _PROGRESS_SECONDS = 0.02
@@ -36,6 +36,10 @@ def concatenate(*parts: str) -> str:
     return "".join(parts)
 
 
+def print_parts(*parts: Iterable[Any], **options: Any) -> None:
+    print(*(value for part in parts for value in part), **options)
+
+
 def set_attribute(owner: object, name: str, value: object) -> None:
     """The class's own `__setattr__` has been traced already."""
     object.__setattr__(owner, name, value)
@@ -45,7 +49,10 @@ def new_object(kind: Any, fields: dict[str, Any]) -> Any:
     native = next(base for base in kind.__mro__ if base.__module__ in ("builtins", "types"))
     instance = native.__new__(kind)
     for name, value in fields.items():
-        object.__setattr__(instance, name, value)
+        if isinstance(getattr(kind, name, None), property):  # which keeps it under its own name
+            vars(instance)[name] = value
+        else:
+            object.__setattr__(instance, name, value)
     return instance
 
 
@@ -200,5 +207,12 @@ def ring(kind: Any, items: list[Any], first: int, count: int, maxlen: int | None
     return kind((items[first:] + items[:first])[:count], maxlen)
 
 
-def random_places(generator: Any, name: str, count: int, **options: Any) -> NDArray[np.int64]:
-    return np.array(getattr(generator, name)(range(count), **options), np.int64)
+def lend_spare(generator: Any) -> None:
+    spare, normal = SPARES[generator], generator.gauss_next
+    spare.is_there, spare.value = (0, 0.0) if normal is None else (1, normal)
+
+
+def return_spare(generator: Any) -> None:
+    spare = SPARES[generator]
+    if spare.is_there >= 0:
+        generator.gauss_next, spare.is_there = spare.value if spare.is_there else None, -1

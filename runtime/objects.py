@@ -13,6 +13,7 @@ import random
 import struct
 import sys
 import types
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -41,7 +42,7 @@ _CLASSES: dict[str, type] = {
     kind.__name__: kind for kind in (object, str, list, dict, set, collections.deque, BaseException)
 }
 _HANDLES = ("_io._IOBase", "logging.Logger", "logging.LoggerAdapter", "tqdm.std.tqdm")
-_SPARSE = ("csr_matrix", "csc_matrix", "csr_array", "csc_array")
+_OF_SCIPY = "csr_matrix csc_matrix csr_array csc_array CubicSpline PchipInterpolator interp1d"
 
 capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -49,13 +50,13 @@ capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_
 
 
 def has_state(value: object) -> bool:
-    """Whether its numbers and arrays are run-time values: it is the user's, or a sparse matrix."""
+    """Whether its numbers and arrays are run-time values: it is the user's, or one of SciPy's."""
     kind = type(value)
     if is_handle(value):
         return False
     package = kind.__module__.partition(".")[0]
     if package == "scipy":
-        return kind.__name__ in _SPARSE
+        return kind.__name__ in _OF_SCIPY.split()
     if kind is types.SimpleNamespace:
         return True
     if not has_fields(value) or is_named_tuple(value) or isinstance(value, type):
@@ -119,8 +120,20 @@ def _open_random_state(value: Any) -> Parts:
     return bits.lock, capsule_pointer(bits.capsule, b"BitGenerator"), spare
 
 
+class _Spare(ctypes.Structure):
+    """What `gauss` keeps in an attribute. `is_there` is -1 unless compiled code has borrowed it."""
+
+    _fields_ = (("is_there", ctypes.c_int), ("value", ctypes.c_double))
+
+
+SPARES: weakref.WeakKeyDictionary[random.Random, _Spare] = weakref.WeakKeyDictionary()
+
+
 def _open_random(value: Any) -> Parts:
-    return (None, id(value) + _twister_offset(), 0) if type(value) is random.Random else None
+    if type(value) is not random.Random:
+        return None
+    spare = SPARES.setdefault(value, _Spare(-1))
+    return None, id(value) + _twister_offset(), ctypes.addressof(spare)
 
 
 def _without_lock(opener: Callable[[Any], Parts], value: Any) -> Parts:

@@ -32,8 +32,8 @@ def attribute(value: Data, name: str) -> Any:
         return ATTRIBUTES[name](value)
     if (method := find(METHODS, name)) is not None:
         return Bound(method, value)
-    if name.strip("_") in operators.ARITHMETIC and isinstance(value, Array):
-        return Bound(Entry(f".{name}()", getattr(Data, name)), value)
+    if name.strip("_") in (*operators.ARITHMETIC, "getitem") and isinstance(value, Array):
+        return Bound(Entry(f".{name}()", getattr(Array, name)), value)
     unsupported(f"`{kind.__name__}.{name}`")
 
 

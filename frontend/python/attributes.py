@@ -101,7 +101,7 @@ def lookup(kind: type, name: str, after: type | None = None) -> Any:
 
 def _may_change(kind: type) -> bool:
     module = str(kind.__module__)
-    is_fixed = module.partition(".")[0] == "anyshape" or module == "collections.abc"
+    is_fixed = module.partition(".")[0] in ("anyshape", "numpy") or module == "collections.abc"
     return not is_fixed and origins.is_interpreted(kind)
 
 
@@ -226,15 +226,14 @@ def get_attribute(owner: Any, name: str) -> Any:
 
 
 def as_operand(value: Any) -> Any:
-    """What has the attributes and operators of a sparse matrix. Any other value stays."""
+    """What stands in for a sparse matrix or an interpolant. Any other value stays."""
     kind = type(value)
-    if not kind.__module__.startswith("scipy.sparse") or not has_state(value):
+    if not kind.__module__.startswith("scipy.") or not has_state(value):
         return value
     state = current().state
     instance = state.instance(value) or state.capture(value)
-    parts = [usable(instance.read(name)) for name in ("data", "indices", "indptr", "_shape")]
-    forms = kind.__name__.startswith("csr"), kind.__name__.endswith("matrix")
-    return calls.call(unlisted("sparse.Compressed", "").function, (*parts, *forms), {})
+    read = Entry("reading", lambda name: usable(instance.read(name)))
+    return unlisted(f"{kind.__module__.split('.')[1]}.from_outside", "")(kind.__name__, read)
 
 
 def _of_handle(owner: Any, name: str) -> Any:
@@ -248,8 +247,13 @@ def _is_fixed(owner: Any, kind: type) -> bool:
     if origins.is_ours(kind.__module__):
         return not issubclass(kind, StandIn)
     unchanging = (*plain_values.ATOMS, Stateless, np.ufunc, BuiltinFunctionType, MethodType)
-    is_struct = issubclass(kind, tuple) and kind.__module__ == "sys"
-    return is_struct or (issubclass(kind, unchanging) and not origins.is_interpreted(kind))
+    is_struct = kind is slice or (issubclass(kind, tuple) and kind.__module__ == "sys")
+    is_family = kind.__module__.startswith("scipy.stats.") and kind.__name__.endswith("_gen")
+    return (
+        is_struct
+        or is_family
+        or (issubclass(kind, unchanging) and not origins.is_interpreted(kind))
+    )
 
 
 def _natively(owner: Any, name: str) -> Any:

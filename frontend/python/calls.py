@@ -61,6 +61,8 @@ from anyshape.runtime.objects import generator_kind, is_handle
 MAX_CALL_DEPTH = 100
 _MOST_COMPARED = 16  # items
 _DEFAULTS = ("__defaults__", "__kwdefaults__")
+# These take fewer arguments than what they stand for.
+_PARTIAL = ("anyshape.frontend.random.", "anyshape.frontend.scipy.")
 
 Returning = Callable[[Any], NoReturn]
 
@@ -113,8 +115,11 @@ class Closure(Symbolic):
         try:
             bound = self._signature.bind(*arguments, **keywords)
         except TypeError as error:
-            for each in _DEFAULTS:
+            for each in () if origins.is_library(self.function) else _DEFAULTS:
                 emitter.heap.read(self.function, each)
+            if self.function.__module__.startswith(_PARTIAL):
+                shown = getattr(emitter.heap.numpy_call, "name", f"`{name}`")
+                unsupported(f"{shown} with these arguments ({error})", "use anyshape.host")
             raise TypeError(f"{name}(): {error}") from None
         bound.apply_defaults()
         located = not origins.is_library(self.function)
@@ -244,7 +249,8 @@ def call(
         heap.usage.use(function)
     if kind is FunctionType and function.__code__ is memos.DISPATCHING:
         return memos.dispatch(function, arguments, keywords)
-    if kind is FunctionType and function.__code__ is handling.CONTEXT_MANAGER:
+    is_manager = kind is FunctionType and function.__code__ is handling.CONTEXT_MANAGER
+    if is_manager and not origins.is_numpy(function.__wrapped__):
         return handling.Managed(call(heap.read(function, "__wrapped__"), arguments, keywords))
     if function is host:
         return boxes.host_function(*arguments, **keywords)
@@ -262,6 +268,8 @@ def call(
         return call(function.__anyshape_function__, arguments, keywords, leave)
     if for_numba.applies(function):
         return for_numba.call(function, arguments, keywords, leave)
+    if (own := attributes.as_operand(function)) is not function:
+        return call(own, arguments, keywords, leave)
     if kind is GenericAlias:
         return call(function.__origin__, arguments, keywords)
     if kind is functools.partial:
@@ -296,6 +304,8 @@ def _note_use(function: Any, arguments: Sequence[Any], keywords: Mapping[str, An
 
 def _call_native(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     kind = type(function)
+    if kind is memos.LRU_CACHE and origins.is_ours(function.__module__):
+        return function(*arguments, **keywords)
     if kind is memos.LRU_CACHE and not origins.is_scipy(function):
         return memos.call_cached(function, arguments, keywords)
     if kind in (MethodDescriptorType, WrapperDescriptorType) and arguments:

@@ -20,10 +20,10 @@ from anyshape.frontend import floating_point
 from anyshape.frontend.emitter import current
 from anyshape.frontend.heap import Stateless
 from anyshape.frontend.memory import usable
-from anyshape.frontend.python import boxes, calls, natives, objects, origins, plain
+from anyshape.frontend.python import boxes, calls, for_numba, natives, objects, origins, plain
 from anyshape.frontend.raising import report
 from anyshape.frontend.registry import ARRAYS, FUNCTIONS, Entry, find, find_foreign, unlisted
-from anyshape.frontend.signals import NeedsConstant, Refusal, unsupported
+from anyshape.frontend.signals import NeedsConstant, PathEnded, Refusal, unsupported
 from anyshape.frontend.values import (
     Array,
     Bound,
@@ -45,6 +45,7 @@ CONVERTERS = (np.asarray, np.array, np.ascontiguousarray, np.asfortranarray)
 _APPLYING = (np.apply_along_axis, np.piecewise, np.fromfunction, np.fromiter)
 _VIEWING = (np.asarray, np.asanyarray, np.ascontiguousarray, np.frombuffer)
 _COPY_MODES = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}
+_OF_VECTORIZE = ("pyfunc", "otypes", "excluded", "signature")
 _MAX_EXAMPLE = 10**7  # elements
 
 
@@ -134,6 +135,8 @@ def admitted(value: Any, what: str) -> Any:
         return value if is_same else getattr(kind, "_make", kind)(parts)
     if origins.is_ours(kind.__module__) or kind is FunctionType or origins.is_polynomial(value):
         return value
+    if (dtype := for_numba.as_dtype(value)) is not None:
+        return dtype
     if (index := objects.as_index(value)) is not value:
         return index
     plain.Inspection().require(value, what)
@@ -204,19 +207,14 @@ def call(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -
     if function is np.vectorize:
         return _vectorize(*arguments, **keywords)
     if isinstance(function, np.vectorize):
-        code, otypes = heap.read(function, "pyfunc"), heap.read(function, "otypes")
-        others = {key: None for key in ("excluded", "signature") if heap.read(function, key)}
-        return calls.call(_vectorize(code, otypes, **others), arguments, keywords)
-    if function in (np.zeros, np.empty) and _has_fields(
-        [*arguments[1:2], keywords.get("dtype")][0]
-    ):
-        return unlisted("records.zeros", name)(*arguments, **keywords)
+        parts = {key: heap.read(function, key) for key in _OF_VECTORIZE}
+        return calls.call(_vectorize(**parts), arguments, keywords)
+    if _is_of_records(function, arguments, keywords):
+        return unlisted("records.call", name, settles=False)(function, *arguments, **keywords)
     if (source := _borrowed(function, arguments, keywords)) is not None:
         given, named = _all_admitted(f"`{name}`", arguments, keywords)
         return Entry(name, partial(_call_borrowed, function, source))(*given, **named)
     has_polynomial = any(map(origins.is_polynomial, arguments))
-    if _is_design(function, (*arguments, *keywords.values())):
-        return _designed(function, arguments, keywords)
     entry = code_for(function, has_polynomial or is_traced((arguments, keywords)))
     if entry is None:
         return natives.run(function, arguments, keywords)
@@ -237,27 +235,6 @@ def call(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -
     return _apart(result) if is_conversion and result is arguments[0] else result
 
 
-def _is_design(function: Any, given: Sequence[Any]) -> bool:
-    """Whether `scipy.signal` makes something such as a filter from a few of Python's numbers."""
-    flat = [each for v in given for each in (v if type(v) in (tuple, list) else [v])]
-    traced = [each for each in flat if is_traced(each)]
-    is_of_numbers = bool(traced) and all(isinstance(each, Number) for each in traced)
-    is_signal = origins.name_of(function).startswith("scipy.signal.")
-    return is_of_numbers and is_signal and not find_foreign(function)
-
-
-def _designed(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    """It runs while compiling, once `jit` has made constants of the numbers."""
-    what = f"what is given to `{origins.name_of(function)}`"
-    try:
-        given = [constant(value, what) for value in arguments]
-        named = {name: constant(value, what) for name, value in keywords.items()}
-    except NeedsConstant as refusal:
-        refusal.advice = origins.host_advice(function)
-        raise
-    return natives.run(function, given, named)
-
-
 def _apart(given: Any) -> Any:
     """Another name for an argument, so that what is done with it is not done with the argument."""
     if not isinstance(given, Array) or given.memory.kind != "argument":
@@ -268,16 +245,21 @@ def _apart(given: Any) -> Any:
     return twin
 
 
-def _has_fields(dtype: Any) -> bool:
-    return (
-        isinstance(dtype, (np.dtype, list)) and not is_traced(dtype) and bool(np.dtype(dtype).names)
-    )
+def _is_of_records(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+    """Whether it makes a structured array, or is given one first."""
+    first = arguments[0] if arguments else None
+    first = first[0] if type(first) in (tuple, list) and first else first
+    if isinstance(first, StandIn) and python_type(first) is np.recarray:
+        return True
+    dtype = [*arguments[1:2], keywords.get("dtype")][0]
+    is_dtype = isinstance(dtype, (np.dtype, list)) and not is_traced(dtype)
+    is_making = function in (np.zeros, np.empty, np.ones, np.array, np.asarray)
+    return is_making and is_dtype and bool(np.dtype(dtype).names)
 
 
 def _source_of(function: Any) -> FunctionType | None:
     source = getattr(function, "_implementation", function)
-    is_borrowed = type(source) is FunctionType and origins.is_library(source)
-    return source if is_borrowed and origins.is_pure(function) else None
+    return source if type(source) is FunctionType and origins.is_traceable(source) else None
 
 
 def _refuse(function: Any) -> NoReturn:
@@ -285,25 +267,50 @@ def _refuse(function: Any) -> NoReturn:
 
 
 def _borrowed(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    """NumPy's own Python for a function, if that is what has to be traced."""
+    """The library's own Python for a function, if that is what has to be traced."""
     source = _source_of(function)
     if source is None or any(map(origins.is_polynomial, arguments)):
-        return source
-    is_native = not source.__name__.startswith("_") and plain.is_plain((arguments, keywords))
-    return None if is_native or find(FUNCTIONS, function) else source
+        return None if source and find_foreign(function) else source
+    is_native = not source.__name__.startswith("_") and origins.is_pure(function)
+    is_native = is_native and plain.is_plain((arguments, keywords))
+    return None if is_native or find(FUNCTIONS, function) or find_foreign(function) else source
+
+
+def _entered(function: Any, source: FunctionType, arguments: Any, keywords: Any) -> Any:
+    """If it always raises here, and does not in Python, our code has let it down."""
+    is_users = current().is_users
+    try:
+        return calls.call_function(source, arguments, keywords, None)
+    except PathEnded:
+        if is_users and NumpyCall("", function, arguments, keywords).succeeds_in_numpy():
+            raise Refusal("its code fails on traced values", "") from None
+        raise
 
 
 def _call_borrowed(function: Any, source: FunctionType, /, *arguments: Any, **keywords: Any) -> Any:
     """A refusal from inside is told in terms of the function that the user has called."""
     is_users = current().is_users
     try:
-        return calls.call_function(source, arguments, keywords, None)
+        return _entered(function, source, arguments, keywords)
     except Refusal as refusal:
         if is_users and type(refusal) is Refusal:
             name = origins.name_of(function)
             refusal.cause = f"`{name}` is not supported with these arguments ({refusal.cause})"
             refusal.advice = origins.host_advice(function)
+        if is_users and origins.is_scipy(function):
+            _require_constants(function, (*arguments, *keywords.values()))
         raise
+
+
+def _require_constants(function: Any, given: Sequence[Any]) -> None:
+    """A function of a few of Python's numbers can run while compiling, if `jit` fixes those."""
+    flat = [each for v in given for each in (v if type(v) in (tuple, list) else [v])]
+    if all(isinstance(each, Number) for each in flat if is_traced(each)):
+        try:
+            constant(flat, f"what is given to `{origins.name_of(function)}`")
+        except NeedsConstant as refusal:
+            refusal.advice = origins.host_advice(function)
+            raise
 
 
 def _loops_of(ufunc: Any, module: str) -> Callable[..., Any] | None:
@@ -319,7 +326,9 @@ def code_for(function: Any, has_traced: bool) -> Callable[..., Any] | None:
     """The library's code for a function, or None if NumPy itself can run it now."""
     owner, entry = getattr(function, "__self__", None), None
     if origins.is_scipy(function) and has_traced:
-        return find_foreign(function) or _loops_of(function, "scipy.special") or _refuse(function)
+        home = origins.special_module(function) if type(function) is np.ufunc else None
+        found = find_foreign(function) or _loops_of(function, home or "")
+        return found or _source_of(function) or _refuse(function)
     if not origins.is_pure(function):
         origins.refuse_impure(function)
     if isinstance(function, type) and issubclass(function, tuple):
@@ -338,8 +347,15 @@ def code_for(function: Any, has_traced: bool) -> Callable[..., Any] | None:
     return entry or find_foreign(function) or _source_of(function) or _refuse(function)
 
 
-def _vectorize(pyfunc: Any, otypes: Any = None, **others: Any) -> Any:
-    if others:
-        unsupported(f"`{next(iter(others))}` in `np.vectorize`", "write a loop")
+def _vectorize(
+    pyfunc: Any, otypes: Any = None, doc: Any = None, excluded: Any = None, **others: Any
+) -> Any:
+    if given := [name for name, value in others.items() if value]:
+        unsupported(f"`{given[0]}` in `np.vectorize`", "write a loop")
     entry = unlisted("applying.vectorized", "np.vectorize", settles=False)
-    return Bound(Entry("np.vectorize", lambda code, *given: entry(code, otypes, given)), pyfunc)
+    settings = otypes, tuple(excluded or ())
+
+    def call(code: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return entry(code, *settings, arguments, current().heap.adopt(keywords))
+
+    return Bound(Entry("np.vectorize", call), pyfunc)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
 
 from anyshape.frontend import hosting
-from anyshape.frontend.random.draws import Source, distribution, exported, shape_of
-from anyshape.frontend.registry import attributes_of
+from anyshape.frontend.random.draws import Source, binomial_state, distribution, exported, shape_of
+from anyshape.frontend.registry import as_new, attributes_of
+from anyshape.runtime.signature import ObjectSpec
 
-_BINOMIAL_WORDS = 17  # of NumPy's `binomial_t`
+_CHILD = ObjectSpec("new rng")
 _FEW = 64  # distinct items, among which a search is quick
 
 # These have the same stream under `RandomState`.
@@ -60,12 +62,14 @@ COUNTING = {
 }
 
 
-def binomial_state() -> Any:
-    return np.zeros(_BINOMIAL_WORDS, np.int64)
-
-
 def _binomial(source: Source, n: Any, p: Any) -> Any:
     return source.call("binomial", np.int64, p, n, binomial_state(), writes=(3,))
+
+
+def spawned(box: Any, count: Any, child: Any) -> Any:
+    what = "NumPy's own `spawn`"
+    children = hosting.method(what, hosting.ANYTHING, box, "spawn", count)
+    return [hosting.python(what, child, operator.getitem, children, k) for k in range(count)]
 
 
 class Generator(Source):
@@ -102,7 +106,7 @@ class Generator(Source):
         dtype: Any = np.int64,
         endpoint: Any = False,
     ) -> Any:
-        return self.bounded("integers", low, high, size, dtype, endpoint=endpoint)
+        return as_new(self.bounded("integers", low, high, size, dtype, endpoint=endpoint))
 
     def hypergeometric(self, ngood: Any, nbad: Any, nsample: Any, size: Any = None) -> Any:
         shape = (
@@ -145,8 +149,14 @@ class Generator(Source):
             found[place], found[other] = found[other], found[place]
         return found
 
-    def permuted(self, x: Any, *, axis: Any = None) -> Any:
-        return self.in_python("permuted", np.asarray(x).dtype, np.ndim(x), x, axis=axis)
+    def spawn(self, n_children: Any) -> Any:
+        return spawned(self.box, n_children, _CHILD)
+
+    def permuted(self, x: Any, *, axis: Any = None, out: Any = None) -> Any:
+        if out is None:
+            return self.in_python("permuted", np.asarray(x).dtype, np.ndim(x), x, axis=axis)
+        hosting.changing("NumPy's own `permuted`", self.box, "permuted", x, axis=axis, out=out)
+        return out
 
 
 @attributes_of("rng")

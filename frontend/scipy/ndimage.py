@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
+from anyshape.frontend.numpy.routines.common import merged_last
 from anyshape.frontend.operands import axes_of
 from anyshape.frontend.registry import foreign
 from anyshape.frontend.scipy.signal import weighted_windows
 from anyshape.frontend.signals import unsupported
+from anyshape.frontend.subroutines import subroutine
 
 _in_ndimage = foreign("scipy.ndimage")
 _MODES: dict[str, Any] = {
@@ -42,6 +43,8 @@ def _per_axis(value: Any, count: int) -> list[Any]:
 
 
 def _padded(a: Any, sizes: Any, origins: Any, mode: Any, cval: Any) -> Any:
+    if not isinstance(mode, str):
+        unsupported("a mode for each axis in this filter", "give one mode")
     if mode not in _MODES:
         raise RuntimeError("boundary mode not supported")
     margins = [
@@ -92,10 +95,13 @@ def convolve(
     cval: Any = 0.0,
     origin: Any = 0,
 ) -> Any:
-    pairs = zip(_per_axis(origin, np.ndim(weights)), np.shape(weights), strict=True)
-    return correlate(
-        input, np.flip(weights), output, mode, cval, [-shift - 1 + k % 2 for shift, k in pairs]
-    )
+    origins = _mirrored(origin, np.shape(weights))
+    return correlate(input, np.flip(weights), output, mode, cval, origins)
+
+
+def _mirrored(origin: Any, sizes: Any) -> list[Any]:
+    pairs = zip(_per_axis(origin, len(sizes)), sizes, strict=True)
+    return [-shift - 1 + k % 2 for shift, k in pairs]
 
 
 def _along(value: Any, other: Any, axis: Any, rank: int) -> list[Any]:
@@ -200,8 +206,15 @@ def uniform_filter1d(
     cval: Any = 0.0,
     origin: Any = 0,
 ) -> Any:
-    sums = correlate1d(input, np.ones(size), axis, np.float64, mode, cval, origin)
-    return _into(output, sums / size, np.asarray(input).dtype)
+    """A running sum, as in SciPy, so a NaN spoils the rest of its line."""
+    a, [own] = _real(input), axes_of(axis, np.ndim(input))
+    sizes, origins = _along(size, 1, own, a.ndim), _along(origin, 0, own, a.ndim)
+    lines = np.moveaxis(
+        _padded(a.astype(np.float64, copy=False), sizes, origins, mode, cval), own, 0
+    )
+    steps = np.moveaxis(np.empty(a.shape), own, 0)
+    steps[:1], steps[1:] = lines[:size].sum(0), lines[size:] - lines[:-size]
+    return _into(output, np.moveaxis(steps, 0, own).cumsum(own) / size, a.dtype)
 
 
 @_in_ndimage
@@ -244,43 +257,124 @@ def laplace(input: Any, output: Any = None, mode: Any = "reflect", cval: Any = 0
     dtype = (
         a.dtype if output is None else output.dtype if isinstance(output, np.ndarray) else output
     )
-    parts = [correlate1d(a, (1, -2, 1), axis, dtype, mode, cval) for axis in range(a.ndim)]
+    modes = enumerate(_per_axis(mode, a.ndim))
+    parts = [correlate1d(a, (1, -2, 1), axis, dtype, each, cval) for axis, each in modes]
     return _into(output, sum(parts[1:], parts[0]), dtype)
 
 
-def _register_ranks(name: str, choose: Any) -> None:
-    @foreign("scipy.ndimage", name)
-    def ranked(
-        input: Any,
-        size: Any = None,
-        footprint: Any = None,
-        output: Any = None,
-        mode: Any = "reflect",
-        cval: Any = 0.0,
-        origin: Any = 0,
-    ) -> Any:
-        a = _real(input)
-        if size is None and footprint is None:
-            raise RuntimeError("no footprint or filter size provided")
-        sizes = _per_axis(size, a.ndim) if footprint is None else np.shape(footprint)
-        padded = _padded(a, sizes, _per_axis(origin, a.ndim), mode, cval)
-        if not a.size:
-            return _into(output, a.copy(), a.dtype)
-        windows, axes = (
-            np.lib.stride_tricks.sliding_window_view(padded, sizes),
-            tuple(range(-a.ndim, 0)),
+def _on_windows(
+    choose: Any,
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+    axes: Any = None,
+) -> Any:
+    """`choose` gets the windows, and the axes of each."""
+    a = _real(input)
+    if axes is not None:
+        if footprint is not None or np.ndim(size) or np.ndim(origin) or origin:
+            unsupported("`axes` with anything but one size", "give the other axes a size of 1")
+        size = [size if axis in axes_of(axes, a.ndim) else 1 for axis in range(a.ndim)]
+    if size is None and footprint is None:
+        raise RuntimeError("no footprint or filter size provided")
+    sizes = _per_axis(size, a.ndim) if footprint is None else np.shape(footprint)
+    padded = _padded(a, sizes, _per_axis(origin, a.ndim), mode, cval)
+    if not a.size:
+        return _into(output, a.copy(), a.dtype)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, sizes)
+    inner = tuple(range(-a.ndim, 0))
+    if footprint is not None:
+        windows, inner = windows[..., np.asarray(footprint, bool)], (-1,)
+    return _into(output, np.ascontiguousarray(choose(windows, inner)), a.dtype)
+
+
+@subroutine
+def _running_rank(windows: Any, first: Any, rank: int) -> Any:
+    """For the windows of a line. One stays sorted, and the next value replaces the oldest."""
+    found, held = np.empty(len(windows), windows.dtype), first.copy()
+    found[0] = held[rank]
+    for step in range(1, len(windows)):
+        new, place = windows[step, -1], min(int((held < windows[step - 1, 0]).sum()), len(held) - 1)
+        while place > 0 and new < held[place - 1]:
+            held[place], place = held[place - 1], place - 1
+        while place < len(held) - 1 and held[place + 1] < new:
+            held[place], place = held[place + 1], place + 1
+        held[place] = new
+        found[step] = held[rank]
+    return found
+
+
+def _by_rank(rank_of: Any, input: Any, options: Any) -> Any:
+    def choose(windows: Any, axes: Any) -> Any:
+        rows = merged_last(windows, axes)
+        if not -rows.shape[-1] <= (rank := rank_of(rows.shape[-1])) < rows.shape[-1]:
+            raise RuntimeError("rank not within filter footprint size")
+        if rows.ndim == 2 and options.get("footprint") is None and not np.isnan(input).any():
+            return _running_rank(rows, np.sort(rows[0]), int(rank % rows.shape[-1]))
+        return np.partition(rows, rank)[..., rank]
+
+    return _on_windows(choose, input, **options)
+
+
+@_in_ndimage
+def median_filter(input: Any, **options: Any) -> Any:
+    return _by_rank(lambda count: count // 2, input, options)
+
+
+@_in_ndimage
+def rank_filter(input: Any, rank: Any, **options: Any) -> Any:
+    return _by_rank(lambda _: rank, input, options)
+
+
+@_in_ndimage
+def percentile_filter(input: Any, percentile: Any, **options: Any) -> Any:
+    share = percentile + 100.0 if percentile < 0 else float(percentile)
+    if not 0 <= share <= 100:
+        raise RuntimeError("invalid percentile")
+    return _by_rank(lambda count: min(int(count * share / 100.0), count - 1), input, options)
+
+
+@_in_ndimage
+def generic_filter(input: Any, function: Any, extra_arguments: Any = (), **options: Any) -> Any:
+    def choose(windows: Any, axes: Any) -> Any:
+        result = np.empty(np.shape(input))
+        for place in np.ndindex(result.shape):
+            result[place] = function(windows[place].astype(np.float64).ravel(), *extra_arguments)
+        return result
+
+    return _on_windows(choose, input, **options)
+
+
+def _register_extreme(name: str, choose: Any) -> Any:
+    @foreign("scipy.ndimage", f"{name}_filter")
+    def extreme(input: Any, **options: Any) -> Any:
+        return _on_windows(choose, input, **options)
+
+    @foreign("scipy.ndimage", f"{name}_filter1d")
+    def of_line(input: Any, size: Any, axis: Any = -1, origin: Any = 0, **options: Any) -> Any:
+        sizes, origins = (
+            _along(size, 1, axis, np.ndim(input)),
+            _along(origin, 0, axis, np.ndim(input)),
         )
-        if footprint is not None:
-            windows, axes = windows[..., np.asarray(footprint, bool)], (-1,)
-        return _into(output, np.ascontiguousarray(choose(windows, axes)), a.dtype)
+        return extreme(input, size=sizes, origin=origins, **options)
+
+    return extreme
 
 
-def _middle(windows: Any, axes: Any) -> Any:
-    count = math.prod(windows.shape[-len(axes) :])
-    rows = windows.reshape(*windows.shape[: -len(axes)], count)
-    return np.partition(rows, count // 2)[..., count // 2]
+minimum_filter = _register_extreme("minimum", np.min)
+maximum_filter = _register_extreme("maximum", np.max)
+foreign("scipy.ndimage", "grey_erosion")(minimum_filter)
 
 
-_register_ranks("minimum_filter", lambda windows, axes: windows.min(axes))
-_register_ranks("maximum_filter", lambda windows, axes: windows.max(axes))
-_register_ranks("median_filter", _middle)
+@_in_ndimage
+def grey_dilation(
+    input: Any, size: Any = None, footprint: Any = None, origin: Any = 0, **options: Any
+) -> Any:
+    if footprint is not None:
+        size, footprint = np.shape(footprint), np.flip(footprint)
+    origins = _mirrored(origin, _per_axis(size or 1, np.ndim(input)))
+    return maximum_filter(input, size=size, footprint=footprint, origin=origins, **options)

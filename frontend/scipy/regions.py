@@ -1,4 +1,4 @@
-"""`scipy.ndimage` on masks: binary morphology and connected regions."""
+"""`scipy.ndimage` on masks: binary morphology, connected regions and distances."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from anyshape.frontend.registry import foreign
 from anyshape.frontend.subroutines import subroutine
+from anyshape.runtime.errors import UnsupportedError
 
 _in_ndimage = foreign("scipy.ndimage")
 
@@ -105,3 +106,52 @@ def label(input: Any, structure: Any = None) -> tuple[Any, int]:
     center = np.ravel_multi_index((1,) * padded.ndim, padded.shape)
     labels = _flooded(padded.ravel(), places - center).reshape(padded.shape)
     return labels[(slice(1, -1),) * padded.ndim].copy(), int(labels.max())
+
+
+@_in_ndimage
+def binary_fill_holes(input: Any, structure: Any = None) -> Any:
+    gaps = label(np.pad(~_mask(input), 1, constant_values=True), structure)[0]
+    return gaps[(slice(1, -1),) * gaps.ndim] != 1
+
+
+@subroutine
+def _nearest_on_lines(squares: Any, step: Any) -> Any:
+    """The least, over the points of its row, of their value plus the squared distance.
+
+    That is the lower envelope of parabolas, by Felzenszwalb and Huttenlocher's method.
+    """
+    result, length = np.full(squares.shape, np.inf), squares.shape[1]
+    tips, starts = np.empty(length, np.intp), np.empty(length)
+    for row, line in enumerate(squares):
+        count = 0
+        for place in range(length):
+            start = np.float64(-np.inf)
+            while count and line[place] < np.inf:
+                tip = tips[count - 1]
+                start = (
+                    (line[place] - line[tip]) / (step * step * (place - tip)) + place + tip
+                ) / 2
+                if start > starts[count - 1]:
+                    break
+                count -= 1
+            if line[place] < np.inf:
+                tips[count], starts[count], count = place, start, count + 1
+        for place in range(length - 1 if count else -1, -1, -1):
+            while starts[count - 1] > place:
+                count -= 1
+            result[row, place] = line[tips[count - 1]] + ((place - tips[count - 1]) * step) ** 2
+    return result
+
+
+@_in_ndimage
+def distance_transform_edt(input: Any, sampling: Any = None) -> Any:
+    mask = _mask(input)
+    if mask.all():
+        raise UnsupportedError("`distance_transform_edt` needs an element that is 0")
+    squares = np.where(mask, np.inf, 0.0)
+    steps = np.broadcast_to(1.0 if sampling is None else np.asarray(sampling, float), mask.ndim)
+    for axis in range(mask.ndim):
+        lines = np.moveaxis(squares, axis, -1)
+        found = _nearest_on_lines(lines.reshape(-1, lines.shape[-1]).copy(), steps[axis])
+        squares = np.moveaxis(found.reshape(lines.shape), -1, axis)
+    return np.ascontiguousarray(np.sqrt(squares))

@@ -202,6 +202,9 @@ def test_scipy_special_fft_and_distances(check_lines):
         fft.fftn(t), fft.ifftn(t), fft.rfftn(t), fft.irfftn(t.T)
         fft.fftshift(v), fft.ifftshift(a), fft.fftfreq(len(v)), fft.rfftfreq(len(v), 0.1)
         fft.dct(t, axis=0), fft.idct(v, norm="ortho"), fft.dct(v * 1j, 3), fft.next_fast_len(t.size)
+        u = np.arange(5) - v[0]; fft.dst(u), fft.idst(u, 1), fft.dstn(u, 1), fft.idstn(u, 1)
+        u = np.arange(5) - v[0]; fft.dctn(u**3, 1), fft.idctn(u**3, 1), signal.csd(u, u, 2, u)
+        u = np.arange(5) - v[0]; signal.welch(u, 2, u), signal.spectrogram(u, 2, u)
         distance.cdist(a, t), distance.cdist(a, t, "cityblock")
         distance.cdist(a, t, "minkowski", p=3)
         d = distance.pdist(t, "chebyshev"); d, distance.squareform(distance.squareform(d))
@@ -259,7 +262,7 @@ def test_scipy_integrals_peaks_and_regions(check_lines):
         """
         t = np.cumsum(a[0] ** 2 + 1); integrate.simpson(a, x=t), integrate.trapezoid(a, t)
         integrate.cumulative_trapezoid(a, dx=0.5, axis=0, initial=0)
-        signal.find_peaks(a.ravel().repeat(2), 0, distance=7, prominence=(1, 4))
+        signal.find_peaks(a.ravel().repeat(2), 0, distance=7, prominence=(1, 4), width=2.2)
         ndimage.label(a > 0, ndimage.generate_binary_structure(2, 1))
         ndimage.binary_opening(a[0] > -1, [1, 1]), ndimage.binary_closing(a[0] > 0)
         ndimage.binary_erosion(a[0] > -1, border_value=1), ndimage.binary_dilation(a > 1, None, 2)
@@ -326,10 +329,10 @@ def functions_under_numba(jit):
 
     @numba.njit
     def total(x):
-        found = 0.0
+        found = np.zeros(numba.get_num_threads(), numba.float64)
         for i in numba.prange(len(x)):
-            found += x[i]
-        return found
+            found[0] += x[i]
+        return found[0]
 
     run = jit(
         lambda x: (
