@@ -132,6 +132,14 @@ def blanks_are_filled_with_frozen_sets(a):
     return groups
 
 
+@PROGRAMS
+def a_queue_is_zipped_with_other_iterators(a):
+    recent, keys = deque(maxlen=5), a.tolist()
+    for key in keys:
+        recent.append(key)
+    return [x * y - k for x, y, (k, _) in zip(recent, reversed(keys), enumerate(a), strict=False)]
+
+
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_programs_need_no_python(program):
     compiled = anyshape.compile(program, "i64[n]")
