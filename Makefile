@@ -8,6 +8,9 @@ NATIVE_SOURCES := $(wildcard runtime/*/*.c runtime/*/*.h)
 TYPES := build/types
 CONDA ?= $(firstword $(foreach each,micromamba mamba conda,$(shell command -v $(each))) micromamba)
 
+# The tests start many interpreters, and each would compile its modules again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: test fuzz demo bench gpu-bundle lint protos programs install clean
 
 # With CI set, a program that is missing fails the run. `ARGS=--all` runs every case of each test.
@@ -83,8 +86,9 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
+# Most modules of the extras are never imported, so compiling them all would be wasted.
 .venv/installed: pyproject.toml setup.py | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
 	touch $@ $(NATIVE)
 
 $(NATIVE): $(NATIVE_SOURCES) | .venv/installed

@@ -28,6 +28,7 @@ from anyshape.frontend.values import (
     Symbolic,
     integer,
     is_traced,
+    own_attribute,
     python_type,
 )
 from anyshape.runtime import host_functions
@@ -87,8 +88,8 @@ class Export:
             self.has_instances |= box.holds == "object"
             return self._leaf(box)
         if (rebuilt := _rebuilt(value)) is not None:
-            if hasattr(value, "site"):
-                current().state.whole.need(Copying.TOLD_APART, value.site)
+            if (site := own_attribute(value, "site", None)) is not None:
+                current().state.whole.need(Copying.TOLD_APART, site)
             self.copied.append(value)
             return self._of(rebuilt, depth)
         return self._container(value, depth)

@@ -31,7 +31,7 @@ class Message:
                 parts += cls.of("(", *listed, ",)" if len(item) == 1 else ")").parts
             elif isinstance(item, (Dim, ir.Value)):
                 parts.append(item)
-            elif hasattr(item, "in_message"):
+            elif hasattr(type(item), "in_message"):
                 parts += cls.of(item.in_message()).parts
             else:
                 parts.append(str(item))

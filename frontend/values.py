@@ -436,10 +436,18 @@ def python_type(value: Any) -> type:
     return value.dtype.type if isinstance(value, Scalar) else value.kind
 
 
+def own_attribute(value: Any, name: str, default: Any) -> Any:
+    """As `getattr`, without the `__getattr__` through which a stand-in answers the program."""
+    try:
+        return object.__getattribute__(value, name)
+    except AttributeError:
+        return default
+
+
 def site_of(value: Any) -> Any:
     """What `Findings.linked` would name it by. A row goes with its table."""
     if isinstance(value, (Symbolic, StandIn)):
-        return getattr(getattr(value, "table", value), "site", None)
+        return own_attribute(own_attribute(value, "table", value), "site", None)
     heap = current().heap
     is_made = heap.born(value) >= 0 and has_fields(value) and not isinstance(value, tuple)
     return heap.sites.get(id(value), type(value) if is_made else None)

@@ -193,7 +193,7 @@ def rows(items: list[Any], words: NDArray[Any], numbers: list[int]) -> list[Any]
     return [made[number] for number in numbers]
 
 
-def mapping(kind: Any, hashes: list[int], columns: Sequence[list[Any]], *factory: Any) -> Any:
+def hashed_dict(kind: Any, hashes: Any, columns: Sequence[list[Any]], *factory: Any) -> Any:
     """An entry whose hash is -1 has been removed."""
     is_kept = np.not_equal(hashes, -1).tolist()
     return kind(*factory, dict(compress(zip(*columns, strict=True), is_kept)))
@@ -216,3 +216,14 @@ def return_spare(generator: Any) -> None:
     spare = SPARES[generator]
     if spare.is_there >= 0:
         generator.gauss_next, spare.is_there = spare.value if spare.is_there else None, -1
+
+
+# Only stored artifacts call these two.
+
+
+def mapping(kind: Any, leading: tuple[Any, ...], hashes: NDArray[Any], *columns: list[Any]) -> Any:
+    return hashed_dict(kind, hashes, columns, *leading)
+
+
+def random_places(generator: Any, name: str, count: int, **options: Any) -> NDArray[np.int64]:
+    return np.array(getattr(generator, name)(range(count), **options), np.int64)

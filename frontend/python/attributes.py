@@ -54,6 +54,7 @@ from anyshape.frontend.values import (
     Made,
     StandIn,
     Symbolic,
+    own_attribute,
     python_type,
 )
 from anyshape.runtime.assumptions import MISSING
@@ -435,7 +436,8 @@ def _field(field: Any, owner: Any) -> Any:
         if isinstance(owner, type):
             return current().heap.adopt(MappingProxyType(vars(owner)), outside=True)
         found = whole_namespace(owner) or {}
-        if any(option is UNBOUND for v in found.values() for option in getattr(v, "options", [v])):
+        options = (each for v in found.values() for each in own_attribute(v, "options", [v]))
+        if any(option is UNBOUND for option in options):
             unsupported("`__dict__` of an object with a `cached_property`", "read its attributes")
         return whole_namespace(owner)
     if not origins.is_interpreted(defining) and not origins.is_pure(defining):

@@ -14,7 +14,7 @@ from anyshape.frontend.lists import site_here
 from anyshape.frontend.signals import unsupported
 from anyshape.frontend.stdlib.hash_tables import GONE, HashTable, hash_of
 from anyshape.frontend.values import UNBOUND, StandIn
-from anyshape.runtime.host_functions import mapping
+from anyshape.runtime.host_functions import hashed_dict
 
 
 class _Entries(StandIn):
@@ -88,7 +88,7 @@ class FixedDict(_Entries):
 
 
 class Dict(_Entries, HashTable):
-    maker = mapping
+    maker = hashed_dict
     state: tuple[str, ...] = ("hashes", "columns")
 
     def __init__(self, site: Hashable, given: Any = (), /, **named: Any) -> None:

@@ -20,7 +20,9 @@ from support import assert_same, run_python
 def traces(monkeypatch, empty_cache):
     """Grows by one each time that the tracer runs."""
     made, trace = [], tracing.trace_parameters
-    monkeypatch.setattr(tracing, "trace_parameters", lambda *a: made.append(a) or trace(*a))
+    monkeypatch.setattr(
+        tracing, "trace_parameters", lambda *a, **k: made.append(a) or trace(*a, **k)
+    )
     return made
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.interpolate
+import scipy.stats
 
 from support import assert_script_matches
 
@@ -134,7 +135,8 @@ def test_interpolants_from_outside_and_what_is_printed():
         def run(table, v):
             with np.printoptions(precision=2):
                 print(*v, v)
-            return table(v), curve(v[0]), v[:, None].tolist()
+            result = scipy.stats.pearsonr(knots * v[0], knots)
+            return table(v), curve(v[0]), v[:, None].tolist(), callable(result)
 
         return [run(scipy.interpolate.interp1d(knots, -knots), knots[1:n] / 3) for n in (2, 4)]
 
