@@ -221,8 +221,7 @@ def _iter(iterable: Any, /, *sentinel: Any) -> Any:
     if isinstance(own, Coroutine) or hasattr(type(own), "__next__"):
         return own
     if isinstance(own, Walk) and not isinstance(own.length, int):
-        own.once.use()
-        own = Indexed(own.length, own.item, list)
+        own = Indexed(own.length, as_indexed(own).item, list)
     is_sequence = isinstance(own, (Array, range)) or (
         isinstance(own, Indexed) and own.kind in (range, list)
     )
