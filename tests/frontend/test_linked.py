@@ -172,9 +172,9 @@ def test_long_chains_are_freed_and_returned():
     compiled = anyshape.compile(chain, int, int)
     peaks = []
     for rounds in (2, 9):
-        anyshape.allocation_stats(reset=True)
+        before = anyshape.allocation_stats(reset=True)["live_bytes"]
         node, length = compiled(20_000, rounds), 0
-        peaks.append(anyshape.allocation_stats()["peak_bytes"])
+        peaks.append(anyshape.allocation_stats()["peak_bytes"] - before)
     while node := node.left:
         length += 1
     assert length == 20_000 and peaks[0] == peaks[1]

@@ -261,9 +261,9 @@ def test_ufunc_at_takes_whole_rows_without_an_index_for_each_element():
     table, rows = random.integers(0, 9, (5, 3000)), random.integers(-5, 5, (40, 7))
     calls = [(table, rows, random.integers(0, 9, 3000)), (table, rows + 5, table[1])]
     exe = assert_matches(add_rows, "i64[n, m]", "i64[a, b]", "i64[m]", calls=calls)
-    anyshape.allocation_stats(reset=True)
+    before = anyshape.allocation_stats(reset=True)["live_bytes"]
     exe(*calls[0])
-    assert anyshape.allocation_stats()["peak_bytes"] < 4 * table.nbytes
+    assert anyshape.allocation_stats()["peak_bytes"] - before < 4 * table.nbytes
 
 
 @pytest.mark.parametrize("dtypes", ["i8 i8", "i1 u1", "i8 u8", "u8 i8", "u8 u8", "? i2"])

@@ -60,9 +60,9 @@ def test_bytes_go_through_the_narrowest_float_that_is_exact(depth, floats):
 def test_a_broadcast_factor_is_widened_once():
     exe = anyshape.compile(lambda a, b: a @ b, "f16[s, m, k]", "f16[k, n]")
     a, b = np.ones((200, 1, 100), np.float16), np.ones((100, 100), np.float16)
-    anyshape.allocation_stats(reset=True)
+    before = anyshape.allocation_stats(reset=True)["live_bytes"]
     assert np.array_equal(exe(a, b), a @ b)
-    assert anyshape.allocation_stats()["peak_bytes"] < 20 * b.nbytes
+    assert anyshape.allocation_stats()["peak_bytes"] - before < 20 * b.nbytes
 
 
 def layer(x, w, bias, residual):

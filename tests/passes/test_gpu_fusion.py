@@ -51,7 +51,7 @@ def test_attention_stores_no_scores():
     exe = anyshape.compile(attend, *["f32[n, 8]"] * 3, target="cuda:sim")
     anyshape.allocation_stats(reset=True)
     exe(*draw(3, 200, 8))
-    assert anyshape.allocation_stats()["peak_bytes"] == 200 * 8 * 4
+    assert anyshape.allocation_stats()["total_bytes"] == 200 * 8 * 4
 
 
 def test_masks_and_scores_that_are_not_finite():

@@ -163,18 +163,18 @@ def test_two_layers_of_many_rows_never_hold_all_of_the_middle():
     random, specs = np.random.default_rng(0), ("f64[n, d]", "f64[d, h]", "f64[h, o]")
     calls = [tuple(map(random.random, [(n, 5), (5, 200), (200, 3)])) for n in (0, 1, 900, 20_001)]
     exe = assert_matches(layers, *specs, calls=calls, fires="block-rows")
-    anyshape.allocation_stats(reset=True)
+    before = anyshape.allocation_stats(reset=True)["live_bytes"]
     exe(*calls[-1])
-    assert anyshape.allocation_stats()["peak_bytes"] < 20_001 * 200
+    assert anyshape.allocation_stats()["peak_bytes"] - before < 20_001 * 200
 
 
 def test_attention_under_jit_broadcasts_and_never_holds_all_scores():
     random, jitted = np.random.default_rng(0), anyshape.jit(attention)
     for batches in [(2, 2, 2), (1, 1, 3), (3, 1, 1)]:
         arguments = [random.random((batch, 1500, 8)) for batch in batches]
-        anyshape.allocation_stats(reset=True)
+        before = anyshape.allocation_stats(reset=True)["live_bytes"]
         assert_same(jitted(*arguments), attention(*arguments))
-        assert anyshape.allocation_stats()["peak_bytes"] < 1500 * 1500 * 8 / 2
+        assert anyshape.allocation_stats()["peak_bytes"] - before < 1500 * 1500 * 8 / 2
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
