@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import heapq
 import math
-import time
+import os
+import timeit
 from collections import Counter, deque
 from collections.abc import Callable
 from functools import partial
 from statistics import geometric_mean
+from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from contest import OURS, Entrant, engines, race
@@ -145,17 +148,21 @@ def _entrant(engine: str, number: int) -> Entrant:
     return Entrant(partial(anyshape.jit(function) if engine == OURS else function, size))
 
 
+def _compile_twice(function: Callable[[int], Any]) -> list[float]:
+    """The seconds of each, in a cache of their own, since the other parts run without one."""
+    with TemporaryDirectory() as cache, patch.dict(os.environ, ANYSHAPE_CACHE=cache):
+        return timeit.repeat(
+            partial(anyshape.compile, function, int), "gc.enable()", number=1, repeat=2
+        )
+
+
 def run() -> None:
     note = "Milliseconds, and anyshape's speed as a multiple of Python's once it has compiled."
     heading("Whole programs", note, "Program", *_ENGINES, "Over Python", "Compiling", "Cached")
     ratios = []
     with engines(_ENGINES) as field:
         for number, (function, _) in enumerate(PROGRAMS):
-            compiles = []
-            for _ in range(2):
-                start = time.perf_counter()
-                anyshape.compile(function, int)
-                compiles.append(time.perf_counter() - start)
+            compiles = _compile_twice(function)
             found = race(field, _entrant, number)
             times = [found[name].seconds for name in _ENGINES]
             ratios.append(times[0] / times[1])
