@@ -27,7 +27,7 @@ class Discardable(NamedTuple):
 # What stands in their regions is in `Place.KERNEL`.
 KERNELS = frozenset(
     {"ash.kernel", "ash.reduction", "ash.launch", "ash.launch_reduction", "ash.compact", "ash.grid"}
-    | {"ash.packed_kernel", "ash.packed_launch"}
+    | {"ash.packed_kernel", "ash.packed_launch", "ash.simd", "ash.simd_reduction"}
 )
 
 _STRUCTURED = Level.ANY & ~Level.TRACED
@@ -70,6 +70,8 @@ DISCARDABLE = tuple(Discardable(*row) for row in (
      "Its one target may overlap what it loads, all of which counts as loaded first."),
     ("long", "ash.kernel ash.reduction", Level.LOOPS,
      "It has many points, since a loop runs if there are few."),
+    ("inline", "ash.kernel ash.reduction ash.forall ash.simd_reduction", Level.LOOPS | Level.CPU,
+     "The lanes go along its few dense rows, and the kernel that it is or is in needs no launch."),
     ("scalar", "ash.kernel ash.reduction ash.forall", Level.LOOPS,
      "Its iterations cannot be the lanes of a vector, or would gain nothing by that."),
     ("tiled", "ash.kernel", Level.LOOPS, "It takes a band of rows, or runs where no bands pay."),

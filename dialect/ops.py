@@ -297,10 +297,10 @@ _op("arrange", "nest:size* -> out:size*", "An equivalent nest that is faster to 
     attributes="rank:integer addresses:integer flags:integer", place=Place.HOST)
 _op("simd", "count:size", "Runs for `count` points, `lanes` at a time. Unless `dense` is 0, it has "
     "a faster body of that many lanes for unit strides.", attributes="lanes:integer dense:integer",
-    regions="body", place=Place.KERNEL)
+    regions="body", place=Place.ANY)
 _op("simd_reduction", "identities:scalar+ count:size -> accumulators:scalar+",
     "A `simd` that combines its yields. Those of a sum may be narrower than it.",
-    attributes="lanes:integer dense:integer", regions="body combine", place=Place.KERNEL)
+    attributes="lanes:integer dense:integer", regions="body combine", place=Place.ANY)
 
 # The CPU's form of kernels: nests as the runtime takes them.
 _op = _section(Level.CPU, Place.HOST)

@@ -13,6 +13,7 @@ from mlir import ir
 from anyshape.dialect.access import (
     Op,
     Value,
+    ancestors,
     attribute,
     attributes,
     blocks_of,
@@ -233,3 +234,14 @@ def ends_loop(loop: Op, branch: Op, arm: ir.Block) -> bool:
         return deciding if deciding in parts else None
 
     return truth(terminator(test).operands[0]) is False
+
+
+def is_repeated(op: Op) -> bool:
+    """Whether it is in a loop, or in a function that a loop calls."""
+    *around, module = ancestors(op)
+    if any(outer.name in LOOPS for outer in around):
+        return True
+    name = attribute(around[-1], "sym_name")
+    calls = outermost(module, ["func.call"]) if name != "main" else ()
+    own = (call for call in calls if attribute(call, "callee") == name)
+    return any(outer.name in LOOPS for call in own for outer in ancestors(call))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate
 
 from mlir import ir
@@ -115,9 +115,22 @@ def _reserve(routine: Routine, op: Op) -> None:
 @_lowering
 def _layout(routine: Routine, op: Op) -> list[Value]:
     rank, rule = len(op.results), _LAYOUT_RULES[attribute(op, "rule")]
-    given, strides = routine.scratch(list(op.operands)), routine.scratch([], rank)
-    routine.runtime("layout", rule, rank, len(op.operands) // rank - 1, given, strides)
-    return routine.load_words(strides, rank)
+    words = list(op.operands)
+
+    def from_runtime() -> list[Value]:
+        given, strides = routine.scratch(words), routine.scratch([], rank)
+        routine.runtime("layout", rule, rank, len(words) // rank - 1, given, strides)
+        return routine.load_words(strides, rank)
+
+    if rank != 2:
+        return from_runtime()
+    # A loop over small matrices would feel the call, so plain C order is recognized here.
+    tests = [routine.compare("slt", routine.word(0), size) for size in words[:rank]]
+    for outer, inner in zip(words[2::2], words[3::2], strict=True):
+        tests += [routine.compare("sge", inner, 0), routine.compare("sge", outer, inner)]
+    is_plain = reduce(partial(routine.binary, "andi"), tests)
+    kinds = [types.SIZE] * rank
+    return routine.branch(is_plain, kinds, lambda: [words[1], routine.word(1)], from_runtime)
 
 
 @_lowering

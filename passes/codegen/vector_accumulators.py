@@ -41,6 +41,7 @@ class VectorAccumulators:
             return ()
         sums = [term for term in yields(body(self._loop, 1)) if _is_float_sum(term)]
         is_long = any(type_of(term).dtype in (types.F64, types.C128) for term in sums)
+        is_long &= "inline" not in self._loop.attributes
         if any(self._is_widened):
             return (*_SPANS[:is_long], _NARROW_SPAN)
         return _SPANS if is_long else ()

@@ -154,7 +154,7 @@ class Lanes:
             self.active is not None and not self._has_masks(dtype)
         ):
             self._scatter(address, stored, dtype)
-        elif self.is_dense and not any_step:
+        elif (self.is_dense and not any_step) or word_value(address.step) == dtype.itemsize:
             self._store_dense(address.first, stored)
         else:
             builder.branch(

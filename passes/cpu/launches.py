@@ -341,7 +341,8 @@ class Launch(BodyCopier):
     def _simd(self, loop: Op, count: Value, work: Work) -> list[Value]:
         builder, kinds = self.builder, list(loop.results.types)
         least, most = costs.width_of(loop, self._bits)
-        settings = {"lanes": least, "dense": most * costs.is_worth_two_bodies(loop)}
+        dense = most * ("inline" not in loop.attributes and costs.is_worth_two_bodies(loop))
+        settings = {"lanes": least, "dense": dense}
         name = "ash.simd_reduction" if kinds else "ash.simd"
         operands = [*self.identities(loop), count]
         simd = builder.op(name, operands, kinds, 2 if kinds else 1, **settings)
@@ -352,6 +353,8 @@ class Launch(BodyCopier):
             builder.end(*terms)
         if kinds:
             reductions.add_combiner(builder, loop, simd, [term.type for term in terms])
+            if "inline" in loop.attributes:
+                simd.attributes["inline"] = ir.UnitAttr.get()
         elif "in_place" not in self.kernel.attributes and not is_in_place(loop):
             simd.attributes["repeatable"] = ir.UnitAttr.get()
         if reductions.is_search(loop) and not any(op.name in ELEMENT_STORES for op in walk(loop)):

@@ -12,10 +12,11 @@ from anyshape.dialect.usedef import replace
 from anyshape.passes.analysis.accesses import ACCESSES
 from anyshape.passes.codegen.host import add_poll, check_as_branch
 from anyshape.passes.codegen.nests import address_of
+from anyshape.passes.cpu.inlined import Inlined
 from anyshape.passes.cpu.launches import Launch, at_address
 from anyshape.passes.cpu.packed_launches import launch_tiles
 from anyshape.passes.cpu.runs import is_tight, tighten
-from anyshape.passes.kernels.anatomy import KERNELS, is_timed, mark
+from anyshape.passes.kernels.anatomy import KERNELS, is_inlined, is_timed, mark
 from anyshape.passes.structure import LOOPS
 from anyshape.runtime.targets import Target
 
@@ -28,7 +29,9 @@ def _map_block(block: ir.Block, target: Target, is_marked: bool = False) -> None
     for op in ops_of(block):
         if is_timed(op) and not is_marked:
             mark(op)
-        if op.name in KERNELS:
+        if op.name in KERNELS and is_inlined(op):
+            replace(op, Inlined(op, target).emit())
+        elif op.name in KERNELS:
             replace(op, Launch(op, target).emit())
         elif op.name == "ash.packed_kernel":
             launch_tiles(op, target)

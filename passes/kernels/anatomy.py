@@ -5,7 +5,7 @@ from __future__ import annotations
 from anyshape.dialect.access import Op, Value, attribute, blocks_of, body, ops_of, outermost, walk
 from anyshape.dialect.builder import Builder, to_attribute
 from anyshape.dialect.elementwise import ELEMENTWISE
-from anyshape.dialect.types import DType, type_of
+from anyshape.dialect.types import FLAG, DType, type_of
 from anyshape.passes.analysis.accesses import ACCESSES, GEMMS, LOADS, element_of
 from anyshape.passes.structure import LOOPS
 
@@ -67,6 +67,11 @@ def is_across(kernel: Op) -> bool:
     return "across" in kernel.attributes
 
 
+def is_inlined(kernel: Op) -> bool:
+    """Whether `inline-small` made it, for a few points."""
+    return any("inline" in loop.attributes for loop in (kernel, *inner_loops(kernel)))
+
+
 def may_overlap(kernel: Op) -> bool:
     """Whether its one target may overlap what it loads, all of which counts as loaded first."""
     return "overlaps" in kernel.attributes
@@ -80,6 +85,16 @@ def ignore_overlap(kernel: Op) -> None:
         loaded = {element_of(op) for op in accesses if op.name in LOADS}
         if any(element_of(op) in loaded for op in accesses if op.name not in LOADS):
             kernel.attributes["in_place"] = to_attribute(True)
+
+
+def misses_sources(host: Builder, kernel: Op) -> list[Value]:
+    """The tests after which `ignore_overlap` is right."""
+    accesses = [op for op in walk(kernel) if op.name in ACCESSES and may_overlap(kernel)]
+    stores = [op for op in accesses if op.name not in LOADS]
+    stored = set(map(element_of, stores))
+    sources = dict.fromkeys(op.operands[0] for op in accesses if element_of(op) not in stored)
+    meetings = (host.value("ash.overlaps", [stores[0].operands[0], ref], FLAG) for ref in sources)
+    return [host.apply("invert", meets) for meets in meetings]
 
 
 def is_timed(op: Op) -> bool:

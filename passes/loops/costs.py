@@ -23,6 +23,7 @@ from anyshape.passes.structure import LOOPS
 
 LONG_LOOP = 256  # from here on, adding up its lanes is a small part of an inner loop
 WIDE_ROW = 16  # points that are enough to fill the lanes
+LEAST_IN_LANES = 5  # points in a row. A load soon after a masked store has to wait for it.
 WORTH_A_LOOP = 12  # instructions, which repay going over their operands once more
 
 _LEAST_READS = 4  # of each element that is copied
@@ -48,7 +49,11 @@ def _weighted(root: Op, weight: int = 1) -> Iterator[tuple[Op, int]]:
 
 def work_of(root: Op) -> int:
     """Instructions for one point."""
-    return sum((instructions(op) + (op.name in ACCESSES)) * n for op, n in _weighted(root))
+    return sum(own_work(op) * n for op, n in _weighted(root))
+
+
+def own_work(op: Op) -> int:
+    return instructions(op) + (op.name in ACCESSES)
 
 
 def gains_from_lanes(loop: Op, machine: Machine) -> bool:
@@ -57,7 +62,7 @@ def gains_from_lanes(loop: Op, machine: Machine) -> bool:
     counters = {counter for op in walk(loop) for counter, _, _ in ranges_of(op)}
     scalar, vector = 1.0, 0.0
     for op, count in _weighted(loop):
-        own = instructions(op) + (op.name in ACCESSES)
+        own = own_work(op)
         looked_up = _moving(op, inside) - counters if op.name in ACCESSES else ()
         is_gather = not all(is_uniform(atom, inside, ()) for atom in looked_up)
         divides = op.name in _DIVISIONS and type_of(op.result).dtype.kind != "f"

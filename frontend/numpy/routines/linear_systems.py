@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.shortcuts import block_of, on_gpu
+from anyshape.frontend.numpy.shortcuts import block_of, looked_up, on_gpu
 from anyshape.frontend.registry import routine
 from anyshape.frontend.subroutines import subroutine
 
@@ -148,6 +148,19 @@ def _eliminated(square: Any, beside: Any) -> tuple[Any, Any]:
     return a, odd
 
 
+def _substitute(work: Any, x: Any, k: int, stop: int) -> None:
+    """Solves for row `k`. Written by elements, it needs no test for overlap."""
+    if work.ndim == 2 and not on_gpu():
+        for j in range(x.shape[1]):
+            known = x.dtype.type(0)
+            for i in range(k + 1, stop):
+                known += looked_up(work[k], i) * looked_up(x[:, j], i)
+            x[k, j] = (x[k, j] - known) / work[k, k]
+    else:
+        known = _weighted(work[..., k, k + 1 : stop], x[..., k + 1 : stop, :])
+        x[..., k, :] = (x[..., k, :] - known) / work[..., k, k, None]
+
+
 @subroutine
 def _solution(a: Any, b: Any) -> Any:
     n, work = a.shape[-1], _eliminated(a, b)[0]
@@ -157,8 +170,7 @@ def _solution(a: Any, b: Any) -> Any:
     for stop in range(n, 0, -_PANEL):
         start = max(stop - _PANEL, 0)
         for k in range(stop - 1, start - 1, -1):
-            known = _weighted(work[..., k, k + 1 : stop], x[..., k + 1 : stop, :])
-            x[..., k, :] = (x[..., k, :] - known) / work[..., k, k, None]
+            _substitute(work, x, k, stop)
         if start:
             x[..., :start, :] -= work[..., :start, start:stop] @ x[..., start:stop, :]
     return x

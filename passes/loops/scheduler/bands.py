@@ -15,7 +15,7 @@ from anyshape.passes.analysis.accesses import Footprint, axes_moved, defined_in,
 from anyshape.passes.analysis.broadcasts import Unbroadcast
 from anyshape.passes.guards.order import has_checks
 from anyshape.passes.kernels import anatomy
-from anyshape.passes.kernels.anatomy import host_kernels, inner_loops, sizes_of
+from anyshape.passes.kernels.anatomy import host_kernels, inner_loops, is_inlined, sizes_of
 from anyshape.passes.kernels.building import volume
 from anyshape.passes.loops.scheduler.context import Context, place_of
 from anyshape.passes.loops.scheduler.serial import mark_tiles
@@ -33,7 +33,7 @@ _MAX_PASSED = 64  # ops between two kernels
 
 def split_columns(context: Context) -> bool:
     """`split-columns`: for each such reduction alone."""
-    kernels = list(filter(_goes_down, host_kernels(context.function)))
+    kernels = [op for op in host_kernels(context.function) if _goes_down(op) and not is_inlined(op)]
     for kernel in kernels:
         _in_bands([kernel], kernel, [])
     return bool(kernels) and context.applied("tile", "version")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from anyshape.passes.loops.scheduler import bands, fusion, locality, nests, serial, time_loops
 from anyshape.passes.loops.scheduler.block_rows import block_rows
 from anyshape.passes.loops.scheduler.context import Context
+from anyshape.passes.loops.scheduler.inlining import inline_small
 from anyshape.passes.loops.scheduler.privatize_scatters import privatize_scatters
 
 
@@ -35,7 +36,7 @@ ACROSS_KERNELS = (
 # These come after equal regions are shared, so each is made once for all uses.
 WITHIN_KERNELS = (
     Choice("merge-checks", locality.merge_checks),
-    Choice("inline-small", locality.inline_small),
+    Choice("inline-small", inline_small),
     Choice("split-wraps", locality.split_wraps),
     Choice("split-columns", bands.split_columns),
     Choice("pack-operands", locality.pack_operands),

@@ -19,6 +19,7 @@ from anyshape.passes.kernels.anatomy import INNER_LOOPS, KERNELS, leaf_loops
 from anyshape.passes.loops import costs
 from anyshape.passes.loops.scheduler.candidates import ARRAY_WORK
 from anyshape.passes.loops.scheduler.context import Context, place_of
+from anyshape.passes.loops.scheduler.inlining import fits_in_lanes
 from anyshape.passes.loops.subscripts import make_explicit
 from anyshape.passes.loops.transforms import jam, recurrences
 from anyshape.passes.loops.transforms.checks import may_repeat, may_speculate, place_checks
@@ -32,7 +33,7 @@ from anyshape.passes.loops.transforms.parallelize import (
 )
 from anyshape.passes.loops.transforms.registers import carry_stores, promote_invariants
 from anyshape.passes.loops.transforms.serialize import accumulates, as_loops
-from anyshape.passes.loops.transforms.version import Version
+from anyshape.passes.loops.transforms.version import Version, require
 from anyshape.passes.structure import LOOPS, hoist_invariants
 
 # The rounding of a longer sum depends on its order enough to show in a difference of such sums.
@@ -261,8 +262,15 @@ class KernelFromNest:
             )
         elif self._is_repeated:
             tests.append(costs.repays_launch(host, loop, count, self._machine))
-        for kernel in self._version.find(*KERNELS) if tests else ():
+        kernels = self._version.find(*KERNELS)
+        for kernel in kernels if tests else ():
             kernel.attributes["long"] = to_attribute(True)
+        if tests and self._machine.is_host and self._inner.isdisjoint(KERNELS) and not kernels[1:]:
+            inside = Builder.before(kernels[0])
+            if (fits := fits_in_lanes(inside, kernels[0], self._machine)) is not None:
+                require(inside, inside.any_of(tests[0], fits))
+                is_nest = not self._inner.isdisjoint(LOOPS)
+                tests[0] = host.apply("less_equal", 2 if is_nest else costs.LEAST_IN_LANES, count)
         if self._cancels:
             tests.append(host.apply("less_equal", count, _MAX_REORDERED))
             self._draft.note(loop, "keeps its order if it is long, since its sums are subtracted")

@@ -1,4 +1,4 @@
-"""Choices for one kernel: packed operands, boxes without wraps, no gathers and no launch."""
+"""Choices for one kernel: packed operands, boxes without wraps, and no gathers."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, ancestors, body, ops_of, walk
-from anyshape.dialect.builder import Builder, known, to_attribute
+from anyshape.dialect.builder import Builder, to_attribute
 from anyshape.dialect.types import type_of
 from anyshape.passes.analysis.accesses import (
     ELEMENT_STORES,
@@ -22,27 +22,23 @@ from anyshape.passes.kernels.anatomy import (
     host_kernels,
     ignore_overlap,
     is_across,
+    is_inlined,
     is_ordered,
     leaf_loops,
-    may_overlap,
+    misses_sources,
     sizes_of,
 )
-from anyshape.passes.kernels.building import volume
 from anyshape.passes.loops import costs
 from anyshape.passes.loops.scheduler.context import Context
 from anyshape.passes.loops.transforms import fuse_checks, split_range
 from anyshape.passes.loops.transforms.pack import packed
-from anyshape.passes.loops.transforms.serialize import as_loops
 from anyshape.passes.structure import LOOPS, unless
-
-_LIGHT = 24  # instructions
-_MAX_SCALAR_POINTS = 64
 
 
 def pack_operands(context: Context) -> bool:
     """`pack-operands`: copies a small array that a kernel reads again and again, so that it is
     dense along the lanes, as `b` in `((a[:, None] - b) ** 2).sum(-1)`."""
-    kernels = [op for op in host_kernels(context.function) if not is_across(op)]
+    kernels = [op for op in host_kernels(context.function) if not (is_across(op) or is_inlined(op))]
     return sum(_pack_loads(op, leaf, context) for op in kernels for leaf in leaf_loops(op)[:1]) > 0
 
 
@@ -107,8 +103,7 @@ def load_alternate(context: Context) -> bool:
         ops = ops_of(body(kernel))
         if is_ordered(kernel) or any(len(op.regions) for op in ops):
             continue
-        stores = [op for op in ops if op.name in ELEMENT_STORES]
-        stored = {element_of(op) for op in stores}
+        stored = {element_of(op) for op in ops if op.name in ELEMENT_STORES}
         loads = [op for op in ops if op.name == "ash.load" and element_of(op) not in stored]
         if not (chosen := [op for op in loads if _alternates(op, body(kernel).arguments[-1])]):
             continue
@@ -117,9 +112,7 @@ def load_alternate(context: Context) -> bool:
         for ref in dict.fromkeys(element_of(op).ref for op in chosen):
             dtype, rank = type_of(ref).dtype, type_of(ref).rank
             tests.append(host.apply("equal", host.stride(ref, rank - 1), dtype.itemsize))
-        for source in dict.fromkeys(op.operands[0] for op in loads if may_overlap(kernel)):
-            meets = host.value("ash.overlaps", [stores[0].operands[0], source], types.FLAG)
-            tests.append(host.apply("invert", meets))
+        tests += misses_sources(host, kernel)
         unless(host, host.all_of(*tests), partial(_marked, host, kernel, chosen), kernel)
         changed = context.applied("version")
     return changed
@@ -140,32 +133,6 @@ def _marked(host: Builder, kernel: Op, loads: list[Op]) -> list[Value]:
     ignore_overlap(copy)
     copy.attributes["long"] = to_attribute(True)
     return list(copy.results)
-
-
-def inline_small(context: Context) -> bool:
-    """`inline-small`: a light kernel over a few points runs as a scalar loop. That pays where the
-    size is a small constant, or where a loop comes to the kernel again and again."""
-    changed = False
-    for kernel in host_kernels(context.function):
-        if is_ordered(kernel) or may_overlap(kernel) or "long" in kernel.attributes:
-            continue
-        work = costs.work_of(kernel) + len(kernel.results) + 1
-        if work > _LIGHT or any(len(op.regions) for op in ops_of(body(kernel))):
-            continue
-        host, sizes = Builder.after(kernel), sizes_of(kernel)
-        limit = min(context.machine.launch_instructions // work, _MAX_SCALAR_POINTS)
-        limit = _MAX_SCALAR_POINTS if costs.gathers(kernel) else limit  # lanes hardly speed it up
-        if all(isinstance(known(size), int) for size in sizes):
-            if reduce(lambda a, b: a * b, map(known, sizes)) > limit:
-                continue
-        elif not any(op.name in LOOPS for op in ancestors(kernel)):
-            continue
-        counts = *sizes, volume(host, sizes)  # the product alone might wrap around
-        fits = host.all_of(*(host.apply("less_equal", each, limit) for each in counts))
-
-        unless(host, fits, partial(as_loops, host, kernel, "short"), kernel)
-        changed = context.applied("serialize", "version")
-    return changed
 
 
 def merge_checks(context: Context) -> bool:
