@@ -92,6 +92,12 @@ def for_dtype(value: Any, dtype: DType) -> Any:
     return merged(value, dtype) if is_mixed(value) and all(map(fits, options_of(value))) else value
 
 
+def for_float(value: Any) -> Any:
+    """For an argument of a function of `math`, which makes a `float` of any real number."""
+    is_real = is_mixed(value) and all(converts(option, F64) for option in options_of(value))
+    return merged(value, F64, Number) if is_real else value
+
+
 def for_index(key: Any) -> Any:
     return with_choices(as_integer, key)
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from anyshape.frontend.flow.joins import resolving
 from anyshape.frontend.memory import usable
+from anyshape.frontend.merging import for_float
 from anyshape.frontend.python import calls
 from anyshape.frontend.python.iteration import Generator, items, iterate
 from anyshape.frontend.values import Choice, Symbolic
@@ -21,10 +22,13 @@ NATIVE = object()  # a handler's answer when the real function can do the work
 HANDLERS: dict[Any, Callable[..., Any]] = {}
 
 
-def handles(*functions: Any, always: bool = False, choices: bool = False) -> Callable[[F], F]:
+def handles(
+    *functions: Any, always: bool = False, choices: bool = False, floats: bool = False
+) -> Callable[[F], F]:
     """Unless `always`, the handler is asked only about calls with a run-time argument.
 
-    Unless it takes `choices`, it is asked once for each option of one.
+    Unless it takes `choices`, it is asked once for each option of one. One that makes
+    `floats` of its arguments is asked only once about a real number of several types.
     """
 
     def register(handler: F) -> F:
@@ -40,7 +44,7 @@ def handles(*functions: Any, always: bool = False, choices: bool = False) -> Cal
                 return NATIVE  # which knows whether the call is wrong, or only unusual
 
         for function in functions:
-            HANDLERS[function] = settled if choices else _per_option(function, settled)
+            HANDLERS[function] = settled if choices else _per_option(function, settled, floats)
         return handler
 
     return register
@@ -54,8 +58,9 @@ def _takes(handler: Callable[..., Any], arguments: Any, keywords: Any) -> bool:
     return True
 
 
-def _per_option(function: Any, handler: Callable[..., Any]) -> Callable[..., Any]:
+def _per_option(function: Any, handler: Callable[..., Any], floats: bool) -> Callable[..., Any]:
     def dispatch(*arguments: Any, **keywords: Any) -> Any:
+        arguments = tuple(map(for_float, arguments)) if floats else arguments
         if not any(isinstance(value, Choice) for value in arguments):
             return handler(*arguments, **keywords)
 

@@ -124,13 +124,13 @@ def _unchecked(name: str, *given: Any) -> Number:
     return Number(current().apply(name, *map(_float, given)))
 
 
-@handles(math.log)
+@handles(math.log, floats=True)
 def _log(x: Any, base: Any = None) -> Any:
     result = _checked("log", x, at_infinity=ValueError)
     return result if base is None else numbers.binary("divide", result, _log(base))
 
 
-@handles(math.pow)
+@handles(math.pow, floats=True)
 def _pow(x: Any, y: Any) -> Any:
     emitter, base, exponent = current(), _float(x), _float(y)
     zero = emitter.number(0, base)
@@ -142,7 +142,7 @@ def _pow(x: Any, y: Any) -> Any:
     return _checked("power", x, y, at_infinity=OverflowError)
 
 
-@handles(math.hypot)
+@handles(math.hypot, floats=True)
 def _hypot(*coordinates: Any) -> Any:
     first, *others = map(_float, coordinates)
     emitter = current()
@@ -183,7 +183,8 @@ for _names, _handler in (
     ("exp exp2 expm1 sinh cosh", partial(_checked, at_infinity=OverflowError)),
 ):
     for _name in _names.split():
-        handles(getattr(math, _name.split(":")[0]))(partial(_handler, _name.split(":")[-1]))
+        _function = getattr(math, _name.split(":")[0])
+        handles(_function, floats=True)(partial(_handler, _name.split(":")[-1]))
 for _name in ("sqrt", "exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh"):
     _error = ValueError if _name == "log" else OverflowError
     handles(getattr(cmath, _name))(partial(_checked, _name, at_infinity=_error, dtype=C128))

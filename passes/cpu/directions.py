@@ -10,12 +10,12 @@ from anyshape.dialect.types import type_of
 from anyshape.passes.analysis.accesses import is_in_place
 from anyshape.passes.analysis.indices import ranges_of
 from anyshape.passes.codegen.nests import Nest
-from anyshape.passes.kernels.anatomy import instructions
+from anyshape.passes.kernels.anatomy import inner_loops, instructions, leaf_loops
 from anyshape.passes.loops.costs import LONG_LOOP, WIDE_ROW
 
 _TINY_LOOP = 4
 _WORTH_GATHERING = 10  # instructions for each access
-_SHORT_LOOP = 16  # below this, adding up the lanes costs more than gathering them
+SHORT_LOOP = 16  # below this, adding up the lanes costs more than gathering them
 # The longest rows that repay transposing: for one reduction, for several, and for all operands.
 _ONE_REDUCTION_BYTES, _REDUCTIONS_BYTES, _STAGED_BYTES = 112, 288, 768
 
@@ -29,6 +29,14 @@ def goes_across(host: Builder, nest: Nest, leaves: list[Op], sequential: list[Op
     votes = [vote for leaf in kinds if (vote := _suits(host, nest, leaf, longest)) is not None]
     votes += [_beats_scalars(host, nest, loop) for loop in sequential]
     return host.all_of(*votes) if votes else True
+
+
+def short_lengths(nest: Nest, loop: Op) -> list[Value]:
+    """If these are all short, the lanes go across an inner loop, such as that over `j` in a
+    triangle of pairs. None of them, if they never do."""
+    lengths = [nest.sizes_of(leaf)[-1] for leaf in leaf_loops(loop)]
+    is_around_leaves = inner_loops(loop) == leaf_loops(loop)
+    return lengths if is_around_leaves and nest.inside.isdisjoint(lengths) else []
 
 
 def _beats_scalars(host: Builder, nest: Nest, loop: Op) -> Value:
@@ -74,8 +82,8 @@ def _suits(host: Builder, nest: Nest, leaf: Op, longest: int) -> Value | None:
             gaps_along = either(gaps_along, is_gapped(access, address.steps[index]))
         if address.operand is not None:
             gaps_across = either(gaps_across, is_gapped(access, nest.step_in_row(address.operand)))
-    short = both(below(length, _SHORT_LOOP), below(length, row))
-    if longest >= _SHORT_LOOP:
+    short = both(below(length, SHORT_LOOP), below(length, row))
+    if longest >= SHORT_LOOP:
         short = either(short, both(below(length, longest + 1), below(2 * longest, row)))
     roomy = both(below(length, LONG_LOOP), below(WIDE_ROW - 1, row))
     suits = either(both(gaps_along, below(1, row)), roomy)

@@ -18,7 +18,7 @@ from anyshape.passes.codegen.copying import BodyCopier
 from anyshape.passes.codegen.host import add_poll
 from anyshape.passes.codegen.nests import IN_STRIPS, MAY_OVERLAP, ORDERED, READS, SEARCHES
 from anyshape.passes.codegen.vector_memory import CACHE_LINE
-from anyshape.passes.cpu.directions import goes_across
+from anyshape.passes.cpu.directions import SHORT_LOOP, goes_across, short_lengths
 from anyshape.passes.cpu.runs import copy_in_runs, goes_in_runs
 from anyshape.passes.kernels import anatomy, reductions
 from anyshape.passes.loops import costs
@@ -241,8 +241,21 @@ class Launch(BodyCopier):
                 self._prefetch_next_rows(index)
             return self._body(loop) if last else self._inner(loop, axis + 1)
 
+        def crossing() -> list[Value]:
+            self._across = True
+            results = self._simd(loop, size, work)
+            self._across = False
+            return results
+
         if has_lanes:
             return self._simd(loop, size, work)
+        may_cross = last and along and not innermost and not self._may_cross
+        if may_cross and _may_have_lanes(loop) and (lengths := short_lengths(self.nest, loop)):
+            builder, kinds = self.builder, list(loop.results.types)
+            are_short = builder.all_of(*(builder.apply("less", n, SHORT_LOOP) for n in lengths))
+            return builder.branch(
+                are_short, kinds, crossing, partial(self._sequential, loop, size, work)
+            )
         if innermost and self._across and "widened" in loop.attributes:
             return self._sum_of_subtotals(loop, size, work)
         return self._sequential(loop, size, work)

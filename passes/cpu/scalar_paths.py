@@ -7,25 +7,31 @@ a branch that the core predicts, and with work that waits until its branch is ta
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from mlir import ir
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, block_of, blocks_of, ops_of
+from anyshape.dialect.access import Op, Value, block_of, blocks_of, ops_of, terminator, walk
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.elementwise import ELEMENTWISE
-from anyshape.dialect.usedef import constant_of, made_by, producer, uses
+from anyshape.dialect.usedef import constant_of, made_by, producer, replace, uses
 from anyshape.passes.analysis.indices import index_of
 from anyshape.passes.graph.dead_code import remove_dead_code
-from anyshape.passes.kernels.anatomy import host_loops
+from anyshape.passes.guards.order import is_our_limit
+from anyshape.passes.kernels.anatomy import host_loops, instructions
 from anyshape.passes.structure import STRUCTURED
 
 _HUGE = 2.0**63
+_LIGHT = 12  # instructions
+_WEIGHTLESS = ("scf.if", "scf.yield", "ash.constant")
 
 
 def shorten_paths(function: Op) -> bool:
     loops = [loop for loop in host_loops(function) if "fallback" not in loop.attributes]
+    for loop in loops:
+        _flatten_counts(loop)
     for op in [op for loop in loops for op in _scalar_ops(loop) if op.name == "ash.guard"]:
         _test_index_once(op)
         _test_float_once(op)
@@ -42,6 +48,43 @@ def _scalar_ops(holder: Op) -> Iterator[Op]:
         yield op
         if op.name in STRUCTURED and "fallback" not in op.attributes:
             yield from _scalar_ops(op)
+
+
+def _flatten_counts(holder: Op) -> None:
+    """A branch that only counts becomes selects, since the data may be hard to predict. LLVM would
+    do that itself, but for the tests for overflow."""
+    for op in (op for block in blocks_of(holder) for op in ops_of(block)):
+        if op.name == "scf.if" and _only_counts(op):
+            _flatten(op, Builder.before(op).flag(False))
+        elif op.name in STRUCTURED and "fallback" not in op.attributes:
+            _flatten_counts(op)
+
+
+def _only_counts(branch: Op) -> bool:
+    ops = walk(branch)
+    work = [op for op in ops if op.name not in _WEIGHTLESS and not is_our_limit(op)]
+    kinds = {result.type for op in ops if op.name == "scf.if" for result in op.results}
+    is_counting = bool(kinds) and kinds <= {types.SIZE.mlir, types.FLAG.mlir}
+    is_plain = is_counting and all(op.name in ELEMENTWISE for op in work)
+    return is_plain and any(map(is_our_limit, ops)) and sum(map(instructions, work)) <= _LIGHT
+
+
+def _flatten(branch: Op, is_skipped: Value) -> None:
+    builder, flag, arms = Builder.before(branch), branch.operands[0], blocks_of(branch)
+    for arm, other in zip(arms, (builder.apply("invert", flag), flag), strict=False):
+        skipped = builder.any_of(is_skipped, other)
+        for op in ops_of(arm)[:-1]:
+            if op.name == "ash.guard":
+                fails = builder.apply("invert", op.operands[0])
+                op.operands[0] = skipped
+                is_rare = builder.value("ash.any", [fails], types.FLAG)
+                builder.branch(is_rare, [], partial(builder.move, op))
+            else:
+                builder.move(op)
+            if op.name == "scf.if":
+                _flatten(op, skipped)
+    pairs = zip(*(terminator(arm).operands for arm in arms), strict=True)
+    replace(branch, [builder.apply("select", flag, *pair) for pair in pairs])
 
 
 def _sink(op: Op) -> None:

@@ -10,11 +10,13 @@ from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, attribute
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.types import BOOL, I64, type_of
-from anyshape.dialect.usedef import constant_of, made_by, producer
+from anyshape.dialect.usedef import constant_of, home, made_by, producer
+from anyshape.passes.structure import STRUCTURED, slots
 
 Rule = Callable[[Op, list[Value]], Value | None]
 RULES: dict[str, Rule] = {}
 
+_MOST_FOLLOWED = 64  # values
 _EXACT: dict[str, Callable[..., Any]] = {
     "ash.add": operator.add,
     "ash.subtract": operator.sub,
@@ -85,9 +87,46 @@ def _invert(op: Op, operands: list[Value]) -> Value | None:
 @_rule("ash.select")
 def _select(op: Op, operands: list[Value]) -> Value | None:
     truth = constant_of(operands[0])
-    if type_of(op.result).rank or (truth is None and operands[1] != operands[2]):
+    if type_of(op.result).rank:
         return None
+    if truth is None and operands[1] != operands[2]:
+        return _unchanged_tag(op.result)
     return operands[1 if truth else 2]
+
+
+def _unchanged_tag(value: Value) -> Value | None:
+    """`tag`, if this is `2 if tag == 2 else 1 if tag == 1 else 0`, and it can be nothing else."""
+    tags, numbers = set(), set()
+    while (select := made_by(value, "ash.select")) is not None:
+        test, number = made_by(select.operands[0], "ash.equal"), constant_of(select.operands[1])
+        if test is None or type(number) is not int or constant_of(test.operands[1]) != number:
+            return None
+        tags.add(test.operands[0])
+        numbers.add(number)
+        value = select.operands[2]
+    tag, last = tags.pop(), constant_of(value)
+    if tags or last is None or tag.type != value.type:
+        return None
+    return tag if _is_among(tag, {*numbers, last}) else None
+
+
+def _is_among(value: Value, numbers: set[Any]) -> bool:
+    """Whether selects, branches and loops can only hand it one of these constants."""
+    pending, seen = [value], {value}
+    while pending and len(seen) < _MOST_FOLLOWED:
+        value = pending.pop()
+        owner = producer(value) or home(value).owner.operation
+        if owner.name == "ash.select":
+            sources = set(list(owner.operands)[1:])
+        elif owner.name in STRUCTURED and (own := [s for s in slots(owner) if value in s.targets]):
+            sources = set(own[0].sources)
+        elif constant_of(value) in numbers:
+            continue
+        else:
+            return False
+        pending += sources - seen
+        seen |= sources
+    return not pending
 
 
 @_rule("ash.dim")

@@ -60,6 +60,7 @@ def gains_from_lanes(loop: Op, machine: Machine) -> bool:
     """Lookups and integer divisions go lane by lane, and in a `while` loop lanes wait idle."""
     inside, lanes = defined_in(loop), machine.vector_bytes // busiest_size(loop)
     counters = {counter for op in walk(loop) for counter, _, _ in ranges_of(op)}
+    counters.update(op.result for op in walk(loop) if op.name == "ash.wrap")  # until it is split
     scalar, vector = 1.0, 0.0
     for op, count in _weighted(loop):
         own = own_work(op)

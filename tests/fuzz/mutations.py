@@ -36,8 +36,8 @@ MUTATIONS = [
     Mutation(
         "loops.transforms.parallelize",
         "a loop that loads what it has stored counts as loading ahead",
-        'return version.allows(found.between([stored], found.accesses, [(counter, "<", counter)]))',
-        "return True",
+        'if not version.allows(found.between([stored], undecided, [(counter, "<", counter)])):',
+        "if False:",
     ),
     Mutation(
         "kernels.building",

@@ -8,6 +8,7 @@ import random
 import numpy as np
 from fuzz.nest_parts import SPIKE
 from fuzz.nests import NestWriter
+from fuzz.partial_nests import PartialWriter, is_partial
 from fuzz.statements import indented
 from numpy.lib.stride_tricks import as_strided
 
@@ -52,7 +53,9 @@ class NestProgram:
     def __init__(self, seed):
         self.seed, draw = seed, random.Random(seed)
         self.dtype = np.dtype(draw.choice(_DTYPES))
-        self._writer = writer = NestWriter(draw, self.dtype)
+        self._writer = writer = (PartialWriter if is_partial(seed) else NestWriter)(
+            draw, self.dtype
+        )
         body = writer.body()
         others = ("f4", "f8") if writer.is_float else ("i2", "i4", "i8")
         self._dtypes = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace as with_fields
 
 from anyshape.dialect.access import Op, Value, ancestors, body, ops_of, outermost, walk
@@ -31,9 +32,14 @@ from anyshape.passes.loops.transforms.parallelize import (
     loads_ahead,
     parallelize,
 )
-from anyshape.passes.loops.transforms.registers import carry_stores, promote_invariants
+from anyshape.passes.loops.transforms.registers import (
+    carry_stores,
+    hoist_offsets,
+    promote_invariants,
+)
 from anyshape.passes.loops.transforms.serialize import accumulates, as_loops
 from anyshape.passes.loops.transforms.version import Version, require
+from anyshape.passes.loops.transforms.wraps import find_wraps
 from anyshape.passes.structure import LOOPS, hoist_invariants
 
 # The rounding of a longer sum depends on its order enough to show in a difference of such sums.
@@ -53,7 +59,7 @@ class KernelFromNest:
         self._is_sunk = False  # it has gone inside another loop
         self._is_repeated, self._cancels = any(op.name in LOOPS for op in ancestors(loop)), False
 
-    def build(self) -> bool:
+    def build(self, before_commit: Callable[[Version], None] | None = None) -> bool:
         if self._is_short and self._inner.isdisjoint((*LOOPS, *KERNELS)):
             return False
         for loop in reversed([self._loop, *anatomy.host_loops(self._loop, nested=True)]):
@@ -67,6 +73,8 @@ class KernelFromNest:
         if pays is not None or version.may_fall_back:
             self._draft.applied("version")
             self._draft.note(self._loop, "runs as written if it is short or a run-time test fails")
+        if before_commit is not None:
+            before_commit(version)
         version.commit(pays, is_rare=not self._cancels)
         return self._context.adopt(self._draft)
 
@@ -75,10 +83,16 @@ class KernelFromNest:
         version = self._version
         if not self._inner.isdisjoint(ARRAY_WORK) and not self._absorb_kernels():
             return False
+        roots = version.find("scf.for") if self._machine.is_host else []
+        if any(hoist_offsets(root, version) for root in roots):
+            version.simplify()
+            version.assume_ranges()
         version.assume_no_negative_indices()
         branches_to_selects(version.holder)
         version.simplify()
         version.assume_invariant_guards()
+        for root in version.find("scf.for"):
+            find_wraps(root)
         pending = version.find("scf.for")
         while pending:
             loop = pending.pop()
@@ -195,7 +209,7 @@ class KernelFromNest:
                 for inner in [op for op in reversed(walk(kernel)[1:]) if op.name in INNER_LOOPS]:
                     replace(inner, as_loops(Builder.before(inner), inner))
                 continue
-            loops = [kernel, *leaf_loops(kernel)]
+            loops = [kernel, *(op for op in walk(kernel)[1:] if op.name in INNER_LOOPS)]
             scalar = [loop for loop in loops if not costs.gains_from_lanes(loop, self._machine)]
             for loop in scalar:
                 loop.attributes["scalar"] = to_attribute(True)

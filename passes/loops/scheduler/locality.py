@@ -92,7 +92,8 @@ def split_wraps(context: Context) -> bool:
     """`split-wraps`: a kernel that reads a rolled array runs once for each box in which no index
     wraps, so a periodic stencil is as fast as one with edges."""
     kernels = [op for op in host_kernels(context.function) if not is_ordered(op)]
-    return sum(map(split_range.split_at_wraps, kernels)) > 0 and context.applied("split-range")
+    loops = [loop for kernel in kernels for loop in (*leaf_loops(kernel), kernel)]
+    return sum(map(split_range.split_at_wraps, loops)) > 0 and context.applied("split-range")
 
 
 def load_alternate(context: Context) -> bool:

@@ -14,6 +14,7 @@ from anyshape.passes.loops import costs
 from anyshape.passes.loops.scheduler.candidates import is_plain_nest
 from anyshape.passes.loops.scheduler.context import Context
 from anyshape.passes.loops.scheduler.kernels import KernelFromNest
+from anyshape.passes.loops.scheduler.loop_parts import widen_part
 from anyshape.passes.loops.scheduler.privatize_scatters import share_in_chunks
 from anyshape.passes.loops.subscripts import rebase
 from anyshape.passes.loops.transforms import distribute
@@ -34,10 +35,13 @@ def widen_loops(context: Context) -> bool:
         elif targets is not None:
             share_in_chunks(loop, targets, context)
             changed = True
-            pending += [(inner, True) for inner in host_loops(loop)]
+            if not widen_part(loop, context):
+                pending += [(inner, True) for inner in host_loops(loop)]
         elif is_candidate and may_distribute and (parts := _distributed(loop, context)):
             changed = True
             pending += [(part, False) for part in parts]
+        elif widen_part(loop, context):
+            changed = True
         else:
             changed |= context.machine.is_host and _privatize_scratch(loop, context)
             pending += [(inner, True) for inner in host_loops(loop)]

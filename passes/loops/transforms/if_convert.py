@@ -133,7 +133,7 @@ class _Converter:
                     holds = op.operands[0]
                     if mask is not None:
                         holds = builder.apply("bitwise_or", builder.apply("invert", mask), holds)
-                    is_of_floats = good in self._of_floats and _tests_floats(op.operands[0])
+                    is_of_floats = good in self._of_floats and tests_floats(op.operands[0])
                     good = _both(builder, good, holds)
                     self._of_floats.update([good] * is_of_floats)
                     op.erase()
@@ -268,12 +268,12 @@ class _Converter:
         return after.all_of(is_good, after.apply("invert", is_unfinished))
 
 
-def _tests_floats(flag: Value) -> bool:
+def tests_floats(flag: Value) -> bool:
     op = producer(flag)
     if op is None or op.name not in ELEMENTWISE or not len(op.operands):
         return False
     kinds = ((each, types.type_of(each).dtype.kind) for each in op.operands)
-    return all(_tests_floats(each) if kind == "b" else kind == "f" for each, kind in kinds)
+    return all(tests_floats(each) if kind == "b" else kind == "f" for each, kind in kinds)
 
 
 def _limited(loop: Op, given_up: Value) -> Op:

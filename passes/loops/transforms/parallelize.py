@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, body, ops_of, yields
+from anyshape.dialect.access import Op, Value, body, ops_of, walk, yields
 from anyshape.dialect.builder import Builder, is_number
 from anyshape.dialect.elementwise import neutral
 from anyshape.dialect.types import type_of
 from anyshape.dialect.usedef import constant_of, replace, uses
+from anyshape.passes.analysis.accesses import ACCESSES, defined_in, element_of
 from anyshape.passes.analysis.indices import Index
 from anyshape.passes.analysis.recurrences import carried_by
 from anyshape.passes.kernels.anatomy import INNER_LOOPS, sizes_of
+from anyshape.passes.kernels.building import emit
 from anyshape.passes.kernels.reductions import Accumulator, accumulators_of, new_reduction
 from anyshape.passes.loops.transforms.interchange import make_perfect
-from anyshape.passes.loops.transforms.version import Version
+from anyshape.passes.loops.transforms.version import Version, require
 from anyshape.passes.structure import is_speculable
 
 
@@ -29,6 +31,7 @@ def parallelize(loop: Op, kinds: list[str], is_kernel: bool) -> Op:
     """Of an `scf.for` that carries no dependence, and no value but reductions of these kinds."""
     builder, (first, _, _, *initial) = Builder.before(loop), loop.operands
     sizes, block = [iteration_count(builder, loop)], body(loop)
+    last = builder.apply("add", loop.operands[1], -1) if _walks_backward(loop) else None
     accumulators = []
     for kind, (old, _) in zip(kinds, carried_by(loop), strict=True):
         dtype = type_of(old).dtype
@@ -40,7 +43,10 @@ def parallelize(loop: Op, kinds: list[str], is_kernel: bool) -> Op:
     new = new_parallel(builder, accumulators, sizes, is_kernel)
     *ops, end = ops_of(block)
     with builder.region(new, 0, [types.SIZE]) as (index,):
-        block.arguments[0].replace_all_uses_with(builder.size(builder.add(index, first)))
+        if last is None:
+            block.arguments[0].replace_all_uses_with(builder.size(builder.add(index, first)))
+        else:
+            block.arguments[0].replace_all_uses_with(builder.apply("subtract", last, index))
         for op in ops:
             builder.move(op)
         builder.end(*end.operands)
@@ -60,15 +66,34 @@ def loads_ahead(loop: Op, version: Version) -> bool:
         return False
     found, counter = version.dependences(loop), body(loop).arguments[0]
     [stored] = found.accesses_of(store)
-    for ref, subscripts in (each.element for each in found.accesses):
+    undecided, leads = list(found.accesses), []
+    for access in found.accesses:
+        ref, subscripts = access.element
         parts = [part for each in subscripts for part in each.split(counter)]
         if any(part.uses_any(found.inside) for part in parts):
             return False
         if ref == stored.element.ref:
-            shifts = map(Index.__sub__, subscripts, stored.element.subscripts)
+            shifts = list(map(Index.__sub__, subscripts, stored.element.subscripts))
             if any(shift.uses_any(found.inside) for shift in shifts):
                 return False
-    return version.allows(found.between([stored], found.accesses, [(counter, "<", counter)]))
+            step = parts[-2].number if parts else 0
+            if step and shifts[-1].number is None and not any(s.terms for s in shifts[:-1]):
+                undecided.remove(access)
+                leads.append(shifts[-1] * (1 if step > 0 else -1))
+    if not version.allows(found.between([stored], undecided, [(counter, "<", counter)])):
+        return False
+    host = Builder.before(loop)
+    for lead in leads:  # as for `v[j] = f(v[j], v[j + w])`, where only a run can tell the sign
+        require(host, host.apply("less_equal", 0, emit(host, lead)))
+    return True
+
+
+def _walks_backward(loop: Op) -> bool:
+    """Whether all accesses that move with it go down their last axes."""
+    inside, counter = defined_in(loop), body(loop).arguments[0]
+    elements = (element_of(op, inside) for op in walk(loop) if op.name in ACCESSES)
+    steps = {each.split(counter)[0].number for _, own in elements for each in own[-1:]}
+    return steps - {0} == {-1}
 
 
 def new_parallel(

@@ -11,7 +11,7 @@ from anyshape.dialect.builder import Builder
 from anyshape.dialect.dims import INT_MAX
 from anyshape.dialect.elementwise import REDUCTIONS, identity
 from anyshape.dialect.types import F64, type_of
-from anyshape.dialect.usedef import constant_of, is_used, made_by, producer, replace, uses
+from anyshape.dialect.usedef import constant_of, home, is_used, made_by, producer, replace, uses
 from anyshape.passes.analysis import recurrences
 from anyshape.passes.analysis.accesses import ACCESSES, ELEMENT_STORES, element_of, indices_of
 from anyshape.passes.analysis.indices import Index, index_of
@@ -125,6 +125,9 @@ def split_selections(loop: Op, may_replay: bool) -> None:
         builder = Builder.after(loop)
         if flag is None:
             place = builder.apply("subtract", iteration_count(builder, loop), 1)
+        elif home(flag) != body(loop):
+            last = builder.apply("subtract", iteration_count(builder, loop), 1)
+            place = builder.apply("select", flag, last, -1)
         elif flag not in stateful:
             loop = _with_place(loop, flag, is_last=True)
             place = loop.results[-1]

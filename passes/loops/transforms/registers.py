@@ -11,9 +11,9 @@ from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, block_of, blocks_of, body, ops_of, walk
 from anyshape.dialect.builder import Builder
 from anyshape.dialect.usedef import made_by, redirect, replace, uses
-from anyshape.passes.analysis.accesses import Access, Element, element_of, enclosing
+from anyshape.passes.analysis.accesses import Access, Element, defined_in, element_of, enclosing
 from anyshape.passes.analysis.dependences import Dependences, Verdict, is_in_range
-from anyshape.passes.analysis.indices import Index
+from anyshape.passes.analysis.indices import Index, index_of
 from anyshape.passes.kernels.anatomy import KERNELS
 from anyshape.passes.kernels.building import emit
 from anyshape.passes.loops.transforms.version import Version
@@ -39,14 +39,45 @@ def promote_invariants(loop: Op, version: Version, with_loads: bool) -> bool:
     return any(each.writes for element in chosen for each in groups[element])
 
 
+def load_before(host: Builder, element: Element) -> Value:
+    """Loads an element that a loop may never have reached. Out of range, it gives 0."""
+    ref, dtype = element.ref, types.type_of(element.ref).dtype
+    indices = [emit(host, each) for each in element.subscripts]
+    is_there = host.all_of(host.flag(True), *_range_tests(host, ref, indices))
+    operands = [ref, host.constant(0, dtype), is_there, *indices]
+    return host.value("ash.load_if", operands, types.scalar(dtype))
+
+
+def _range_tests(host: Builder, ref: Value, indices: list[Value]) -> list[Value]:
+    pairs = [(index, host.dim(ref, axis)) for axis, index in enumerate(indices)]
+    tests = [host.apply("less_equal", 0, index) for index in indices]
+    return tests + [host.apply("less", *pair) for pair in pairs]
+
+
+def hoist_offsets(loop: Op, version: Version) -> bool:
+    """An integer that all iterations load, as `w[i]` in `x[j - w[i]]`, is loaded before the
+    version. The subscripts that use it are then affine."""
+    found, outside, changed = version.dependences(loop), defined_in(version.holder), False
+    atoms = {atom for each in found.accesses for s in each.element.subscripts for atom in s.atoms}
+    selects = [op for op in walk(loop) if op.name == "ash.select" and op.result in atoms]
+    atoms.update(atom for op in selects for atom in index_of(op.operands[2]).atoms)
+    for load in [each for each in found.accesses if each.op.name == "ash.load"]:
+        ref, subscripts = load.element
+        is_fixed = ref not in outside and not any(each.uses_any(outside) for each in subscripts)
+        if load.op.result in atoms and is_fixed and load.op.parent == loop:
+            others = version.dependences(loop).accesses
+            if version.allows(found.between(others, [load], [])):
+                replace(load.op, [load_before(Builder.before(version.holder), load.element)])
+                changed = True
+    return changed
+
+
 def _promote(loop: Op, element: Element, accesses: list[Op]) -> None:
     """The loop may never have touched it, so it need not be in range, nor writable."""
     before, after, ref = Builder.before(loop), Builder.after(loop), element.ref
     indices, dtype = [emit(before, each) for each in element.subscripts], types.type_of(ref).dtype
-    kind, tests = types.scalar(dtype).mlir, []
-    for axis, index in enumerate(() if is_in_range(accesses[0], loop) else indices):
-        size = before.dim(ref, axis)
-        tests += [before.apply("less_equal", 0, index), before.apply("less", index, size)]
+    kind = types.scalar(dtype).mlir
+    tests = [] if is_in_range(accesses[0], loop) else _range_tests(before, ref, indices)
     variable = before.value("ash.declare", [], types.variable_of(kind))
     masked = [before.constant(0, dtype), before.all_of(*tests)] if tests else []
     start = before.value("ash.load_if" if tests else "ash.load", [ref, *masked, *indices], kind)

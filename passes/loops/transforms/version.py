@@ -6,7 +6,17 @@ from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 
 from anyshape.dialect import types
-from anyshape.dialect.access import Op, Value, ancestors, attributes, body, ops_of, outermost, walk
+from anyshape.dialect.access import (
+    Op,
+    Value,
+    ancestors,
+    attributes,
+    body,
+    ops_of,
+    outermost,
+    terminator,
+    walk,
+)
 from anyshape.dialect.builder import Builder, is_number, to_attribute
 from anyshape.dialect.usedef import constant_of, made_by, replace
 from anyshape.passes.analysis.accesses import defined_in, enclosing
@@ -15,6 +25,7 @@ from anyshape.passes.analysis.broadcasts import Unbroadcast
 from anyshape.passes.analysis.dependences import Dependences, Disjoint, NonZero, Verdict
 from anyshape.passes.analysis.indices import INDEXED_LOOPS, Index, extreme, index_of
 from anyshape.passes.graph.simplify import simplify
+from anyshape.passes.guards.ranges import RangeChecks
 from anyshape.passes.kernels.building import emit, shape_of
 from anyshape.passes.structure import LOOPS, hoist_invariants, is_speculable, unless
 
@@ -101,6 +112,27 @@ class Version:
                     Builder.before(root).op(op.name, [op.operands[0]], **attributes(op))
                     op.erase()
 
+    def assume_ranges(self) -> None:
+        """The guards on a loop's index become one test of its first and last iteration."""
+        for root in self.find("scf.for"):
+            iterations = RangeChecks(root)
+            guards = [op for op in iterations.ops if op.name == "ash.guard"]
+            if chosen := [op for op in guards if iterations.is_range_check(op, _condition_of)]:
+                check = iterations.hoist(chosen, with_search=False)
+                require(Builder.before(check), check.operands[0])
+                check.erase()
+
+    def extend(self, following: Op, original: Op) -> None:
+        """Takes in the loop after the original, whose guards still raise. The new `original` does
+        the work of both."""
+        end = terminator(body(self.holder))
+        following.move_before(end)
+        Builder.before(end).op(end.name, list(following.results))
+        for op in (end, self.original):
+            op.erase()
+        self.holder.move_before(original)
+        self.original = original
+
     def abandon(self) -> None:
         self.holder.erase()
 
@@ -152,6 +184,10 @@ class Version:
 def require(builder: Builder, flag: Value) -> None:
     """A guard inside a version, which raises nothing."""
     builder.op("ash.guard", [flag], error="Exception", message="")
+
+
+def _condition_of(guard: Op) -> list[Value]:
+    return [guard.operands[0]]
 
 
 def mark_fallback(loop: Op) -> None:
