@@ -237,11 +237,11 @@ def ends_loop(loop: Op, branch: Op, arm: ir.Block) -> bool:
 
 
 def is_repeated(op: Op) -> bool:
-    """Whether it is in a loop, or in a function that a loop calls."""
+    """Whether it is in a loop, or in a shared region that a loop calls."""
     *around, module = ancestors(op)
     if any(outer.name in LOOPS for outer in around):
         return True
     name = attribute(around[-1], "sym_name")
-    calls = outermost(module, ["func.call"]) if name != "main" else ()
+    calls = outermost(module, ["func.call"]) if "sym_visibility" in around[-1].attributes else ()
     own = (call for call in calls if attribute(call, "callee") == name)
     return any(outer.name in LOOPS for call in own for outer in ancestors(call))

@@ -15,6 +15,7 @@ from anyshape.frontend.numpy.routines.fourier_stages import (
     in_blocks,
     inverse_real_transform,
     real_transform,
+    shared_roots,
 )
 from anyshape.frontend.numpy.shortcuts import join, on_gpu, store
 from anyshape.frontend.operands import axes_of, one_axis
@@ -60,8 +61,9 @@ def _along(work: Any, a: Any, axis: Any, taken: Any, given: Any, out: Any, *numb
 
 
 @subroutine
-def _of_lines(work: Any, lines: Any, length: int, dtype: Any, *numbers: Any) -> Any:
-    return in_blocks(_minding_infinities, lines, length, dtype, work, *numbers)
+def _of_lines(work: Any, lines: Any, length: int, dtype: Any, sign: float, *more: Any) -> Any:
+    known = shared_roots(max(length, lines.shape[1]), sign, np.result_type(dtype, 1j))
+    return in_blocks(_minding_infinities, lines, length, dtype, work, known, sign, *more)
 
 
 @subroutine
@@ -145,7 +147,7 @@ def rfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = Non
     length = _length(n, np.shape(a)[axis])
     dtype = _complex_dtype(a)
     taken, given = (length, np.finfo(dtype).dtype), (length // 2 + 1, dtype)
-    return _along(real_transform, a, axis, taken, given, out, _scale(norm, length, False))
+    return _along(real_transform, a, axis, taken, given, out, -1.0, _scale(norm, length, False))
 
 
 @routine(np.fft.irfft)
@@ -153,7 +155,7 @@ def irfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = No
     length = _length(n, 2 * (np.shape(a)[axis] - 1))
     taken, given = (length // 2 + 1, _complex_dtype(a)), (length, np.result_type(np.real(a), 1.0))
     scale = _scale(norm, length, True)
-    return _along(inverse_real_transform, a, axis, taken, given, out, length, scale)
+    return _along(inverse_real_transform, a, axis, taken, given, out, 1.0, length, scale)
 
 
 def _swapped(norm: Any) -> Any:

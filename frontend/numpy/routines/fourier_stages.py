@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.frontend.numpy.shortcuts import block_of, join, looked_up, on_gpu
+from anyshape.frontend.numpy.shortcuts import block_of, join, looked_up, on_gpu, worth_threads
 from anyshape.frontend.subroutines import subroutine
 
-# A stage's time and error grow with its radix. A length with a greater prime factor is convolved.
-_MAX_RADIX = 13
+# A stage's time grows with its radix. A length with a greater prime factor is convolved.
+_MAX_RADIX = 61
+_MAX_HORNER = 13  # whose error grows with the radix
 _LANES = 16  # columns
 _BLOCK = 8192  # points, of which two copies stay in the cache
 _LONG = 2048  # A longer column is folded into a matrix.
@@ -35,11 +36,23 @@ def in_blocks(work: Any, lines: Any, length: int, dtype: Any, *more: Any) -> Any
     if outer < min(inner, _LEAST_SHARED):
         source, target = source.swapaxes(1, 2), target.swapaxes(1, 2)
     count = max(_BLOCK // _LANES // given, 1) * _LANES if given <= 2 * _LONG else 1
+    if _BLOCK // 4 <= lines.size <= _BLOCK * 2 and count > 1:  # two halves repay the threads
+        count = -(-outer * inner // _LANES) * (_LANES // 2)
     width = max(count // max(source.shape[2], 1), source.shape[1] * on_gpu(), 1)
-    for number in range((source.shape[1] + width - 1) // width):
+    blocks = (source.shape[1] + width - 1) // width
+
+    def take(number: int) -> None:
         block, own = block_of(source, 1, number, width), block_of(target, 1, number, width)
         done = work(block.reshape(given, block.shape[1] * block.shape[2]), *more)
         own[...] = done.reshape(own.shape)
+
+    if given > _BLOCK and blocks < _LEAST_SHARED:  # the threads share the work on each line
+        for number in range(blocks):
+            take(number)
+    else:
+        for number in range(blocks):
+            worth_threads()
+            take(number)
     return result
 
 
@@ -97,10 +110,23 @@ def roots(count: int, whole: int, sign: float, dtype: Any) -> Any:
     return fine.reshape(fine.size)[:count]
 
 
+def shared_roots(length: int, sign: float, dtype: Any) -> Any:
+    """Those that all blocks need. A long line is a block by itself, and gets none."""
+    return roots(length if length <= 2 * _LONG else 0, length, sign, dtype)
+
+
+def _roots_among(known: Any, count: int, whole: int, sign: float) -> Any:
+    """`known` is empty, or all the roots of a multiple of this order."""
+    if len(known):
+        return known[:: len(known) // whole][:count]
+    return roots(count, whole, sign, known.dtype)
+
+
 def _quarter_turned(z: Any, sign: Any) -> Any:
     return join(z.imag * -sign, z.real * sign)
 
 
+@subroutine
 def _stage_of_four(given: Any, turns: Any, sign: Any) -> Any:
     done, _, rest = given.shape
     result, twice, thrice = np.empty((4, done, rest), given.dtype), turns[::2], turns[::3]
@@ -114,6 +140,7 @@ def _stage_of_four(given: Any, turns: Any, sign: Any) -> Any:
     return result
 
 
+@subroutine
 def _stage_of_five(given: Any, turns: Any, sign: Any) -> Any:
     """Points that mirror each other share their products."""
     done, _, rest = given.shape
@@ -136,6 +163,34 @@ def _weighted(y: Any, z: Any, first: float, second: float) -> Any:
     return join(y.real * first + z.real * second, y.imag * first + z.imag * second)
 
 
+@subroutine
+def _twiddled(folded: Any, turns: Any) -> Any:
+    height, width, count = folded.shape
+    turned = np.empty((width, height, count), folded.dtype)
+    for column in range(count):
+        for w in range(width):
+            for h in range(height):
+                turned[w, h, column] = folded[h, w, column] * looked_up(turns, h * w)
+    return turned
+
+
+@subroutine
+def _stage_by_product(given: Any, turns: Any, sign: Any) -> Any:
+    """For an odd radix, as a real matrix times the parts. Mirrored results share their sums."""
+    (done, radix, rest), real = given.shape, turns.real.dtype
+    half, numbers, count = radix // 2 + 1, _counting(radix), done * rest
+    table = _cosines(numbers[:half], numbers, float(radix)).astype(real, copy=False)
+    turned = _twiddled(given, turns).reshape(radix, count)
+    parts = np.concatenate([turned.real, turned.imag], axis=1)
+    sums = (table.reshape(2 * half, radix) @ parts).reshape(2, half, 2, count)
+    even, odd = join(sums[0, :, 0], sums[0, :, 1]), join(sums[1, :, 0], sums[1, :, 1])
+    result = np.empty((2 * half, count), given.dtype)
+    result[:half] = even + _quarter_turned(odd, sign)
+    result[half:] = (even - _quarter_turned(odd, sign))[::-1]
+    return result[:radix].reshape(radix, done, rest)
+
+
+@subroutine
 def _any_stage(given: Any, turns: Any) -> Any:
     """Each result is a polynomial in one root, by Horner's rule."""
     done, radix, rest = given.shape
@@ -164,6 +219,8 @@ def _stages(columns: Any, turns: Any, sign: float) -> Any:
             result = _stage_of_four(given, own, way)
         elif radix == 5:
             result = _stage_of_five(given, own, way)
+        elif radix > _MAX_HORNER:
+            result = _stage_by_product(given, own, way)
         else:
             result = _any_stage(given, own)
         state, done = result.reshape(columns.size), done * radix
@@ -178,27 +235,17 @@ def _short_transform(lines: Any, sign: float) -> Any:
     return in_blocks(_stages, lines, length, lines.dtype, turns, sign)
 
 
-def _twiddled(folded: Any, turns: Any) -> Any:
-    height, width, count = folded.shape
-    turned = np.empty((width, height, count), folded.dtype)
-    for column in range(count):
-        for w in range(width):
-            for h in range(height):
-                turned[w, h, column] = folded[h, w, column] * looked_up(turns, h * w)
-    return turned
-
-
 @subroutine
-def _smooth_transform(columns: Any, sign: float) -> Any:
+def _smooth_transform(columns: Any, known: Any, sign: float) -> Any:
     """Folded into a matrix, a column needs the transforms of that one's columns, twiddles, and
     then the transforms of its rows."""
     (length, count), dtype = columns.shape, columns.dtype
     if length <= (_LONG if count >= _LANES // 2 else _SHORT):
-        return _stages(columns, roots(length, length, sign, dtype), sign)
+        return _stages(columns, _roots_among(known, length, length, sign), sign)
     height = _factor_above(length, length**0.5, _MAX_RADIX)
     width = length // height
     if columns.size <= _BLOCK // 2:
-        turns = roots(length, length, sign, dtype)
+        turns = _roots_among(known, length, length, sign)
         folded = _stages(columns.reshape(height, width * count), turns[::width], sign)
         turned = _twiddled(folded.reshape(height, width, count), turns)
         return _stages(turned.reshape(width, height * count), turns[::height], sign).reshape(
@@ -225,20 +272,21 @@ def _times(columns: Any, factors: Any, length: int) -> Any:
 
 
 @subroutine
-def transform(columns: Any, sign: float) -> Any:
+def transform(columns: Any, known: Any, sign: float) -> Any:
     """Bluestein's convolution with a chirp serves lengths with a large prime factor."""
     length, dtype = len(columns), columns.dtype
     if not has_prime_above(length, _MAX_RADIX):
-        return _smooth_transform(columns, sign)
+        return _smooth_transform(columns, known, sign)
     unit = 2 ** max(length.bit_length() - 2, 0)
     size = -(-2 * length // unit) * unit
     turns, one = (np.arange(length) ** 2 % (2 * length)).astype(np.float64), _counting(2)[1:]
     chirp, inverse = (_roots(one, turns, 2.0 * length, way, dtype)[0] for way in (sign, -sign))
     response = np.zeros((size, 1), dtype)
     response[:length, 0], response[size - length + 1 :, 0] = inverse, inverse[:0:-1]
-    response = scaled(_smooth_transform(response, -1.0), 1 / size)[:, 0]
-    spectra = _smooth_transform(_times(columns, chirp, size), -1.0)
-    return _times(_smooth_transform(_times(spectra, response, size), 1.0), chirp, length)
+    none = known[:0]
+    response = scaled(_smooth_transform(response, none, -1.0), 1 / size)[:, 0]
+    spectra = _smooth_transform(_times(columns, chirp, size), none, -1.0)
+    return _times(_smooth_transform(_times(spectra, response, size), none, 1.0), chirp, length)
 
 
 @subroutine
@@ -246,39 +294,40 @@ def scaled(z: Any, scale: float) -> Any:
     return join(z.real * scale, z.imag * scale)
 
 
-def complex_transform(columns: Any, sign: float, scale: float) -> Any:
-    spectra = transform(columns, sign)
+def complex_transform(columns: Any, known: Any, sign: float, scale: float) -> Any:
+    spectra = transform(columns, known, sign)
     return spectra if scale == 1 else scaled(spectra, scale)
 
 
-def _untangled(half: Any, length: int, sign: float, scale: float) -> Any:
+def _untangled(half: Any, known: Any, length: int, sign: float, scale: float) -> Any:
     """Between the spectrum of real points and, twice over, that of their pairs as numbers."""
     mirrored = half[::-1].conj()
-    turned = roots(len(half), length, sign, half.dtype)[:, None] * (half - mirrored)
+    turned = _roots_among(known, len(half), length, sign)[:, None] * (half - mirrored)
     total = (half + mirrored) + _quarter_turned(turned, sign)
     return join(total.real * scale, total.imag * scale)
 
 
-def real_transform(columns: Any, scale: float) -> Any:
+def real_transform(columns: Any, known: Any, sign: float, scale: float) -> Any:
     """The first half of the spectrum. At an even length, two neighbors go as one number."""
     length, columns = len(columns), np.ascontiguousarray(columns)
     if length % 2:
-        whole = transform(columns.astype(np.result_type(columns, 1j)), -1.0)
+        whole = transform(columns.astype(np.result_type(columns, 1j)), known, sign)
         half = scaled(whole[: length // 2 + 1], scale)
     else:
-        work = transform(join(columns[::2], columns[1::2]), -1.0)
-        half = _untangled(np.concatenate([work, work[:1]]), length, -1.0, scale / 2)
+        work = transform(join(columns[::2], columns[1::2]), known, sign)
+        half = _untangled(np.concatenate([work, work[:1]]), known, length, sign, scale / 2)
     _make_ends_real(half, length)
     return half
 
 
-def inverse_real_transform(given: Any, length: int, scale: float) -> Any:
+def inverse_real_transform(given: Any, known: Any, sign: float, length: int, scale: float) -> Any:
     """The real points that have this half of a spectrum."""
     half = given.copy()
     _make_ends_real(half, length)
     if length % 2:
-        return scaled(transform(np.concatenate([half, half[:0:-1].conj()]), 1.0), scale).real
-    work = transform(_untangled(half, length, 1.0, scale)[:-1], 1.0)
+        whole = np.concatenate([half, half[:0:-1].conj()])
+        return scaled(transform(whole, known, sign), scale).real
+    work = transform(_untangled(half, known, length, sign, scale)[:-1], known, sign)
     points = np.empty((length, half.shape[1]), half.real.dtype)
     points[::2], points[1::2] = work.real, work.imag
     return points
