@@ -9,6 +9,8 @@
 
 #define TILE_POINTS 512
 #define PIECE_POINTS (32 * TILE_POINTS)
+#define FEW_KEPT 3 /* of 32 */
+#define SPARSE 256 /* points for each value, from where on most groups are empty */
 #define SLACK 64 /* bytes that a vector may write past the last value */
 
 typedef struct {
@@ -50,12 +52,20 @@ __attribute__((constructor)) static void list_orders(void) {
 }
 
 INLINED __attribute__((target("avx2,popcnt"))) char *
-pack_groups(int itemsize, char *to, const char *from, const uint8_t *flags, ash_word count) {
+pack_groups(int itemsize, char *to, const char *from, const uint8_t *flags, ash_word count,
+            bool is_sparse) {
     int lanes = 32 / itemsize;
     for (ash_word i = 0; i < count; i += 32, from += 32 * itemsize) {
         __m256i bytes = _mm256_loadu_si256((const __m256i *)(flags + i));
         unsigned masks = _mm256_movemask_epi8(_mm256_slli_epi16(bytes, 7));
-        if (!masks) continue;
+        if (!(masks | !is_sparse)) continue;
+        if (__builtin_popcount(masks) <= FEW_KEPT) { /* with no branch on how many exactly */
+            for (int kept = 0; kept < FEW_KEPT; kept++, masks &= masks - 1) {
+                memcpy(to, from + __builtin_ctz(masks | 1u << 31) * itemsize, itemsize);
+                to += masks ? itemsize : 0;
+            }
+            continue;
+        }
 #pragma GCC unroll 8
         for (int part = 0; part < itemsize; part++, masks >>= lanes) {
             unsigned mask = masks & ((1 << lanes) - 1);
@@ -70,19 +80,20 @@ pack_groups(int itemsize, char *to, const char *from, const uint8_t *flags, ash_
 }
 
 __attribute__((target("avx2,popcnt"))) static char *
-pack_vectors(ash_word itemsize, char *to, const char *from, const uint8_t *flags, ash_word count) {
-    return itemsize == 4 ? pack_groups(4, to, from, flags, count)
-                         : pack_groups(8, to, from, flags, count);
+pack_vectors(ash_word itemsize, char *to, const char *from, const uint8_t *flags, ash_word count,
+             bool is_sparse) {
+    return itemsize == 4 ? pack_groups(4, to, from, flags, count, is_sparse)
+                         : pack_groups(8, to, from, flags, count, is_sparse);
 }
 #endif
 
 /* Gives the end of what it has packed. */
 static char *pack(ash_word itemsize, char *to, const char *from, const uint8_t *flags,
-                  ash_word count) {
+                  ash_word count, bool is_sparse) {
 #if defined(__x86_64__)
     if (ash_has_avx2 && (itemsize == 4 || itemsize == 8)) {
         ash_word whole = count & -32;
-        to = pack_vectors(itemsize, to, from, flags, whole);
+        to = pack_vectors(itemsize, to, from, flags, whole, is_sparse);
         from += whole * itemsize, flags += whole, count -= whole;
     }
 #endif
@@ -133,7 +144,7 @@ static void run_piece(ash_call *call, const void *context, ash_word item, int se
         tile->operands[kernel->operands + 1] = (side){(char *)flags, tile->count, 1};
         kernel->task(call, kernel->frame, words);
         count = tile->rows * tile->count;
-        end = pack(itemsize, end, values, flags, count);
+        end = pack(itemsize, end, values, flags, count, work->room < work->points / SPARSE);
     }
 
     for (int spins = 1; atomic_load(&work->placed_pieces) != piece; spins++) {

@@ -8,6 +8,7 @@ import numpy as np
 
 from anyshape.frontend.numpy.routines.common import line_or_axis
 from anyshape.frontend.registry import routine
+from anyshape.frontend.subroutines import subroutine
 
 
 def _shifts(bitorder: str) -> Any:
@@ -22,6 +23,13 @@ def _to_length(bits: Any, length: Any) -> Any:
     return result
 
 
+@subroutine
+def _paired(line: Any, first: Any, second: Any) -> Any:
+    """Every other byte can be loaded by whole vectors, which every eighth cannot."""
+    count = len(line) // 2
+    return line[: 2 * count : 2] * first + line[1 : 2 * count : 2] * second
+
+
 @routine(np.packbits)
 def packbits(a: Any, /, axis: Any = None, bitorder: Any = "big") -> Any:
     a, axis = line_or_axis(a, axis)
@@ -29,7 +37,10 @@ def packbits(a: Any, /, axis: Any = None, bitorder: Any = "big") -> Any:
         raise TypeError("Expected an input array of integer or boolean data type")
     count = (a.shape[axis] + 7) // 8
     bits = _to_length(np.moveaxis(a, axis, -1) != 0, 8 * count)
-    packed = (bits.reshape(*bits.shape[:-1], count, 8) << _shifts(bitorder)).sum(-1, np.uint8)
+    line, is_big = bits.reshape(-1), bool(_shifts(bitorder)[0])
+    for width in (1, 2, 4):
+        line = _paired(line, np.uint8(1 << width * is_big), np.uint8(1 << width * (not is_big)))
+    packed = line.reshape(*bits.shape[:-1], count)
     return np.ascontiguousarray(np.moveaxis(packed, -1, axis))
 
 
