@@ -64,8 +64,8 @@ def _only_counts(branch: Op) -> bool:
     ops = walk(branch)
     work = [op for op in ops if op.name not in _WEIGHTLESS and not is_our_limit(op)]
     kinds = {result.type for op in ops if op.name == "scf.if" for result in op.results}
-    is_counting = bool(kinds) and kinds <= {types.SIZE.mlir, types.FLAG.mlir}
-    is_plain = is_counting and all(op.name in ELEMENTWISE for op in work)
+    # A flag may end the loop, and then the next iteration should not wait for the condition.
+    is_plain = kinds == {types.SIZE.mlir} and all(op.name in ELEMENTWISE for op in work)
     return is_plain and any(map(is_our_limit, ops)) and sum(map(instructions, work)) <= _LIGHT
 
 

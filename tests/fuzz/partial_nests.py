@@ -129,6 +129,28 @@ class PartialWriter(NestWriter):
 
         return [*lines, f"{total} = T(0)", *self.counted(Index(i, "n"), "n", row)]
 
+    def window(self):
+        """It is cut off at one edge or at both."""
+        lines, shape, s = [], self.pick("n", "n", "nm"), self.fresh("s")
+        source, out = self.source(shape, False), self.target(lines, shape)
+        starts, update = self.pick(
+            ("T(0)", "{0} += `{1}`"), ("T(9)", "{0} = min({0}, {1})"), ("T(0)", "{0} = {1} - {0}")
+        )
+
+        def over(axes, places):
+            if not axes:
+                return [update.format(s, self.at(source, *places))]
+            (i, size, _), j = axes[0], self.fresh("j")
+            first = self.pick(*[f"max(0, {i} - {self.pick(1, 'k', 'w', 'o')})"] * 3, i, f"{i} - 1")
+            stop = self.pick(*[f"min({i} + {self.pick(2, 'k', 'o')}, {size})"] * 3, i, f"{i} + 1")
+            inner = Index(j, "w")
+            return self.counted(inner, f"{first}, {stop}", lambda: over(axes[1:], [*places, j]))
+
+        def point():
+            return [f"{s} = {starts}", *over(self.axes, []), *self.store(out, s, 0)]
+
+        return lines + self.nest(shape, point, (0, 0))
+
     def small_products(self):
         """Of matrices as they are or transposed, and with vectors, in a loop."""
         lines, self.has_array_statements = [], True
@@ -148,5 +170,5 @@ class PartialWriter(NestWriter):
     def piece(self):
         self.start_nest()
         kinds = self.before_recurrence, self.after_recurrence, self.periodic, self.offset_by_data
-        kinds += self.meeting, self.pairs, self.small_products
+        kinds += self.meeting, self.pairs, self.window, self.small_products
         return self.resolved(self.random.choice(kinds)())

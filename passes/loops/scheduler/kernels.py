@@ -38,6 +38,7 @@ from anyshape.passes.loops.transforms.registers import (
     promote_invariants,
 )
 from anyshape.passes.loops.transforms.serialize import accumulates, as_loops
+from anyshape.passes.loops.transforms.unclamp import unclamp_windows
 from anyshape.passes.loops.transforms.version import Version, require
 from anyshape.passes.loops.transforms.wraps import find_wraps
 from anyshape.passes.structure import LOOPS, hoist_invariants
@@ -93,6 +94,8 @@ class KernelFromNest:
         version.assume_invariant_guards()
         for root in version.find("scf.for"):
             find_wraps(root)
+            if self._machine.is_host:
+                unclamp_windows(root)
         pending = version.find("scf.for")
         while pending:
             loop = pending.pop()
