@@ -124,6 +124,7 @@ def test_transforms_of_many_lines(check_lines):
         [
             (x,)
             for x in samples((50, 36), (3, 360), (47, 67), (1100, 128), (9, 4100), (5, 1), (1, 5))
+            + samples((2, 8232), (74, 61))
         ],
     )
 

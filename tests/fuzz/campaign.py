@@ -11,7 +11,7 @@ import time
 from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 from multiprocessing import get_context
 
-from fuzz import mutations, product_programs
+from fuzz import mutations, partial_nests, product_programs
 from fuzz.judging import GOOD, described, isolated, isolated_verdict, verdict
 from fuzz.programs import FIRST_SCRIPT, NEST_DIGITS, random_program
 
@@ -22,6 +22,8 @@ from anyshape.passes.pipeline import OPTIONAL
 SAMPLE = [*range(200), *(seed for seed in range(200, 500) if seed % 10 in NEST_DIGITS)]
 SAMPLE += [513, 531, 753, 941]  # which catch the planted bugs that those miss
 SAMPLE += [242, 322]  # time loops that are swapped and tiled
+SAMPLE += range(partial_nests.FIRST, partial_nests.FIRST + 300, 20)
+SAMPLE += [1523, 1743, 1783, 2443]  # of that kind too, for its planted bugs
 SAMPLE += range(FIRST_SCRIPT, FIRST_SCRIPT + 250, 10)
 SAMPLE += [product_programs.FIRST + 100]  # which joins products, in graphs and in the library
 LEAST_SHARE = 0.02  # of the programs, that each of these has to change:

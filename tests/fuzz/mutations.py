@@ -16,6 +16,42 @@ class Mutation(NamedTuple):
 
 MUTATIONS = [
     Mutation(
+        "loops.transforms.expand",
+        "a load moves ahead of the stores of earlier iterations",
+        "if is_legal := all(each.is_legal for each in answers):",
+        "if is_legal := True:",
+    ),
+    Mutation(
+        "loops.transforms.split_at_store",
+        "a range is split one iteration early",
+        "meeting.iteration + 1",
+        "meeting.iteration",
+    ),
+    Mutation(
+        "loops.transforms.wraps",
+        "a shift may be longer than its period",
+        'host.apply("remainder", first, period)',
+        'host.apply("absolute", first)',
+    ),
+    Mutation(
+        "loops.transforms.unclamp",
+        "a whole window runs past the edge",
+        'builder.apply("less", own, count)',
+        'builder.apply("less_equal", own, count)',
+    ),
+    Mutation(
+        "loops.transforms.parallelize",
+        "an offset from data is taken to point ahead",
+        'host.apply("less_equal", 0, emit(host, lead))',
+        "host.flag(True)",
+    ),
+    Mutation(
+        "loops.scheduler.inlining",
+        "an inlined kernel takes any row for dense",
+        "if step.terms:",
+        "if False:",
+    ),
+    Mutation(
         "graph.unroll_loops",
         "an unrolled loop forgets what it carries",
         "[builder.size(index), *state]",

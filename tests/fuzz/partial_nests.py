@@ -84,9 +84,10 @@ class PartialWriter(NestWriter):
         def round_of():
             shift, j = self.lookup(self.axes[0], "w"), self.fresh("j")
             bounds, other = self.pick(
-                *[(f"m - 1, max({shift}, 0) - 1, -1", f"{j} - {shift}")] * 3,
+                (f"m - 1, max({shift}, 0) - 1, -1", f"{j} - {shift}"),
+                *[("m - 3, w, -1", f"{j} - {shift} + 2")] * 2,
                 (f"m - abs({shift})", f"{j} + {shift}"),
-                ("3, m - w", f"{j} + {shift}"),
+                ("3, m - w", f"{j} + {shift} - 2"),
                 ("m", f"{j} - {shift}"),
             )
             value = f"max({self.at(line, j)}, {self.at(line, other)} + {self.load()})"

@@ -89,7 +89,7 @@ def cut_after_recurrence(loop: Op, aliases: Aliases) -> Cut | None:
     first = slice_of(loop, writers_in(loop), set(range(len(state))) - totals)
     guards = [op for op in walk(loop) if op.name == "ash.guard"]
     written = [each.element.ref for each in found.accesses if each.writes]
-    if not totals or are_subtracted(loop) or any(map(has_checks, first.ops)):
+    if not totals or are_subtracted(loop):
         return None
     if not all(tests_floats(guard.operands[0]) for guard in guards):
         return None
@@ -109,7 +109,8 @@ def cut_after_recurrence(loop: Op, aliases: Aliases) -> Cut | None:
     candidates = [*(old for old, _ in state), *(result for op in ops for result in op.results)]
     made = {result for op in bound for result in op.results} | tainted
     passed = [value for value in candidates if value in needed and value in made]
-    if any(map(is_ref, passed)) or first.slots & totals:
+    first = slice_of(loop, first.ops, first.slots, passed)
+    if any(map(is_ref, passed)) or first.slots & totals or any(map(has_checks, first.ops)):
         return None
     return Cut(first, Statement([op for op in rest if op in kept], totals), passed, Verdict())
 
