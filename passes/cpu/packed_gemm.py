@@ -54,6 +54,22 @@ class _Results(NamedTuple):
     columns: Value  # that the task wants
 
 
+class _Strips(NamedTuple):
+    """The rows, in even shares for the tiles."""
+
+    number: Value
+    height: Value
+    taller: Value  # So many first ones have a row more.
+
+    @classmethod
+    def of(cls, routine: Routine, rows: Value) -> _Strips:
+        number = routine.binary("divui", routine.plus(rows, TILE_ROWS - 1), TILE_ROWS)
+        return cls(number, *(routine.binary(name, rows, number) for name in ("divui", "remui")))
+
+    def first_row(self, routine: Routine, strip: Value) -> Value:
+        return routine.offset(routine.binary("minui", strip, self.taller), strip, self.height)
+
+
 class PackedGemms:
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -256,41 +272,41 @@ class _Walk:
 
     def _many(self) -> None:
         routine, parts = self._routine, self._tiles.parts
+        strips = _Strips.of(routine, self._rows.number)
         if parts == 1:
-            self._each_group(TILE_ROWS, self._strips)
+            self._each_group(TILE_ROWS, partial(self._strips, strips))
             return
         depth = routine.times(self._words.sizes[1], parts)
         most = routine.word(self._widths(TILE_ROWS)[0])
         spare = new_array(routine, np.dtype(np.int8), [most, routine.times(depth, LINE)])
 
         def work(panels: Panels) -> None:
-            self._strips(self._unpacked(panels, spare, depth), panels)
+            self._strips(strips, self._unpacked(panels, spare, depth), panels)
 
         self._each_group(TILE_ROWS, work)
         routine.runtime("release", routine.call, spare.buffer)
 
-    def _strips(self, panels: Panels, packed: Panels | None = None) -> None:
+    def _strips(self, strips: _Strips, panels: Panels, packed: Panels | None = None) -> None:
         """Between them, the strips of rows fetch the panels that follow the `packed` ones."""
-        routine, rows, width = self._routine, self._rows.number, len(panels.words)
-        strips = routine.binary("divui", routine.plus(rows, TILE_ROWS - 1), TILE_ROWS)
-        shares = routine.times(strips, self._tiles.parts)
+        routine, width = self._routine, len(panels.words)
+        shares = routine.times(strips.number, self._tiles.parts)
         pace = routine.binary("divui", routine.plus(shares, width * LINE - 1), shares)
         each_strip = routine.times(pace, panels.depth)
         following = routine.plus((packed or panels).words[-1], self._words.strides[0])
 
-        def strip(number: Value, state: list[Value]) -> list[Value]:
-            """Their heights are even. With 7 rows, the second steps back over one of them."""
-            left = routine.binary("subi", rows, state[0]), routine.binary("subi", strips, number)
-            height = routine.binary("maxui", routine.binary("divui", *left), _FEW_ROWS + 1)
-            first = routine.binary("minui", state[0], routine.binary("subi", rows, height))
+        def strip(number: Value, _: list[Value]) -> list[Value]:
+            """With 7 rows, the second steps back over one of them."""
+            own, end = (strips.first_row(routine, k) for k in (number, routine.plus(number, 1)))
+            height = routine.binary("maxui", routine.binary("subi", end, own), _FEW_ROWS + 1)
+            first = routine.binary("subi", end, height)
             ahead = Ahead(routine.offset(following, each_strip, number), pace)
             for each in range(_FEW_ROWS + 1, TILE_ROWS + 1):
                 tile = partial(self._tile, each, first, ahead, panels)
                 routine.branch(routine.compare("eq", height, each), [], tile)
-            self._finish(panels, first, height, routine.binary("subi", state[0], first))
-            return [routine.plus(first, height)]
+            self._finish(panels, first, height, routine.binary("subi", own, first))
+            return []
 
-        routine.count([routine.word(0), strips, routine.word(1)], [routine.word(0)], strip)
+        routine.count([routine.word(0), strips.number, routine.word(1)], [], strip)
 
     def _unpacked(self, panels: Panels, spare: Ref, depth: Value) -> Panels:
         routine, numbers = self._routine, range(len(panels.words))

@@ -16,10 +16,12 @@ from anyshape.passes.analysis.accesses import ACCESSES, defined_in
 from anyshape.passes.codegen.nests import address_of
 from anyshape.passes.codegen.words import WORD
 from anyshape.passes.cpu.launches import at_address
-from anyshape.passes.cpu.packed_gemm import MOST_VECTORS, TILE_PITCH
+from anyshape.passes.cpu.packed_gemm import MOST_VECTORS, TILE_PITCH, TILE_ROWS
 from anyshape.passes.cpu.packed_rows import record_bytes
 from anyshape.passes.loops import costs
 from anyshape.runtime.targets import Target
+
+_PREFETCHED_ROWS = 3 * TILE_ROWS  # A tile has too few columns for the processor to see a stream.
 
 
 def launch_tiles(kernel: Op, target: Target) -> None:
@@ -66,6 +68,9 @@ def _at_address(
         address = builder.position(
             address, Builder.before(simd).size(itemsize), body(simd).arguments[0]
         )
+        for down in (steps[index] for index in list(firsts)[-2:-1] if index in steps):
+            ahead = builder.position(address, down, _PREFETCHED_ROWS)
+            builder.op("ash.prefetch", [ahead], itemsize=itemsize)
     if looked_up := [e for k, step in steps.items() if k not in firsts for e in (step, k)]:
         address = builder.position(address, *looked_up)
     replace(access, at_address(builder, access, address, {}))

@@ -25,6 +25,7 @@ _LEAST_ROWS, _MOST_ROWS = 48, 192  # each block unpacks its panels again
 _READING_ROWS = 4  # fetching a panel takes as long as multiplying it by this many rows
 _GROUP = 4  # panels, of which a block takes a multiple
 _BLOCKS = 48  # to aim for
+_FEW_BLOCKS, _FEWEST_ROWS = 16, 18  # Threads share fewer blocks so unevenly that smaller ones pay.
 _LEAST_WORK, _MOST_WORK = 1 << 17, 1 << 25  # multiplications in a block
 
 
@@ -39,12 +40,18 @@ def _clipped(host: Builder, value: Value, low: int, high: int) -> Value:
     return host.apply("minimum", host.apply("maximum", value, low), high)
 
 
+def _shareable_rows(host: Builder, rows: list[Value], panels: Value) -> Value:
+    work = volume(host, [*rows, host.parts_of(panels, _GROUP)])
+    return host.apply("maximum", host.apply("floor_divide", work, _FEW_BLOCKS), _FEWEST_ROWS)
+
+
 def _extents(host: Builder, rows: list[Value], panels: Value, depth: Value) -> list[Value]:
     """Along each axis of the rows, and then in panels."""
     depth = host.apply("maximum", depth, 1)
     wanted = _clipped(
         host, host.apply("floor_divide", _LEFT_ELEMENTS, depth), _LEAST_ROWS, _MOST_ROWS
     )
+    wanted = host.apply("minimum", wanted, _shareable_rows(host, rows, panels))
     extents = even_extents(host, rows, wanted, TILE_ROWS)
     taken = [host.apply("minimum", *pair) for pair in zip(rows, extents, strict=True)]
     whole, each = (
