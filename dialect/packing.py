@@ -7,8 +7,9 @@ line serves 16 columns, and four bytes lie together as the dot-product instructi
 Integers that multiply floats come with `f32[panels, blocks, 16]` scales, and perhaps zero points of
 that shape. Each serves an equal share of a column, and an element stands for `(q - zero) * scale`.
 
-The element "depthwise" is an `f32` whose column meets only one channel of the left factor, the one
-of its own number. That factor has a last axis of channels, which is not summed over.
+The element "depthwise" fills a word, and its column meets only one channel of the left factor, the
+one of its own number. That factor has a last axis of channels, which is not summed over. The
+element is an `f32`, or for a left factor of bytes an `i32` that would fit in 16 bits.
 """
 
 PANEL = 16  # columns

@@ -237,7 +237,7 @@ def _packed_product(op: Op, operands: list[Type], results: list[Type]) -> None:
     _need(all((f.dtype.char, f.rank) == ("f", 3) for f in factors), "needs panels of f32 factors")
     dtypes = out.dtype.char + a.dtype.char + words.dtype.char
     _need(
-        dtypes == "ffi" or (dtypes == "iBi" and element in ("i8", "i7")),
+        dtypes == "ffi" or (dtypes == "iBi" and element in ("i8", "i7", "depthwise")),
         "cannot multiply these dtypes",
     )
     is_scaled = dtypes == "ffi" and packing.is_integer(element)

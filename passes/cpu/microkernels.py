@@ -211,23 +211,37 @@ class Tiles:
 class DepthwiseTiles(Tiles):
     """Each run is the channels under one tap, and the columns meet their own."""
 
+    channel_bytes = WORD_BYTES
+
+    def channels(self, place: Value) -> Value:
+        return self.builder.load(place, self.vector(self.scalar))
+
     def multiply(
         self, rows: list[Value], runs: Runs, panels: Panels, ahead: Ahead | None
     ) -> list[Value]:
-        builder = self.builder
+        builder, size = self.builder, self.channel_bytes
+        first = builder.times(panels.number, PANEL * size)
 
-        def tap(number: Value, sums: list[Value]) -> list[Value]:
-            weights = self._line(panels.words, number, "f32")
-            shift = builder.offset(runs.offset(builder, number), panels.number, builder.word(LINE))
-            places = (
-                builder.advanced(builder.advanced(row, shift), k * self.lanes * WORD_BYTES)
+        def tap(rows: list[Value], number: Value, sums: list[Value]) -> list[Value]:
+            weights = self._line(panels.words, number, self.scalar)
+            shift = builder.plus(runs.offset(builder, number), first)
+            channels = (
+                self.channels(builder.advanced(builder.advanced(row, shift), k * self.lanes * size))
                 for row in rows
                 for k in range(len(weights))
             )
-            channels = (builder.load(place, self.vector("f32")) for place in places)
             return list(map(self.multiply_add, channels, weights * len(rows), sums))
 
-        return builder.count(self._range(0, runs.number), self.zeros(len(rows), panels), tap)
+        def summed(rows: list[Value]) -> list[Value]:
+            zeros = self.zeros(len(rows), panels)
+            return builder.count(self._range(0, runs.number), zeros, partial(tap, rows))
+
+        # LLVM would widen the bytes of all rows first, and run out of registers.
+        is_crowded = (
+            size < WORD_BYTES and len(rows) > 3 and len(panels.words) * len(self._offsets) > 2
+        )
+        parts = (rows[:3], rows[3:]) if is_crowded else (rows,)
+        return [total for part in parts for total in summed(part)]
 
 
 class IntegerTiles(Tiles):
@@ -252,16 +266,24 @@ class IntegerTiles(Tiles):
         return [self.convert("vector.bitcast", each, "i8", 4) for each in words]
 
     def pair_sums(self, *words: Value) -> Value:
-        """Adds the products of the two `i16` in each word. LLVM knows this as `pmaddwd`."""
-        builder, halves = self.builder, (self.convert("vector.bitcast", w, "i16", 2) for w in words)
-        products = builder.binary(
-            "muli", *(self.convert("arith.extsi", h, "i32", 2) for h in halves)
-        )
-        even, odd = (
-            builder.value("vector.shuffle", [products] * 2, self.vector("i32"), mask=order)
-            for order in (range(0, 2 * self.lanes, 2), range(1, 2 * self.lanes, 2))
-        )
-        return builder.binary("addi", even, odd)
+        """For x86. Adds the products of the two `i16` in each word."""
+        name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[self.lanes]
+        halves = [self.convert("vector.bitcast", each, "i16", 2) for each in words]
+        return self.builder.intrinsic(f"llvm.x86.{name}", halves, self.vector("i32"))
+
+
+class DepthwiseByteTiles(DepthwiseTiles, IntegerTiles):
+    channel_bytes, left_bytes = 1, 0
+
+    def channels(self, place: Value) -> Value:
+        return self.copied(self.builder.load(place, self.vector("i8")), self.vector("i32"))
+
+
+class DepthwisePairTiles(DepthwiseByteTiles):
+    """For x86. The upper half of each channel's word is 0, so only the lower halves count."""
+
+    def products(self, left: Value, right: Value) -> Value:
+        return self.pair_sums(left, right)
 
 
 class PairTiles(IntegerTiles):

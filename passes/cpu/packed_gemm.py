@@ -25,6 +25,8 @@ from anyshape.passes.cpu.microkernels import (
     LINE,
     Ahead,
     ByteTiles,
+    DepthwiseByteTiles,
+    DepthwisePairTiles,
     DepthwiseTiles,
     DotTiles,
     IntegerTiles,
@@ -103,11 +105,14 @@ class PackedGemms:
             symbol = ir.FlatSymbolRefAttr.get(callee.name)
             routine.op("func.call", [routine.call, first, *arguments], callee=symbol)
 
+        is_x86 = self._target.architecture == "x86_64"
         if left.dtype.kind == "f":
             call(DepthwiseTiles if element == "depthwise" else Tiles)
+        elif element == "depthwise":
+            call(DepthwisePairTiles if is_x86 else DepthwiseByteTiles)
         else:
             options: tuple[type[Tiles], ...] = DotTiles, IntegerTiles
-            if self._target.architecture == "x86_64":
+            if is_x86:
                 options = VnniTiles, ByteTiles if element == "i7" else PairTiles
             flag = routine.binary("andi", routine.runtime("extensions")[0], self._extension[0])
             routine.branch(routine.compare("ne", flag, 0), [], *(partial(call, e) for e in options))

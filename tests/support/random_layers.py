@@ -26,6 +26,7 @@ KINDS = [
     "lookup",
     "tied",
     "conv-depthwise",
+    "conv-depthwise-integer",
 ]
 ROWS = [(0,), (1,), (2,), (3,), (4,), (5,), (7,), (13,), (67,), (401,)]
 BATCHES = [(1, 1), (3, 1), (2, 3), (0, 5), (5, 41), (2, 230)]
@@ -230,6 +231,13 @@ def _convolution(graph, kind):
         last = graph.op("Conv", "x", w, group=n, **settings)
         answer = partial(convolved, w=_wide(w[:, 0]), formula="ncyxij,cij->ncyx")
         return graph.layer(last, floats, answer, 1e-5, (n, 1, 1))
+    if kind == "conv-depthwise-integer":
+        n = graph.pick(8, 16, 21, 96, 150)
+        dtype, point, steps, _, zero = _quantizing(graph, n, n, 1, *taps)
+        last = graph.op("ConvInteger", "x", steps, point, zero, group=n, **settings)
+        w = _wide(steps[:, 0]) - zero.reshape(-1, 1, 1)
+        answer = partial(convolved, w=w, formula="ncyxij,cij->ncyx")
+        return graph.layer(last, graph.images(n, dtype), lambda x: answer(_wide(x) - point), 0)
     floats = graph.images(channels, np.float32)
     if kind == "conv":
         w = graph.normal(n, channels, *taps)

@@ -11,14 +11,9 @@ from anyshape.dialect import dims
 from anyshape.frontend import memory, numbers, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.models.layers import packing, windows
-from anyshape.frontend.models.layers.packing import Packed, depthwise, packed
-from anyshape.frontend.models.layers.products import (
-    centred_product,
-    packed_product,
-    unsigned,
-    with_channels,
-)
-from anyshape.frontend.models.layers.quantized import Quantized, plain
+from anyshape.frontend.models.layers.packing import depthwise, packed
+from anyshape.frontend.models.layers.products import centred_product, packed_product, unsigned
+from anyshape.frontend.models.layers.quantized import Quantized, fixed, plain
 from anyshape.frontend.models.layers.windows import Sliding, permuted
 from anyshape.frontend.numpy import shaping
 from anyshape.frontend.numpy.products import working
@@ -26,6 +21,9 @@ from anyshape.frontend.operands import require_equal, shape_of, tensor
 from anyshape.frontend.signals import unsupported
 from anyshape.frontend.tensors import Shape, Tensor, Window
 from anyshape.frontend.values import Array, integer, known_size
+
+_MOST_PLANES = 3
+_LEAST_WINOGRAD_CHANNELS = 16  # as in `runtime/core/winograd.c`
 
 
 def convolution(x: Any, weight: Any, bias: Any, sliding: Sliding, groups: int = 1) -> Array:
@@ -36,11 +34,9 @@ def convolution(x: Any, weight: Any, bias: Any, sliding: Sliding, groups: int = 
         unsupported(f"a convolution of {given.dtype}", "convert its operands to floats")
     shape = weight.shape if isinstance(weight, Quantized) else shape_of(weight)
     image, axes = _image(_as_factor(given, weight, shape), shape, sliding, groups)
-    is_known = isinstance(weight, np.ndarray | Quantized)
-    if found := is_known and image.dtype == np.float32 and _packed(weight, axes, groups):
-        source = windows.padded(image, axes, 0, found.channels - shape[1] * groups)
-        result = packed_product(windows.windows(source, axes), found, len(axes) + 1)
-    else:
+    is_packable = isinstance(weight, np.ndarray | Quantized) and image.dtype == np.float32
+    result = _packed_product(image, weight, axes, groups) if is_packable else None
+    if result is None:
         result = _unpacked_product(windows.padded(image, axes, 0), axes, plain(weight), groups)
     if bias is not None:
         require_equal(shape_of(bias), shape[:1], "a bias must have one value for each output")
@@ -48,24 +44,53 @@ def convolution(x: Any, weight: Any, bias: Any, sliding: Sliding, groups: int = 
     return memory.to_buffer(windows.channels_first(result.cast(given.dtype)))
 
 
-def _packed(weight: Any, axes: list[windows.Axis], groups: int) -> Packed | None:
-    order = _outputs_last_order(weight)
+def _packed_product(
+    image: Tensor, weight: Any, axes: list[windows.Axis], groups: int
+) -> Tensor | None:
+    kernel, depth = weight.transpose(_outputs_last_order(weight)), len(axes) + 1
+    if groups == 1 and _suits_planes(weight, axes):
+        found = packed(weight.transpose(_planar_order(weight)), "convolution")
+        if found and found.channels == axes[-1].taps:  # A further tap of 0 could meet an infinity.
+            return packed_product(windows.in_planes(image, axes, 0, found.channels), found, depth)
     if groups > 1:
-        is_depthwise = weight.shape[:2] == (groups, 1)
-        return depthwise(plain(weight).transpose(order)) if is_depthwise else None
-    suits_winograd = [(axis.taps, axis.stride, axis.dilation) for axis in axes] == [(3, 1, 1)] * 2
-    return packed(weight.transpose(order), "winograd" if suits_winograd else "convolution")
+        found = depthwise(plain(kernel)) if weight.shape[:2] == (groups, 1) else None
+    else:
+        is_plain = [(axis.taps, axis.stride, axis.dilation) for axis in axes] == [(3, 1, 1)] * 2
+        suits_winograd = is_plain and min(weight.shape[:2]) >= _LEAST_WINOGRAD_CHANNELS
+        found = packed(kernel, "winograd" if suits_winograd else "convolution")
+    if found is None:
+        return None
+    source = windows.padded(image, axes, 0, found.channels - weight.shape[1] * groups)
+    return packed_product(windows.windows(source, axes), found, depth)
 
 
-def integer_convolution(steps: Any, zero: Any, weight: Quantized, sliding: Sliding) -> Array | None:
+def _suits_planes(weight: Any, axes: list[windows.Axis]) -> bool:
+    """So few channels are a model's input, whose planes would be slow to interleave."""
+    channels, taps = weight.shape[1], weight.shape[-1]
+    return bool(channels <= min(taps, _MOST_PLANES) and axes[-1].dilation == 1)
+
+
+def integer_convolution(
+    steps: Any, zero: Any, weight: Quantized, sliding: Sliding, groups: int = 1
+) -> Array | None:
     """The sums in `i32`, of bytes less their zero points. None if the weight is not packed."""
     left, point = unsigned(tensor(steps), zero)
-    image, axes = _image(left, weight.shape, sliding, 1)
-    kernel = weight.transpose(_outputs_last_order(weight))
-    if (found := packed(kernel, "integers")) is None:
+    image, axes = _image(left, weight.shape, sliding, groups)
+    is_planar = groups == 1 and _suits_planes(weight, axes)
+    kernel = weight.transpose((_planar_order if is_planar else _outputs_last_order)(weight))
+    if groups == 1:
+        found = packed(kernel, "integers")
+    else:
+        centred = kernel.steps - kernel.spread(kernel.zero).astype(np.int32)
+        found = depthwise(centred) if weight.shape[:2] == (groups, 1) else None
+    if found is None:
         return None
-    source = windows.padded(image, axes, point.cast(image.dtype))
-    every = windows.windows(with_channels(source, weight.shape[1], found), axes)
+    filler = tensor(point).cast(image.dtype)
+    if is_planar:
+        every = windows.in_planes(image, axes, filler, found.channels)
+    else:
+        extra = found.channels - weight.shape[1] * groups
+        every = windows.windows(windows.padded(image, axes, filler, extra), axes)
     return memory.to_buffer(windows.channels_first(centred_product(every, point, kernel, found)))
 
 
@@ -106,13 +131,15 @@ def _outputs_last_order(weight: Any) -> list[int]:
     return [*range(2, weight.ndim), 1, 0]
 
 
+def _planar_order(weight: Any) -> list[int]:
+    return [*range(1, weight.ndim), 0]
+
+
 def _outputs_last(weight: Any, dtype: np.dtype[Any]) -> Tensor:
     """`[*kernel, channels, outputs]`. Constant weights are rearranged now."""
     order = _outputs_last_order(weight)
     if isinstance(weight, np.ndarray):
-        arranged = np.ascontiguousarray(weight.transpose(order), dtype)
-        arranged.flags.writeable = False
-        return tensor(arranged)
+        return tensor(fixed(np.ascontiguousarray(weight.transpose(order), dtype)))
     return permuted(tensor(weight, dtype), order)
 
 

@@ -100,11 +100,13 @@ def packed(weight: Any, use: str) -> Packed | None:
 
 
 def depthwise(weight: NDArray[Any]) -> Packed | None:
-    """Of a weight of shape `[*taps, 1, channels]`. It is small, so it stays in `f32`."""
+    """Of a weight of shape `[*taps, 1, channels]`. It is small, so each element takes a word: as
+    an `f32`, or as an `i32` if it is an integer."""
     storage, channels = _storage.get(Storage()), weight.shape[-1]
     if not storage.packs or channels < _LEAST_COLUMNS or 0 in weight.shape:
         return None
-    words = _panels(weight.astype(np.float32).reshape(-1, channels).view(np.int32))
+    held = np.float32 if weight.dtype.kind == "f" else np.int32
+    words = _panels(weight.astype(held).reshape(-1, channels).view(np.int32))
     return Packed("depthwise", words, len(words) * PANEL, channels)
 
 

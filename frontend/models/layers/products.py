@@ -7,30 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.dialect.dims import Size
 from anyshape.dialect.packing import PANEL, PER_WORD, is_integer
 from anyshape.frontend import memory, tensors
 from anyshape.frontend.models.layers.packing import Packed, packed
-from anyshape.frontend.models.layers.quantized import Quantized, plain
+from anyshape.frontend.models.layers.quantized import Quantized, fixed, plain
 from anyshape.frontend.models.layers.windows import permuted
 from anyshape.frontend.numpy.formulas import with_number
 from anyshape.frontend.numpy.subscripts import in_range
 from anyshape.frontend.operands import array, require_equal, tensor
 from anyshape.frontend.tensors import Tensor, Window, apply
-from anyshape.frontend.values import integer, known_size
+from anyshape.frontend.values import known_size
 
 # How the importer makes a traced array of a weight that is not packed.
 Capture = Callable[[Any], Any]
 
 _F32, _I32, _U32, _U8 = map(np.dtype, ("f4", "i4", "u4", "u1"))
-
-
-def with_channels(values: Tensor, given: Size, weight: Packed) -> Tensor:
-    """Fills up the last axis with zeros, as the weight's channels were."""
-    if weight.channels == given:
-        return values
-    widths = [*[(0, 0)] * (len(values.shape) - 1), (0, integer(weight.channels - given))]
-    return tensor(np.pad(memory.to_buffer(values), widths))
 
 
 def packed_product(left: Tensor, weight: Packed, depth: int = 1) -> Tensor:
@@ -45,7 +36,10 @@ def packed_product(left: Tensor, weight: Packed, depth: int = 1) -> Tensor:
 def _left_factor(values: Tensor, shape: tuple[int, ...], weight: Packed) -> Tensor:
     message = ("matmul: the inner sizes of ", values.shape, " and ", shape, " differ")
     require_equal(values.shape[-1:], shape[:1], *message)
-    return with_channels(values, shape[0], weight)
+    if weight.channels == shape[0]:
+        return values
+    widths = [*[(0, 0)] * (len(values.shape) - 1), (0, weight.channels - shape[0])]
+    return tensor(np.pad(memory.to_buffer(values), widths))
 
 
 def linear(x: Any, weight: Any, capture: Capture = array) -> Any:
@@ -58,33 +52,36 @@ def linear(x: Any, weight: Any, capture: Capture = array) -> Any:
     return memory.to_buffer(tensors.in_order(packed_product(left, found).cast(x.dtype)))
 
 
-def unsigned(steps: Tensor, zero: Any) -> tuple[Tensor, Tensor]:
-    """Bytes as `u8`, and their zero point as `i32`. It may be None."""
+def unsigned(steps: Tensor, zero: Any) -> tuple[Tensor, Any]:
+    """Bytes as `u8`, and their zero point, which may be None, as `i32`. A known one stays known."""
+    shift = 0 if steps.dtype == _U8 else 128
+    octets = with_number("bitwise_xor", steps.cast(_U8), shift) if shift else steps
+    if isinstance(zero, np.ndarray):
+        return octets, fixed(zero.astype(_I32) + shift)
     point = tensor(0 if zero is None else zero).cast(_I32)
-    if steps.dtype == _U8:
-        return steps, point
-    return with_number("bitwise_xor", steps.cast(_U8), 128), with_number("add", point, 128)
+    return octets, memory.to_buffer(with_number("add", point, shift) if shift else point)
 
 
-def centred_product(left: Tensor, zero: Tensor, weight: Quantized, found: Packed) -> Tensor:
+def centred_product(left: Tensor, zero: Any, weight: Quantized, found: Packed) -> Tensor:
     """The sums of `(left - zero) * (steps - their zero)` in `i32`. The factors stay bytes, and the
-    zero points are taken off afterwards."""
+    zero points are taken off afterwards. What fills up the channels of `left` does not count."""
     depth, columns, weight = weight.ndim - 1, weight.shape[-1], weight.signed()
-    sums = packed_product(left, found, depth)
     points = np.broadcast_to(weight.spread(weight.zero, [-1]).reshape(-1), columns).astype(_I32)
     totals = weight.steps.sum(tuple(range(depth)), _I32) - points * (weight.steps.size // columns)
-    sums = apply("subtract", sums, apply("multiply", zero, _constant(totals)))
-    if not points.any():
+    sums = apply("subtract", packed_product(left, found, depth), _times(zero, totals))
+    if not points.any() or found.element == "depthwise":  # which is packed less its zero points
         return sums
-    rank = len(left.shape) - depth
-    rows = tensors.reduce("add", left.cast(_I32), range(rank, rank + depth))
-    offsets = apply("multiply", permuted(rows, [*range(rank), None]), _constant(points))
+    rank, whole = len(left.shape) - depth, Window.of_axes(left.shape, range(len(left.shape)))
+    given = left.seen_through(whole._replace(shape=(*left.shape[:-1], weight.shape[-2])))
+    rows = tensors.reduce("add", given.cast(_I32), range(rank, rank + depth))
+    offsets = apply("multiply", permuted(rows, [*range(rank), None]), tensor(fixed(points)))
     return apply("subtract", sums, offsets)
 
 
-def _constant(values: np.ndarray[Any, Any]) -> Tensor:
-    values.flags.writeable = False
-    return tensor(values)
+def _times(zero: Any, totals: np.ndarray[Any, Any]) -> Tensor:
+    if isinstance(zero, np.ndarray) and not zero.ndim:
+        return tensor(fixed(zero * totals))
+    return apply("multiply", tensor(zero), tensor(fixed(totals)))
 
 
 def integer_linear(steps: Any, zero: Any, weight: Quantized) -> Any:

@@ -85,11 +85,16 @@ class Quantized:
     @cached_property
     def values(self) -> NDArray[Any]:
         centred = self.steps - self.spread(self.zero)
-        values: NDArray[Any] = (centred * self.spread(self.scale)).astype(self.dtype, copy=False)
-        values.flags.writeable = False
-        return values
+        return fixed((centred * self.spread(self.scale)).astype(self.dtype, copy=False))
 
 
 def plain(weight: Any) -> Any:
     """The numbers of a weight that may be quantized."""
     return weight.values if isinstance(weight, Quantized) else weight
+
+
+def fixed(values: Any) -> NDArray[Any]:
+    """What was computed from weights, as a weight. A NumPy scalar would go into the code."""
+    weight = np.asarray(values)
+    weight.flags.writeable = False
+    return weight

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from anyshape.dialect import dims
@@ -122,6 +122,17 @@ def windows(source: Tensor, axes: Sequence[Axis]) -> Tensor:
     for place, axis in enumerate(axes, 1):
         terms += [(place, place, axis.stride), (place, place + rank, axis.dilation)]
     return source.seen_through(Window(shape, [0] * (rank + 2), terms))
+
+
+def in_planes(image: Tensor, axes: Sequence[Axis], value: Any, taps: int) -> Tensor:
+    """`[batch, *windows, channels, *taps]` of a channels-last image, through a padded copy with its
+    channels first. The last axis is widened to so many `taps`."""
+    rank, channels, last = len(axes), image.shape[-1], axes[-1]
+    wider = replace(last, taps=taps, after=last.after + taps - last.taps)
+    spatial = [Axis(channels, channels, 1, 1, 0, 0, 0, 1), *axes[:-1], wider]
+    planes = permuted(image, [0, rank + 1, *range(1, rank + 1), None])
+    every = windows(padded(planes, spatial, value), spatial)
+    return permuted(every, [0, *range(2, 2 * rank + 3)])
 
 
 def reduced(

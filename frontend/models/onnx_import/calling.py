@@ -17,6 +17,7 @@ from anyshape.frontend.models.onnx_import.values import (
     has_narrow_dtype,
     is_known,
     kept,
+    learnt,
     traced,
 )
 from anyshape.frontend.values import Data, Symbolic
@@ -70,6 +71,4 @@ def _held(result: Any, inputs: Sequence[Any]) -> Any:
     is_learnt = any(isinstance(e, np.ndarray) and e.dtype not in SIZE_DTYPES for e in inputs)
     if not result.ndim and not is_learnt:
         return result[()]
-    weight = np.asarray(result)
-    weight.flags.writeable = False
-    return weight
+    return learnt(result)

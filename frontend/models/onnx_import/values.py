@@ -7,6 +7,7 @@
 |`Sizes`|A small tensor of symbolic sizes, or of conditions on them|
 |`Array`|A tensor of run time|
 |`Quantized`, `Dequantized`|A result of `DequantizeLinear`, with its integers for a product|
+|`Summed`|A sum of such results, whose scales `QuantizeLinear` divides by its own|
 |`Narrow`|One of a dtype of up to 8 bits that NumPy lacks|
 |`tuple`, `None`|A sequence, and an absent value|
 """
@@ -15,6 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -25,7 +27,7 @@ from anyshape.dialect.types import BOOL, I64, DType
 from anyshape.frontend import memory, numbers, operands, operators, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.models.layers.packing import LARGE
-from anyshape.frontend.models.layers.quantized import Quantized
+from anyshape.frontend.models.layers.quantized import Quantized, fixed
 from anyshape.frontend.numpy import shaping
 from anyshape.frontend.signals import Refusal
 from anyshape.frontend.tensors import Tensor
@@ -33,6 +35,7 @@ from anyshape.frontend.values import Array, Number, Scalar, integer, known_size
 from anyshape.runtime.narrow_dtypes import is_narrow
 
 MAX_SYMBOLIC = 64  # elements
+_MOST_TERMS = 3  # A product, its bias and a residual. Each use adds them up again.
 SIZE_DTYPES = (BOOL, np.dtype(np.int32), I64)
 
 
@@ -45,16 +48,68 @@ class Sizes:
 
 @dataclass(frozen=True)
 class Dequantized:
-    """Traced bytes with one scale and one zero point, and the `values` that they stand for."""
+    """Traced integers that stand for `(steps - zero) * scale`. The scale and the zero point, which
+    may be None, are known or traced. For bytes, they are scalars."""
 
-    values: Array
     steps: Array
     scale: Any
-    zero: Array | None
+    zero: Any = None
+
+    @property
+    def values(self) -> Any:
+        floats: Any = self.steps
+        floats = floats.astype(np.float32)
+        if self.zero is not None:
+            floats = floats - traced(self.zero).astype(np.float32)
+        values = floats * traced(self.scale).astype(np.float32, copy=False)
+        return values.astype(self.scale.dtype, copy=False)
+
+
+@dataclass(frozen=True)
+class Summed:
+    """The sum of its terms, which are `Dequantized` or known. All stand for `f32`."""
+
+    terms: tuple[Any, ...]
+
+    @property
+    def values(self) -> Any:
+        terms: list[Any] = [traced(numbers_of(each)) for each in self.terms]
+        return reduce(np.add, terms)
 
 
 def numbers_of(value: Any) -> Any:
-    return value.values if isinstance(value, Quantized | Dequantized) else value
+    return value.values if isinstance(value, Quantized | Dequantized | Summed) else value
+
+
+def holds_bytes(value: Any) -> bool:
+    return isinstance(value, Dequantized) and value.steps.dtype.itemsize == 1
+
+
+def factor(value: Any) -> Any:
+    """The right factor of a product: traced, known or `Quantized`."""
+    return value if isinstance(value, Quantized) else numbers_of(value)
+
+
+def terms_of(value: Any) -> tuple[Any, ...]:
+    return value.terms if isinstance(value, Summed) else (value,)
+
+
+def summed(a: Any, b: Any) -> Summed | None:
+    """`a + b`, if its terms can stay apart until they are quantized."""
+    terms = [*terms_of(a), *terms_of(b)]
+    stepped = [each for each in terms if isinstance(each, Dequantized)]
+    known = [each for each in terms if isinstance(each, np.ndarray)]
+    if not stepped or not len(stepped) + len(known) == len(terms) <= _MOST_TERMS:
+        return None
+    if any(each.dtype != np.float32 for each in (*known, *(each.scale for each in stepped))):
+        return None
+    tensors.common_shape([*(each.steps.sizes for each in stepped), *(each.shape for each in known)])
+    return Summed(tuple(terms))
+
+
+def learnt(value: Any) -> Any:
+    """What was computed from weights, or from traced values."""
+    return fixed(value) if is_known(value) else value
 
 
 @dataclass(frozen=True)
@@ -108,7 +163,7 @@ def kept(value: Any) -> Any:
     """
     if isinstance(value, np.ndarray) and not has_narrow_dtype(value):
         return value.view() if value.size <= LARGE else value
-    return value if isinstance(value, Quantized | Dequantized) else traced(value)
+    return value if isinstance(value, Quantized | Dequantized | Summed) else traced(value)
 
 
 def traced(value: Any) -> Array:
@@ -134,6 +189,7 @@ def portable(value: Any) -> Any:
     """In the form that leaves a branch or a loop. Nothing writes to it, whatever its flag says."""
     if isinstance(value, tuple):
         return tuple(map(portable, value))
+    value = numbers_of(value)
     if has_narrow_dtype(value):
         raise Refusal(
             f"a tensor of {value.dtype} that leaves a branch or a loop is not supported",
@@ -192,6 +248,10 @@ def require_shape(x: Array, what: str, *shape: Any) -> None:
         raise ValueError(f"{what} must have {len(shape)} axes, and not {x.ndim}")
     for size, wanted in zip(x.shape, shape, strict=True):
         require(size == wanted, f"{what} must have the shape ", shape, ", and not ", x.shape)
+
+
+def is_one_number(value: Any) -> bool:
+    return all(size == 1 for size in (value.shape if is_known(value) else value.sizes))
 
 
 def is_same(a: Any, b: Any) -> bool:

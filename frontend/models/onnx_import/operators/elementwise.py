@@ -22,7 +22,13 @@ from anyshape.frontend.models.onnx_import.operators.registry import (
     refuse,
     result_dtype,
 )
-from anyshape.frontend.models.onnx_import.values import held_as, is_known, traced
+from anyshape.frontend.models.onnx_import.values import (
+    held_as,
+    is_known,
+    numbers_of,
+    summed,
+    traced,
+)
 from anyshape.frontend.numpy.products import working
 from anyshape.frontend.numpy.shortcuts import primitive
 from anyshape.frontend.values import Array
@@ -35,7 +41,7 @@ _UNARY = """
     Sin:sin Sinh:sinh Sqrt:sqrt Tan:tan Tanh:tanh
 """
 _BINARY = """
-    Add:add And:logical_and BitwiseAnd:bitwise_and BitwiseOr:bitwise_or BitwiseXor:bitwise_xor
+    And:logical_and BitwiseAnd:bitwise_and BitwiseOr:bitwise_or BitwiseXor:bitwise_xor
     Equal:equal Greater:greater GreaterOrEqual:greater_equal Less:less LessOrEqual:less_equal
     Max:maximum Min:minimum Mul:multiply Or:logical_or Sub:subtract Sum:add Xor:logical_xor
 """
@@ -71,6 +77,14 @@ def _aligned(a: Any, b: Any) -> tuple[Any, Any]:
                     message = ("the size ", size, f" is beyond the model's limit of {limit}")
                     emitter.require(dims.le(size, limit), ValueError, *message)
     return a, b
+
+
+@operator("Add", keeps=2)
+def add(a: Any, b: Any) -> Any:
+    if (total := summed(a, b)) is not None:
+        return total
+    terms = [numbers_of(a), numbers_of(b)]
+    return np.add(*_aligned(*(terms if all(map(is_known, terms)) else map(traced, terms))))
 
 
 def _in_working_dtype(x: Any, function: Callable[[Any], Any]) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.models import layers
 from anyshape.frontend.models.layers import Quantized, Sliding
 from anyshape.frontend.models.layers.normalization import widened
+from anyshape.frontend.models.layers.quantized import fixed
 from anyshape.frontend.models.onnx_import.operators.registry import (
     AsGiven,
     Integers,
@@ -25,11 +27,17 @@ from anyshape.frontend.models.onnx_import.operators.registry import (
 from anyshape.frontend.models.onnx_import.operators.shapes import reshaped
 from anyshape.frontend.models.onnx_import.values import (
     Dequantized,
+    factor,
     filled,
+    holds_bytes,
+    is_known,
     is_same,
+    learnt,
     numbers_of,
     positions,
     require,
+    require_shape,
+    summed,
     traced,
 )
 from anyshape.frontend.operands import one_axis
@@ -91,10 +99,10 @@ def _weights(value: Any) -> Any:
 
 def scaled(sums: Any, scale: Any) -> Any:
     """Sums of integers as floats."""
-    return sums.astype(np.float32) * scale.astype(np.float32, copy=False)
+    return sums.astype(np.float32) * traced(learnt(scale)).astype(np.float32, copy=False)
 
 
-@operator("Conv", folds=False, keeps=2)
+@operator("Conv", folds=False, keeps=3)
 def convolution(
     x: Any,
     weight: Any,
@@ -107,21 +115,22 @@ def convolution(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Any:
-    image, weight = (
-        traced(numbers_of(x)),
-        weight.values if isinstance(weight, Dequantized) else weight,
-    )
+    weight, bias = factor(weight), numbers_of(bias)
+    are_bytes = holds_bytes(x) and isinstance(weight, Quantized) and weight.bits == 8
+    if are_bytes and weight.scale.size == len(weight.scale):
+        sliding = sliding_over(x.steps, weight.shape[2:], auto_pad, pads, strides, dilations)
+        sums = layers.integer_convolution(x.steps, x.zero, weight, sliding, group)
+        if sums is not None:
+            scales = x.scale * fixed(weight.spread(weight.scale, [0]).reshape(-1))
+            result: Any = Dequantized(sums, layers.lined_up(learnt(scales), 1, sums.ndim))
+            if bias is not None:
+                require_shape(bias, "a bias", weight.shape[0])
+                bias = layers.lined_up(bias, 1, sums.ndim)
+                result = summed(result, bias) or result.values + traced(bias)
+            return result if weight.dtype == np.float32 else numbers_of(result).astype(weight.dtype)
+    image = traced(numbers_of(x))
     sliding = sliding_over(image, weight.shape[2:], auto_pad, pads, strides, dilations)
-    are_bytes = isinstance(x, Dequantized) and isinstance(weight, Quantized) and weight.bits == 8
-    is_by_output = are_bytes and weight.scale.size == len(weight.scale) and group == 1
-    sums = layers.integer_convolution(x.steps, x.zero, weight, sliding) if is_by_output else None
-    if sums is None:
-        return layers.convolution(image, weight, bias, sliding, group)
-    scales = traced(weight.spread(weight.scale, [0]).reshape(-1))
-    result = scaled(sums, layers.lined_up(x.scale * scales, 1, image.ndim))
-    if bias is not None:
-        result = result + layers.lined_up(bias, 1, image.ndim)
-    return result.astype(image.dtype, copy=False)
+    return layers.convolution(image, weight, None if bias is None else traced(bias), sliding, group)
 
 
 @operator("ConvTranspose", folds=False)
@@ -157,7 +166,16 @@ def transposed_convolution(
     return layers.transposed_convolution(x, weight, bias, sliding, group, output_padding)
 
 
-@operator("MaxPool", folds=False)
+def _pools_as_bytes(x: Any, kernel: Ints, pads: Ints, dilations: Ints) -> bool:
+    """Whether greater steps stand for greater numbers, and each window has some of them."""
+    if not holds_bytes(x) or not is_known(x.scale) or not 0 < x.scale < np.inf:
+        return False
+    is_filled = current().facts.prove(dims.all_of(*(dims.lt(0, n) for n in x.steps.sizes[2:])))
+    is_covered = max(pads, default=0) < min(kernel) and max(dilations, default=1) == 1
+    return is_covered and is_filled is True
+
+
+@operator("MaxPool", folds=False, keeps=1)
 def max_pool(
     x: Any,
     *,
@@ -170,10 +188,12 @@ def max_pool(
     strides: Ints = (),
     node: Node,
 ) -> Any:
+    as_bytes = not node.wants(1) and _pools_as_bytes(x, kernel_shape, pads, dilations)
+    given, x = x, x.steps if as_bytes else traced(numbers_of(x))
     sliding = _pooling_over(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
     best = layers.max_pool(x, kernel_shape, sliding)
     if not node.wants(1):
-        return best
+        return replace(given, steps=best) if as_bytes else best
     places: Any = layers.max_pool_indices(x, kernel_shape, sliding)
     if storage_order:  # counted with the first spatial axis fastest
         flat, places = places, 0

@@ -8,6 +8,7 @@ import numpy as np
 
 from anyshape.frontend.models import layers
 from anyshape.frontend.models.layers import Quantized
+from anyshape.frontend.models.layers.quantized import fixed
 from anyshape.frontend.models.onnx_import.operators.networks import scaled
 from anyshape.frontend.models.onnx_import.operators.quantization import (
     centred,
@@ -22,32 +23,40 @@ from anyshape.frontend.models.onnx_import.operators.registry import (
     operator,
     refuse,
 )
-from anyshape.frontend.models.onnx_import.values import Dequantized, is_known, numbers_of, traced
+from anyshape.frontend.models.onnx_import.values import (
+    Dequantized,
+    factor,
+    holds_bytes,
+    is_known,
+    learnt,
+    numbers_of,
+    traced,
+)
 
 
 @operator("MatMul", keeps=2)
 def matmul(a: Any, b: Any) -> Any:
     if is_known(a) and is_known(b):
         return np.matmul(a, b)
-    if isinstance(a, Dequantized) and isinstance(b, Quantized) and b.bits == 8 and b.is_by_column:
+    if holds_bytes(a) and isinstance(b, Quantized) and b.bits == 8 and b.is_by_column:
         sums = layers.integer_linear(a.steps, a.zero, b)
         if sums is not None:
-            return scaled(sums, a.scale * traced(b.spread(b.scale, [1]).reshape(-1))).astype(
-                b.dtype, copy=False
-            )
-    return layers.linear(traced(numbers_of(a)), b.values if isinstance(b, Dequantized) else b)
+            scales = a.scale * fixed(b.spread(b.scale, [1]).reshape(-1))
+            product = Dequantized(sums, learnt(scales))
+            return product if b.dtype == np.float32 else product.values.astype(b.dtype)
+    return layers.linear(traced(numbers_of(a)), factor(b))
 
 
 @operator("Gemm", since=7, keeps=2)
 def gemm(
     a: Any, b: Any, c: Any = None, *, alpha: float, beta: float, transA: int, transB: int
 ) -> Any:
-    b = b.values if isinstance(b, Dequantized) else b
+    b = factor(b)
     if b.ndim != 2:
         raise ValueError("the second factor must be a matrix")
     if transA and (a := numbers_of(a)).ndim > 1:
         a = a.mT
-    product = matmul(a, b.T if transB else b)
+    product = numbers_of(matmul(a, b.T if transB else b))
     total = product if alpha == 1 else product * alpha
     if c is not None and beta != 0:
         total = total + np.broadcast_to(c if beta == 1 else c * beta, product.shape)
@@ -141,12 +150,12 @@ def quantized_gemm(
     if (a.ndim, b.ndim) != (2, 2):
         raise ValueError("the factors must be matrices")
     sums = integer_matmul(a.T if transA else a, b.T if transB else b, a_zero, b_zero)
-    sums, factor = sums if c is None else sums + c, alpha * a_scale * b_scale
+    sums, unit = sums if c is None else sums + c, alpha * a_scale * b_scale
     if scale is None:
-        return scaled(sums, factor)
+        return scaled(sums, unit)
     if zero is None:
         raise ValueError("the node lacks its input `y_zero_point`")
-    return saturated(scaled(sums, factor / scale), zero, zero.dtype)
+    return saturated(scaled(sums, unit / scale), zero, zero.dtype)
 
 
 def _fields(octets: Any, bits: int, count: int) -> Any:

@@ -5,6 +5,7 @@ Each dequantizes, does what the float operator does, and quantizes, all of which
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,13 @@ from anyshape.frontend.models import layers
 from anyshape.frontend.models.onnx_import.operators import elementwise, networks
 from anyshape.frontend.models.onnx_import.operators.networks import Ints
 from anyshape.frontend.models.onnx_import.operators.quantization import dequantize, quantize
-from anyshape.frontend.models.onnx_import.operators.registry import OPERATORS, Node, operator
+from anyshape.frontend.models.onnx_import.operators.registry import (
+    OPERATORS,
+    Node,
+    Weight,
+    operator,
+)
+from anyshape.frontend.models.onnx_import.values import Dequantized, traced
 
 for _name in ("QuantizeLinear", "DequantizeLinear"):
     OPERATORS[f"com.microsoft.{_name}"] = OPERATORS[_name]
@@ -34,23 +41,25 @@ def _like(x: Any, values: Any, scale: Any, zero: Any) -> Any:
     return quantize(values, _one(scale), x.dtype.type(0) if zero is None else _one(zero))
 
 
-def _register_binary(name: str, function: np.ufunc) -> None:
+def _register_binary(name: str, function: Callable[[Any, Any], Any]) -> None:
     @operator(name, folds=False)
     def binary(
         a: Any,
-        a_scale: Any,
-        a_zero: Any = None,
+        a_scale: Weight,
+        a_zero: Weight = None,
         b: Any = None,
-        b_scale: Any = None,
-        b_zero: Any = None,
-        scale: Any = None,
+        b_scale: Weight = None,
+        b_zero: Weight = None,
+        scale: Weight = None,
         zero: Any = None,
     ) -> Any:
-        return _like(a, function(_real(a, a_scale, a_zero), _real(b, b_scale, b_zero)), scale, zero)
+        given = (a, a_scale, a_zero), (b, b_scale, b_zero)
+        terms = (Dequantized(traced(x), _one(s), z if z is None else _one(z)) for x, s, z in given)
+        return _like(a, function(*terms), scale, zero)
 
 
-_register_binary("com.microsoft.QLinearAdd", np.add)
-_register_binary("com.microsoft.QLinearMul", np.multiply)
+_register_binary("com.microsoft.QLinearAdd", elementwise.add)
+_register_binary("com.microsoft.QLinearMul", lambda a, b: a.values * b.values)
 
 
 @operator("com.microsoft.QLinearSigmoid", folds=False)

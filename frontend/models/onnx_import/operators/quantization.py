@@ -23,9 +23,15 @@ from anyshape.frontend.models.onnx_import.operators.registry import (
 from anyshape.frontend.models.onnx_import.operators.shapes import along
 from anyshape.frontend.models.onnx_import.values import (
     Dequantized,
+    Summed,
     held_as,
+    holds_bytes,
     is_known,
+    is_one_number,
+    learnt,
+    numbers_of,
     positions,
+    terms_of,
     traced,
 )
 from anyshape.frontend.numpy.shortcuts import primitive
@@ -65,7 +71,29 @@ def saturated(steps: Any, zero: Any, dtype: np.dtype[Any]) -> Any:
     return (bits + point.astype(np.uint32)).astype(dtype)
 
 
-@operator("QuantizeLinear", widens=True)
+def _in_steps(x: Any, scale: Any) -> Any:
+    """`x / scale` with one product for each term, or None. ONNX Runtime's fused operators round
+    so too. A lone `DequantizeLinear` is left to the plain formula."""
+    if not isinstance(x, Dequantized | Summed) or not is_known(scale):
+        return None
+    terms = terms_of(x)
+    stepped = [each for each in terms if isinstance(each, Dequantized)]
+    offsets = [each.astype(np.float64) for each in terms if is_known(each)]
+    if holds_bytes(x) or scale.size != 1 or scale.dtype != np.float32:
+        return None
+    if not all(is_known(e.scale) and (e.zero is None or is_known(e.zero)) for e in stepped):
+        return None
+    offsets += [e.zero * -e.scale.astype(np.float64) for e in stepped if e.zero is not None]
+    with np.errstate(all="ignore"):
+        numbers = [*(each.scale for each in stepped), *[sum(offsets)] * bool(offsets)]
+        ratios = [learnt(np.float32(each / scale.reshape(()))) for each in numbers]
+    if not all((np.abs(each) < _EXACT_IN_F32).all() for each in ratios):
+        return None
+    parts = [Dequantized(each.steps, ratio) for each, ratio in zip(stepped, ratios, strict=False)]
+    return Summed((*parts, *ratios[len(parts) :])).values
+
+
+@operator("QuantizeLinear", widens=True, keeps=2)
 def quantize(
     x: Any,
     scale: Any,
@@ -77,15 +105,26 @@ def quantize(
     precision: int = 0,
     saturate: int = 1,
 ) -> Any:
-    dtype = np.dtype(np.uint8) if zero is None else zero.dtype
+    dtype, scale = np.dtype(np.uint8) if zero is None else zero.dtype, numbers_of(scale)
     dtype = result_dtype(output_dtype) if output_dtype else dtype
     exact = dtype_named(precision) if precision else held_as(scale.dtype)
-    steps = x.astype(exact) / _spread(scale, x, axis, block_size).astype(exact)
-    zero = zero if zero is None or is_known(x) else traced(zero)
+    if exact == np.float32 and (steps := _in_steps(x, scale)) is not None:
+        x, zero = _alike(steps, zero)
+    else:
+        x, scale, zero = _alike(x, scale, zero)
+        steps = x.astype(exact) / _spread(scale, x, axis, block_size).astype(exact)
     offset = 0 if zero is None else _spread(zero, x, axis, block_size)
     if is_narrow(dtype):
         return narrow.quantized(steps, offset, dtype, saturate)
     return saturated(steps, offset, dtype)
+
+
+def _alike(*given: Any) -> list[Any]:
+    """All known or all traced, but for those that are None."""
+    values = list(map(numbers_of, given))
+    if all(each is None or is_known(each) for each in values):
+        return values
+    return [each if each is None else traced(each) for each in values]
 
 
 def dequantize(
@@ -104,7 +143,7 @@ def dequantize(
     return values.astype(dtype_named(output_dtype) if output_dtype else scale.dtype, copy=False)
 
 
-@operator("DequantizeLinear", widens=True)
+@operator("DequantizeLinear", widens=True, keeps=3)
 def dequantize_for_products(
     x: Any,
     scale: Any,
@@ -114,14 +153,15 @@ def dequantize_for_products(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Any:
-    bits = _BITS.get(x.dtype.name)
-    if bits and is_known(x) and x.ndim > 1 and x.size and not output_dtype:
+    x, scale, zero = map(numbers_of, (x, scale, zero))
+    bits, factors = _BITS.get(x.dtype.name), [scale, *[zero] * (zero is not None)]
+    if bits and all(map(is_known, (x, *factors))) and x.ndim > 1 and x.size and not output_dtype:
         axis = 0 if scale.size == 1 and not block_size else one_axis(axis, x.ndim)
         return Quantized.of(x, scale, zero, axis, block_size, bits)
-    values = dequantize(x, scale, zero, axis=axis, block_size=block_size, output_dtype=output_dtype)
-    if bits == 8 and isinstance(values, Array) and all(size == 1 for size in scale.sizes):
-        return Dequantized(values, x, scale.reshape(()), None if zero is None else zero.reshape(()))
-    return values
+    if bits == 8 and isinstance(x, Array) and all(map(is_one_number, factors)) and not output_dtype:
+        return Dequantized(x, *(learnt(each.reshape(())) for each in factors))
+    options = {"axis": axis, "block_size": block_size, "output_dtype": output_dtype}
+    return dequantize(*_alike(x, scale, zero), **options)
 
 
 @operator("DynamicQuantizeLinear")
@@ -152,7 +192,7 @@ def centred(x: Any, zero: Any, axis: int, dtype: Any) -> Any:
 def integer_convolution(
     x: Any,
     weight: Weight,
-    x_zero: Any = None,
+    x_zero: Weight = None,
     weight_zero: Weight = None,
     *,
     auto_pad: str,
@@ -164,10 +204,10 @@ def integer_convolution(
 ) -> Any:
     sliding = networks.sliding_over(x, weight.shape[2:], auto_pad, pads, strides, dilations)
     is_fixed = is_known(weight) and (weight_zero is None or is_known(weight_zero))
-    if is_fixed and group == 1 and (x_zero is None or all(size == 1 for size in x_zero.sizes)):
+    if is_fixed and (x_zero is None or is_one_number(x_zero)):
         zero = None if x_zero is None else x_zero.reshape(())
         kernel = Quantized.of(weight, np.float32(1), weight_zero, 0)
-        if (sums := layers.integer_convolution(x, zero, kernel, sliding)) is not None:
+        if (sums := layers.integer_convolution(x, zero, kernel, sliding, group)) is not None:
             return sums
     # In floats that hold the sums exactly.
     taps = weight.shape[1:]
@@ -181,12 +221,12 @@ def integer_convolution(
 @operator("QLinearConv", folds=False)
 def quantized_convolution(
     x: Any,
-    x_scale: Any,
-    x_zero: Any,
+    x_scale: Weight,
+    x_zero: Weight,
     weight: Weight,
-    weight_scale: Any,
+    weight_scale: Weight,
     weight_zero: Weight,
-    scale: Any,
+    scale: Weight,
     zero: Any,
     bias: Any = None,
     *,
@@ -206,6 +246,6 @@ def quantized_convolution(
         strides=strides,
     )
     sums = sums if bias is None else sums + _spread(bias, sums, 1)
-    return saturated(
-        scaled(sums, _spread(x_scale * weight_scale / scale, sums, 1)), zero, zero.dtype
-    )
+    x_scale, weight_scale, scale = _alike(x_scale, weight_scale, scale)
+    ratios = _spread(learnt(x_scale * weight_scale / scale), sums, 1)
+    return saturated(scaled(sums, ratios), zero, zero.dtype)
