@@ -39,6 +39,7 @@ from anyshape.passes.cpu.packed_rows import Rows, Runs, dense, new_array, tabula
 from anyshape.runtime.targets import Target
 
 TILE_ROWS = 6
+_BAND = 3  # tiles, one below the other, which share a call of the epilogue
 _FEW_ROWS = 3  # which would not repay storing a panel unpacked
 MOST_VECTORS = 4  # in a row of a tile
 TILE_PITCH = MOST_VECTORS * LINE  # between the rows of the sums that an epilogue gets
@@ -155,7 +156,7 @@ class _Walk:
             for kind, view in zip(kinds, given, strict=True)
         )
         self._has_task = routine.compare("ne", self._results.task, 0)
-        spare = routine.lasting((TILE_ROWS * TILE_PITCH + LINE) // WORD)
+        spare = routine.lasting((_BAND * TILE_ROWS * TILE_PITCH + LINE) // WORD)
         self._sums = routine.binary("andi", routine.plus(spare, LINE - 1), -LINE)
         self._block = routine.lasting(6)
 
@@ -233,20 +234,26 @@ class _Walk:
             routine.count([first, stop, routine.word(width)], [], partial(group, width))
             first = stop
 
-    def _tile(self, height: int, first: Value, ahead: Ahead | None, panels: Panels) -> None:
+    def _tile(
+        self, height: int, first: Value, top: Value, ahead: Ahead | None, panels: Panels
+    ) -> None:
+        """The band starts at the row `top`."""
         routine, results = self._routine, self._results
         rows = [self._rows.start(routine, routine.plus(first, k)) for k in range(height)]
         sums = self._tiles.multiply(rows, self._runs, panels, ahead)
         own = routine.offset(results.target, results.step, first, panels.number, routine.word(LINE))
-        target = routine.choose(self._has_task, self._sums, own)
+        kept = routine.plus(
+            self._sums, routine.times(routine.binary("subi", first, top), TILE_PITCH)
+        )
+        target = routine.choose(self._has_task, kept, own)
         step, width = routine.choose(self._has_task, TILE_PITCH, results.step), len(sums) // height
         for number, total in enumerate(sums):
             row = routine.plus(target, routine.times(step, number // width))
             place = routine.advanced(row, number % width * self._tiles.lanes * WORD_BYTES)
             routine.store(place, total)
 
-    def _finish(self, panels: Panels, first: Value, height: Value, done: Value) -> None:
-        """Runs any epilogue on the tile that starts at the row `first`, but for `done` rows."""
+    def _finish(self, panels: Panels, first: Value, height: Value) -> None:
+        """Runs any epilogue on the band that starts at the row `first`."""
         routine, results = self._routine, self._results
 
         def call() -> None:
@@ -254,9 +261,9 @@ class _Walk:
             rest = routine.binary("subi", results.columns, column)
             block = [
                 routine.word(0),
-                routine.binary("subi", height, done),
-                self._rows.record(routine, routine.plus(first, done)),
-                routine.plus(self._sums, routine.times(done, TILE_PITCH)),
+                height,
+                self._rows.record(routine, first),
+                self._sums,
                 column,
                 routine.binary("minsi", rest, len(panels.words) * PANEL),
             ]
@@ -270,8 +277,8 @@ class _Walk:
         zero = self._routine.word(0)
 
         def work(panels: Panels) -> None:
-            self._tile(height, zero, None, panels)
-            self._finish(panels, zero, self._routine.word(height), zero)
+            self._tile(height, zero, zero, None, panels)
+            self._finish(panels, zero, self._routine.word(height))
 
         self._each_group(height, work)
 
@@ -299,19 +306,25 @@ class _Walk:
         each_strip = routine.times(pace, panels.depth)
         following = routine.plus((packed or panels).words[-1], self._words.strides[0])
 
-        def strip(number: Value, _: list[Value]) -> list[Value]:
+        def strip(top: Value, number: Value, _: list[Value]) -> list[Value]:
             """With 7 rows, the second steps back over one of them."""
             own, end = (strips.first_row(routine, k) for k in (number, routine.plus(number, 1)))
             height = routine.binary("maxui", routine.binary("subi", end, own), _FEW_ROWS + 1)
             first = routine.binary("subi", end, height)
             ahead = Ahead(routine.offset(following, each_strip, number), pace)
             for each in range(_FEW_ROWS + 1, TILE_ROWS + 1):
-                tile = partial(self._tile, each, first, ahead, panels)
+                tile = partial(self._tile, each, first, top, ahead, panels)
                 routine.branch(routine.compare("eq", height, each), [], tile)
-            self._finish(panels, first, height, routine.binary("subi", own, first))
             return []
 
-        routine.count([routine.word(0), strips.number, routine.word(1)], [], strip)
+        def band(start: Value, _: list[Value]) -> list[Value]:
+            stop = routine.binary("minui", routine.plus(start, _BAND), strips.number)
+            top, end = (strips.first_row(routine, k) for k in (start, stop))
+            routine.count([start, stop, routine.word(1)], [], partial(strip, top))
+            self._finish(panels, top, routine.binary("subi", end, top))
+            return []
+
+        routine.count([routine.word(0), strips.number, routine.word(_BAND)], [], band)
 
     def _unpacked(self, panels: Panels, spare: Ref, depth: Value) -> Panels:
         routine, numbers = self._routine, range(len(panels.words))
