@@ -101,6 +101,7 @@ DISCARDABLE = tuple(Discardable(*row) for row in (
     ("origins", "func.call", _STRUCTURED, "For each origin in the callee, the one in the caller."),
 
     ("repeatable", "ash.simd", Level.CPU, "Its body for unit strides may do a point twice."),
+    ("halves", "ash.simd", Level.CPU, "It also gets a body of half its `dense` lanes."),
     ("searches", "ash.simd_reduction", Level.CPU, "It may end at its first hit."),
     ("llvm.linkage", "func.func", Level.LLVM, "It is `internal` for all but the entry."),
     ("no_inline", "func.func", Level.LLVM, "LLVM may not inline it."),

@@ -176,6 +176,8 @@ class _Loop:
         lanes = self._lanes if loads >= _MANY_LOADS and not reduces else most
         light, dense = _Body(lanes, dict(kinds.units.keys())), _Body(most, kinds.stored)
         tail = [dense._replace(is_masked=True)] * (most > self._lanes and self._waits_for_chains())
+        if "halves" in self._op.attributes:
+            tail = [dense._replace(lanes=most // 2)]
         return [*[light] * is_light, dense, *tail]
 
     def _waits_for_chains(self) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, attribute, body, ops_of, walk
 from anyshape.dialect.builder import Builder
+from anyshape.dialect.elementwise import ELEMENTWISE
 from anyshape.dialect.packing import WORD_BYTES
 from anyshape.dialect.types import type_of
 from anyshape.dialect.usedef import replace
@@ -22,6 +23,7 @@ from anyshape.passes.loops import costs
 from anyshape.runtime.targets import Target
 
 _PREFETCHED_ROWS = 3 * TILE_ROWS  # A tile has too few columns for the processor to see a stream.
+_MOVABLE = {"ash.load", "ash.position", "ash.constant", *ELEMENTWISE}
 
 
 def launch_tiles(kernel: Op, target: Target) -> None:
@@ -33,43 +35,59 @@ def launch_tiles(kernel: Op, target: Target) -> None:
     settings = {"element": attribute(kernel, "element"), "rank": len(indices) - 1}
     launch = host.op("ash.packed_launch", list(kernel.operands), [], 1, **settings)
     with host.region(launch, 0, [types.SIZE] * 5) as (height, records, sums, column, count):
+        simd = host.op("ash.simd", [count], regions=1, lanes=lanes, dense=dense, halves=True)
+        with host.region(simd, 0, [types.SIZE]) as (lane,):
+            last = host.position(column, 1, lane)
+            for op in _alike_in_all_rows(kernel):
+                host.move(op)
 
-        def row(number: Value) -> None:
-            record = host.position(records, record_bytes(len(indices) - 1), number)
-            places = (host.position(record, WORD, k) for k in range(1, len(indices)))
-            firsts = [*(host.value("ash.ptr_load", [at], types.SIZE) for at in places), column]
-            own = host.position(sums, TILE_PITCH, number)
-            simd = host.op("ash.simd", [count], regions=1, lanes=lanes, dense=dense)
-            with host.region(simd, 0, [types.SIZE]) as (lane,):
-                place = host.position(own, WORD_BYTES, lane)
+            def row(number: Value) -> None:
+                record = host.position(records, record_bytes(len(indices) - 1), number)
+                places = (host.position(record, WORD, k) for k in range(1, len(indices)))
+                firsts = [*(host.value("ash.ptr_load", [at], types.SIZE) for at in places), column]
+                place = host.position(host.position(sums, TILE_PITCH, number), WORD_BYTES, lane)
                 total.replace_all_uses_with(host.value("ash.ptr_load", [place], total.type))
-                numbers = [*firsts[:-1], host.position(column, 1, lane)]
-                for op in ops_of(body(kernel)):
+                for op in ops_of(body(kernel))[:-1]:
                     host.move(op)
-            for access, (start, steps) in addresses.items():
-                _at_address(access, start, steps, dict(zip(indices, firsts, strict=True)), simd)
-            for index, value in zip(indices, numbers, strict=True):
-                index.replace_all_uses_with(value)
+                for access, (start, steps) in addresses.items():
+                    _at_address(access, start, steps, dict(zip(indices, firsts, strict=True)), simd)
+                for index, value in zip(indices, [*firsts[:-1], last], strict=True):
+                    index.replace_all_uses_with(value)
 
-        host.each(height, row)
+            host.each(height, row)
+            host.end()
         host.end()
     kernel.erase()
+
+
+def _alike_in_all_rows(kernel: Op) -> list[Op]:
+    """The loads and the arithmetic that depend only on the column, such as a bias."""
+    *rows, _, total = body(kernel).arguments
+    varying, found = {*rows, total}, []
+    for op in ops_of(body(kernel)):
+        if op.name in _MOVABLE and varying.isdisjoint(op.operands):
+            found.append(op)
+        else:
+            varying.update(op.results)
+    return found
 
 
 def _at_address(
     access: Op, start: Value, steps: dict[Value, Value], firsts: dict[Value, Value], simd: Op
 ) -> None:
     """`firsts` has the kernel's indices at the first lane. The lanes go along the last of them."""
-    builder, along = Builder.before(access), list(firsts)[-1]
-    pairs = [e for index in firsts if index in steps for e in (steps[index], firsts[index])]
-    address = Builder.before(simd).position(start, *pairs)
+    builder, (*rows, along) = Builder.before(access), firsts
+    if along in steps:
+        start = Builder.before(simd).position(start, steps[along], firsts[along])
+    address = builder.position(
+        start, *(e for k in rows if k in steps for e in (steps[k], firsts[k]))
+    )
     if along in steps:
         itemsize = type_of(access.operands[0]).dtype.itemsize
-        address = builder.position(
-            address, Builder.before(simd).size(itemsize), body(simd).arguments[0]
-        )
-        for down in (steps[index] for index in list(firsts)[-2:-1] if index in steps):
-            ahead = builder.position(address, down, _PREFETCHED_ROWS)
+        step = Builder.before(simd).size(itemsize)
+        address = builder.position(address, step, body(simd).arguments[0])
+        if rows[-1] in steps:
+            ahead = builder.position(address, steps[rows[-1]], _PREFETCHED_ROWS)
             builder.op("ash.prefetch", [ahead], itemsize=itemsize)
     if looked_up := [e for k, step in steps.items() if k not in firsts for e in (step, k)]:
         address = builder.position(address, *looked_up)
