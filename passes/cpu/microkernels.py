@@ -266,10 +266,16 @@ class IntegerTiles(Tiles):
         return [self.convert("vector.bitcast", each, "i8", 4) for each in words]
 
     def pair_sums(self, *words: Value) -> Value:
-        """For x86. Adds the products of the two `i16` in each word."""
-        name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[self.lanes]
-        halves = [self.convert("vector.bitcast", each, "i16", 2) for each in words]
-        return self.builder.intrinsic(f"llvm.x86.{name}", halves, self.vector("i32"))
+        """Adds the products of the two `i16` in each word. LLVM knows this as `pmaddwd`."""
+        builder, halves = self.builder, (self.convert("vector.bitcast", w, "i16", 2) for w in words)
+        products = builder.binary(
+            "muli", *(self.convert("arith.extsi", h, "i32", 2) for h in halves)
+        )
+        even, odd = (
+            builder.value("vector.shuffle", [products] * 2, self.vector("i32"), mask=order)
+            for order in (range(0, 2 * self.lanes, 2), range(1, 2 * self.lanes, 2))
+        )
+        return builder.binary("addi", even, odd)
 
 
 class DepthwiseByteTiles(DepthwiseTiles, IntegerTiles):
@@ -283,7 +289,10 @@ class DepthwisePairTiles(DepthwiseByteTiles):
     """For x86. The upper half of each channel's word is 0, so only the lower halves count."""
 
     def products(self, left: Value, right: Value) -> Value:
-        return self.pair_sums(left, right)
+        """LLVM would not know `pair_sums` again, once it had dropped those zeros."""
+        name = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}[self.lanes]
+        halves = [self.convert("vector.bitcast", each, "i16", 2) for each in (left, right)]
+        return self.builder.intrinsic(name, halves, self.vector("i32"))
 
 
 class PairTiles(IntegerTiles):

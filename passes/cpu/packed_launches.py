@@ -65,6 +65,8 @@ def _alike_in_all_rows(kernel: Op) -> list[Op]:
     *rows, _, total = body(kernel).arguments
     varying, found = {*rows, total}, []
     for op in ops_of(body(kernel)):
+        if not len(op.results) or len(op.regions):  # a later load may read what this stores
+            break
         if op.name in _MOVABLE and varying.isdisjoint(op.operands):
             found.append(op)
         else:

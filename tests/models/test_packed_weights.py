@@ -56,7 +56,9 @@ def test_the_tiles_of_other_processors(bits, tiles, monkeypatch, empty_cache):
     monkeypatch.setattr(pipeline, "PackedGemms", lowering)
     for name in ("VnniTiles", "ByteTiles", "PairTiles", "DotTiles"):
         monkeypatch.setattr(packed_gemm, name, getattr(microkernels, tiles))
-    for kind, seed in (("integer", 102), ("nbits", 103)):
+    monkeypatch.setattr(packed_gemm, "DepthwisePairTiles", microkernels.DepthwiseByteTiles)
+    depthwise = [("conv-depthwise-integer", 104)] * (bits == 128)
+    for kind, seed in (("integer", 102), ("nbits", 103), *depthwise):
         assert_right(random_layer(kind, seed))
 
 
