@@ -51,6 +51,7 @@ class Tiles:
     def __init__(self, builder: WordBuilder, lanes: int, element: str) -> None:
         self.builder, self.lanes, self.element = builder, lanes, element
         self.parts = min(PER_WORD[element], self.most_parts)
+        self.registers = 16 if lanes == 8 else 32
         self._offsets = range(0, LINE, lanes * WORD_BYTES)  # of the vectors in a line
 
     def vector(self, scalar: str, each: int = 1) -> ir.Type:
@@ -237,9 +238,8 @@ class DepthwiseTiles(Tiles):
             return builder.count(self._range(0, runs.number), zeros, partial(tap, rows))
 
         # LLVM would widen the bytes of all rows first, and run out of registers.
-        is_crowded = (
-            size < WORD_BYTES and len(rows) > 3 and len(panels.words) * len(self._offsets) > 2
-        )
+        vectors = len(rows) * len(panels.words) * len(self._offsets)
+        is_crowded = size < WORD_BYTES and 2 * vectors > self.registers and len(rows) > 3
         parts = (rows[:3], rows[3:]) if is_crowded else (rows,)
         return [total for part in parts for total in summed(part)]
 

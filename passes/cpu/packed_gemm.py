@@ -209,8 +209,7 @@ class _Walk:
 
     def _widths(self, height: int) -> list[int]:
         """In panels: as many as the registers hold, and then fewer."""
-        lanes = self._tiles.lanes
-        registers = 16 if lanes == 8 else 32
+        lanes, registers = self._tiles.lanes, self._tiles.registers
         most = min(MOST_VECTORS, (registers - 1) // (height + 1)) * lanes // PANEL
         half = most // 2 if height == TILE_ROWS else 1
         return sorted({max(most, 1), max(half, 1), 1}, reverse=True)
