@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace as with_fields
 
 from anyshape.dialect.access import Op, Value, ancestors, body, ops_of, outermost, walk
@@ -19,6 +20,7 @@ from anyshape.passes.kernels.anatomy import INNER_LOOPS, KERNELS, leaf_loops
 from anyshape.passes.loops import costs
 from anyshape.passes.loops.scheduler.candidates import ARRAY_WORK
 from anyshape.passes.loops.scheduler.context import Context, place_of
+from anyshape.passes.loops.scheduler.inlining import fits_in_lanes
 from anyshape.passes.loops.subscripts import make_explicit
 from anyshape.passes.loops.transforms import jam, recurrences
 from anyshape.passes.loops.transforms.checks import may_repeat, may_speculate, place_checks
@@ -30,9 +32,15 @@ from anyshape.passes.loops.transforms.parallelize import (
     loads_ahead,
     parallelize,
 )
-from anyshape.passes.loops.transforms.registers import carry_stores, promote_invariants
+from anyshape.passes.loops.transforms.registers import (
+    carry_stores,
+    hoist_offsets,
+    promote_invariants,
+)
 from anyshape.passes.loops.transforms.serialize import accumulates, as_loops
-from anyshape.passes.loops.transforms.version import Version
+from anyshape.passes.loops.transforms.unclamp import unclamp_windows
+from anyshape.passes.loops.transforms.version import Version, require
+from anyshape.passes.loops.transforms.wraps import find_wraps
 from anyshape.passes.structure import LOOPS, hoist_invariants
 
 # The rounding of a longer sum depends on its order enough to show in a difference of such sums.
@@ -52,7 +60,7 @@ class KernelFromNest:
         self._is_sunk = False  # it has gone inside another loop
         self._is_repeated, self._cancels = any(op.name in LOOPS for op in ancestors(loop)), False
 
-    def build(self) -> bool:
+    def build(self, before_commit: Callable[[Version], None] | None = None) -> bool:
         if self._is_short and self._inner.isdisjoint((*LOOPS, *KERNELS)):
             return False
         for loop in reversed([self._loop, *anatomy.host_loops(self._loop, nested=True)]):
@@ -66,6 +74,8 @@ class KernelFromNest:
         if pays is not None or version.may_fall_back:
             self._draft.applied("version")
             self._draft.note(self._loop, "runs as written if it is short or a run-time test fails")
+        if before_commit is not None:
+            before_commit(version)
         version.commit(pays, is_rare=not self._cancels)
         return self._context.adopt(self._draft)
 
@@ -74,10 +84,18 @@ class KernelFromNest:
         version = self._version
         if not self._inner.isdisjoint(ARRAY_WORK) and not self._absorb_kernels():
             return False
+        roots = version.find("scf.for") if self._machine.is_host else []
+        if any(hoist_offsets(root, version) for root in roots):
+            version.simplify()
+            version.assume_ranges()
         version.assume_no_negative_indices()
         branches_to_selects(version.holder)
         version.simplify()
         version.assume_invariant_guards()
+        for root in version.find("scf.for"):
+            find_wraps(root)
+            if self._machine.is_host:
+                unclamp_windows(root)
         pending = version.find("scf.for")
         while pending:
             loop = pending.pop()
@@ -194,7 +212,7 @@ class KernelFromNest:
                 for inner in [op for op in reversed(walk(kernel)[1:]) if op.name in INNER_LOOPS]:
                     replace(inner, as_loops(Builder.before(inner), inner))
                 continue
-            loops = [kernel, *leaf_loops(kernel)]
+            loops = [kernel, *(op for op in walk(kernel)[1:] if op.name in INNER_LOOPS)]
             scalar = [loop for loop in loops if not costs.gains_from_lanes(loop, self._machine)]
             for loop in scalar:
                 loop.attributes["scalar"] = to_attribute(True)
@@ -261,8 +279,15 @@ class KernelFromNest:
             )
         elif self._is_repeated:
             tests.append(costs.repays_launch(host, loop, count, self._machine))
-        for kernel in self._version.find(*KERNELS) if tests else ():
+        kernels = self._version.find(*KERNELS)
+        for kernel in kernels if tests else ():
             kernel.attributes["long"] = to_attribute(True)
+        if tests and self._machine.is_host and self._inner.isdisjoint(KERNELS) and not kernels[1:]:
+            inside = Builder.before(kernels[0])
+            if (fits := fits_in_lanes(inside, kernels[0], self._machine)) is not None:
+                require(inside, inside.any_of(tests[0], fits))
+                is_nest = not self._inner.isdisjoint(LOOPS)
+                tests[0] = host.apply("less_equal", 2 if is_nest else costs.LEAST_IN_LANES, count)
         if self._cancels:
             tests.append(host.apply("less_equal", count, _MAX_REORDERED))
             self._draft.note(loop, "keeps its order if it is long, since its sums are subtracted")
