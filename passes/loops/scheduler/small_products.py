@@ -79,7 +79,7 @@ def _row_of_sums(host: Builder, out: Value, a: Value, b: Value, i: Value) -> Non
 
     def point(indices: list[Value]) -> None:
         def step(k: Value, totals: list[Value]) -> list[Value]:
-            return [host.apply("add", *totals, _term(host, a, b, i, *indices, k))]
+            return [host.apply("add", *totals, _term(host, a, b, i, indices[0], k))]
 
         host.op("ash.store", [out, *host.count(bounds, [zero], step), i, *indices])
 
