@@ -51,6 +51,7 @@ class Tiles:
     def __init__(self, builder: WordBuilder, lanes: int, element: str) -> None:
         self.builder, self.lanes, self.element = builder, lanes, element
         self.parts = min(PER_WORD[element], self.most_parts)
+        self.registers = 16 if lanes == 8 else 32
         self._offsets = range(0, LINE, lanes * WORD_BYTES)  # of the vectors in a line
 
     def vector(self, scalar: str, each: int = 1) -> ir.Type:
@@ -211,23 +212,36 @@ class Tiles:
 class DepthwiseTiles(Tiles):
     """Each run is the channels under one tap, and the columns meet their own."""
 
+    channel_bytes = WORD_BYTES
+
+    def channels(self, place: Value) -> Value:
+        return self.builder.load(place, self.vector(self.scalar))
+
     def multiply(
         self, rows: list[Value], runs: Runs, panels: Panels, ahead: Ahead | None
     ) -> list[Value]:
-        builder = self.builder
+        builder, size = self.builder, self.channel_bytes
+        first = builder.times(panels.number, PANEL * size)
 
-        def tap(number: Value, sums: list[Value]) -> list[Value]:
-            weights = self._line(panels.words, number, "f32")
-            shift = builder.offset(runs.offset(builder, number), panels.number, builder.word(LINE))
-            places = (
-                builder.advanced(builder.advanced(row, shift), k * self.lanes * WORD_BYTES)
+        def tap(rows: list[Value], number: Value, sums: list[Value]) -> list[Value]:
+            weights = self._line(panels.words, number, self.scalar)
+            shift = builder.plus(runs.offset(builder, number), first)
+            channels = (
+                self.channels(builder.advanced(builder.advanced(row, shift), k * self.lanes * size))
                 for row in rows
                 for k in range(len(weights))
             )
-            channels = (builder.load(place, self.vector("f32")) for place in places)
             return list(map(self.multiply_add, channels, weights * len(rows), sums))
 
-        return builder.count(self._range(0, runs.number), self.zeros(len(rows), panels), tap)
+        def summed(rows: list[Value]) -> list[Value]:
+            zeros = self.zeros(len(rows), panels)
+            return builder.count(self._range(0, runs.number), zeros, partial(tap, rows))
+
+        # LLVM would widen the bytes of all rows first, and run out of registers.
+        vectors = len(rows) * len(panels.words) * len(self._offsets)
+        is_crowded = size < WORD_BYTES and 2 * vectors > self.registers and len(rows) > 3
+        parts = (rows[:3], rows[3:]) if is_crowded else (rows,)
+        return [total for part in parts for total in summed(part)]
 
 
 class IntegerTiles(Tiles):
@@ -262,6 +276,23 @@ class IntegerTiles(Tiles):
             for order in (range(0, 2 * self.lanes, 2), range(1, 2 * self.lanes, 2))
         )
         return builder.binary("addi", even, odd)
+
+
+class DepthwiseByteTiles(DepthwiseTiles, IntegerTiles):
+    channel_bytes, left_bytes = 1, 0
+
+    def channels(self, place: Value) -> Value:
+        return self.copied(self.builder.load(place, self.vector("i8")), self.vector("i32"))
+
+
+class DepthwisePairTiles(DepthwiseByteTiles):
+    """For x86. The upper half of each channel's word is 0, so only the lower halves count."""
+
+    def products(self, left: Value, right: Value) -> Value:
+        """LLVM would not know `pair_sums` again, once it had dropped those zeros."""
+        name = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}[self.lanes]
+        halves = [self.convert("vector.bitcast", each, "i16", 2) for each in (left, right)]
+        return self.builder.intrinsic(name, halves, self.vector("i32"))
 
 
 class PairTiles(IntegerTiles):

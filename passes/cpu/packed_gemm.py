@@ -25,6 +25,8 @@ from anyshape.passes.cpu.microkernels import (
     LINE,
     Ahead,
     ByteTiles,
+    DepthwiseByteTiles,
+    DepthwisePairTiles,
     DepthwiseTiles,
     DotTiles,
     IntegerTiles,
@@ -37,6 +39,7 @@ from anyshape.passes.cpu.packed_rows import Rows, Runs, dense, new_array, tabula
 from anyshape.runtime.targets import Target
 
 TILE_ROWS = 6
+_BAND = 3  # tiles, one below the other, which share a call of the epilogue
 _FEW_ROWS = 3  # which would not repay storing a panel unpacked
 MOST_VECTORS = 4  # in a row of a tile
 TILE_PITCH = MOST_VECTORS * LINE  # between the rows of the sums that an epilogue gets
@@ -52,6 +55,22 @@ class _Results(NamedTuple):
     task: Value
     frame: Value
     columns: Value  # that the task wants
+
+
+class _Strips(NamedTuple):
+    """The rows, in even shares for the tiles."""
+
+    number: Value
+    height: Value
+    taller: Value  # So many first ones have a row more.
+
+    @classmethod
+    def of(cls, routine: Routine, rows: Value) -> _Strips:
+        number = routine.binary("divui", routine.plus(rows, TILE_ROWS - 1), TILE_ROWS)
+        return cls(number, *(routine.binary(name, rows, number) for name in ("divui", "remui")))
+
+    def first_row(self, routine: Routine, strip: Value) -> Value:
+        return routine.offset(routine.binary("minui", strip, self.taller), strip, self.height)
 
 
 class PackedGemms:
@@ -87,11 +106,14 @@ class PackedGemms:
             symbol = ir.FlatSymbolRefAttr.get(callee.name)
             routine.op("func.call", [routine.call, first, *arguments], callee=symbol)
 
+        is_x86 = self._target.architecture == "x86_64"
         if left.dtype.kind == "f":
             call(DepthwiseTiles if element == "depthwise" else Tiles)
+        elif element == "depthwise":
+            call(DepthwisePairTiles if is_x86 else DepthwiseByteTiles)
         else:
             options: tuple[type[Tiles], ...] = DotTiles, IntegerTiles
-            if self._target.architecture == "x86_64":
+            if is_x86:
                 options = VnniTiles, ByteTiles if element == "i7" else PairTiles
             flag = routine.binary("andi", routine.runtime("extensions")[0], self._extension[0])
             routine.branch(routine.compare("ne", flag, 0), [], *(partial(call, e) for e in options))
@@ -134,7 +156,7 @@ class _Walk:
             for kind, view in zip(kinds, given, strict=True)
         )
         self._has_task = routine.compare("ne", self._results.task, 0)
-        spare = routine.lasting((TILE_ROWS * TILE_PITCH + LINE) // WORD)
+        spare = routine.lasting((_BAND * TILE_ROWS * TILE_PITCH + LINE) // WORD)
         self._sums = routine.binary("andi", routine.plus(spare, LINE - 1), -LINE)
         self._block = routine.lasting(6)
 
@@ -187,8 +209,7 @@ class _Walk:
 
     def _widths(self, height: int) -> list[int]:
         """In panels: as many as the registers hold, and then fewer."""
-        lanes = self._tiles.lanes
-        registers = 16 if lanes == 8 else 32
+        lanes, registers = self._tiles.lanes, self._tiles.registers
         most = min(MOST_VECTORS, (registers - 1) // (height + 1)) * lanes // PANEL
         half = most // 2 if height == TILE_ROWS else 1
         return sorted({max(most, 1), max(half, 1), 1}, reverse=True)
@@ -212,20 +233,26 @@ class _Walk:
             routine.count([first, stop, routine.word(width)], [], partial(group, width))
             first = stop
 
-    def _tile(self, height: int, first: Value, ahead: Ahead | None, panels: Panels) -> None:
+    def _tile(
+        self, height: int, first: Value, top: Value, ahead: Ahead | None, panels: Panels
+    ) -> None:
+        """The band starts at the row `top`."""
         routine, results = self._routine, self._results
         rows = [self._rows.start(routine, routine.plus(first, k)) for k in range(height)]
         sums = self._tiles.multiply(rows, self._runs, panels, ahead)
         own = routine.offset(results.target, results.step, first, panels.number, routine.word(LINE))
-        target = routine.choose(self._has_task, self._sums, own)
+        kept = routine.plus(
+            self._sums, routine.times(routine.binary("subi", first, top), TILE_PITCH)
+        )
+        target = routine.choose(self._has_task, kept, own)
         step, width = routine.choose(self._has_task, TILE_PITCH, results.step), len(sums) // height
         for number, total in enumerate(sums):
             row = routine.plus(target, routine.times(step, number // width))
             place = routine.advanced(row, number % width * self._tiles.lanes * WORD_BYTES)
             routine.store(place, total)
 
-    def _finish(self, panels: Panels, first: Value, height: Value, done: Value) -> None:
-        """Runs any epilogue on the tile that starts at the row `first`, but for `done` rows."""
+    def _finish(self, panels: Panels, first: Value, height: Value) -> None:
+        """Runs any epilogue on the band that starts at the row `first`."""
         routine, results = self._routine, self._results
 
         def call() -> None:
@@ -233,9 +260,9 @@ class _Walk:
             rest = routine.binary("subi", results.columns, column)
             block = [
                 routine.word(0),
-                routine.binary("subi", height, done),
-                self._rows.record(routine, routine.plus(first, done)),
-                routine.plus(self._sums, routine.times(done, TILE_PITCH)),
+                height,
+                self._rows.record(routine, first),
+                self._sums,
                 column,
                 routine.binary("minsi", rest, len(panels.words) * PANEL),
             ]
@@ -249,48 +276,54 @@ class _Walk:
         zero = self._routine.word(0)
 
         def work(panels: Panels) -> None:
-            self._tile(height, zero, None, panels)
-            self._finish(panels, zero, self._routine.word(height), zero)
+            self._tile(height, zero, zero, None, panels)
+            self._finish(panels, zero, self._routine.word(height))
 
         self._each_group(height, work)
 
     def _many(self) -> None:
         routine, parts = self._routine, self._tiles.parts
+        strips = _Strips.of(routine, self._rows.number)
         if parts == 1:
-            self._each_group(TILE_ROWS, self._strips)
+            self._each_group(TILE_ROWS, partial(self._strips, strips))
             return
         depth = routine.times(self._words.sizes[1], parts)
         most = routine.word(self._widths(TILE_ROWS)[0])
         spare = new_array(routine, np.dtype(np.int8), [most, routine.times(depth, LINE)])
 
         def work(panels: Panels) -> None:
-            self._strips(self._unpacked(panels, spare, depth), panels)
+            self._strips(strips, self._unpacked(panels, spare, depth), panels)
 
         self._each_group(TILE_ROWS, work)
         routine.runtime("release", routine.call, spare.buffer)
 
-    def _strips(self, panels: Panels, packed: Panels | None = None) -> None:
+    def _strips(self, strips: _Strips, panels: Panels, packed: Panels | None = None) -> None:
         """Between them, the strips of rows fetch the panels that follow the `packed` ones."""
-        routine, rows, width = self._routine, self._rows.number, len(panels.words)
-        strips = routine.binary("divui", routine.plus(rows, TILE_ROWS - 1), TILE_ROWS)
-        shares = routine.times(strips, self._tiles.parts)
+        routine, width = self._routine, len(panels.words)
+        shares = routine.times(strips.number, self._tiles.parts)
         pace = routine.binary("divui", routine.plus(shares, width * LINE - 1), shares)
         each_strip = routine.times(pace, panels.depth)
         following = routine.plus((packed or panels).words[-1], self._words.strides[0])
 
-        def strip(number: Value, state: list[Value]) -> list[Value]:
-            """Their heights are even. With 7 rows, the second steps back over one of them."""
-            left = routine.binary("subi", rows, state[0]), routine.binary("subi", strips, number)
-            height = routine.binary("maxui", routine.binary("divui", *left), _FEW_ROWS + 1)
-            first = routine.binary("minui", state[0], routine.binary("subi", rows, height))
+        def strip(top: Value, number: Value, _: list[Value]) -> list[Value]:
+            """With 7 rows, the second steps back over one of them."""
+            own, end = (strips.first_row(routine, k) for k in (number, routine.plus(number, 1)))
+            height = routine.binary("maxui", routine.binary("subi", end, own), _FEW_ROWS + 1)
+            first = routine.binary("subi", end, height)
             ahead = Ahead(routine.offset(following, each_strip, number), pace)
             for each in range(_FEW_ROWS + 1, TILE_ROWS + 1):
-                tile = partial(self._tile, each, first, ahead, panels)
+                tile = partial(self._tile, each, first, top, ahead, panels)
                 routine.branch(routine.compare("eq", height, each), [], tile)
-            self._finish(panels, first, height, routine.binary("subi", state[0], first))
-            return [routine.plus(first, height)]
+            return []
 
-        routine.count([routine.word(0), strips, routine.word(1)], [routine.word(0)], strip)
+        def band(start: Value, _: list[Value]) -> list[Value]:
+            stop = routine.binary("minui", routine.plus(start, _BAND), strips.number)
+            top, end = (strips.first_row(routine, k) for k in (start, stop))
+            routine.count([start, stop, routine.word(1)], [], partial(strip, top))
+            self._finish(panels, top, routine.binary("subi", end, top))
+            return []
+
+        routine.count([routine.word(0), strips.number, routine.word(_BAND)], [], band)
 
     def _unpacked(self, panels: Panels, spare: Ref, depth: Value) -> Panels:
         routine, numbers = self._routine, range(len(panels.words))
