@@ -17,6 +17,9 @@ MAX_OPS = 500_000
 # more. An unrolled loop is then judged by its rate so far.
 SAMPLE_OPS = 30_000
 _OPS_PER_CHECK = 500
+_HEAVY = (
+    400  # ops in two calls of a recursion, which is then not inlined any further to see its end
+)
 _SHALLOW = 8  # nested calls of one function, as containers of layers or decorators make
 
 
@@ -32,6 +35,7 @@ class _Call(NamedTuple):
     start: int
     regions: int
     known: object
+    forks: int
 
 
 class Budget:
@@ -77,11 +81,17 @@ class Budget:
             self._loops.pop()
 
     @contextmanager
-    def calling(self, function: Hashable, known: object, findings: Findings) -> Iterator[None]:
-        """`known` is all that is known of the arguments when compiling."""
+    def calling(
+        self, function: Hashable, known: object, forks: int, findings: Findings
+    ) -> Iterator[None]:
+        """`known` is all that is known of the arguments when compiling. `forks` counts the run-time
+        decisions on the way here."""
         calls, outer = self._open_calls[function], self._recursion
-        calls.append(_Call(self.ops, self.regions, known))
+        calls.append(_Call(self.ops, self.regions, known, forks))
         try:
+            if findings.may_guess and findings.may_roll and _seems_endless(calls[-3:]):
+                findings.rolled.add(function)
+                findings.restart_with(findings.recursive, function)
             if len(calls) > _SHALLOW:
                 if findings.may_guess and calls[-1].regions > calls[-_SHALLOW].regions:
                     findings.restart_with(findings.recursive, function)
@@ -91,6 +101,24 @@ class Budget:
         finally:
             self._recursion = outer
             calls.pop()
+
+
+def _seems_endless(calls: list[_Call]) -> bool:
+    """Whether the data decides on each of three long calls, which differ only in their numbers."""
+
+    def form(known: object) -> object:
+        return (
+            list(map(form, known))
+            if isinstance(known, (list, tuple))
+            else type(known) in (int, float) or known
+        )
+
+    return (
+        len(calls) == 3
+        and calls[-1].start - calls[0].start > _HEAVY
+        and calls[0].forks < calls[1].forks < calls[2].forks
+        and form(calls[1].known) == form(calls[2].known)
+    )
 
 
 def _require_progress(calls: list[_Call]) -> None:

@@ -112,6 +112,11 @@ class Emitter(Builder):
         """Whether the innermost function that is being traced is not the library's."""
         return bool(self.functions) and self.functions[-1] is not None
 
+    @property
+    def forks(self) -> int:
+        """The run-time branches and loops that are open, and the jumps that have left them."""
+        return self.depth + sum(len(jumps) for jumps in self.undoable if jumps is not self.events)
+
     @contextmanager
     def as_caller(self, depth: int) -> Iterator[None]:
         """Goes back to the first so many open calls, as a `yield` does."""

@@ -28,7 +28,6 @@ from anyshape.frontend.values import (
     Symbolic,
     integer,
     is_traced,
-    own_attribute,
     python_type,
 )
 from anyshape.runtime import host_functions
@@ -88,7 +87,7 @@ class Export:
             self.has_instances |= box.holds == "object"
             return self._leaf(box)
         if (rebuilt := _rebuilt(value)) is not None:
-            if (site := own_attribute(value, "site", None)) is not None:
+            if (site := getattr(value, "site", None)) is not None:
                 current().state.whole.need(Copying.TOLD_APART, site)
             self.copied.append(value)
             return self._of(rebuilt, depth)

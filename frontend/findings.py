@@ -61,7 +61,8 @@ class Findings:
     written: set[Any] = field(default_factory=set)  # layouts and fields that may be in a copy
 
     # What `retreat` gives up, in this order.
-    rolled: set[Any] = field(default_factory=set)  # lists that grow only to spare a long unrolling
+    # Lists that grow, and functions that are not inlined, only to spare a long unrolling.
+    rolled: set[Any] = field(default_factory=set)
     may_roll: bool = True
     may_unbox: bool = True
     may_link: bool = True
@@ -92,6 +93,7 @@ class Findings:
         """Starts again, if that gives some lists a known length."""
         if self.rolled:
             self.growing.clear()
+            self.recursive -= self.rolled
             self.rolled, self.may_roll, self.linked = set(), False, set()
             raise Restart
 

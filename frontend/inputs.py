@@ -16,7 +16,7 @@ from mlir import ir
 from anyshape.dialect import dims
 from anyshape.dialect.access import Value
 from anyshape.dialect.dims import Size
-from anyshape.dialect.types import SIZE
+from anyshape.dialect.types import FLAG, SIZE
 from anyshape.dialect.usedef import is_used
 from anyshape.frontend.emitter import current
 from anyshape.frontend.findings import Place
@@ -36,7 +36,7 @@ from anyshape.frontend.receiving import (
     stand_in,
 )
 from anyshape.frontend.registry import unlisted
-from anyshape.frontend.signals import NeedsConstant, Restart
+from anyshape.frontend.signals import NeedsConstant, Refusal, Restart
 from anyshape.frontend.state import Attribute, Instance
 from anyshape.frontend.values import Number
 from anyshape.runtime import structured
@@ -294,6 +294,24 @@ class Inputs:
         if new:
             self._findings.constant |= new
             raise Restart
+
+    def settings(self, refusal: Refusal) -> tuple[frozenset[int], set[Place]]:
+        """The leaves and attributes whose values may keep the program from a refusal: the integers
+        that alone decide a branch round it, or else all the flags that are used."""
+        given = list(current().entry.arguments)[: len(self._origins)]
+        flags = {k for k, each in enumerate(given) if each.type == FLAG.mlir and is_used(each)}
+        numbers = flags | {
+            k
+            for k, each in enumerate(given)
+            if each.type == SIZE.mlir and self._origins[k] is not None
+        }
+        chosen = next((each for each in refusal.tested[::-1] if each and each <= numbers), flags)
+        origins = [self._origins[k] for k in chosen]
+        leaves = (each for each in origins if isinstance(each, int))
+        return (
+            frozenset(each for each in leaves if isinstance(self._leaves[each][1], ScalarSpec)),
+            {each for each in origins if isinstance(each, tuple)} - self._findings.constant,
+        )
 
     def leaves_behind(self, arguments: frozenset[int]) -> frozenset[int]:
         """The leaves of the parameters that these arguments of `main` come from."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import linecache
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from anyshape.dialect.access import Source
 from anyshape.frontend.signals import Refusal
 from anyshape.runtime.errors import Problem, UnsupportedError
+
+E = TypeVar("E", bound=UnsupportedError)
 
 _MOST_CALLS = 6  # of the chain that leads to a blocker
 
@@ -17,6 +19,7 @@ class Refused(UnsupportedError):
     """`statement` is the one to leave out, if the trace may go on to look for other blockers."""
 
     statement: Any = None
+    settings: tuple[frozenset[int], set[Any]] = frozenset(), set()  # see `Inputs.settings`
 
 
 class ConstantNeeded(Refused):
@@ -43,7 +46,7 @@ def problem_of(refusal: Refusal, source: Source) -> Problem:
     return Problem(*source, "\n".join([*lines, f"  {refusal.advice}"]))
 
 
-def with_problems(error: UnsupportedError, problems: Sequence[Problem]) -> UnsupportedError:
+def with_problems(error: E, problems: Sequence[Problem]) -> E:
     """The same blocker may be met on several paths, and is listed once."""
     distinct: dict[str, Problem] = {}
     for each in problems:

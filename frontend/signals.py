@@ -27,10 +27,11 @@ class Refusal(BaseException):
         self.advice = advice
         self.calls: list[tuple[Any, Any]] = []  # the user's that led to it, innermost first
         self.statement: Any = None  # the user's innermost one
+        self.tested: list[frozenset[int]] = []  # the arguments behind each branch round it
 
     def anew(self) -> Refusal:
         """One that was made beforehand, without the places where it has been raised."""
-        self.calls, self.statement = [], None
+        self.calls, self.statement, self.tested = [], None, []
         return self
 
 

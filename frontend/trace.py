@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +17,7 @@ from anyshape.dialect.access import Source
 from anyshape.dialect.builder import Builder
 from anyshape.frontend import hosting, lists, numpy, random, scipy, stdlib
 from anyshape.frontend.emitter import Emitter
-from anyshape.frontend.findings import Findings
+from anyshape.frontend.findings import Findings, Place
 from anyshape.frontend.flow.joins import branch
 from anyshape.frontend.inputs import Inputs
 from anyshape.frontend.numpy.stale_copies import refuse_stale_copies
@@ -83,9 +83,10 @@ def trace_parameters(
     parameters: Sequence[Parameter],
     is_declared: bool = False,
     may_copy: bool = True,
+    constant: Collection[Place] = (),
 ) -> Trace:
     """`is_declared` if the user wrote the specs, which then stand for good: see `Inputs`."""
-    findings = Findings(is_declared=is_declared, may_unbox=may_copy)
+    findings = Findings(is_declared=is_declared, may_unbox=may_copy, constant=set(constant))
     if not is_declared and isinstance(function, MethodType) and has_state(function.__self__):
         findings.captured[id(function.__self__)] = function.__self__
     attempt = partial(_trace_until_settled, function, parameters, is_declared=is_declared)
@@ -102,6 +103,14 @@ def trace_parameters(
             pass
     if isinstance(first, ConstantNeeded) and first.may_be_fixed and not is_declared:
         raise first  # for `jit` to mend
+    numbers, attributes = first.settings
+    if numbers and not is_declared:
+        needed = with_problems(ConstantNeeded(), first.problems)
+        needed.leaves, needed.may_be_fixed = numbers, True
+        raise needed
+    if attributes:
+        constant = findings.constant | attributes
+        return trace_parameters(function, parameters, is_declared, may_copy, constant)
     problems = _all_problems(first, attempt, findings, is_declared)
     raise with_problems(UnsupportedError() if type(first) is Refused else first, problems)
 
@@ -234,6 +243,8 @@ def _error_of(refusal: Refusal, emitter: Emitter, inputs: Inputs) -> Refused:
         refusal.cause, refusal.advice = inputs.explain(refusal, error.leaves)
     if not isinstance(refusal, Consequence):
         with_problems(error, [problem_of(refusal, emitter.source)])
+    if not isinstance(refusal, (TooLarge, _AlwaysRaises)):
+        error.settings = inputs.settings(refusal)
     error.statement = None if isinstance(refusal, TooLarge) else refusal.statement
     return error
 

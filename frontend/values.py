@@ -44,13 +44,19 @@ class StandIn:
     maker: Any = None
     state: tuple[str, ...] = ()
 
+    def __init_subclass__(cls) -> None:
+        """Only the program may reach a `__getattr__`, and not the compiler's own `hasattr`."""
+        if "__getattr__" in vars(cls):
+            cls.__program_getattr__ = vars(cls)["__getattr__"]  # type: ignore[attr-defined]
+            delattr(cls, "__getattr__")
+
     def own_class(self) -> type:
         """`type` would give the class that it stands for."""
         return type(self)
 
     def exported(self) -> Any:
         """What makes it in Python. This is traced too."""
-        raise NotImplementedError
+        unsupported(f"handing this {self.kind.__name__} to Python", "make a list of its items")
 
 
 class Symbolic(Stateless):
@@ -349,6 +355,9 @@ class Accessor(Symbolic):
     def attribute(self, name: str) -> Any:
         unsupported(f"the attribute `{name}` of this {self.kind.__name__}")
 
+    def assign(self, name: str, value: Any) -> None:
+        unsupported(f"assigning to the attribute `{name}` of this {self.kind.__name__}")
+
 
 class Indexed(Symbolic):
     """An iterable that a run-time loop can walk: a length, and an item for each index."""
@@ -436,18 +445,10 @@ def python_type(value: Any) -> type:
     return value.dtype.type if isinstance(value, Scalar) else value.kind
 
 
-def own_attribute(value: Any, name: str, default: Any) -> Any:
-    """As `getattr`, without the `__getattr__` through which a stand-in answers the program."""
-    try:
-        return object.__getattribute__(value, name)
-    except AttributeError:
-        return default
-
-
 def site_of(value: Any) -> Any:
     """What `Findings.linked` would name it by. A row goes with its table."""
     if isinstance(value, (Symbolic, StandIn)):
-        return own_attribute(own_attribute(value, "table", value), "site", None)
+        return getattr(getattr(value, "table", value), "site", None)
     heap = current().heap
     is_made = heap.born(value) >= 0 and has_fields(value) and not isinstance(value, tuple)
     return heap.sites.get(id(value), type(value) if is_made else None)

@@ -18,7 +18,7 @@ from anyshape.frontend.flow import patterns, variables
 from anyshape.frontend.flow.patterns import Capture, Fixed, Pattern
 from anyshape.frontend.heap import Variables, refill
 from anyshape.frontend.raising import program_errors
-from anyshape.frontend.signals import ListGrows, NeedsUnrolling, PathEnded
+from anyshape.frontend.signals import ListGrows, NeedsUnrolling, PathEnded, Refusal
 from anyshape.frontend.values import UNBOUND, Choice
 
 Slots = dict[Any, Pattern]  # the contents of one list or dict, by index or key
@@ -171,6 +171,10 @@ def branch(
             except PathEnded:
                 emitter.op("scf.yield")
                 return False
+            except Refusal as refusal:
+                if not isinstance(refusal, NeedsUnrolling):  # which is common, and seldom final
+                    refusal.tested.append(emitter.arguments_behind(op.operands[0]))
+                raise
             else:
                 join.add_edge(emitter.op("scf.yield"), result)
                 return True

@@ -117,6 +117,8 @@ class Capture:
     def open(self, value: Any) -> Pattern | None:
         """The pattern of its parts, if a value like it can be put together again."""
         if isinstance(value, np.ndarray):
+            if value.dtype not in DTYPES:  # it is refused only where it is used
+                return None
             value = capture_array(value)
         value = current().heap.record_of(value)
         if isinstance(value, Choice):

@@ -213,6 +213,20 @@ def set_shape(array: Array, shape: Any) -> None:
     array.ir, array.sizes, array.contiguous = view.ir, view.sizes, view.contiguous
 
 
+@implements(method="setflags")
+def setflags(a: Any, write: Any = None) -> None:
+    """As with `set_shape`, a change needs the only stand-in for the array."""
+    wanted = None if write is None else bool(constant(write, "`write`"))
+    if not isinstance(a, Array) or wanted is None or (wanted == a.writeable and a.memory.is_own):
+        return
+    if wanted or a.memory.joined or not current().heap.is_recent(a.born):
+        unsupported(
+            "making an array writeable, or locking one from before this function, branch or loop,",
+            "do it outside the function, or copy the array",
+        )
+    a.writeable = False
+
+
 class Flags(Accessor):
     def __init__(self, array: Array) -> None:
         super().__init__()
@@ -222,6 +236,14 @@ class Flags(Accessor):
         return self.attribute(constant(key, "the name of a flag"))
 
     __getitem__ = get  # for code that runs natively
+
+    def put(self, key: Any, value: Any) -> None:
+        self.assign(constant(key, "the name of a flag").lower(), value)
+
+    def assign(self, name: str, value: Any) -> None:
+        if name not in ("writeable", "w"):
+            unsupported(f"assigning to the flag `{name}`")
+        setflags(self._array, value)
 
     def attribute(self, name: str) -> Any:
         array, name = self._array, name.lower()

@@ -52,9 +52,10 @@ from anyshape.frontend.values import (
     Choice,
     Data,
     Made,
+    Numeric,
     StandIn,
     Symbolic,
-    own_attribute,
+    integer,
     python_type,
 )
 from anyshape.runtime.assumptions import MISSING
@@ -189,6 +190,10 @@ def get_attribute(owner: Any, name: str) -> Any:
     if isinstance(owner, Choice):
         if any(callable(getattr(python_type(option), name, None)) for option in owner.options):
             return Bound(Entry(f".{name}()", _call_on_choice, settles=False), (owner, name))
+        if name == "ndim" and all(isinstance(option, Numeric) for option in owner.options):
+            first, second, *others = (option.ndim for option in owner.options)
+            if not others:  # so that a test of it tells which option it is
+                return integer(first + (second - first) * owner.tag)
         return for_each_option(owner, lambda option: get_attribute(usable(option), name))
     if isinstance(owner, Accessor):
         return owner.attribute(name)
@@ -220,7 +225,8 @@ def get_attribute(owner: Any, name: str) -> Any:
         return _natively(owner, name)
     if special(owner, "getattribute"):  # which even `isinstance` would run
         unsupported(f"a {kind.__name__}, which has `__getattribute__`,", "use `__getattr__`")
-    if (fallback := special(owner, "getattr")) is None:
+    fallback = special(owner, "program_getattr" if isinstance(owner, StandIn) else "getattr")
+    if fallback is None:
         return stored_attribute(owner, name)
     usual = functools.partial(stored_attribute, owner, name)
     return handling.catching(AttributeError, usual, lambda: calls.call(fallback, (name,), {}))
@@ -436,7 +442,7 @@ def _field(field: Any, owner: Any) -> Any:
         if isinstance(owner, type):
             return current().heap.adopt(MappingProxyType(vars(owner)), outside=True)
         found = whole_namespace(owner) or {}
-        options = (each for v in found.values() for each in own_attribute(v, "options", [v]))
+        options = (each for v in found.values() for each in getattr(v, "options", [v]))
         if any(option is UNBOUND for option in options):
             unsupported("`__dict__` of an object with a `cached_property`", "read its attributes")
         return whole_namespace(owner)
@@ -452,6 +458,8 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
     elif isinstance(owner, Array) and name in ("real", "imag", "flat", "shape"):
         current().heap.usage.note("__setattr__")
         _set_on_array(owner, name, value)
+    elif isinstance(owner, Accessor):
+        owner.assign(name, value)
     elif method := special(owner, "setattr"):
         calls.call(method, (name, value), {})
     else:

@@ -47,7 +47,6 @@ from anyshape.frontend.values import (
     integer,
     is_integer,
     is_traced,
-    own_attribute,
     python_type,
 )
 
@@ -267,7 +266,7 @@ def _register_operators(table: dict[Any, Any]) -> None:
 _register_operators(
     {
         abs: lambda value: objects.unary(UNARY["abs"], value),
-        callable: lambda value: callable(value) or own_attribute(value, "holds", "") == "callable",
+        callable: lambda value: callable(value) or getattr(value, "holds", "") == "callable",
         setattr: lambda owner, name, value: attributes.set_attribute(owner, name, value),
         bool: lambda value=False: boolean(objects.truth(value)),
         operator.truth: lambda value: boolean(objects.truth(value)),

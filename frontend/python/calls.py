@@ -180,7 +180,7 @@ class Closure(Symbolic):
             found = recursion.call(key, name, tuple(bound.arguments.values()), with_arguments)
             return handling.raising_again(found)
         known = _known((self.function, self.parent, *bound.arguments.values()))
-        with emitter.budget.calling(definition.node, known, emitter.findings):
+        with emitter.budget.calling(definition.node, known, emitter.forks, emitter.findings):
             return entered(functools.partial(body, leave))
 
 
@@ -192,7 +192,7 @@ def _known(value: Any, depth: int = 3) -> object:
         return None
     if type(value) in (tuple, list) and depth:
         return len(value), [_known(item, depth - 1) for item in value[:_MOST_COMPARED]]
-    return value if type(value) in (int, float, str) else id(value)
+    return value if type(value) in (int, float, str) else hex(id(value))
 
 
 def _signature(

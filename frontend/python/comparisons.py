@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict, defaultdict, deque
 from functools import partial
-from types import FunctionType, SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ from anyshape.frontend.values import (
     python_type,
 )
 
-_SINGLETONS = (type(None), type(...), type, np.dtype, str)
+_SINGLETONS = (type(None), type(...), type, np.dtype, str, ModuleType, FunctionType)
 
 
 def equality(op: Operator, a: Any, b: Any) -> Any:

@@ -253,14 +253,20 @@ def _register_collecting(function: Any) -> None:
 
     @handles(function)
     def collecting(*given: Any, **named: Any) -> Any:
-        iterables = given[:1] if function is itertools.groupby else given
-        if not _is_of_run_time(*iterables) or any(map(is_open_ended, iterables)):
+        if not _is_of_run_time(*given) or any(map(is_open_ended, given)):
             return NATIVE
         return _in_routine(function.__name__, *given, **named)
 
 
-for _collector in (itertools.compress, itertools.groupby, itertools.zip_longest):
+for _collector in (itertools.compress, itertools.zip_longest):
     _register_collecting(_collector)
+
+
+@handles(itertools.groupby)
+def _groupby(iterable: Any, key: Any = None) -> Any:
+    if not _is_of_run_time(iterable):
+        return NATIVE
+    return unlisted("iterators.Groups", "itertools.groupby", settles=False)(iterable, key)
 
 
 def _register_filter(function: Any) -> None:

@@ -47,7 +47,7 @@ def cached_attribute(
 
     if heap.born(owner) >= 0 or own is not MISSING:
         return resolving(settled, own, depth=0)
-    if not _is_always_reached():
+    if current().forks:
         raise Refusal(
             f"`{name}` is a cached_property that would be filled only on some paths",
             "read it once before the call, or at the top of the function",
@@ -56,12 +56,6 @@ def cached_attribute(
     _fill(lambda: cached.__get__(owner), name)
     heap.outside.forget(owner, name)
     return attributes.stored_attribute(owner, name)
-
-
-def _is_always_reached() -> bool:
-    emitter = current()
-    exits = (entries for entries in emitter.undoable if entries is not emitter.events)
-    return not emitter.depth and not any(exits)
 
 
 def _fill(compute: Any, name: str) -> Any:
@@ -151,6 +145,8 @@ def _outlives_the_call(value: Any) -> bool:
 def _is_immutable(value: Any) -> bool:
     if isinstance(value, (tuple, Choice)):
         return all(map(_is_immutable, value if isinstance(value, tuple) else value.options))
+    if isinstance(value, Array):
+        return not value.writeable and value.memory.is_own
     return isinstance(value, (Number, Scalar, *plain.ATOMS))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -97,10 +98,48 @@ def zip_longest(*iterables: Any, fillvalue: Any = None) -> Iterator[tuple[Any, .
         yield tuple([each[place] if place < len(each) else fillvalue for each in pools])
 
 
-def groupby(iterable: Any, key: Any = None) -> Iterator[tuple[Any, Any]]:
-    items = list(iterable)
-    keys, start = items if key is None else [key(item) for item in items], 0
-    for end in range(1, len(items) + 1):
-        if end == len(items) or keys[end] != keys[start]:
-            yield keys[start], iter(items[start:end])
-            start = end
+class Groups(StandIn):
+    """`itertools.groupby`, whose groups all take their items from one iterator."""
+
+    kind: Any = itertools.groupby
+
+    def __init__(self, iterable: Any, key: Any = None) -> None:
+        self._iterator, self._key_of = iter(iterable), key
+        self._item = self._key = self._wanted = None
+        self._has_item = self._is_first = False  # whether one waits, and is its group's first
+        self._number = 0  # of the only group that may still give items
+
+    def __iter__(self) -> Groups:
+        return self
+
+    def __next__(self) -> tuple[Any, Any]:
+        self._number += 1
+        while self._goes_on(self._number > 1):
+            self._has_item = self._is_first = False
+        self._wanted, self._is_first = self._key, True
+        return self._key, _Group(self, self._number)
+
+    def _goes_on(self, has_group: bool = True) -> bool:
+        """Whether the next item is in the group of the last. StopIteration if there is none."""
+        if not self._has_item:
+            self._item = next(self._iterator)
+            self._key = self._item if self._key_of is None else self._key_of(self._item)
+            self._has_item = True
+        return self._is_first or (has_group and bool(self._wanted == self._key))
+
+
+class _Group(StandIn):
+    kind: Any = type(next(itertools.groupby([0]))[1])
+
+    def __init__(self, groups: Groups, number: int) -> None:
+        self._groups, self._number = groups, number
+
+    def __iter__(self) -> _Group:
+        return self
+
+    def __next__(self) -> Any:
+        groups = self._groups
+        if groups._number != self._number or not groups._goes_on():
+            raise StopIteration
+        groups._has_item = groups._is_first = False
+        return groups._item
