@@ -23,6 +23,7 @@ from anyshape.runtime.signature import (
     NO_DEFAULT,
     ArraySpec,
     Group,
+    NumpyScalarResult,
     ObjectSpec,
     Parameter,
     ScalarSpec,
@@ -34,6 +35,7 @@ from anyshape.runtime.specs import MAX_DEPTH, MAX_LISTED_NUMBERS, group_of, pars
 from anyshape.runtime.structured import is_structured, structured_spec
 
 _NUMBERS = (int, float, complex)
+_SCALARS = frozenset(dtype.type for dtype in DTYPES.values())
 _COORDINATES = 8  # a last axis of up to so many seldom changes its size
 
 
@@ -162,6 +164,8 @@ def _leaf_spec(value: object, subject: str) -> Tree:
         return Static(value)
     if isinstance(value, int) and not -(1 << 63) <= value < 1 << 63:
         return Static(value)  # such as a mask for uint64
+    if type(value) in _SCALARS:  # unlike a 0-d array, it has no `+=` and is a number
+        return NumpyScalarResult(np.dtype(type(value)))
     if isinstance(value, _NUMBERS):
         return parse_spec(value)
     array = as_example(value, subject)

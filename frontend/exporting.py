@@ -127,8 +127,7 @@ def _rebuilt(value: Any) -> Any:
     """What makes an equal object, for one that is no plain container. None if nothing does."""
     kind: Any = type(value := current().heap.record_of(value))
     if isinstance(value, Symbolic):
-        found = value.exported()
-        return Made(tuple, found).of_class(tuple) if getattr(value, "is_tuple", False) else found
+        return value.exported()
     if isinstance(value, StandIn) and kind.maker:
         held = (getattr(value, name) for name in value.state)
         return Made(kind.maker, value.kind, *held).of_class(value.kind)

@@ -213,6 +213,9 @@ def native(
     It gets each array as the address of its first element, and writes to those that are listed.
     It ignores further arguments, so the words of a box at the end keep its object alive.
     """
+    if any(isinstance(each, Choice) for each in arguments):
+        call = partial(native, symbol, dtype, writes=writes, reach=reach)
+        return resolving(lambda settled: call(*settled), arguments, 1)
     emitter = current()
     given = [each.ir if isinstance(each, Array) else operands.tensor(each).ir for each in arguments]
     kinds = [] if dtype is None else [types.scalar(np.dtype(dtype))]

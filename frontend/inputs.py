@@ -285,7 +285,7 @@ class Inputs:
     def may_be_fixed(self, positions: frozenset[int]) -> bool:
         """Whether one of these leaves is a number, for which a constant could stand."""
         specs = (self._leaves[position][1] for position in positions)
-        return any(isinstance(s, ScalarSpec) or getattr(s, "dims", None) == () for s in specs)
+        return any(map(_is_number, specs))
 
     def fix_attributes(self, arguments: frozenset[int]) -> None:
         """Starts again, if some of these arguments of `main` are attributes that may be fixed."""
@@ -401,6 +401,10 @@ def _is_plain(spec: Tree) -> bool:
         return spec.kind not in ("object", "structured") and all(map(_is_plain, spec.items))
     if isinstance(spec, Static):
         return spec.value is None or type(spec.value) in (str, set)
+    return _is_number(spec)
+
+
+def _is_number(spec: Tree) -> bool:
     return isinstance(spec, ScalarSpec | NumpyScalarResult) or getattr(spec, "dims", None) == ()
 
 

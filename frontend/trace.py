@@ -94,10 +94,12 @@ def trace_parameters(
         return attempt(findings)
     except Refused as error:
         first = error
+    sized = frozenset[int]()  # arguments with whose sizes it might do without its guesses
     if findings.has_guessed:
         try:
             return attempt(findings.without_guesses())
         except ConstantNeeded as error:
+            sized = error.leaves
             first = error if error.may_be_fixed and not isinstance(first, AlwaysRaises) else first
         except Refused:
             pass
@@ -112,6 +114,9 @@ def trace_parameters(
         constant = findings.constant | attributes
         return trace_parameters(function, parameters, is_declared, may_copy, constant)
     problems = _all_problems(first, attempt, findings, is_declared)
+    if sized and not is_declared and not isinstance(first, AlwaysRaises):
+        first, sized = ConstantNeeded(), sized | getattr(first, "leaves", sized)
+        first.leaves = sized
     raise with_problems(UnsupportedError() if type(first) is Refused else first, problems)
 
 

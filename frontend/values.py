@@ -397,8 +397,12 @@ class Once:
     def __init__(self) -> None:
         self._used = current().heap.adopt([False])
 
+    @property
+    def is_used(self) -> bool:
+        return self._used[0] is not False
+
     def use(self) -> None:
-        if self._used[0] is not False:
+        if self.is_used:
             raise Refusal(
                 "this iterator has been used before", "make it anew, or make a list of it"
             )

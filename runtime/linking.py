@@ -21,7 +21,8 @@ _IMPORTED = """
     anyshape.runtime.structured
     collections contextlib logging numpy.exceptions numpy.linalg
     numpy.linalg._umath_linalg numpy.random._generator numpy.random.mtrand numpy.testing random
-    scipy.linalg.cython_lapack scipy.special time tqdm tqdm.auto warnings
+    scipy.linalg.cython_lapack scipy.sparse scipy.sparse.linalg scipy.special time tqdm
+    tqdm.auto warnings
 """
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)

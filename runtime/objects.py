@@ -42,7 +42,10 @@ _CLASSES: dict[str, type] = {
     kind.__name__: kind for kind in (object, str, list, dict, set, collections.deque, BaseException)
 }
 _HANDLES = ("_io._IOBase", "logging.Logger", "logging.LoggerAdapter", "tqdm.std.tqdm")
-_OF_SCIPY = "csr_matrix csc_matrix csr_array csc_array CubicSpline PchipInterpolator interp1d"
+_OF_SCIPY = """
+    csr_matrix csc_matrix dia_matrix coo_matrix csr_array csc_array dia_array coo_array
+    CubicSpline PchipInterpolator interp1d
+"""
 
 capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)

@@ -44,7 +44,6 @@ class GrowingList(Indexed):
     kind = list
     is_mutable = True
     outgrown: ClassVar[type[GrowingList]]
-    is_tuple = False  # it stands for one, which Python gets if it is handed out
     _dtype: DType | None = None  # of an array of its numbers, where `settled` has decided that
     _table: Buffer | None = None  # a row for each array: its start, its shape and its order bits
 

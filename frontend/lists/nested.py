@@ -19,6 +19,7 @@ from anyshape.frontend.lists.declaring import ROWS, Constants, Record, is_consta
 from anyshape.frontend.lists.growing import GrowingList
 from anyshape.frontend.lists.linked_lists import linked_list
 from anyshape.frontend.lists.list_items import Element
+from anyshape.frontend.lists.tuples import LongTuple
 from anyshape.frontend.signals import Restart
 from anyshape.frontend.tensors import Tensor, Window
 from anyshape.frontend.values import Array, Indexed, Linked, Made, Parts, Symbolic, integer
@@ -91,10 +92,7 @@ class RecordList(_Columns):
 
     def columns(self) -> tuple[Any, ...]:
         """`zip(*self)`, if it is not empty."""
-        found = self.sliced(slice(None))._children
-        for each in found:
-            each.is_tuple = True
-        return tuple(found)
+        return tuple(map(LongTuple, self.sliced(slice(None))._children))
 
     def add_all(self, other: GrowingList) -> None:
         if not isinstance(other, RecordList) or other._element != self._element:

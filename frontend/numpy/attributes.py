@@ -8,7 +8,7 @@ import numpy as np
 
 from anyshape.dialect import dims, types
 from anyshape.dialect.elementwise import ELEMENTWISE
-from anyshape.frontend import layout, memory, numbers, operands, operators, tensors
+from anyshape.frontend import layout, memory, numbers, operands, operators, slicing, tensors
 from anyshape.frontend.emitter import current
 from anyshape.frontend.numpy import shaping, subscripts, ufuncs
 from anyshape.frontend.numpy.flat import Flat
@@ -177,6 +177,11 @@ def iinfo(int_type: Any) -> Any:
 @implements(np.can_cast)
 def can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
     return bool(np.can_cast(_example(from_), to, constant(casting, "`casting`")))
+
+
+@implements(method="__len__")
+def length(a: Any) -> Any:
+    return integer(slicing.length_of(a))
 
 
 @implements(method="__array_namespace__")

@@ -292,6 +292,8 @@ def _of_traced(owner: Symbolic, name: str) -> Any:
         return ARRAYS.get_attribute(owner, name) if exists else _missing(owner, name)
     if isinstance(owner, iteration.Range) and name in ("start", "stop", "step"):
         return getattr(owner, name)
+    if isinstance(owner, lists.LongTuple) and name in ("index", "count"):
+        return _of_traced(owner.listed, name)
     if isinstance(owner, lists.GrowingList):
         return Bound(_list_method(owner, name), owner)
     unsupported(f"the attribute `{name}` of this {python_type(owner).__name__}")

@@ -210,6 +210,14 @@ def _getattr(owner: Any, name: str, /, *default: Any) -> Any:
     return handling.catching(AttributeError, read, lambda: default[0]) if default else read()
 
 
+@handles(vars, always=True)
+def _vars(owner: Any, /) -> Any:
+    def fail() -> Any:
+        raise TypeError("vars() argument must have __dict__ attribute")
+
+    return handling.catching(AttributeError, lambda: _getattr(owner, "__dict__"), fail)
+
+
 @handles(hasattr, always=True)
 def _hasattr(owner: Any, name: str, /) -> Any:
     if boxes.is_opaque(owner):

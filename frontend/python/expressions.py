@@ -21,7 +21,7 @@ from anyshape.frontend.python import attributes, blockers, calls, containers, ob
 from anyshape.frontend.python.iteration import Generator, items, iterate, unpack
 from anyshape.frontend.python.scopes import Scope
 from anyshape.frontend.python.source import folded_set
-from anyshape.frontend.python.syntax import Definition, FunctionNode, assigned
+from anyshape.frontend.python.syntax import Definition, FunctionNode, as_function, assigned
 from anyshape.frontend.registry import Entry, unlisted
 from anyshape.frontend.signals import Refusal, unsupported
 from anyshape.frontend.values import (
@@ -439,7 +439,10 @@ class Evaluator:
             inner = self._inner(node)
             inner._push(node, 0, source, lambda: visit(inner.value(node.elt)), unroll=False)
 
-        return Generator(push, lambda: self._inner(node)._pull(node, 0, source))
+        found = Generator(push, lambda: self._inner(node)._pull(node, 0, source))
+        if (function := as_function(node)) is None:
+            return found
+        return found.or_else(node, lambda: self.closure(function)(calls.call(iter, (source,), {})))
 
     def _each(self, node: Comprehension, visit: Callable[[Evaluator], Any], unroll: bool) -> None:
         source, inner = self.walked(node.generators[0].iter), self._inner(node)

@@ -16,7 +16,7 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import Join, block, branch
 from anyshape.frontend.memory import usable
 from anyshape.frontend.operators import ARITHMETIC, COMPARISONS, either
-from anyshape.frontend.python import attributes, boxes, calls, handling, objects, plain
+from anyshape.frontend.python import attributes, boxes, calls, characters, handling, objects, plain
 from anyshape.frontend.python.generators import Coroutine
 from anyshape.frontend.python.handlers import NATIVE, handles
 from anyshape.frontend.python.iteration import (
@@ -32,7 +32,7 @@ from anyshape.frontend.python.iteration import (
 )
 from anyshape.frontend.raising import raise_at_run_time
 from anyshape.frontend.registry import ARRAYS, unlisted
-from anyshape.frontend.signals import Refusal, unsupported
+from anyshape.frontend.signals import NeedsConstant, Refusal, unsupported
 from anyshape.frontend.values import (
     UNBOUND,
     Array,
@@ -53,7 +53,7 @@ from anyshape.runtime.assumptions import MISSING
 def _len(value: Any, /) -> Any:
     if isinstance(value, Array):
         return integer(slicing.length_of(value))
-    if isinstance(value, Indexed) and value.kind in (range, list, np.flatiter):
+    if isinstance(value, Indexed) and value.kind in (range, list, tuple, np.flatiter):
         return integer(value.length)
     if isinstance(value, Box | Made):
         return boxes.length(value)
@@ -81,7 +81,7 @@ def _range(*bounds: Any) -> Any:
 
 
 def is_walkable(value: Any) -> bool:
-    return isinstance(value, (Indexed, Array, np.ndarray, range))
+    return isinstance(value, (Indexed, Array, np.ndarray, range)) or characters.is_long(value)
 
 
 def as_indexed(value: Any) -> Indexed:
@@ -178,9 +178,15 @@ def _ndenumerate(arr: Any) -> Any:
 @handles(map, always=True, choices=True)
 def _map(function: Any, *iterables: Any) -> Generator:
     if len(iterables) == 1:
-        return _mapped(lambda item: calls.call(function, (item,), {}), iterables[0])
+        found = _mapped(lambda item: calls.call(function, (item,), {}), iterables[0])
+        return found.or_else(current().source, lambda: _routine("mapped", function, iterables[0]))
     zipped = calls.call(zip, iterables, {})
-    return _mapped(lambda given: calls.call(function, list(items(given)), {}), zipped)
+    found = _mapped(lambda given: calls.call(function, list(items(given)), {}), zipped)
+    return found.or_else(current().source, lambda: _routine("starmap", function, zipped))
+
+
+def _routine(name: str, *arguments: Any) -> Any:
+    return unlisted(f"iterators.{name}", name, settles=False)(*arguments)
 
 
 def _mapped(change: Callable[[Any], Any], source: Any) -> Generator:
@@ -198,7 +204,8 @@ def _filter(function: Any, iterable: Any, /) -> Generator:
     def push(visit: Callable[[Any], None]) -> None:
         iterate(iterable, lambda item, _: branch(keeps(item), lambda: visit(item)))
 
-    return Generator(push, lambda: (item for item in items(iterable) if boolean(keeps(item))))
+    found = Generator(push, lambda: (item for item in items(iterable) if boolean(keeps(item))))
+    return found.or_else(current().source, lambda: _routine("filtered", function, iterable))
 
 
 @handles(list, always=True)
@@ -210,7 +217,19 @@ def _list(iterable: Any = (), /) -> Any:
 
 @handles(tuple)
 def _tuple(iterable: Any, /) -> Any:
-    return tuple(items(iterable))
+    emitter = current()
+    site, findings = (*emitter.site(emitter.source), "tuple"), emitter.findings
+    if isinstance(iterable, lists.LongTuple):
+        return iterable
+    if site in findings.growing:
+        return lists.as_tuple(_list(iterable))
+    try:
+        return tuple(items(iterable))
+    except NeedsConstant as refusal:
+        # An array here is mostly a point, for whose length `jit` compiles.
+        if findings.may_guess and not isinstance(iterable, Array):
+            refusal.site = site
+        raise
 
 
 @handles(iter, always=True)
@@ -223,7 +242,7 @@ def _iter(iterable: Any, /, *sentinel: Any) -> Any:
     if isinstance(own, Walk) and not isinstance(own.length, int):
         own = Indexed(own.length, as_indexed(own).item, list)
     is_sequence = isinstance(own, (Array, range)) or (
-        isinstance(own, Indexed) and own.kind in (range, list)
+        isinstance(own, Indexed) and own.kind in (range, list, tuple)
     )
     if is_sequence and current().findings.may_guess:
         current().findings.growing.setdefault("an iterator", None)
@@ -243,6 +262,8 @@ def _next(iterator: Any, /, *default: Any) -> Any:
     if isinstance(iterator, Coroutine):
         found = iterator.advance()
         return branch(objects.identical(found, MISSING), exhausted, lambda: usable(found))
+    if isinstance(iterator, Generator) and iterator.site and iterator.once.is_used:
+        lists.start_growing(iterator.site)
     if isinstance(iterator, (Generator, Walk)):
         return block(first)
     if method := attributes.special(iterator, "next"):

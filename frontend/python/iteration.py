@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sized
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator, Sized
+from contextlib import contextmanager, suppress
 from functools import partial
 from types import GeneratorType
 from typing import Any, NoReturn
@@ -128,6 +128,7 @@ class Generator(Symbolic):
 
     kind = GeneratorType
     is_started = False  # by `next`, so that it has to go on in that way
+    site: Hashable = None  # see `or_else`
 
     def __init__(
         self, push: Callable[[Callable[[Any], None]], None], pull: Callable[[], Iterator[Any]]
@@ -137,7 +138,29 @@ class Generator(Symbolic):
 
     def __iter__(self) -> Iterator[Any]:
         self.once.use()
-        return self.pull()
+        with self._offering():
+            return self._each(self.pull())
+
+    def or_else(self, place: Hashable, resumable: Callable[[], Generator]) -> Generator:
+        """Only a generator function gives items one by one at run time. If that turns out to be
+        needed, the trace starts again, and makes an equal one at this place."""
+        emitter = current()
+        if (site := (*emitter.site(place), "resumable")) in emitter.growing:
+            return resumable()
+        self.site = site if emitter.findings.may_guess else None
+        return self
+
+    def _each(self, pulled: Iterator[Any]) -> Iterator[Any]:
+        with self._offering():
+            yield from pulled
+
+    @contextmanager
+    def _offering(self) -> Iterator[None]:
+        try:
+            yield
+        except NeedsConstant as refusal:
+            refusal.site = refusal.site or self.site
+            raise
 
 
 def lazily(iterator: Iterator[Any]) -> Iterator[Any]:
@@ -167,7 +190,7 @@ def indexed(value: Any) -> Indexed | None:
         return Indexed(array.sizes[0], partial(slicing.row, array), np.ndarray)
     if isinstance(value, range) and all(map(dims.fits, (value.start, value.stop, value.step))):
         return Range(value.start, value.stop, value.step)
-    return None
+    return characters.walk(value) if characters.is_long(value) else None
 
 
 def items(value: Any) -> Iterator[Any]:
@@ -534,6 +557,7 @@ from anyshape.frontend.python import (  # noqa: E402
     attributes,
     boxes,
     calls,
+    characters,
     handling,
     natives,
     numpy_calls,

@@ -19,6 +19,7 @@ import numpy as np
 from anyshape.frontend import floating_point
 from anyshape.frontend.emitter import current
 from anyshape.frontend.heap import Stateless
+from anyshape.frontend.lists import LongTuple
 from anyshape.frontend.memory import usable
 from anyshape.frontend.python import boxes, calls, for_numba, natives, objects, origins, plain
 from anyshape.frontend.raising import report
@@ -122,6 +123,8 @@ def admitted(value: Any, what: str) -> Any:
     kind = type(value)
     if isinstance(value, (Box, StandIn)) and python_type(value) in (list, deque):
         return calls.call(list, (value,), {})
+    if isinstance(value, LongTuple):
+        return value.listed
     boxes.refuse_arithmetic(value)
     if isinstance(value, (Symbolic, Stateless, Unusable, np.ndarray)) or kind in (int, float, str):
         return value
@@ -170,6 +173,8 @@ def _noting_promotion(result: Any, operands: Sequence[Any]) -> Any:
 
 def operate(name: str, native: Any, compute: Callable[..., Any], *operands: Any) -> Any:
     """An operator or a subscript, which `native` is in Python."""
+    if name.endswith("etitem") and isinstance(operands[1], LongTuple):
+        operands[1].needed_as("the length of a tuple of indices")
     given = [admitted(value, "an operator on arrays") for value in operands]
     note(name, *given)
     result = NumpyCall("this operator", native, given, {}).traced_by(partial(compute, *given))
@@ -334,8 +339,9 @@ def code_for(function: Any, has_traced: bool) -> Callable[..., Any] | None:
     if isinstance(function, type) and issubclass(function, tuple):
         return None
     if type(function).__hash__ is not None and np.ufunc not in map(type, (owner, function)):
-        # No routine stands for a class, so one that is missing need not load them.
-        entry = FUNCTIONS.get(function) if isinstance(function, type) else find(FUNCTIONS, function)
+        # No routine stands for another class, so one that is missing need not load them.
+        is_class = isinstance(function, type) and function is not np.nditer
+        entry = FUNCTIONS.get(function) if is_class else find(FUNCTIONS, function)
     if not has_traced and not (entry and (entry.creates or function in _APPLYING)):
         return None
     if loops := _loops_of(function, "numpy.linalg._umath_linalg"):

@@ -23,6 +23,7 @@ from anyshape.frontend.python import (
     attributes,
     boxes,
     calls,
+    characters,
     comparisons,
     containers,
     list_indexing,
@@ -73,7 +74,7 @@ def truth(value: Any) -> Condition:
     if isinstance(value, Data):
         return operators.truth(value)
     if isinstance(value, Indexed):
-        return value.kind not in (range, list) or dims.lt(0, value.length)
+        return value.kind not in (range, list, tuple) or dims.lt(0, value.length)
     if isinstance(value, Box | Made) and getattr(value, "holds", "") not in _ALWAYS_TRUE:
         return boxes.test(operator.truth, value)
     if isinstance(value, Symbolic):
@@ -127,6 +128,10 @@ def unary(op: Operator, value: Any) -> Any:
 
 def binary(op: Operator, a: Any, b: Any, in_place: bool = False) -> Any:
     if isinstance(a, Choice) or isinstance(b, Choice):
+        if op.special in ("eq", "ne") and (same := characters.are_equal(a, b)) is not None:
+            return boolean(same if op.special == "eq" else dims.negation(same))
+        if in_place and op.special == "add" and current().loops and characters.are_texts(a, b):
+            return texts.evaluated(texts.joined(a, b))  # or else its options would never settle
         pair = tuple(merging.for_operator(op.ufunc, a, b))
         return resolving(lambda v: _binary(op, usable(v[0]), usable(v[1]), in_place), pair, 1)
     return _binary(op, a, b, in_place)
@@ -185,6 +190,10 @@ def _on_containers(op: Operator, a: Any, b: Any, in_place: bool) -> Any:
     name, traced = op.special, isinstance(a, Symbolic) or isinstance(b, Symbolic)
     if name in ("mod", "mul") and python_type(a) is str and not plain.is_plain((a, b)):
         return texts.made_by(op.native, a, b)
+    if traced and python_type(a) is python_type(b) is tuple and name in ("add", *COMPARISONS):
+        a, b = (each.listed if isinstance(each, Symbolic) else list(each) for each in (a, b))
+        found = _on_containers(op, a, b, False)
+        return lists.as_tuple(found) if name == "add" else found
     if name in COMPARISONS and traced and python_type(a) is python_type(b) is list:
         return list_routine("compared")(op.native, a, b)
     if name in COMPARISONS and not plain.is_plain((a, b)):
@@ -261,8 +270,7 @@ def extend(target: Any, added: Any) -> None:
 def identical(a: Any, b: Any) -> Condition:
     for one, other in ((a, b), (b, a)):
         if isinstance(one, Choice):
-            cases = one.possible()
-            return dims.any_of(*(dims.all_of(case, identical(v, other)) for case, v in cases))
+            return dims.any_of(*(_identical_if(*case, other) for case in one.possible()))
     a, b = map(current().heap.record_of, map(current().heap.usage.original, (a, b)))
     if a is not b and (isinstance(a, Linked) or isinstance(b, Linked)):
         is_alike = isinstance(a, Linked) and isinstance(b, Linked) and a.key == b.key
@@ -287,6 +295,13 @@ def identical(a: Any, b: Any) -> Condition:
     unsupported("`is` between run-time values", "compare them with ==, or with None")
 
 
+def _identical_if(holds: Condition, option: Any, other: Any) -> Condition:
+    """Python may be asked about an option only where that exists."""
+    if isinstance(option, Box | Made) or isinstance(other, Box | Made):
+        return truth(branch(holds, lambda: boolean(identical(option, other)), lambda: False))
+    return dims.all_of(holds, identical(option, other))
+
+
 def contains(container: Any, item: Any) -> Condition:
     if isinstance(container, Choice) or isinstance(item, Choice):
         return truth(resolving(lambda pair: boolean(contains(*pair)), (container, item), depth=1))
@@ -306,7 +321,7 @@ def contains(container: Any, item: Any) -> Condition:
         return dims.all_of(dims.any_of(rising, falling), on_step)
     if method := attributes.special(container, "contains"):
         return truth(calls.call(method, (item,), {}))
-    if isinstance(container, lists.GrowingList):
+    if isinstance(container, (lists.GrowingList, lists.LongTuple)):
         return truth(list_routine("count")(container, item))
     is_hashed = isinstance(container, (dict, set, frozenset, MappingProxyType, type({}.keys())))
     if is_hashed and containers.is_table(container, item) and len(container) > _COMPARED:
@@ -355,6 +370,9 @@ def get_item(container: Any, key: Any) -> Any:
         return container.get(key)
     if isinstance(container, range) and is_traced(key):
         container = indexed(container)
+    if isinstance(container, lists.LongTuple):
+        found = get_item(container.listed, key)
+        return resolving(lists.as_tuple, found, depth=0) if isinstance(key, slice) else found
     if isinstance(container, Indexed) and container.kind in (range, list):
         if isinstance(key, slice):
             if isinstance(container, lists.GrowingList):
@@ -379,6 +397,8 @@ def get_item(container: Any, key: Any) -> Any:
         return for_each_option(key, lambda option: get_item(container, usable(option)))
     if container is None:
         raise TypeError("'NoneType' object is not subscriptable")
+    if characters.can_index(container, key):
+        return characters.item(container, key)
     if list_indexing.applies(container, key):
         return list_indexing.get(container, key)
     if id(container) not in current().heap.sites and containers.is_table(container, key):

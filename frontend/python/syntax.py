@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from functools import cache, cached_property
+from typing import Any, NamedTuple, TypeAlias
 
 FunctionNode: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Names: TypeAlias = frozenset[str]
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _LOOPS = (ast.For, ast.While)
+_SOURCE = "_walked_by_a_generator_expression"
 _NOTHING: Names = frozenset()
 
 
@@ -196,3 +197,20 @@ def _jumps(body: Sequence[ast.stmt]) -> Iterator[ast.AST]:
         yield node
         if isinstance(node, _LOOPS):
             yield from _jumps(node.orelse)
+
+
+@cache
+def as_function(node: ast.GeneratorExp) -> ast.FunctionDef | None:
+    """An equal generator function, which takes the first iterable. None if it assigns to a name."""
+    if any(isinstance(each, ast.NamedExpr) for each in ast.walk(node)):
+        return None
+    function: Any = ast.parse(f"def genexpr({_SOURCE}): pass").body[0]
+    body: ast.stmt = ast.Expr(ast.Yield(node.elt))
+    for clause in reversed(node.generators):
+        for test in reversed(clause.ifs):
+            body = ast.If(test, [body], [])
+        walked = ast.Name(_SOURCE, ast.Load()) if clause is node.generators[0] else clause.iter
+        body = ast.For(clause.target, walked, [body], [])
+    function.body = [body]
+    found: ast.FunctionDef = ast.fix_missing_locations(ast.copy_location(function, node))
+    return found

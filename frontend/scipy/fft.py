@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anyshape.frontend.operands import axes_of
-from anyshape.frontend.registry import foreign
+from anyshape.frontend.registry import FOREIGN, foreign
 from anyshape.frontend.subroutines import subroutine
 
 _TRANSFORMS = "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
@@ -33,6 +33,26 @@ for _name in _TRANSFORMS.split():
     _register(_name)
 for _name in ("fftshift", "ifftshift", "fftfreq", "rfftfreq"):
     _share(_name)
+
+
+def _register_legacy(suffix: str) -> None:
+    """`scipy.fftpack` has other names for the arguments. Its real transforms are not these."""
+    for name in (f"fft{suffix}", f"ifft{suffix}"):
+        foreign("scipy.fftpack", name)(_legacy(FOREIGN["scipy.fft"][name].function, bool(suffix)))
+
+
+def _legacy(transform: Any, has_axes: bool) -> Any:
+    def of_line(x: Any, n: Any = None, axis: Any = -1) -> Any:
+        return transform(x, n=n, axis=axis)
+
+    def of_axes(x: Any, shape: Any = None, **options: Any) -> Any:
+        return transform(x, **options) if shape is None else transform(x, s=shape, **options)
+
+    return of_axes if has_axes else of_line
+
+
+for _suffix in ("", "2", "n"):
+    _register_legacy(_suffix)
 
 
 @subroutine
@@ -125,3 +145,15 @@ def _register_real(name: str) -> None:
 
 for _name in ("dct", "idct", "dst", "idst"):
     _register_real(_name)
+
+
+def _register_unscaled(name: str) -> None:
+    @foreign("scipy.fftpack", name)
+    def of_line(x: Any, type: Any = 2, *, axis: Any = -1, norm: Any = None) -> Any:
+        """Its inverse transforms do not divide by the period."""
+        is_unscaled = norm is None and name[0] == "i"
+        return _real_transform(np.asarray(x), name, type, axis, "forward" if is_unscaled else norm)
+
+
+for _name in ("dct", "idct", "dst", "idst"):
+    _register_unscaled(_name)

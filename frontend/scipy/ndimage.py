@@ -339,11 +339,14 @@ def percentile_filter(input: Any, percentile: Any, **options: Any) -> Any:
 
 
 @_in_ndimage
-def generic_filter(input: Any, function: Any, extra_arguments: Any = (), **options: Any) -> Any:
+def generic_filter(
+    input: Any, function: Any, extra_arguments: Any = (), extra_keywords: Any = None, **options: Any
+) -> Any:
     def choose(windows: Any, axes: Any) -> Any:
         result = np.empty(np.shape(input))
         for place in np.ndindex(result.shape):
-            result[place] = function(windows[place].astype(np.float64).ravel(), *extra_arguments)
+            window = windows[place].astype(np.float64).ravel()
+            result[place] = function(window, *extra_arguments, **(extra_keywords or {}))
         return result
 
     return _on_windows(choose, input, **options)

@@ -111,7 +111,7 @@ class Compressed(StandIn):
         unsupported("giving Python a sparse matrix that is made here", "give it a.toarray()")
 
     def tocsr(self) -> Compressed:
-        return self if self._by_rows else _assembled(self._entries(), self.shape, self._is_matrix)
+        return self if self._by_rows else assembled(self.entries(), self.shape, self._is_matrix)
 
     def tocsc(self) -> Compressed:
         return self.T.tocsr().T
@@ -134,39 +134,41 @@ class Compressed(StandIn):
         other = np.asarray(other)
         if other.ndim not in (1, 2) or len(other) != self.shape[1]:
             raise ValueError(f"matmul: the shapes {self.shape} and {other.shape} do not match")
-        dtype = np.result_type(self._data, other)
-        x, given = other.astype(dtype, copy=False), (self._data, self._indices, self._indptr)
+        return self._times_dense(other.astype(np.result_type(self._data, other), copy=False))
+
+    def _times_dense(self, x: Any) -> Any:
+        given = self._data, self._indices, self._indptr
         lines = self.shape[0] if self._by_rows else self.shape[1]
         if len(self._indptr) != lines + 1 or len(self._indices) != len(self._data):
             raise ValueError("the arrays of the sparse matrix do not fit its shape")
         if not x.size or not self.shape[0]:
-            return np.zeros((self.shape[0], *x.shape[1:]), dtype)
+            return np.zeros((self.shape[0], *x.shape[1:]), x.dtype)
         return _gathered(*given, x) if self._by_rows else _scattered(*given, x, self.shape[0])
 
     def _times_sparse(self, other: Compressed) -> Compressed:
         """Each entry meets a whole row of the other."""
         if self.shape[1] != other.shape[0]:
             raise ValueError(f"matmul: the shapes {self.shape} and {other.shape} do not match")
-        rows, middles, values = self._entries()
+        rows, middles, values = self.entries()
         counts = np.diff(other._indptr)[middles]
         own = np.repeat(np.arange(len(rows)), counts)
         theirs = np.arange(len(own)) + (other._indptr[middles] - np.cumsum(counts) + counts)[own]
         entries = rows[own], other._indices[theirs], values[own] * other._data[theirs]
-        return _assembled(entries, (self.shape[0], other.shape[1]), self._is_matrix)
+        return assembled(entries, (self.shape[0], other.shape[1]), self._is_matrix)
 
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, Compressed):
             return other + self._dense("adding a dense array to", self.toarray())
         if self.shape != other.shape:
             raise ValueError("inconsistent shapes")
-        entries = map(np.append, self._entries(), other._entries())
-        return _assembled(entries, self.shape, self._is_matrix)
+        entries = map(np.append, self.entries(), other.entries())
+        return assembled(entries, self.shape, self._is_matrix)
 
     def __sub__(self, other: Any) -> Any:
         return self + -other
 
     def __abs__(self) -> Compressed:
-        whole = _assembled(self._entries(), self.shape, self._is_matrix)
+        whole = assembled(self.entries(), self.shape, self._is_matrix)
         return whole._like(np.abs(whole._data))
 
     def _dense(self, what: str, values: Any) -> Any:
@@ -176,7 +178,7 @@ class Compressed(StandIn):
 
     def sum(self, axis: Any = None) -> Any:
         if axis is None:
-            return self._entries()[2].sum()
+            return self.entries()[2].sum()
         lines = self.T if one_axis(axis, 2) == 0 else self
         ones = np.ones(lines.shape[1], self._data[:0].sum().dtype)
         return _Sums(lines @ ones, lines is self) if self._is_matrix else lines @ ones
@@ -202,7 +204,7 @@ class Compressed(StandIn):
     def __neg__(self) -> Compressed:
         return self._like(-self._data)
 
-    def _entries(self) -> tuple[Any, Any, Any]:
+    def entries(self) -> tuple[Any, Any, Any]:
         """Their rows, columns and values."""
         lines = np.repeat(np.arange(len(self._indptr) - 1), np.diff(self._indptr))
         others, values = self._indices[: len(lines)].astype(np.intp), self._data[: len(lines)]
@@ -210,13 +212,42 @@ class Compressed(StandIn):
 
     def toarray(self) -> Any:
         result = np.zeros(self.shape, self.dtype, "C" if self._by_rows else "F")
-        rows, columns, values = self._entries()
+        rows, columns, values = self.entries()
         np.add.at(result, (rows, columns), values)
         return result
 
     def diagonal(self) -> Any:
-        (rows, columns, values), result = self._entries(), np.zeros(min(self.shape), self.dtype)
+        (rows, columns, values), result = self.entries(), np.zeros(min(self.shape), self.dtype)
         np.add.at(result, rows[rows == columns], values[rows == columns])
+        return result
+
+
+class _Diagonals(Compressed):
+    """A DIA matrix. A value lies in the column that it has in `data`."""
+
+    def __init__(self, data: Any, offsets: Any, shape: Any, is_matrix: bool) -> None:
+        super().__init__(data, offsets, None, shape, True, is_matrix, True)
+
+    def _like(self, data: Any, is_turned: bool = False) -> Compressed:
+        same = _Diagonals(data, self._indices, self.shape, self._is_matrix)
+        return same.tocsr().T if is_turned else same
+
+    def tocsr(self) -> Compressed:
+        return assembled(self.entries(), self.shape, self._is_matrix)
+
+    def entries(self) -> tuple[Any, Any, Any]:
+        data = self._data[:, : self.shape[1]]
+        columns = np.broadcast_to(np.arange(data.shape[1]), data.shape)
+        rows = columns - self._indices[:, None]
+        kept = (rows >= 0) & (rows < self.shape[0])
+        return rows[kept], columns[kept], data[kept]
+
+    def _times_dense(self, x: Any) -> Any:
+        result = np.zeros((self.shape[0], *x.shape[1:]), x.dtype)
+        for line, offset in zip(self._data, self._indices, strict=True):
+            first, end = max(int(offset), 0), min(len(result) + int(offset), len(x), len(line))
+            if first < end:
+                result[first - offset : end - offset] += (line[first:end] * x[first:end].T).T
         return result
 
 
@@ -257,7 +288,7 @@ def _compressed(rows: Any, columns: Any, values: Any, height: int, width: int) -
     return data[:count].copy(), indices[:count].copy(), np.cumsum(lengths)
 
 
-def _assembled(entries: Any, shape: Any, is_matrix: bool) -> Compressed:
+def assembled(entries: Any, shape: Any, is_matrix: bool) -> Compressed:
     rows, columns, values = entries
     if min(shape := (int(shape[0]), int(shape[1]))) < 0:
         raise ValueError("'shape' elements cannot be negative")
@@ -268,6 +299,11 @@ def _assembled(entries: Any, shape: Any, is_matrix: bool) -> Compressed:
     return Compressed(data, indices, indptr, shape, True, is_matrix, True)
 
 
+def assembled_from(dense: Any, model: Compressed) -> Compressed:
+    places = np.nonzero(dense)
+    return assembled((*places, dense[places]), dense.shape, model._is_matrix)
+
+
 def _register_class(name: str) -> None:
     @foreign("scipy.sparse", name)
     def new(arg1: Any, shape: Any = None, dtype: Any = None) -> Compressed:
@@ -276,14 +312,12 @@ def _register_class(name: str) -> None:
             shape = (np.max(rows) + 1, np.max(columns) + 1) if shape is None else shape
         elif isinstance(arg1, tuple) or shape is not None:
             unsupported(f"`{name}` of these arguments", "give it (data, (rows, columns))")
-        elif isinstance(arg1, Compressed):
-            (rows, columns, values), shape = arg1._entries(), arg1.shape
+        elif hasattr(arg1, "tocsr"):
+            (rows, columns, values), shape = arg1.tocsr().entries(), arg1.shape
         else:
             rows, columns = np.nonzero(dense := np.asarray(arg1))
             values, shape = dense[rows, columns], dense.shape
-        return _assembled(
-            (rows, columns, np.asarray(values, dtype)), shape, name.endswith("matrix")
-        )
+        return assembled((rows, columns, np.asarray(values, dtype)), shape, name.endswith("matrix"))
 
 
 for _format in ("coo", "csc", "csr"):
@@ -306,7 +340,7 @@ def _banded(diagonals: Any, offsets: Any, shape: Any, dtype: Any, is_matrix: boo
         values = np.broadcast_to(line[:length], length).astype(dtype)
         parts.append((np.arange(length) + top, np.arange(length) + left, values))
     entries = [np.concatenate([part[k] for part in parts]) for k in range(3)]
-    return _assembled(entries, (height, width), is_matrix)
+    return assembled(entries, (height, width), is_matrix)
 
 
 def _register_bands(suffix: str) -> None:
@@ -326,6 +360,15 @@ _register_bands("_array")
 
 
 @foreign("scipy.sparse")
+def spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: Any = None) -> Compressed:
+    data, offsets = np.atleast_2d(data), np.atleast_1d(diags)
+    shape = (data.shape[1],) * 2 if m is None else m if n is None else (m, n)
+    if len(data) != len(offsets) or len(np.unique(offsets)) != len(offsets):
+        raise ValueError("each diagonal needs an offset of its own")
+    return _Diagonals(data.copy(), offsets.copy(), shape, True)
+
+
+@foreign("scipy.sparse")
 def identity(n: Any, dtype: Any = float, format: Any = None) -> Compressed:
     return _banded([1], 0, (n, n), dtype, True)
 
@@ -334,12 +377,18 @@ def identity(n: Any, dtype: Any = float, format: Any = None) -> Compressed:
 def kron(A: Any, B: Any, format: Any = None) -> Compressed:
     if not isinstance(A, Compressed) or not isinstance(B, Compressed):
         unsupported("`kron` of these matrices", "make both sparse inside the function")
-    (i, j, x), (k, m, y), (height, width) = A._entries(), B._entries(), B.shape
+    (i, j, x), (k, m, y), (height, width) = A.entries(), B.entries(), B.shape
     parts = np.add.outer(i * height, k), np.add.outer(j * width, m), np.outer(x, y)
     shape = A.shape[0] * height, A.shape[1] * width
-    return _assembled(map(np.ravel, parts), shape, A._is_matrix and B._is_matrix)
+    return assembled(map(np.ravel, parts), shape, A._is_matrix and B._is_matrix)
 
 
 def from_outside(name: str, read: Any) -> Compressed:
+    if name.startswith("dia"):
+        return _Diagonals(*map(read, ("data", "offsets", "_shape")), name.endswith("matrix"))
+    if name.startswith("coo"):
+        if len(read("_shape")) != 2:
+            unsupported("a sparse array with one axis", "give it two")
+        return assembled((*read("coords"), read("data")), read("_shape"), name.endswith("matrix"))
     data, indices, indptr, shape = map(read, ("data", "indices", "indptr", "_shape"))
     return Compressed(data, indices, indptr, shape, name.startswith("csr"), name.endswith("matrix"))

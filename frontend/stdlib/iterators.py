@@ -76,6 +76,17 @@ def filterfalse(predicate: Any, iterable: Any) -> Iterator[Any]:
             yield item
 
 
+def filtered(predicate: Any, iterable: Any) -> Iterator[Any]:
+    for item in iterable:
+        if item if predicate is None else predicate(item):
+            yield item
+
+
+def mapped(function: Any, iterable: Any) -> Iterator[Any]:
+    for item in iterable:
+        yield function(item)
+
+
 def from_iterable(iterables: Any) -> Iterator[Any]:
     for each in iterables:
         yield from each

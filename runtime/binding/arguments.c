@@ -67,7 +67,7 @@ loan *lend(call_frame *frame, const node *spec, PyObject *value) {
 
 static fit read_array(call_frame *frame, const node *spec, PyObject *value, bool is_weight) {
     bool is_array = is_weight ? PyArray_Check(value) : PyArray_CheckExact(value);
-    if (!is_array && (spec->rank != 0 || !PyArray_CheckAnyScalarExact(value)))
+    if (!is_array && (spec->rank != 0 || frame->is_strict || !PyArray_CheckAnyScalarExact(value)))
         return frame->plan->borrow == Py_None ? MISFIT : read_device_array(frame, spec, value);
     PyObject *owned = is_array ? Py_NewRef(value) : PyArray_FromScalar(value, NULL);
     if (!owned) return FAILED;

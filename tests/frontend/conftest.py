@@ -20,7 +20,7 @@ _numbers = itertools.count()
 _ON_DEMAND = """
     bisect collections heapq random scipy.fft scipy.linalg scipy.ndimage scipy.signal
     scipy.spatial.distance scipy.special scipy.integrate scipy.interpolate scipy.sparse
-    scipy.spatial scipy.stats statistics
+    scipy.fftpack scipy.spatial scipy.stats statistics
 """
 
 

@@ -8,10 +8,12 @@ from itertools import zip_longest
 import numpy as np
 
 _PREAMBLE = """\
-import bisect, contextlib, heapq
+import bisect, contextlib, heapq, itertools
 from collections import Counter, defaultdict, deque
 import numpy as np
 import anyshape
+
+GENE = "GATTACA" * 5
 
 def evens(values, limit):
     for place, value in enumerate(values):
@@ -112,8 +114,25 @@ _VARIABLES = {
         "len(shared[E])|shared[E][E]|int(shared[E] == shared[E])",
     ),
     "stream": ("counting(k)", "next(stream)", "next(stream)"),
+    "odd": ("(int(n) for n in a if n % 2)", "next(odd, 0)", "next(odd, -1)"),
+    "runs": (
+        "itertools.groupby(a.tolist(), lambda n: n > 2)",
+        "u = sum(next(runs, (0, ()))[1])|v = int(next(runs, (2, ()))[0])",
+        "next(iter(next(runs, (0, ()))[1]), -1)",
+    ),
+    "fixed": (
+        "tuple(int(n) for n in a if n)",
+        "u = sum(fixed[E:] + (E,))|v = fixed.index(E)",
+        "fixed[E]|len(fixed[:E])|int(E in fixed)",
+    ),
+    "letters": (
+        "[]",
+        "letters.append(GENE[E])|letters.pop()",
+        "int(letters[E] == GENE[E])|ord(GENE[E]) % 7",
+    ),
 }
 _SHOWN = {"stream": "next(stream)", "cells": "[facts(cell) for cell in cells]"}
+_SHOWN |= {"odd": "next(odd, 0)", "runs": "next(runs, (2,))[0]"}
 _STATEMENTS = """
     u = E|v = E|x[E] += E|x[:E] *= -1|s.count += E|s.level = s.level / 2 + E|s.log.append(E)
     |s.table[E][E] += E|s.table[E].append(E)|s.flock[E].value += E|s.flock.append(s.flock[E])

@@ -32,7 +32,7 @@ def test_only_an_exact_match_is_a_hit(variant):
     specs = ["f64[_]", "f64[]", float, int, (int,), {"a": int, "b": int}, Static("x"), complex]
     for number, spec in enumerate(specs):
         function._add_variant(variant(number, spec), ())
-    hits = [np.ones(3), np.float64(1), 1.0, 1, (1,), {"a": 1, "b": 2}, "x", 1j]
+    hits = [np.ones(3), np.ones(()), 1.0, 1, (1,), {"a": 1, "b": 2}, "x", 1j]
     assert [function(value) for value in hits] == list(range(8))
     assert function(a=np.array(1.0)) == 1
     misses = [np.ones(3, "f4"), np.ones(3, ">f8"), np.ma.ones(3), np.int64(1), True, 2**64, [1]]
