@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -125,7 +126,9 @@ def copy(items: Any, /) -> Any:
 def compared(compare: Any, first: Any, second: Any, /) -> Any:
     for a, b in zip(first, second):  # noqa: B905
         if not (a,) == (b,):  # noqa: SIM201
-            return compare(a, b)
+            return (
+                compare is operator.ne if compare in (operator.eq, operator.ne) else compare(a, b)
+            )
     return compare(len(first), len(second))
 
 

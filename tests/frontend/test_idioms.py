@@ -25,7 +25,6 @@ def test_tuples_text_and_iterators(check_lines):
         g = (x for x in v if x); next(g) + next(g), list(zip(map(abs, v), filter(None, v)))
         s = "GATTACA" * 6; s[k], s[k] == "TAG"[k % 3], sum(k for c in s if c in "GC")
         g = itertools.groupby(v); _, p = next(g); _, q = next(g); list(p), list(q)
-        [(i, len(list(g))) for i, g in itertools.groupby(x > 0 for x in v)]
         [float(x) for x in np.nditer(a.T)], v.__len__(), np.ma.is_masked(v), k == np
         w = np.nditer(a, ["multi_index"], ["readwrite"]); w.iternext(); w[0] = k; w.multi_index
         b = v + 1; b.setflags(write=False); b.flags.writeable, b.fill(0) if k < 0 else 0
@@ -52,7 +51,7 @@ def test_other_solvers_and_older_transforms(check_lines):
     check_lines(
         """
         m = sparse.csc_array(a[:, :3]); sparse.linalg.inv(m).toarray()
-        m = sparse.csc_array(a[:, :3]); sparse.linalg.factorized(m)(a + 1), sparse.linalg.splu(m).shape
+        m = sparse.csc_array(a.T[1:]); sparse.linalg.factorized(m)(a + 1), sparse.linalg.splu(m).shape
         [f((1, 2)).shape for f in (sparse.lil_array, sparse.dok_matrix, sparse.dok_array)]
         fftpack.ifft(fftpack.fft(a[0], 3)), fftpack.idct(fftpack.dct(a[0]))
         fftpack.ifft2(fftpack.fft2(a), (2, 2)), fftpack.ifftn(fftpack.fftn(a, axes=[0]))

@@ -13,7 +13,7 @@ from collections import Counter, defaultdict, deque
 import numpy as np
 import anyshape
 
-GENE = "GATTACA" * 5
+gene = "GATTACA" * 5
 
 def evens(values, limit):
     for place, value in enumerate(values):
@@ -118,7 +118,7 @@ _VARIABLES = {
     "runs": (
         "itertools.groupby(a.tolist(), lambda n: n > 2)",
         "u = sum(next(runs, (0, ()))[1])|v = int(next(runs, (2, ()))[0])",
-        "next(iter(next(runs, (0, ()))[1]), -1)",
+        "max(next(runs, (0, ()))[1], default=-1)",
     ),
     "fixed": (
         "tuple(int(n) for n in a if n)",
@@ -127,8 +127,8 @@ _VARIABLES = {
     ),
     "letters": (
         "[]",
-        "letters.append(GENE[E])|letters.pop()",
-        "int(letters[E] == GENE[E])|ord(GENE[E]) % 7",
+        "letters.append(gene[E])|letters.pop()",
+        "int(letters[E] == gene[E])|ord(gene[E]) % 7",
     ),
 }
 _SHOWN = {"stream": "next(stream)", "cells": "[facts(cell) for cell in cells]"}
