@@ -51,7 +51,7 @@ def test_other_solvers_and_older_transforms(check_lines):
     check_lines(
         """
         m = sparse.csc_array(a[:, :3]); sparse.linalg.inv(m).toarray()
-        m = sparse.csc_array(a.T[1:]); sparse.linalg.factorized(m)(a + 1), sparse.linalg.splu(m).shape
+        m = sparse.csc_array(a.T[1:]); sparse.linalg.factorized(m)(a), sparse.linalg.splu(m).shape
         [f((1, 2)).shape for f in (sparse.lil_array, sparse.dok_matrix, sparse.dok_array)]
         fftpack.ifft(fftpack.fft(a[0], 3)), fftpack.idct(fftpack.dct(a[0]))
         fftpack.ifft2(fftpack.fft2(a), (2, 2)), fftpack.ifftn(fftpack.fftn(a, axes=[0]))
