@@ -59,6 +59,7 @@ class Findings:
     reached: set[Any] = field(default_factory=set)  # the `Inputs.reached` of the last trace
     changed: set[Place] = field(default_factory=set)  # containers, while they were in Python
     written: set[Any] = field(default_factory=set)  # layouts and fields that may be in a copy
+    has_forgotten: bool = False
 
     # What `retreat` gives up, in this order.
     # Lists that grow, and functions that are not inlined, only to spare a long unrolling.
@@ -95,6 +96,13 @@ class Findings:
             self.growing.clear()
             self.recursive -= self.rolled
             self.rolled, self.may_roll, self.linked = set(), False, set()
+            raise Restart
+
+    def forget_items(self) -> None:
+        """Starts again, once. Containers may have been laid out for items that were in Python."""
+        if not self.has_forgotten:
+            self.growing.clear()
+            self.has_forgotten, self.linked, self.layouts, self.merged = True, set(), {}, {}
             raise Restart
 
     def retreat(self) -> None:

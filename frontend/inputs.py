@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from inspect import Parameter as Kind
 from itertools import islice
-from types import CellType
+from types import CellType, MethodType
 from typing import Any
 
 from mlir import ir
@@ -201,6 +201,15 @@ class Inputs:
                 instance.attribute(key)
         return part
 
+    def _method(self, method: MethodType, place: Place) -> Part:
+        """Each call brings its own, which may be bound to another object of that class."""
+        part = self._object(method)
+        assert part.instance is not None
+        for name in ("__func__", "__self__"):
+            part.instance.read(name)
+        self._state.places[id(method)] = method, place
+        return part
+
     def _attribute(self, instance: Instance, key: Any) -> Attribute:
         value = attribute_of(instance.real, key)
         place = _class(instance.real), key[0] if isinstance(key, tuple) else key
@@ -217,6 +226,8 @@ class Inputs:
         findings, kind = self._findings, type(value)
         if has_state(value):
             return self._object(value)
+        if kind is MethodType and has_state(value.__self__) and place not in findings.boxed:
+            return self._method(value, place)
         is_nested = (kind in (tuple, list, dict) or is_named_tuple(value)) and depth < MAX_DEPTH
         length = len(value) if isinstance(value, (list, dict, set, deque)) else 0
         is_long = length > MAX_LISTED_NUMBERS

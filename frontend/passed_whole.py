@@ -51,6 +51,7 @@ class PassedWhole:
     def use_of(self, place: Place) -> Use:
         """For an operation in Python, which would miss what has been done to a copy."""
         if self.findings.unboxed.get(root := self.root_of(place)) not in (None, Copying.APPENDED):
+            self.findings.forget_items()
             self.findings.retreat()
         return self.uses[root]
 

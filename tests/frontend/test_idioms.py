@@ -139,3 +139,20 @@ def test_values_that_exist_on_some_paths():
         return [(run(np.array(v), s), s.last) for v, s in zip(given, every, strict=True)]
 
     assert_script_matches(script)
+
+
+class Model:
+    def __init__(self, rate):
+        self.rate, self.rule = rate, self.decay
+
+    def decay(self, x):
+        self.rate /= 2
+        return x * self.rate
+
+
+def test_an_object_may_hold_its_own_method():
+    def script(jit):
+        step = jit(lambda model, x: (model.rule(x), model.rate))
+        return [step(Model(rate), 3.0) for rate in (1.0, 4.0)]
+
+    assert_script_matches(script)
