@@ -142,6 +142,11 @@ def _rebuilt(value: Any) -> Any:
         factory = [value.default_factory] if hasattr(value, "default_factory") else []
         limit = [value.maxlen] if hasattr(value, "maxlen") else []
         return Made(kind, *factory, held, *limit).of_class(kind)
+    base = next(each for each in kind.__mro__ if each.__module__ in ("builtins", "collections"))
+    if base in (list, dict):
+        fields = None if kind.__dictoffset__ and vars(value) is value else fields_of(value)
+        parts = kind, base, contents_of(value), fields
+        return Made(host_functions.new_container, *parts).of_class(kind)
     if isinstance(value, BaseException) or (has_fields(value) and not is_named_tuple(value)):
         fields = {name: part for name, part in fields_of(value).items() if part is not UNBOUND}
         fields |= {"args": value.args} if isinstance(value, BaseException) else {}

@@ -100,11 +100,19 @@ class Finisher:
         if part.instance is not None:
             self._is_exact = True
             return self._object(part, part.instance, operations)
+        if part in self._boxes:
+            return Same(self._boxes.index(part))
+        is_shared = self._names[part] > 1
+        if is_shared and isinstance(part.value, Box):  # only a group's box can be referred to
+            kind, self._is_exact = part.value.kind, self._box(part, True)
+            return Group("object", (), name=kind.__name__, cls=kind, boxed=True)
         if isinstance(spec, Group):
             if spec.name and spec.kind in ("list", "dict"):
                 raise SpecError(spec.name)
             operations |= usage.operations & {"__missing__"}
-            boxed = self._box(part, may_box and bool(part.arguments) and self._boxes_all)
+            boxed = self._box(
+                part, may_box and bool(part.arguments) and (self._boxes_all or is_shared)
+            )
             self._is_exact |= boxed
             items = tuple(self.tree(item, is_used, operations, is_inside) for item in part.items)
             return replace(spec, items=items, boxed=boxed)

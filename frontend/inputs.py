@@ -82,6 +82,7 @@ class Inputs:
         }
         self._parameters, self._position, self._spare = parameters, 0, _BUILT_UNASKED
         self._objects: dict[int, Part] = {}
+        self._containers: dict[int, Part] = {}
         self._is_open = True  # to new arguments
         self._parts = {each.name: self._declared(each.spec, (each.name,)) for each in parameters}
         self._captured = list(map(self._capture, self._findings.captured.values()))
@@ -222,7 +223,14 @@ class Inputs:
         return Attribute(place, part, current().heap.adopt({"value": part.value}, born=1))
 
     def _found(self, value: Any, place: Place, depth: int) -> Part:
-        """For what an object holds."""
+        """For what an object holds. A container that has two names is one part."""
+        if type(value) not in (list, dict):
+            return self._new(value, place, depth)
+        if id(value) not in self._containers:
+            self._containers[id(value)] = self._new(value, place, depth)
+        return self._containers[id(value)]
+
+    def _new(self, value: Any, place: Place, depth: int) -> Part:
         findings, kind = self._findings, type(value)
         if has_state(value):
             return self._object(value)

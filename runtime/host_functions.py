@@ -56,6 +56,15 @@ def new_object(kind: Any, fields: dict[str, Any]) -> Any:
     return instance
 
 
+def new_container(kind: Any, base: Any, items: Any, fields: dict[str, Any] | None) -> Any:
+    """Of a subclass of `list` or `dict`. Without `fields`, its keys are its attributes."""
+    instance = new_object(kind, fields or {})
+    base.__init__(instance, items)
+    if fields is None:
+        object.__setattr__(instance, "__dict__", instance)
+    return instance
+
+
 def closure(outer: Any, code: CodeType, held: Sequence[Any], defaults: Any, named: Any) -> Any:
     function = FunctionType(code, outer.__globals__, None, defaults, tuple(map(CellType, held)))
     function.__kwdefaults__ = named

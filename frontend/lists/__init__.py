@@ -22,7 +22,7 @@ from anyshape.frontend.lists.declaring import is_constant, is_scalar, start_grow
 from anyshape.frontend.lists.growing import GrowingList
 from anyshape.frontend.lists.list_items import Element
 from anyshape.frontend.lists.nested import RecordList, Row, growing_list
-from anyshape.frontend.lists.tuples import LongTuple, as_tuple
+from anyshape.frontend.lists.tuples import LongTuple, as_tuple, tuple_from
 from anyshape.frontend.mixed_numbers import is_exact, merged, options_of
 from anyshape.frontend.values import Box, Choice, Made, Scalar, integer
 from anyshape.runtime.columns import tables_of
@@ -48,6 +48,7 @@ __all__ = [
     "site_here",
     "start_growing",
     "table_of_constant",
+    "tuple_from",
 ]
 
 

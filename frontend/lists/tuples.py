@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from anyshape.dialect.dims import Size
+from anyshape.frontend.emitter import current
 from anyshape.frontend.lists.growing import GrowingList
+from anyshape.frontend.signals import NeedsConstant
 from anyshape.frontend.values import Indexed, Made, Parts, Symbolic
 
 
@@ -34,6 +37,18 @@ class LongTuple(Indexed):
 
     def settled(self) -> Any:
         return self.listed.settled()
+
+
+def tuple_from(known: Callable[[], Any], listed: Callable[[], Any]) -> Any:
+    """The tuple that is `known`, unless nothing else has given that a constant length."""
+    emitter = current()
+    if (site := (*emitter.site(emitter.source), "tuple")) in emitter.growing:
+        return as_tuple(listed())
+    try:
+        return known()
+    except NeedsConstant as refusal:
+        refusal.site = site if emitter.findings.may_guess else refusal.site
+        raise
 
 
 def as_tuple(listed: Any) -> Any:

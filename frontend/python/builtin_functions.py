@@ -210,6 +210,12 @@ def _getattr(owner: Any, name: str, /, *default: Any) -> Any:
     return handling.catching(AttributeError, read, lambda: default[0]) if default else read()
 
 
+@handles(globals, always=True)
+def _globals() -> Any:
+    """The interpreter takes the direct call, for which it knows the module."""
+    unsupported("`globals` as a function that is passed on", "call it directly")
+
+
 @handles(vars, always=True)
 def _vars(owner: Any, /) -> Any:
     def fail() -> Any:

@@ -19,7 +19,7 @@ from anyshape.frontend.memory import usable
 from anyshape.frontend.operators import ARITHMETIC, COMPARISONS, UNARY, Operator
 from anyshape.frontend.python import attributes, blockers, calls, containers, objects, plain, texts
 from anyshape.frontend.python.iteration import Generator, items, iterate, unpack
-from anyshape.frontend.python.scopes import Scope
+from anyshape.frontend.python.scopes import Globals, Scope
 from anyshape.frontend.python.source import folded_set
 from anyshape.frontend.python.syntax import Definition, FunctionNode, as_function, assigned
 from anyshape.frontend.registry import Entry, unlisted
@@ -376,6 +376,8 @@ class Evaluator:
             if repeated := given.keys() & keywords.keys():
                 raise TypeError(f"got multiple values for keyword argument '{repeated.pop()}'")
             keywords |= given
+        if function is globals and not arguments:
+            return Globals(self.scope.function)
         if function is super and not arguments:
             first = self.definition.node.args.posonlyargs + self.definition.node.args.args
             return super(self.scope.load("__class__"), self.scope.load(first[0].arg))

@@ -32,9 +32,10 @@ from anyshape.frontend.python.iteration import (
 )
 from anyshape.frontend.raising import raise_at_run_time
 from anyshape.frontend.registry import ARRAYS, unlisted
-from anyshape.frontend.signals import NeedsConstant, Refusal, unsupported
+from anyshape.frontend.signals import Refusal, unsupported
 from anyshape.frontend.values import (
     UNBOUND,
+    Accessor,
     Array,
     Box,
     Indexed,
@@ -57,6 +58,8 @@ def _len(value: Any, /) -> Any:
         return integer(value.length)
     if isinstance(value, Box | Made):
         return boxes.length(value)
+    if isinstance(value, Accessor) and value.kind is dict:
+        unsupported("the length of `globals()`")
     if isinstance(value, Symbolic):
         raise TypeError(f"object of type '{python_type(value).__name__}' has no len()")
     if method := attributes.special(value, "len"):
@@ -217,19 +220,11 @@ def _list(iterable: Any = (), /) -> Any:
 
 @handles(tuple)
 def _tuple(iterable: Any, /) -> Any:
-    emitter = current()
-    site, findings = (*emitter.site(emitter.source), "tuple"), emitter.findings
     if isinstance(iterable, lists.LongTuple):
         return iterable
-    if site in findings.growing:
-        return lists.as_tuple(_list(iterable))
-    try:
+    if isinstance(iterable, Array):  # mostly a point, for whose length `jit` compiles
         return tuple(items(iterable))
-    except NeedsConstant as refusal:
-        # An array here is mostly a point, for whose length `jit` compiles.
-        if findings.may_guess and not isinstance(iterable, Array):
-            refusal.site = site
-        raise
+    return lists.tuple_from(lambda: tuple(items(iterable)), lambda: _list(iterable))
 
 
 @handles(iter, always=True)

@@ -262,6 +262,11 @@ for _collector in (itertools.compress, itertools.zip_longest):
     _register_collecting(_collector)
 
 
+@handles(itertools.tee)
+def _tee(iterable: Any, n: Any = 2, /) -> Any:
+    return _in_routine("tee", iterable, constant(n, "`n`")) if _is_of_run_time(iterable) else NATIVE
+
+
 @handles(itertools.groupby)
 def _groupby(iterable: Any, key: Any = None) -> Any:
     if not _is_of_run_time(iterable):

@@ -18,6 +18,7 @@ import numpy as np
 
 from anyshape.frontend import floating_point
 from anyshape.frontend.emitter import current
+from anyshape.frontend.flow.joins import for_each_option
 from anyshape.frontend.heap import Stateless
 from anyshape.frontend.lists import LongTuple
 from anyshape.frontend.memory import usable
@@ -29,6 +30,7 @@ from anyshape.frontend.values import (
     Array,
     Bound,
     Box,
+    Choice,
     Number,
     Numeric,
     Scalar,
@@ -209,6 +211,13 @@ def applies(function: Any) -> bool:
 
 def call(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     heap, name = current().heap, origins.name_of(function)
+    if any(map(_is_among_constants, arguments)):
+        chosen = next(filter(_is_among_constants, arguments))
+
+        def settled(option: Any) -> Any:
+            return call(function, [option if v is chosen else v for v in arguments], keywords)
+
+        return for_each_option(chosen, settled)
     if function is np.vectorize:
         return _vectorize(*arguments, **keywords)
     if isinstance(function, np.vectorize):
@@ -238,6 +247,11 @@ def call(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -
     result = numpy_call.traced_by(partial(entry, *arguments, **keywords))
     is_conversion = heap.numpy_call is None and function in CONVERTERS and bool(arguments)
     return _apart(result) if is_conversion and result is arguments[0] else result
+
+
+def _is_among_constants(value: Any) -> bool:
+    """Whether it is a choice of dtypes or classes, on each of which NumPy itself may run."""
+    return isinstance(value, Choice) and all(isinstance(v, (np.dtype, type)) for v in value.options)
 
 
 def _apart(given: Any) -> Any:

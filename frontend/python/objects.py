@@ -35,6 +35,7 @@ from anyshape.frontend.python import (
     texts,
 )
 from anyshape.frontend.python.iteration import Range, indexed, items, iterate
+from anyshape.frontend.python.scopes import Globals
 from anyshape.frontend.raising import raise_at_run_time
 from anyshape.frontend.registry import ARRAYS, SUBSCRIPTS, find, list_routine
 from anyshape.frontend.signals import unsupported
@@ -202,6 +203,13 @@ def _on_containers(op: Operator, a: Any, b: Any, in_place: bool) -> Any:
             if name in ("eq", "ne")
             else comparisons.ordering(op, a, b)
         )
+    if {python_type(a), python_type(b)} <= {list, tuple} and name not in ("add", *COMPARISONS):
+        natives.run(op.native, (python_type(a)(), python_type(b)()), {})  # which raises
+    if name == "mul" and type(a) is tuple and isinstance(b, Data) and len(a) == 1:
+        return lists.tuple_from(
+            lambda: a * constant(as_index(b), "the number of repeats"),
+            lambda: _on_containers(op, list(a), b, False),
+        )
     if name == "mul" and type(b) is list and not in_place:
         a, b = b, a
     if name == "mul" and type(a) is list and not in_place:
@@ -305,6 +313,8 @@ def _identical_if(holds: Condition, option: Any, other: Any) -> Condition:
 def contains(container: Any, item: Any) -> Condition:
     if isinstance(container, Choice) or isinstance(item, Choice):
         return truth(resolving(lambda pair: boolean(contains(*pair)), (container, item), depth=1))
+    if isinstance(container, Globals):
+        return container.has(item)
     if isinstance(container, Box | Made):
         return boxes.test(operator.contains, container, item)
     if isinstance(container, Array):

@@ -13,15 +13,18 @@ from anyshape.frontend.heap import Variables
 from anyshape.frontend.memory import usable
 from anyshape.frontend.python.origins import is_library
 from anyshape.frontend.signals import unsupported
-from anyshape.frontend.values import UNBOUND, Choice
+from anyshape.frontend.values import UNBOUND, Accessor, Choice, constant
 from anyshape.runtime.assumptions import MISSING
 
 
 def if_set(value: Any, otherwise: Callable[[], Any]) -> Any:
     """For what may be MISSING, also on some paths only."""
+    return branch(_is_missing(value), otherwise, lambda: usable(_without_missing(value)))
+
+
+def _is_missing(value: Any) -> dims.Condition:
     cases = value.possible() if isinstance(value, Choice) else [(True, value)]
-    is_missing = dims.any_of(*(holds for holds, option in cases if option is MISSING))
-    return branch(is_missing, otherwise, lambda: usable(_without_missing(value)))
+    return dims.any_of(*(holds for holds, option in cases if option is MISSING))
 
 
 def _without_missing(value: Any) -> Any:
@@ -32,11 +35,11 @@ def _without_missing(value: Any) -> Any:
     return Choice(value.tag, [other if each is MISSING else each for each in options])
 
 
-def read_global(function: Any, name: str) -> Any:
+def read_global(function: Any, name: str, with_builtins: bool = True) -> Any:
     heap = current().heap
     if (instance := current().state.holding(function.__globals__, name)) is not None:
         return instance.read(name)
-    for namespace in (function.__globals__, function.__builtins__):
+    for namespace in (function.__globals__, function.__builtins__)[: 1 + with_builtins]:
         if is_library(function):
             value = namespace.get(name, MISSING)
         else:
@@ -44,6 +47,27 @@ def read_global(function: Any, name: str) -> Any:
         if value is not MISSING:
             break
     return value
+
+
+class Globals(Accessor):
+    """What `globals` gives, as far as looking up one name."""
+
+    kind = dict
+
+    def __init__(self, function: FunctionType) -> None:
+        super().__init__()
+        self._function = function
+
+    def _read(self, key: Any) -> Any:
+        return read_global(self._function, constant(key, "the name of a global"), False)
+
+    def get(self, key: Any) -> Any:
+        found = if_set(self._read(key), lambda: current().fail(KeyError, key))
+        current().heap.usage.use(found)
+        return found
+
+    def has(self, key: Any) -> dims.Condition:
+        return dims.negation(_is_missing(self._read(key)))
 
 
 def read_cell(cell: CellType) -> Any:

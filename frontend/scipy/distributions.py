@@ -391,7 +391,8 @@ for _family, _kind in {
 
 
 @foreign("scipy.stats.multivariate_normal", "logpdf")
-def _joint_logpdf(x: Any, mean: Any, cov: Any = 1) -> Any:
+def _joint_logpdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = False) -> Any:
+    mean = np.zeros(len(cov) if np.ndim(cov) else 1) if mean is None else mean
     x, mean, cov = [np.asarray(each, np.float64) for each in (x, mean, cov)]
     if mean.ndim != 1 or x.ndim not in (1, 2) or cov.ndim > 2:
         unsupported("`multivariate_normal` with these ranks", "give a 1-D mean, and 1-D or 2-D `x`")
@@ -403,6 +404,8 @@ def _joint_logpdf(x: Any, mean: Any, cov: Any = 1) -> Any:
     least = 1e6 * np.finfo(np.float64).eps * np.abs(spreads).max()
     if spreads[0] < -least:
         raise ValueError("`cov` must be positive semidefinite")
+    if spreads[0] <= least and allow_singular:
+        raise UnsupportedError("`multivariate_normal` has been given a singular `cov`")
     if spreads[0] <= least:
         raise np.linalg.LinAlgError("`cov` must be positive definite")
     rows = np.atleast_2d(x)
@@ -414,5 +417,5 @@ def _joint_logpdf(x: Any, mean: Any, cov: Any = 1) -> Any:
 
 
 @foreign("scipy.stats.multivariate_normal", "pdf")
-def _joint_pdf(x: Any, mean: Any, cov: Any = 1) -> Any:
-    return np.exp(_joint_logpdf(x, mean, cov))
+def _joint_pdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = False) -> Any:
+    return np.exp(_joint_logpdf(x, mean, cov, allow_singular))

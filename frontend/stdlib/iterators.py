@@ -109,6 +109,26 @@ def zip_longest(*iterables: Any, fillvalue: Any = None) -> Iterator[tuple[Any, .
         yield tuple([each[place] if place < len(each) else fillvalue for each in pools])
 
 
+class _Branch(Cursor):
+    """Its sequence has what any branch has taken from the iterator."""
+
+    def __init__(self, iterator: Any, taken: list[Any]) -> None:
+        super().__init__(taken)
+        self._iterator = iterator
+
+    def __next__(self) -> Any:
+        if self._place == len(self._sequence):
+            self._sequence.append(next(self._iterator))
+        return super().__next__()
+
+
+def tee(iterable: Any, count: int) -> tuple[Any, ...]:
+    if count < 0:
+        raise ValueError("n must be >= 0")
+    iterator, taken = iter(iterable), []  # type: ignore[var-annotated]
+    return tuple([_Branch(iterator, taken) for _ in range(count)])
+
+
 class Groups(StandIn):
     """`itertools.groupby`, whose groups all take their items from one iterator."""
 

@@ -27,6 +27,8 @@ def test_tuples_text_and_iterators(check_lines):
         g = itertools.groupby(v); _, p = next(g); _, q = next(g); list(p), list(q)
         [float(x) for x in np.nditer(a.T)], v.__len__(), np.ma.is_masked(v), k == np
         w = np.nditer(a, ["multi_index"], ["readwrite"]); w.iternext(); w[0] = k; w.multi_index
+        p, q = itertools.tee(v); next(q, None), [x - y for x, y in zip(p, q)]
+        np.array((0.5,) * k + (1,)), "k" in globals(), globals()["np"].pi, [1] - [k] if k < 0 else 0
         b = v + 1; b.setflags(write=False); b.flags.writeable, b.fill(0) if k < 0 else 0
         """,
         SPECS,
@@ -144,15 +146,21 @@ def test_values_that_exist_on_some_paths():
 class Model:
     def __init__(self, rate):
         self.rate, self.rule = rate, self.decay
+        self.rates = self.history = []
 
     def decay(self, x):
         self.rate /= 2
+        self.rates.append(self.rate)
         return x * self.rate
 
 
-def test_an_object_may_hold_its_own_method():
+class Result(dict):
+    __getattr__ = dict.get
+
+
+def test_an_object_may_hold_its_own_method_and_one_list_twice():
     def script(jit):
-        step = jit(lambda model, x: (model.rule(x), model.rate))
-        return [step(Model(rate), 3.0) for rate in (1.0, 4.0)]
+        step = jit(lambda model, x: Result(x=model.rule(x), last=model.history[-1]))
+        return [(type(r), r.x, r.last) for r in (step(Model(rate), 3.0) for rate in (1.0, 4.0))]
 
     assert_script_matches(script)
