@@ -192,7 +192,7 @@ def _on_containers(op: Operator, a: Any, b: Any, in_place: bool) -> Any:
     if name in ("mod", "mul") and python_type(a) is str and not plain.is_plain((a, b)):
         return texts.made_by(op.native, a, b)
     if traced and python_type(a) is python_type(b) is tuple and name in ("add", *COMPARISONS):
-        a, b = (each.listed if isinstance(each, Symbolic) else list(each) for each in (a, b))
+        a, b = (v.listed if isinstance(v, lists.LongTuple) else list(items(v)) for v in (a, b))
         found = _on_containers(op, a, b, False)
         return lists.as_tuple(found) if name == "add" else found
     if name in COMPARISONS and traced and python_type(a) is python_type(b) is list:

@@ -385,7 +385,7 @@ def kron(A: Any, B: Any, format: Any = None) -> Compressed:
 
 def from_outside(name: str, read: Any) -> Compressed:
     if name.startswith("dia"):
-        return _Diagonals(*map(read, ("data", "offsets", "_shape")), name.endswith("matrix"))
+        return _Diagonals(read("data"), read("offsets"), read("_shape"), name.endswith("matrix"))
     if name.startswith("coo"):
         if len(read("_shape")) != 2:
             unsupported("a sparse array with one axis", "give it two")
