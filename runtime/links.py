@@ -12,7 +12,9 @@ from __future__ import annotations
 import ctypes
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate, pairwise
+from types import SimpleNamespace
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -25,6 +27,7 @@ from anyshape.runtime.host_functions import new_object
 LIST_ITEMS, LIST_LENGTH, LIST_WIDTH = 0, 4, 5
 _ADDRESS = 1  # among the words of a view
 _WORD = 8
+_MANY = 32  # objects, whose words one gather reads sooner
 
 Words: TypeAlias = NDArray[np.int64]  # a row for each object or item
 Reader: TypeAlias = tuple[Callable[[bytes, Any, bool], Any], dict[Any, Any]]
@@ -53,9 +56,18 @@ def unpacked(shared: Reader, layouts: Sequence[Any], words: Words, *known: Any) 
 
 
 def _rows(addresses: Sequence[int], counts: Sequence[int], width: int) -> Words:
-    pairs = zip(addresses, counts, strict=True)
-    parts = [ctypes.string_at(address, count * width * _WORD) for address, count in pairs]
-    return np.frombuffer(b"".join(parts), np.int64).reshape(-1, width)
+    if len(addresses) < _MANY or not any(counts):
+        pairs = zip(addresses, counts, strict=True)
+        parts = [ctypes.string_at(address, count * width * _WORD) for address, count in pairs]
+        return np.frombuffer(b"".join(parts), np.int64).reshape(-1, width)
+    sizes = np.array(counts) * width
+    starts = np.array(addresses) // _WORD - (sizes.cumsum() - sizes)
+    places = np.repeat(starts, sizes) + np.arange(sizes.sum())
+    # An array over all the memory between them, of which only these words are read.
+    first, last = int(places.min()), int(places.max())
+    span = {"data": (first * _WORD, True), "shape": (last - first + 1,), "typestr": "=i8"}
+    words: Words = np.asarray(SimpleNamespace(__array_interface__=span | {"version": 3}))
+    return words[places - first].reshape(-1, width)
 
 
 class _Reading:
@@ -75,7 +87,8 @@ class _Reading:
             self._make(number, new, given)
         elif new:
             fresh = [each for each in new if each not in given]
-            self._made |= given | {each: new_object(kind, {}) for each in fresh}
+            make = list if kind is list else partial(new_object, kind, {})
+            self._made |= given | {each: make() for each in fresh}
             for is_given, own in enumerate((fresh, list(given))):
                 self.unfilled[number, bool(is_given)] += own
         return [self._made[each] for each in addresses]
