@@ -332,6 +332,14 @@ class Inputs:
             {each for each in origins if isinstance(each, tuple)} - self._findings.constant,
         )
 
+    def is_under_flags(self, refusal: Refusal) -> bool:
+        """Whether flags alone decide a branch round it, and `jit` could fix those."""
+        kinds = list(current().entry.arguments.types)[: len(self._origins)]
+        return not self._findings.is_declared and any(
+            each and all(k < len(kinds) and kinds[k] == FLAG.mlir for k in each)
+            for each in refusal.tested
+        )
+
     def leaves_behind(self, arguments: frozenset[int]) -> frozenset[int]:
         """The leaves of the parameters that these arguments of `main` come from."""
         names = {name for number, name in enumerate(self._names) if number in arguments}

@@ -20,6 +20,7 @@ class Refused(UnsupportedError):
 
     statement: Any = None
     settings: tuple[frozenset[int], set[Any]] = frozenset(), set()  # see `Inputs.settings`
+    is_optional = False  # a flag turns it off, so that is tried before any retreat
 
 
 class ConstantNeeded(Refused):

@@ -95,7 +95,7 @@ def trace_parameters(
     except Refused as error:
         first = error
     sized = frozenset[int]()  # arguments with whose sizes it might do without its guesses
-    if findings.has_guessed:
+    if findings.has_guessed and not first.is_optional:
         try:
             return attempt(findings.without_guesses())
         except ConstantNeeded as error:
@@ -230,7 +230,8 @@ def _reporting(emitter: Emitter, inputs: Inputs) -> Iterator[None]:
         emitter.findings.unroll()
         unboxing.choose(inputs.reached(), is_refused=True)
         error = _error_of(refusal, emitter, inputs)
-        if not (isinstance(error, ConstantNeeded) and error.may_be_fixed):
+        error.is_optional = inputs.is_under_flags(refusal) and any(error.settings)
+        if not error.is_optional and not (isinstance(error, ConstantNeeded) and error.may_be_fixed):
             findings = emitter.findings
             error = findings.first_error = findings.first_error or error
             findings.retreat()

@@ -93,6 +93,8 @@ def are_numbers(items: Any) -> bool:
         return all(part.is_flat for part in parts)
     if isinstance(items, Choice):
         return all(map(are_numbers, items.options))
+    if isinstance(items, Box):
+        return False
     is_rows = all(isinstance(item, tuple) and len(item) == len(items[0]) for item in items)
     return all(map(is_scalar, chain(*items) if is_rows else items))
 
