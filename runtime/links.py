@@ -66,8 +66,9 @@ def _rows(addresses: Sequence[int], counts: Sequence[int], width: int) -> Words:
     # An array over all the memory between them, of which only these words are read.
     first, last = int(places.min()), int(places.max())
     span = {"data": (first * _WORD, True), "shape": (last - first + 1,), "typestr": "=i8"}
-    words: Words = np.asarray(SimpleNamespace(__array_interface__=span | {"version": 3}))
-    return words[places - first].reshape(-1, width)
+    memory = np.asarray(SimpleNamespace(__array_interface__=span | {"version": 3}))
+    words: Words = memory[places - first].reshape(-1, width)
+    return words
 
 
 class _Reading:

@@ -30,6 +30,7 @@ from anyshape.frontend.python.iteration import (
     lazily,
     reduce_items,
 )
+from anyshape.frontend.python.scopes import without
 from anyshape.frontend.raising import raise_at_run_time
 from anyshape.frontend.registry import ARRAYS, unlisted
 from anyshape.frontend.signals import Refusal, unsupported
@@ -299,7 +300,8 @@ def _reduce_from_first(
             dims.le(walk.length, 0), empty, lambda: reduce_items(rest, step, walk.item(0))
         )
     accumulator = reduce_items(iterable, combine, UNBOUND)
-    return branch(objects.identical(accumulator, UNBOUND), empty, lambda: usable(accumulator))
+    is_empty = objects.identical(accumulator, UNBOUND)
+    return branch(is_empty, empty, lambda: usable(without(UNBOUND, accumulator)))
 
 
 @handles(functools.reduce, always=True)

@@ -19,7 +19,7 @@ from anyshape.runtime.assumptions import MISSING
 
 def if_set(value: Any, otherwise: Callable[[], Any]) -> Any:
     """For what may be MISSING, also on some paths only."""
-    return branch(_is_missing(value), otherwise, lambda: usable(_without_missing(value)))
+    return branch(_is_missing(value), otherwise, lambda: usable(without(MISSING, value)))
 
 
 def _is_missing(value: Any) -> dims.Condition:
@@ -27,12 +27,13 @@ def _is_missing(value: Any) -> dims.Condition:
     return dims.any_of(*(holds for holds, option in cases if option is MISSING))
 
 
-def _without_missing(value: Any) -> Any:
+def without(mark: Any, value: Any) -> Any:
+    """For a path on which the value is not that mark, which a join would otherwise carry on."""
     options = value.options if isinstance(value, Choice) else []
-    if not any(option is MISSING for option in options):
+    if not any(option is mark for option in options):
         return value
-    other = next(option for option in options if option is not MISSING)
-    return Choice(value.tag, [other if each is MISSING else each for each in options])
+    other = next(option for option in options if option is not mark)
+    return Choice(value.tag, [other if each is mark else each for each in options], value.converted)
 
 
 def read_global(function: Any, name: str, with_builtins: bool = True) -> Any:
