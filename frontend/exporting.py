@@ -28,7 +28,6 @@ from anyshape.frontend.values import (
     Symbolic,
     integer,
     is_traced,
-    own_attribute,
     python_type,
 )
 from anyshape.runtime import host_functions
@@ -88,7 +87,7 @@ class Export:
             self.has_instances |= box.holds == "object"
             return self._leaf(box)
         if (rebuilt := _rebuilt(value)) is not None:
-            if (site := own_attribute(value, "site", None)) is not None:
+            if (site := getattr(value, "site", None)) is not None:
                 current().state.whole.need(Copying.TOLD_APART, site)
             self.copied.append(value)
             return self._of(rebuilt, depth)
@@ -128,8 +127,7 @@ def _rebuilt(value: Any) -> Any:
     """What makes an equal object, for one that is no plain container. None if nothing does."""
     kind: Any = type(value := current().heap.record_of(value))
     if isinstance(value, Symbolic):
-        found = value.exported()
-        return Made(tuple, found).of_class(tuple) if getattr(value, "is_tuple", False) else found
+        return value.exported()
     if isinstance(value, StandIn) and kind.maker:
         held = (getattr(value, name) for name in value.state)
         return Made(kind.maker, value.kind, *held).of_class(value.kind)
@@ -144,6 +142,11 @@ def _rebuilt(value: Any) -> Any:
         factory = [value.default_factory] if hasattr(value, "default_factory") else []
         limit = [value.maxlen] if hasattr(value, "maxlen") else []
         return Made(kind, *factory, held, *limit).of_class(kind)
+    base = next(each for each in kind.__mro__ if each.__module__ in ("builtins", "collections"))
+    if base in (list, dict):
+        fields = None if kind.__dictoffset__ and vars(value) is value else fields_of(value)
+        parts = kind, base, contents_of(value), fields
+        return Made(host_functions.new_container, *parts).of_class(kind)
     if isinstance(value, BaseException) or (has_fields(value) and not is_named_tuple(value)):
         fields = {name: part for name, part in fields_of(value).items() if part is not UNBOUND}
         fields |= {"args": value.args} if isinstance(value, BaseException) else {}

@@ -59,9 +59,11 @@ class Findings:
     reached: set[Any] = field(default_factory=set)  # the `Inputs.reached` of the last trace
     changed: set[Place] = field(default_factory=set)  # containers, while they were in Python
     written: set[Any] = field(default_factory=set)  # layouts and fields that may be in a copy
+    has_forgotten: bool = False
 
     # What `retreat` gives up, in this order.
-    rolled: set[Any] = field(default_factory=set)  # lists that grow only to spare a long unrolling
+    # Lists that grow, and functions that are not inlined, only to spare a long unrolling.
+    rolled: set[Any] = field(default_factory=set)
     may_roll: bool = True
     may_unbox: bool = True
     may_link: bool = True
@@ -92,7 +94,15 @@ class Findings:
         """Starts again, if that gives some lists a known length."""
         if self.rolled:
             self.growing.clear()
+            self.recursive -= self.rolled
             self.rolled, self.may_roll, self.linked = set(), False, set()
+            raise Restart
+
+    def forget_items(self) -> None:
+        """Starts again, once. Containers may have been laid out for items that were in Python."""
+        if not self.has_forgotten:
+            self.growing.clear()
+            self.has_forgotten, self.linked, self.layouts, self.merged = True, set(), {}, {}
             raise Restart
 
     def retreat(self) -> None:

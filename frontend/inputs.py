@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from inspect import Parameter as Kind
 from itertools import islice
-from types import CellType
+from types import CellType, MethodType
 from typing import Any
 
 from mlir import ir
@@ -16,7 +16,7 @@ from mlir import ir
 from anyshape.dialect import dims
 from anyshape.dialect.access import Value
 from anyshape.dialect.dims import Size
-from anyshape.dialect.types import SIZE
+from anyshape.dialect.types import FLAG, SIZE
 from anyshape.dialect.usedef import is_used
 from anyshape.frontend.emitter import current
 from anyshape.frontend.findings import Place
@@ -36,7 +36,7 @@ from anyshape.frontend.receiving import (
     stand_in,
 )
 from anyshape.frontend.registry import unlisted
-from anyshape.frontend.signals import NeedsConstant, Restart
+from anyshape.frontend.signals import NeedsConstant, Refusal, Restart
 from anyshape.frontend.state import Attribute, Instance
 from anyshape.frontend.values import Number
 from anyshape.runtime import structured
@@ -82,6 +82,7 @@ class Inputs:
         }
         self._parameters, self._position, self._spare = parameters, 0, _BUILT_UNASKED
         self._objects: dict[int, Part] = {}
+        self._containers: dict[int, Part] = {}
         self._is_open = True  # to new arguments
         self._parts = {each.name: self._declared(each.spec, (each.name,)) for each in parameters}
         self._captured = list(map(self._capture, self._findings.captured.values()))
@@ -201,6 +202,15 @@ class Inputs:
                 instance.attribute(key)
         return part
 
+    def _method(self, method: MethodType, place: Place) -> Part:
+        """Each call brings its own, which may be bound to another object of that class."""
+        part = self._object(method)
+        assert part.instance is not None
+        for name in ("__func__", "__self__"):
+            part.instance.read(name)
+        self._state.places[id(method)] = method, place
+        return part
+
     def _attribute(self, instance: Instance, key: Any) -> Attribute:
         value = attribute_of(instance.real, key)
         place = _class(instance.real), key[0] if isinstance(key, tuple) else key
@@ -213,10 +223,19 @@ class Inputs:
         return Attribute(place, part, current().heap.adopt({"value": part.value}, born=1))
 
     def _found(self, value: Any, place: Place, depth: int) -> Part:
-        """For what an object holds."""
+        """For what an object holds. A container that has two names is one part."""
+        if type(value) not in (list, dict):
+            return self._new(value, place, depth)
+        if id(value) not in self._containers:
+            self._containers[id(value)] = self._new(value, place, depth)
+        return self._containers[id(value)]
+
+    def _new(self, value: Any, place: Place, depth: int) -> Part:
         findings, kind = self._findings, type(value)
         if has_state(value):
             return self._object(value)
+        if kind is MethodType and has_state(value.__self__) and place not in findings.boxed:
+            return self._method(value, place)
         is_nested = (kind in (tuple, list, dict) or is_named_tuple(value)) and depth < MAX_DEPTH
         length = len(value) if isinstance(value, (list, dict, set, deque)) else 0
         is_long = length > MAX_LISTED_NUMBERS
@@ -285,7 +304,7 @@ class Inputs:
     def may_be_fixed(self, positions: frozenset[int]) -> bool:
         """Whether one of these leaves is a number, for which a constant could stand."""
         specs = (self._leaves[position][1] for position in positions)
-        return any(isinstance(s, ScalarSpec) or getattr(s, "dims", None) == () for s in specs)
+        return any(map(_is_number, specs))
 
     def fix_attributes(self, arguments: frozenset[int]) -> None:
         """Starts again, if some of these arguments of `main` are attributes that may be fixed."""
@@ -294,6 +313,32 @@ class Inputs:
         if new:
             self._findings.constant |= new
             raise Restart
+
+    def settings(self, refusal: Refusal) -> tuple[frozenset[int], set[Place]]:
+        """The leaves and attributes whose values may keep the program from a refusal: the integers
+        that alone decide a branch round it, or else all the flags that are used."""
+        given = list(current().entry.arguments)[: len(self._origins)]
+        flags = {k for k, each in enumerate(given) if each.type == FLAG.mlir and is_used(each)}
+        numbers = flags | {
+            k
+            for k, each in enumerate(given)
+            if each.type == SIZE.mlir and self._origins[k] is not None
+        }
+        chosen = next((each for each in refusal.tested[::-1] if each and each <= numbers), flags)
+        origins = [self._origins[k] for k in chosen]
+        leaves = (each for each in origins if isinstance(each, int))
+        return (
+            frozenset(each for each in leaves if isinstance(self._leaves[each][1], ScalarSpec)),
+            {each for each in origins if isinstance(each, tuple)} - self._findings.constant,
+        )
+
+    def is_under_flags(self, refusal: Refusal) -> bool:
+        """Whether flags alone decide a branch round it, and `jit` could fix those."""
+        kinds = list(current().entry.arguments.types)[: len(self._origins)]
+        return not self._findings.is_declared and any(
+            each and all(k < len(kinds) and kinds[k] == FLAG.mlir for k in each)
+            for each in refusal.tested
+        )
 
     def leaves_behind(self, arguments: frozenset[int]) -> frozenset[int]:
         """The leaves of the parameters that these arguments of `main` come from."""
@@ -383,6 +428,10 @@ def _is_plain(spec: Tree) -> bool:
         return spec.kind not in ("object", "structured") and all(map(_is_plain, spec.items))
     if isinstance(spec, Static):
         return spec.value is None or type(spec.value) in (str, set)
+    return _is_number(spec)
+
+
+def _is_number(spec: Tree) -> bool:
     return isinstance(spec, ScalarSpec | NumpyScalarResult) or getattr(spec, "dims", None) == ()
 
 

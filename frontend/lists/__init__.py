@@ -22,18 +22,21 @@ from anyshape.frontend.lists.declaring import is_constant, is_scalar, start_grow
 from anyshape.frontend.lists.growing import GrowingList
 from anyshape.frontend.lists.list_items import Element
 from anyshape.frontend.lists.nested import RecordList, Row, growing_list
+from anyshape.frontend.lists.tuples import LongTuple, as_tuple, tuple_from
 from anyshape.frontend.mixed_numbers import is_exact, merged, options_of
 from anyshape.frontend.values import Box, Choice, Made, Scalar, integer
 from anyshape.runtime.columns import tables_of
 
 __all__ = [
     "GrowingList",
+    "LongTuple",
     "RecordList",
     "Row",
     "address_as_key",
     "append",
     "are_numbers",
     "as_integers",
+    "as_tuple",
     "growing_list",
     "integers",
     "is_constant",
@@ -45,6 +48,7 @@ __all__ = [
     "site_here",
     "start_growing",
     "table_of_constant",
+    "tuple_from",
 ]
 
 
@@ -89,6 +93,8 @@ def are_numbers(items: Any) -> bool:
         return all(part.is_flat for part in parts)
     if isinstance(items, Choice):
         return all(map(are_numbers, items.options))
+    if isinstance(items, Box):
+        return False
     is_rows = all(isinstance(item, tuple) and len(item) == len(items[0]) for item in items)
     return all(map(is_scalar, chain(*items) if is_rows else items))
 

@@ -47,7 +47,6 @@ from anyshape.frontend.values import (
     integer,
     is_integer,
     is_traced,
-    own_attribute,
     python_type,
 )
 
@@ -211,6 +210,20 @@ def _getattr(owner: Any, name: str, /, *default: Any) -> Any:
     return handling.catching(AttributeError, read, lambda: default[0]) if default else read()
 
 
+@handles(globals, always=True)
+def _globals() -> Any:
+    """The interpreter takes the direct call, for which it knows the module."""
+    unsupported("`globals` as a function that is passed on", "call it directly")
+
+
+@handles(vars, always=True)
+def _vars(owner: Any, /) -> Any:
+    def fail() -> Any:
+        raise TypeError("vars() argument must have __dict__ attribute")
+
+    return handling.catching(AttributeError, lambda: _getattr(owner, "__dict__"), fail)
+
+
 @handles(hasattr, always=True)
 def _hasattr(owner: Any, name: str, /) -> Any:
     if boxes.is_opaque(owner):
@@ -267,7 +280,7 @@ def _register_operators(table: dict[Any, Any]) -> None:
 _register_operators(
     {
         abs: lambda value: objects.unary(UNARY["abs"], value),
-        callable: lambda value: callable(value) or own_attribute(value, "holds", "") == "callable",
+        callable: lambda value: callable(value) or getattr(value, "holds", "") == "callable",
         setattr: lambda owner, name, value: attributes.set_attribute(owner, name, value),
         bool: lambda value=False: boolean(objects.truth(value)),
         operator.truth: lambda value: boolean(objects.truth(value)),

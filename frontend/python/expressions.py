@@ -19,9 +19,9 @@ from anyshape.frontend.memory import usable
 from anyshape.frontend.operators import ARITHMETIC, COMPARISONS, UNARY, Operator
 from anyshape.frontend.python import attributes, blockers, calls, containers, objects, plain, texts
 from anyshape.frontend.python.iteration import Generator, items, iterate, unpack
-from anyshape.frontend.python.scopes import Scope
+from anyshape.frontend.python.scopes import Globals, Scope
 from anyshape.frontend.python.source import folded_set
-from anyshape.frontend.python.syntax import Definition, FunctionNode, assigned
+from anyshape.frontend.python.syntax import Definition, FunctionNode, as_function, assigned
 from anyshape.frontend.registry import Entry, unlisted
 from anyshape.frontend.signals import Refusal, unsupported
 from anyshape.frontend.values import (
@@ -376,6 +376,8 @@ class Evaluator:
             if repeated := given.keys() & keywords.keys():
                 raise TypeError(f"got multiple values for keyword argument '{repeated.pop()}'")
             keywords |= given
+        if function is globals and not arguments:
+            return Globals(self.scope.function)
         if function is super and not arguments:
             first = self.definition.node.args.posonlyargs + self.definition.node.args.args
             return super(self.scope.load("__class__"), self.scope.load(first[0].arg))
@@ -439,7 +441,10 @@ class Evaluator:
             inner = self._inner(node)
             inner._push(node, 0, source, lambda: visit(inner.value(node.elt)), unroll=False)
 
-        return Generator(push, lambda: self._inner(node)._pull(node, 0, source))
+        found = Generator(push, lambda: self._inner(node)._pull(node, 0, source))
+        if (function := as_function(node)) is None:
+            return found
+        return found.or_else(node, lambda: self.closure(function)(calls.call(iter, (source,), {})))
 
     def _each(self, node: Comprehension, visit: Callable[[Evaluator], Any], unroll: bool) -> None:
         source, inner = self.walked(node.generators[0].iter), self._inner(node)

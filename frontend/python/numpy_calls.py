@@ -18,7 +18,9 @@ import numpy as np
 
 from anyshape.frontend import floating_point
 from anyshape.frontend.emitter import current
+from anyshape.frontend.flow.joins import for_each_option
 from anyshape.frontend.heap import Stateless
+from anyshape.frontend.lists import LongTuple
 from anyshape.frontend.memory import usable
 from anyshape.frontend.python import boxes, calls, for_numba, natives, objects, origins, plain
 from anyshape.frontend.raising import report
@@ -28,6 +30,7 @@ from anyshape.frontend.values import (
     Array,
     Bound,
     Box,
+    Choice,
     Number,
     Numeric,
     Scalar,
@@ -122,6 +125,8 @@ def admitted(value: Any, what: str) -> Any:
     kind = type(value)
     if isinstance(value, (Box, StandIn)) and python_type(value) in (list, deque):
         return calls.call(list, (value,), {})
+    if isinstance(value, LongTuple):
+        return value.listed
     boxes.refuse_arithmetic(value)
     if isinstance(value, (Symbolic, Stateless, Unusable, np.ndarray)) or kind in (int, float, str):
         return value
@@ -170,6 +175,8 @@ def _noting_promotion(result: Any, operands: Sequence[Any]) -> Any:
 
 def operate(name: str, native: Any, compute: Callable[..., Any], *operands: Any) -> Any:
     """An operator or a subscript, which `native` is in Python."""
+    if name.endswith("etitem") and isinstance(operands[1], LongTuple):
+        operands[1].needed_as("the length of a tuple of indices")
     given = [admitted(value, "an operator on arrays") for value in operands]
     note(name, *given)
     result = NumpyCall("this operator", native, given, {}).traced_by(partial(compute, *given))
@@ -204,6 +211,13 @@ def applies(function: Any) -> bool:
 
 def call(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     heap, name = current().heap, origins.name_of(function)
+    if any(map(_is_among_constants, arguments)):
+        chosen = next(filter(_is_among_constants, arguments))
+
+        def settled(option: Any) -> Any:
+            return call(function, [option if v is chosen else v for v in arguments], keywords)
+
+        return for_each_option(chosen, settled)
     if function is np.vectorize:
         return _vectorize(*arguments, **keywords)
     if isinstance(function, np.vectorize):
@@ -233,6 +247,11 @@ def call(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -
     result = numpy_call.traced_by(partial(entry, *arguments, **keywords))
     is_conversion = heap.numpy_call is None and function in CONVERTERS and bool(arguments)
     return _apart(result) if is_conversion and result is arguments[0] else result
+
+
+def _is_among_constants(value: Any) -> bool:
+    """Whether it is a choice of dtypes or classes, on each of which NumPy itself may run."""
+    return isinstance(value, Choice) and all(isinstance(v, (np.dtype, type)) for v in value.options)
 
 
 def _apart(given: Any) -> Any:
@@ -334,8 +353,9 @@ def code_for(function: Any, has_traced: bool) -> Callable[..., Any] | None:
     if isinstance(function, type) and issubclass(function, tuple):
         return None
     if type(function).__hash__ is not None and np.ufunc not in map(type, (owner, function)):
-        # No routine stands for a class, so one that is missing need not load them.
-        entry = FUNCTIONS.get(function) if isinstance(function, type) else find(FUNCTIONS, function)
+        # No routine stands for another class, so one that is missing need not load them.
+        is_class = isinstance(function, type) and function is not np.nditer
+        entry = FUNCTIONS.get(function) if is_class else find(FUNCTIONS, function)
     if not has_traced and not (entry and (entry.creates or function in _APPLYING)):
         return None
     if loops := _loops_of(function, "numpy.linalg._umath_linalg"):
