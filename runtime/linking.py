@@ -24,7 +24,6 @@ _IMPORTED = """
     scipy.linalg.cython_lapack scipy.sparse scipy.sparse.linalg scipy.special time tqdm
     tqdm.auto warnings
 """
-_learner = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)  # which holds the GIL
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
@@ -90,9 +89,6 @@ def address_of(symbol: str) -> int:
     """Of `module:function`, which a Cython module declares or an extension's library exports."""
     name, _, function = symbol.partition(":")
     module = _module(name)
-    if function.startswith("ash_normal"):
-        sampler = address_of("numpy.random._generator:random_standard_normal")
-        _learner(address_of(f"{name}:ash_learn_normals"))(sampler)
     if capsule := getattr(module, "__pyx_capi__", {}).get(function):
         return int(capsule_pointer(capsule, _capsule_name(capsule)))
     try:

@@ -19,7 +19,6 @@ from anyshape.frontend.signals import unsupported
 from anyshape.frontend.values import StandIn
 from anyshape.runtime.signature import ArraySpec, NumpyScalarResult, ScalarSpec
 
-_EXPORTER = "numpy.random._generator"
 _LARGEST = 2.0**62
 _BINOMIAL_WORDS = 17  # of NumPy's `binomial_t`
 # For the name of a rule, where a parameter plainly keeps it. A NaN keeps none.
@@ -82,9 +81,7 @@ class Source(StandIn):
         self.box, self.bits = box, looked_up(hosting.words(box), 1)
 
     def call(self, name: str, dtype: Any, *given: Any, writes: Any = ()) -> Any:
-        """One of NumPy's samplers, or one of ours."""
-        is_ours = name.startswith("ash_")
-        symbol = f"anyshape.runtime._native:{name}" if is_ours else f"{_EXPORTER}:random_{name}"
+        symbol = f"numpy.random._generator:random_{name}"
         return hosting.native(
             symbol, dtype, self.bits, *given, hosting.words(self.box), writes=writes, reach="state"
         )
@@ -125,18 +122,7 @@ class Source(StandIn):
             return self.in_python(name, kind, rank, *[named[each] for each in rules], size)
         if rank is None:
             return kind(sample(self, *[each[()] for each in given]))
-        if rank and name in ("normal", "standard_normal"):
-            return self._scaled_normals(shape, *[np.broadcast_to(each, shape) for each in given])
         return self.filled(shape, kind, lambda *values: sample(self, *values), given)
-
-    def _scaled_normals(self, shape: Any, loc: Any = None, scale: Any = None) -> Any:
-        self.fill_with_normals(result := np.empty(shape))
-        if loc is not None:
-            result[...] = loc + scale * result
-        return result
-
-    def fill_with_normals(self, result: Any) -> None:
-        self.call("ash_normals", None, result.size, result, writes=(2,))
 
     def filled(self, shape: Any, dtype: Any, sample: Any, parameters: Any = ()) -> Any:
         result = np.empty(shape, dtype)
@@ -160,9 +146,8 @@ class Source(StandIn):
         if dtype.char not in "fd":
             raise TypeError(f"Unsupported dtype {dtype!r} for this distribution")
         suffix = "_f" * (dtype.char == "f")
-        is_ours = name == "normal" and not suffix
         if size is None and out is None:
-            return float(self.call("ash_normal" if is_ours else f"standard_{name}{suffix}", dtype))
+            return float(self.call(f"standard_{name}{suffix}", dtype))
         if out is not None and (
             out.dtype != dtype or not out.flags.c_contiguous or size is not None
         ):
@@ -172,8 +157,7 @@ class Source(StandIn):
             )
             return out
         result = np.empty(shape_of(size) if out is None else out.shape, dtype)
-        fill = "ash_normals" if is_ours else f"standard_{name}_fill{suffix}"
-        self.call(fill, None, result.size, result, writes=(2,))
+        self.call(f"standard_{name}_fill{suffix}", None, result.size, result, writes=(2,))
         if out is None:
             return result
         out[...] = result
@@ -213,8 +197,14 @@ class Source(StandIn):
                 if is_scalar and kind.itemsize == 8:
                     found = kind.type(self.up_to(first[()], last[()]))
                 else:
-                    result = np.empty(shape, kind)
-                    self._fill_with_integers(result, first[()], (last - first)[()])
+                    result, span = np.empty(shape, kind), (last - first)[()]
+                    fill = f"bounded_uint{8 * kind.itemsize}_fill"
+                    start = first[()] & np.int64(
+                        2 ** (8 * kind.itemsize) - 1 if kind.itemsize < 8 else -1
+                    )
+                    self.call(
+                        fill, None, start, span, result.size, int(self.masks), result, writes=(5,)
+                    )
                     found = result[()] if is_scalar else result
                 return int(found) if is_scalar and dtype is int else found
         if is_scalar and dtype not in (int, bool):
@@ -225,14 +215,6 @@ class Source(StandIn):
         return self.in_python(
             name, dtype, None if is_scalar else len(shape), low, high, size, dtype, **options
         )
-
-    def _fill_with_integers(self, result: Any, first: Any, span: Any) -> None:
-        bits = 8 * result.itemsize
-        if self.masks and bits == 64 and 0 < span < 2**32:
-            self.call("ash_legacy_integers", None, first, span, result.size, result, writes=(4,))
-            return
-        given = first & np.int64(2**bits - 1 if bits < 64 else -1), span, result.size
-        self.call(f"bounded_uint{bits}_fill", None, *given, int(self.masks), result, writes=(5,))
 
     def shuffle(self, x: Any, axis: Any = 0) -> None:
         items = np.swapaxes(x, 0, axis) if isinstance(x, np.ndarray) else x

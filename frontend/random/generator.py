@@ -66,10 +66,6 @@ def _binomial(source: Source, n: Any, p: Any) -> Any:
     return source.call("binomial", np.int64, p, n, binomial_state(), writes=(3,))
 
 
-def _normal(source: Source, loc: Any, scale: Any) -> Any:
-    return loc + scale * source.call("ash_normal", np.float64)
-
-
 def spawned(box: Any, count: Any, child: Any) -> Any:
     what = "NumPy's own `spawn`"
     children = hosting.method(what, hosting.ANYTHING, box, "spawn", count)
@@ -86,7 +82,6 @@ class Generator(Source):
             for name, text in COUNTING.items()
         }
         | {"binomial": distribution(_binomial, COUNTING["binomial"], int)}
-        | {"normal": distribution(_normal, PARAMETERS["normal"])}
     )
     distributions["negative_binomial"] = distributions["negative_binomial"]._replace(
         are_valid=lambda n, p: (n + 10 * np.sqrt(n)) / p < 2.0**62

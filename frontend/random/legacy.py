@@ -36,7 +36,11 @@ def _uniform(source: Source) -> Any:
 
 
 def _normal(source: Source) -> Any:
-    return source.call("ash_legacy_normal", np.float64, looked_up(hosting.words(source.box), 2))
+    words = hosting.words(source.box)
+    symbol = "anyshape.runtime._native:ash_legacy_normal"
+    return hosting.native(
+        symbol, np.float64, source.bits, looked_up(words, 2), words, reach="state"
+    )
 
 
 def _exponential(source: Source) -> Any:
@@ -164,10 +168,6 @@ class RandomState(Source):
 
     def rand(self, *shape: Any) -> Any:
         return self.uniforms(shape or None)
-
-    def fill_with_normals(self, result: Any) -> None:
-        spare = looked_up(hosting.words(self.box), 2)
-        self.call("ash_legacy_normals", None, spare, result.size, result, writes=(3,))
 
     def randn(self, *shape: Any) -> Any:
         return self.draw("standard_normal", size=shape or None)

@@ -52,16 +52,6 @@ def test_numpys_methods(check_lines, maker, part):
     check_lines("\n".join(lines), SPECS, CALLS, refused=2, tolerance=0)
 
 
-def test_the_rare_paths_of_long_draws():
-    def script(jit):
-        draw = jit(lambda r, n: (r.standard_normal(n), r.normal(1, 2, n), r.normal()))
-        kinds = np.random.PCG64, np.random.MT19937
-        sources = [*(np.random.Generator(each(5)) for each in kinds), np.random.RandomState(5)]
-        return [draw(each, n) for each in sources for n in (100_001, 513, 512)]
-
-    assert_script_matches(script, traces=2, tolerance=0)
-
-
 def test_pythons_methods(check_lines):
     draws = """
         random() uniform(a,9) randint(-2,n) randrange(n) randrange(1,n*9,3)
