@@ -17,6 +17,7 @@ from anyshape.frontend.emitter import current
 from anyshape.frontend.flow.joins import Abandoned, tentatively
 from anyshape.frontend.flow.variables import size_of_axis
 from anyshape.frontend.heap import CONTAINERS
+from anyshape.frontend.memory import read
 from anyshape.frontend.mixed_numbers import dtype_of, options_of
 from anyshape.frontend.values import (
     NUMBER_DTYPES,
@@ -91,7 +92,8 @@ def stand_in(
     value = take(tree)
     if isinstance(tree, ArraySpec):
         sizes = tuple(size(value, axis, dim) for axis, dim in enumerate(tree.dims))
-        return Array(value, sizes, memory())
+        array = Array(value, sizes, memory())
+        return Scalar(read(array).ir) if tree.is_scalar else array
     if isinstance(tree, ObjectSpec):
         return box_of(value, tree.kind)
     if isinstance(tree, NumpyScalarResult):

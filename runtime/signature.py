@@ -89,6 +89,8 @@ class ArraySpec:
 
     dtype: np.dtype[Any]
     dims: tuple[int | str | None, ...]
+    # Its example was a NumPy scalar, which the program then sees. It is passed as an array.
+    is_scalar: bool = field(default=False, compare=False, repr=False)
 
     def __str__(self) -> str:
         dims = ", ".join("_" if dim is None else str(dim) for dim in self.dims)

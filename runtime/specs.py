@@ -125,7 +125,7 @@ def _parse_example(example: Any) -> Tree:
         raise SpecError(f"an example has dtype {array.dtype}; the dtypes are {', '.join(DTYPES)}")
     if array.ndim > MAX_RANK:
         raise SpecError(f"an example has {array.ndim} axes; the most is {MAX_RANK}")
-    return ArraySpec(dtype, (None,) * array.ndim)
+    return ArraySpec(dtype, (None,) * array.ndim, isinstance(example, np.generic))
 
 
 def _parse_text(text: str) -> ArraySpec | ScalarSpec | ObjectSpec:

@@ -10,7 +10,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 import anyshape
-from support import assert_script_matches
+from support import assert_matches, assert_script_matches
 
 SPECS = {"a": "f64[3, 4]", "v": "f64[n]", "k": int}
 DRAW = np.random.default_rng(0)
@@ -164,3 +164,12 @@ def test_an_object_may_hold_its_own_method_and_one_list_twice():
         return [(type(r), r.x, r.last) for r in (step(Model(rate), 3.0) for rate in (1.0, 4.0))]
 
     assert_script_matches(script)
+
+
+def test_a_numpy_scalar_as_an_example_is_not_changed_in_place():
+    def elapsed(start, x):
+        now = start
+        now += 1
+        return (now - start) * x, start
+
+    assert_matches(elapsed, np.float32(0), "f64[n]", calls=[(np.float32(3), np.ones(2))])
