@@ -52,21 +52,6 @@ def test_a_folder_with_one_model_is_that_model(tmp_path):
         compile_model(tmp_path)
 
 
-def test_large_weights_are_read_apart_from_the_graph(tmp_path):
-    text = "g (float[b, 70] x) => (y) { p = MatMul(x, w) y = Add(p, v) }"
-    w, v, path = normal(70, 301), normal(301), tmp_path / "model.onnx"
-    model = parse(text, weights={"w": w, "v": v})
-    model.graph.initializer[0].doc_string = "the author's"
-    onnx.save(model, path)
-    held = {}
-    assert reading.load(path, held).ByteSize() < w.nbytes and len(held) == 1
-    exe, whole = compile_model(path), path.read_bytes()
-    path.write_bytes(whole[:-5000])
-    np.testing.assert_allclose(exe(normal(2, 70))["y"], normal(2, 70) @ w + v, atol=1e-4)
-    with pytest.raises(anyshape.Error, match="truncated or damaged"):
-        compile_model(path)
-
-
 def test_external_data_may_be_overwritten_after_compiling(external):
     exe, data = compile_model(external), external.parent / "weights.bin"
     data.write_bytes(bytes(data.stat().st_size))

@@ -21,12 +21,12 @@ def import_model(
     source: Path | onnx.ModelProto, inputs: Mapping[str, object] | None = None, mmap: bool = False
 ) -> ImportedModel:
     path = source if isinstance(source, Path) else None
-    reader = reading.Reader(path, mmap)
-    model = reading.load(source, reader.held) if isinstance(source, Path) else source
+    model = reading.load(source) if isinstance(source, Path) else source
     if not model.graph.output or not model.opset_import:
         raise ModelFileError(
             f"{path or 'the model'} is incomplete or truncated: it has no outputs, or no opset"
         )
+    reader = reading.Reader(path, mmap)
     reader.external_files(model)  # a damaged one is the first thing to report
     refuse_missing_operators(model)
     parameters = interface.parameters_of(model.graph, inputs or {})

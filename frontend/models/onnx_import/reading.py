@@ -19,14 +19,12 @@ from anyshape.dialect.types import DTYPES
 from anyshape.frontend.models import bfloat16
 from anyshape.frontend.models.files import ModelFileError, refuse_placeholder
 from anyshape.frontend.models.onnx_import.graphs import Nodes, graphs_in
-from anyshape.frontend.models.onnx_import.splitting import split
 from anyshape.runtime.narrow_dtypes import is_narrow
 
 
-def load(path: Path, held: dict[str, memoryview] | None = None) -> onnx.ModelProto:
-    """With `held`, the large weights go there, and only a `Reader` with it can read them."""
+def load(path: Path) -> onnx.ModelProto:
     try:
-        model = onnx.ModelProto.FromString(path.read_bytes() if held is None else split(path, held))
+        model = onnx.ModelProto.FromString(path.read_bytes())
         _check_names(model)
     except DecodeError:
         raise ModelFileError(
@@ -90,7 +88,6 @@ class Reader:
 
     def __init__(self, path: Path | None, mapped: bool = False) -> None:
         self.path, self._mapped = path, mapped
-        self.held: dict[str, memoryview] = {}
         self._contents: dict[Path, memoryview] = {}
 
     def external_files(self, model: onnx.ModelProto) -> list[Path]:
@@ -128,8 +125,6 @@ class Reader:
             data = self._external(*self._extent(tensor))
         elif tensor.HasField("raw_data"):
             data = tensor.raw_data
-        else:
-            data = self.held.get(tensor.doc_string)
         if tensor.data_type == TensorProto.BFLOAT16:
             halves = (
                 np.array(tensor.int32_data, "u2") if data is None else np.frombuffer(data, "u2")
