@@ -17,9 +17,7 @@ MAX_OPS = 500_000
 # more. An unrolled loop is then judged by its rate so far.
 SAMPLE_OPS = 30_000
 _OPS_PER_CHECK = 500
-_HEAVY = (
-    400  # ops in two calls of a recursion, which is then not inlined any further to see its end
-)
+_HEAVY = 400  # ops in two calls of a recursion, which is then inlined no further
 _SHALLOW = 8  # nested calls of one function, as containers of layers or decorators make
 
 

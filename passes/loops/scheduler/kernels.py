@@ -282,7 +282,9 @@ class KernelFromNest:
         kernels = self._version.find(*KERNELS)
         for kernel in kernels if tests else ():
             kernel.attributes["long"] = to_attribute(True)
-        if tests and self._machine.is_host and self._inner.isdisjoint(KERNELS) and not kernels[1:]:
+        is_sole = len(kernels) == 1 and not anatomy.may_overlap(kernels[0])
+        if tests and self._machine.is_host and self._inner.isdisjoint(KERNELS) and is_sole:
+            # If `inline-small` will spare it the launch, a few iterations are enough.
             inside = Builder.before(kernels[0])
             if (fits := fits_in_lanes(inside, kernels[0], self._machine)) is not None:
                 require(inside, inside.any_of(tests[0], fits))
