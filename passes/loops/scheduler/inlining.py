@@ -11,6 +11,7 @@ from functools import partial
 from anyshape.dialect import types
 from anyshape.dialect.access import Op, Value, body, ops_of, outermost, walk
 from anyshape.dialect.builder import Builder, known, to_attribute
+from anyshape.dialect.usedef import constant_of, made_by
 from anyshape.passes.analysis.accesses import ACCESSES, defined_in, element_of, indices_of
 from anyshape.passes.analysis.indices import Index, index_of, ranges_of
 from anyshape.passes.kernels import anatomy
@@ -141,12 +142,20 @@ def _are_rows_dense(host: Builder, loop: Op, kernel: Op) -> list[Value] | None:
     inside, tests = defined_in(kernel), []
     counters = {counter for op in walk(kernel) for counter, _, _ in ranges_of(op)}
     for access in (op for op in walk(loop) if op.name in ACCESSES):
+        if not all(_is_linear(each, counters, inside) for each in indices_of(access)):
+            return None
         ref, step = access.operands[0], Index()
         for axis, index in enumerate(index_of(each, inside) for each in indices_of(access)):
-            own, _ = index.split(body(loop).arguments[-1])
-            if index.uses_any(inside - counters) or own.uses_any(counters):
-                return None
-            step += own * Index.of(host.stride(ref, axis))
+            step += index.split(body(loop).arguments[-1])[0] * Index.of(host.stride(ref, axis))
         if step.terms:
             tests.append(host.apply("equal", emit(host, step), types.type_of(ref).dtype.itemsize))
     return tests
+
+
+def _is_linear(index: Value, counters: set[Value], inside: set[Value]) -> bool:
+    """Whether it has the form from which an address gets one fixed step for each counter."""
+    position = made_by(index, "ash.position")
+    if position is not None and not inside.isdisjoint(position.operands[1::2]):
+        return False
+    terms = position.operands[::2] if position else [index]
+    return all(v in counters or v not in inside or constant_of(v) is not None for v in terms)
