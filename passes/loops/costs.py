@@ -23,7 +23,6 @@ from anyshape.passes.structure import LOOPS
 
 LONG_LOOP = 256  # from here on, adding up its lanes is a small part of an inner loop
 WIDE_ROW = 16  # points that are enough to fill the lanes
-LEAST_IN_LANES = 5  # points in a row. A load soon after a masked store has to wait for it.
 WORTH_A_LOOP = 12  # instructions, which repay going over their operands once more
 
 _LEAST_READS = 4  # of each element that is copied

@@ -27,6 +27,8 @@ from anyshape.passes.structure import is_repeated, unless
 _LIGHT, _LIGHT_IN_LANES = 24, 96  # instructions
 _MAX_SCALAR_POINTS = 64
 _MAX_GROUPS = 64  # of lanes, which is too few for a sum to need subtotals
+# Points in a row. Adding up the lanes takes time, as does a load soon after a masked store.
+_LEAST_IN_LANES, _LEAST_FOR_LOOP = 5, 12
 _NESTED = 3  # times as much work, since a kernel with inner loops takes longer to start
 
 
@@ -79,8 +81,9 @@ def fits_in_lanes(host: Builder, kernel: Op, machine: Machine) -> Value | None:
     vectors, work = _vector_loops(kernel), sum(map(costs.own_work, walk(kernel))) + 1
     if not vectors or work > _LIGHT_IN_LANES:
         return None
-    has_scalar_version = "long" in kernel.attributes or _suits_scalars(kernel)
-    least = costs.LEAST_IN_LANES if has_scalar_version else 1
+    least = _LEAST_IN_LANES if _suits_scalars(kernel) else 1
+    if "long" in kernel.attributes:  # the loop as it was written is the alternative
+        least = _LEAST_FOR_LOOP if vectors == [kernel] else _LEAST_IN_LANES
     lanes = costs.width_of(kernel, 8 * machine.vector_bytes).least
     limit, tests = min(3 * machine.launch_instructions // work, _MAX_GROUPS), list[Value]()
     for loop in vectors:

@@ -39,9 +39,9 @@ from anyshape.passes.loops.transforms.registers import (
 )
 from anyshape.passes.loops.transforms.serialize import accumulates, as_loops
 from anyshape.passes.loops.transforms.unclamp import unclamp_windows
-from anyshape.passes.loops.transforms.version import Version, require
+from anyshape.passes.loops.transforms.version import Version
 from anyshape.passes.loops.transforms.wraps import find_wraps
-from anyshape.passes.structure import LOOPS, hoist_invariants
+from anyshape.passes.structure import LOOPS, hoist_invariants, is_speculable, sources
 
 # The rounding of a longer sum depends on its order enough to show in a difference of such sums.
 _MAX_REORDERED = 1 << 17
@@ -284,16 +284,23 @@ class KernelFromNest:
             kernel.attributes["long"] = to_attribute(True)
         is_sole = len(kernels) == 1 and not anatomy.may_overlap(kernels[0])
         if tests and self._machine.is_host and self._inner.isdisjoint(KERNELS) and is_sole:
-            # If `inline-small` will spare it the launch, a few iterations are enough.
-            inside = Builder.before(kernels[0])
-            if (fits := fits_in_lanes(inside, kernels[0], self._machine)) is not None:
-                require(inside, inside.any_of(tests[0], fits))
-                is_nest = not self._inner.isdisjoint(LOOPS)
-                tests[0] = host.apply("less_equal", 2 if is_nest else costs.LEAST_IN_LANES, count)
+            # `tile-steps` would take a branch on an `or` for a rare one.
+            is_inlined = self._needs_no_launch(kernels[0], host)
+            tests[0] = host.apply("select", tests[0], tests[0], is_inlined)
         if self._cancels:
             tests.append(host.apply("less_equal", count, _MAX_REORDERED))
             self._draft.note(loop, "keeps its order if it is long, since its sums are subtracted")
         return host.all_of(*tests) if tests and self._machine.is_host else None
+
+    def _needs_no_launch(self, kernel: Op, host: Builder) -> Value:
+        """Whether `inline-small` will take it, so that a few iterations are enough."""
+        fits = fits_in_lanes(Builder.before(kernel), kernel, self._machine)
+        needed = [] if fits is None else sources(ops_of(body(self._version.holder)), {fits})
+        if fits is None or not all(map(is_speculable, needed)):
+            return host.flag(False)
+        for op in needed:
+            host.move(op)
+        return fits
 
 
 def _loops_in(root: Op) -> list[Op]:
