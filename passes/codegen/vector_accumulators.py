@@ -37,16 +37,14 @@ class VectorAccumulators:
     @property
     def spans(self) -> tuple[int, ...]:
         """How many groups each level of subtotals covers."""
-        if not self._terms or "inline" in self._loop.attributes:
+        if not self._terms:
             return ()
         sums = [term for term in yields(body(self._loop, 1)) if _is_float_sum(term)]
         is_long = any(type_of(term).dtype in (types.F64, types.C128) for term in sums)
+        is_long &= "inline" not in self._loop.attributes
+        if any(self._is_widened):
+            return (*_SPANS[:is_long], _NARROW_SPAN)
         return _SPANS if is_long else ()
-
-    @property
-    def narrow_span(self) -> int:
-        """How many groups are added before they are widened. 0 if none are."""
-        return _NARROW_SPAN * any(self._is_widened)
 
     def start(self, count: int) -> list[Value]:
         identities = list(self._loop.operands)[:-1]

@@ -68,25 +68,8 @@ class _Loop:
         self._accumulators = VectorAccumulators(self._builder, target, op, self._kinds)
 
     def emit(self) -> list[Value]:
-        builder, own, count = self._builder, self._accumulators, self._op.operands[-1]
-        group = attribute(self._op, "dense") or self._lanes
-
-        def level(spans: Sequence[int], first: Value, stop: Value) -> list[Value]:
-            if not spans:
-                return self._all_bodies(first, stop)
-            span = builder.word(group * spans[0])
-
-            def part(start: Value, so_far: list[Value]) -> list[Value]:
-                end = builder.binary("minsi", builder.plus(start, span), stop)
-                return own.combine(so_far, level(spans[1:], start, end))
-
-            return builder.count([first, stop, span], own.start(self._lanes), part)
-
-        return own.across_lanes(level(own.spans, builder.word(0), count))
-
-    def _all_bodies(self, whole: Value, count: Value) -> list[Value]:
-        """Each takes the points that it can, from `whole` on, which starts a group."""
         builder, op = self._builder, self._op
+        count, whole = op.operands[-1], builder.word(0)
         accumulators, lanes = self._accumulators.start(self._lanes), attribute(op, "dense")
         select = "searches" in op.attributes and made_by(yields(body(op))[0], "arith.select")
         if lanes and select:
@@ -103,7 +86,8 @@ class _Loop:
                 first, whole = whole, builder.choose(self._has_steps(each.steps), stop, whole)
                 accumulators = self._sweep(each, first, whole, accumulators)
         general = _Body(self._lanes, {}, is_masked=True, is_dense=False)
-        return self._sweep(general, whole, count, accumulators)
+        accumulators = self._sweep(general, whole, count, accumulators)
+        return self._accumulators.across_lanes(accumulators)
 
     def _cover(self, dense: _Body, done: Value, count: Value) -> Value:
         """Leaves no tail: the last group steps back over points that are already done."""
@@ -208,19 +192,24 @@ class _Loop:
         builder, own, lanes = self._builder, self._accumulators, how.lanes
         iteration = partial(self._iteration, how, stop)
 
-        def run(first: Value, stop: Value, accumulators: list[Value]) -> list[Value]:
-            bounds = [first, stop, builder.word(lanes)]
-            subtotals = builder.count(bounds, own.start_subtotals(lanes), iteration)
-            return own.combine(accumulators, own.widen(own.halve(subtotals, self._lanes)))
+        def level(
+            spans: Sequence[int], first: Value, stop: Value, accumulators: list[Value]
+        ) -> list[Value]:
+            if not spans:
+                bounds = [first, stop, builder.word(lanes)]
+                subtotals = builder.count(bounds, own.start_subtotals(lanes), iteration)
+                return own.combine(accumulators, own.widen(own.halve(subtotals, self._lanes)))
+            span = builder.word(lanes * spans[0])
 
-        if not own.narrow_span:
-            return run(first, stop, accumulators)
-        span = builder.word(lanes * own.narrow_span)
+            def part(start: Value, so_far: list[Value]) -> list[Value]:
+                end = builder.binary("minsi", builder.plus(start, span), stop)
+                if len(spans) == 1:
+                    return level((), start, end, so_far)
+                return own.combine(so_far, level(spans[1:], start, end, own.start(self._lanes)))
 
-        def part(start: Value, so_far: list[Value]) -> list[Value]:
-            return run(start, builder.binary("minsi", builder.plus(start, span), stop), so_far)
+            return builder.count([first, stop, span], accumulators, part)
 
-        return builder.count([first, stop, span], accumulators, part)
+        return level(own.spans, first, stop, accumulators)
 
     def _group(self, lanes: Lanes, fixed: dict[Value, int], index: Value) -> Widener:
         """Copies the body for the points from `index` on."""
