@@ -29,7 +29,7 @@ _WEIGHTLESS = ("scf.if", "scf.yield", "ash.constant")
 
 
 def shorten_paths(function: Op) -> bool:
-    loops = [loop for loop in host_loops(function) if "fallback" not in loop.attributes]
+    loops = host_loops(function)
     for loop in loops:
         _flatten_counts(loop)
     for op in [op for loop in loops for op in _scalar_ops(loop) if op.name == "ash.guard"]:
@@ -46,7 +46,7 @@ def shorten_paths(function: Op) -> bool:
 def _scalar_ops(holder: Op) -> Iterator[Op]:
     for op in (op for block in blocks_of(holder) for op in ops_of(block)):
         yield op
-        if op.name in STRUCTURED and "fallback" not in op.attributes:
+        if op.name in STRUCTURED:
             yield from _scalar_ops(op)
 
 
@@ -56,7 +56,7 @@ def _flatten_counts(holder: Op) -> None:
     for op in (op for block in blocks_of(holder) for op in ops_of(block)):
         if op.name == "scf.if" and _only_counts(op):
             _flatten(op, Builder.before(op).flag(False))
-        elif op.name in STRUCTURED and "fallback" not in op.attributes:
+        elif op.name in STRUCTURED:
             _flatten_counts(op)
 
 
