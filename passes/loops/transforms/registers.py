@@ -57,13 +57,13 @@ def _range_tests(host: Builder, ref: Value, indices: list[Value]) -> list[Value]
 def hoist_offsets(loop: Op, version: Version) -> bool:
     """An integer that all iterations load, as `w[i]` in `x[j - w[i]]`, is loaded before the
     version. The subscripts that use it are then affine."""
-    found, outside, changed = version.dependences(loop), defined_in(version.holder), False
+    found, held, changed = version.dependences(loop), defined_in(version.holder), False
     atoms = {atom for each in found.accesses for s in each.element.subscripts for atom in s.atoms}
     selects = [op for op in walk(loop) if op.name == "ash.select" and op.result in atoms]
     atoms.update(atom for op in selects for atom in index_of(op.operands[2]).atoms)
     for load in [each for each in found.accesses if each.op.name == "ash.load"]:
         ref, subscripts = load.element
-        is_fixed = ref not in outside and not any(each.uses_any(outside) for each in subscripts)
+        is_fixed = ref not in held and not any(each.uses_any(held) for each in subscripts)
         if load.op.result in atoms and is_fixed and load.op.parent == loop:
             others = version.dependences(loop).accesses
             if version.allows(found.between(others, [load], [])):

@@ -7,12 +7,13 @@ import itertools
 
 from anyshape.dialect.access import Op, Value, body, ops_of, walk
 from anyshape.dialect.builder import Builder, is_number
-from anyshape.dialect.usedef import made_by, producer, replace
+from anyshape.dialect.usedef import producer, replace
 from anyshape.passes.analysis.accesses import defined_in
 from anyshape.passes.analysis.indices import Index, index_of
 from anyshape.passes.kernels.building import emit
 from anyshape.passes.loops.transforms.parallelize import iteration_count
 from anyshape.passes.loops.transforms.version import require
+from anyshape.passes.loops.transforms.wraps import without_floor
 
 _SPARE = 64  # steps, by which a window may be longer than the loop around it
 _LARGEST = 1 << 40
@@ -36,9 +37,7 @@ def unclamp_windows(root: Op) -> None:
 
 def _whole_window(count: Value, inside: set[Value]) -> tuple[Index, Index] | None:
     """Its length, and how many steps are cut off its start."""
-    floor = made_by(count, "ash.maximum")
-    rest = [each for each in floor.operands if not is_number(each, 0)] if floor else []
-    length = index_of(rest[0] if len(rest) == 1 else count, inside)
+    length = index_of(without_floor(count), inside)
     makers = (producer(atom) for atom in length.atoms if atom in inside)
     clamps = [op for op in makers if op is not None and op.name in _SIGNS]
     if not 1 <= len(clamps) <= 2:

@@ -36,7 +36,7 @@ def _as_wrap(op: Op, root: Op, inside: set[Value]) -> Value | None:
     host, builder = Builder.before(root), Builder.before(op)
     if is_remainder:
         period = op.operands[1]
-        spare = (index_of(period) - index_of(_unclamped(stop))).number
+        spare = (index_of(period) - index_of(without_floor(stop))).number
         if period in inside or spare is None or spare < 0:
             return None
         first = emit(host, rest)
@@ -53,7 +53,7 @@ def _as_wrap(op: Op, root: Op, inside: set[Value]) -> Value | None:
     return builder.apply("wrap", emit(builder, moved), period)
 
 
-def _unclamped(stop: Value) -> Value:
+def without_floor(stop: Value) -> Value:
     """`n`, of `max(0, n)`. They are equal wherever a loop from 0 runs."""
     clamp = made_by(stop, "ash.maximum")
     others = [each for each in clamp.operands if not is_number(each, 0)] if clamp else []
